@@ -1,0 +1,1 @@
+//! CPython's layouts, and walking its frames from outside.

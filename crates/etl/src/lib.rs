@@ -1,0 +1,1 @@
+//! Reads Windows event trace logs.

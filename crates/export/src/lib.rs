@@ -1,0 +1,1 @@
+//! Writes events in other tools' formats.

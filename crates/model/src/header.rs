@@ -1,0 +1,58 @@
+//! What is known of a trace before its first event.
+
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use crate::Nanos;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Header {
+    pub format: Format,
+    pub capture: Option<CaptureKind>,
+    /// Tells this recording from all others, and is the same each time it is opened.
+    pub id: Uuid,
+    pub host: String,
+    /// What was recorded, as a command line.
+    pub command: String,
+    pub clock: Clock,
+    /// When the trace begins, on its clock. Times are shown to people from here.
+    pub start: Nanos,
+    /// The CPU time that one folded count stands for. Without it, each sample counts once.
+    pub sample_period: Option<Nanos>,
+    /// Other facts for `info` to list, by name.
+    pub facts: Vec<(String, String)>,
+}
+
+/// For display only: no consumer behaves differently for it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Format {
+    #[default]
+    #[serde(rename = "loom")]
+    Loom,
+    #[serde(rename = "perf.data")]
+    PerfData,
+    #[serde(rename = "etl")]
+    Etl,
+    #[serde(rename = "frame-log")]
+    FrameLog,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum CaptureKind {
+    Kernel,
+    Portable,
+    Etw,
+}
+
+/// Ties the trace's clock to others. Each is read at [`Header::start`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Clock {
+    /// Nanoseconds since the Unix epoch.
+    pub wall: Option<u64>,
+    /// The CPU's cycle counter, and its rate in Hz.
+    pub cycles: Option<(u64, u64)>,
+    /// The counter that stamped the source's records, and its rate in Hz, unless that is the
+    /// trace's clock itself.
+    pub raw: Option<(u64, u64)>,
+}

@@ -1,0 +1,35 @@
+//! The one event model between sources and consumers.
+//!
+//! A producer puts [`Event`]s into a [`Collector`], which interns their names and orders them by
+//! time. They travel in [`Batch`]es, each with the definitions that are new since the last. A
+//! [`Reader`] pulls batches from any [`Source`] and keeps the [`Trace`] that gives the ids their
+//! meaning. Nothing here knows a file format or an operating system.
+
+mod batch;
+mod collector;
+mod event;
+mod fields;
+mod header;
+mod loss;
+mod reader;
+mod schema;
+mod source;
+mod tables;
+mod text;
+mod translate;
+
+pub use batch::Batch;
+pub use collector::Collector;
+pub use event::{Event, Gil, Kind, Phase, Span, State, WaitReason, Waker};
+pub use fields::{Fields, Tagged, Value};
+pub use header::{CaptureKind, Clock, Format, Header};
+pub use loss::{Loss, Lost};
+pub use reader::{Reader, Trace};
+pub use schema::{EventType, Field, FieldShape, Layout, Placement};
+pub use source::{Capture, Needs, Progress, Replay, Source};
+pub use tables::*;
+pub use text::printable;
+pub use translate::Translator;
+
+/// A moment on the trace's clock, or a length of time, in nanoseconds.
+pub type Nanos = u64;

@@ -1,0 +1,50 @@
+//! Every way in which a trace can lack something, by name.
+
+use serde::{Deserialize, Serialize};
+
+use crate::Nanos;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Loss {
+    KernelBufferFull,
+    ProviderRingFull,
+    SlowReader,
+    Undecodable,
+    BuffersLost,
+    Throttled,
+    CutStack,
+    MissingStack,
+    RationedStack,
+}
+
+impl Loss {
+    /// Whether whole events are gone, which is what `lost_events` adds up.
+    pub fn is_event(self) -> bool {
+        matches!(self, Self::KernelBufferFull | Self::ProviderRingFull | Self::SlowReader)
+    }
+
+    /// Completes a sentence that starts with the count.
+    pub fn describe(self) -> &'static str {
+        match self {
+            Self::KernelBufferFull => "events were lost because a kernel buffer was full",
+            Self::ProviderRingFull => "events were lost because the program's ring was full",
+            Self::SlowReader => "events were missed because this reader fell behind",
+            Self::Undecodable => "records could not be decoded",
+            Self::BuffersLost => "whole buffers were lost",
+            Self::Throttled => "times the kernel throttled the sampling",
+            Self::CutStack => "stacks lack their outer frames",
+            Self::MissingStack => "events lack the stack that was asked for",
+            Self::RationedStack => "short waits have no stack; weighted samples stand for them",
+        }
+    }
+}
+
+/// `count` losses of one kind, somewhere in `from..=to`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Lost {
+    pub cause: Loss,
+    pub count: u64,
+    pub from: Nanos,
+    pub to: Nanos,
+}

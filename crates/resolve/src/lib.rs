@@ -1,0 +1,5 @@
+//! Turns a raw stack from a running process into named frames.
+
+mod raw;
+
+pub use raw::{CodeKey, PythonFrame, RawStack, Registers};

@@ -1,0 +1,1 @@
+//! Opens any source, and starts, names, controls and stops recordings.

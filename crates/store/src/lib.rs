@@ -1,0 +1,1 @@
+//! The .loom file format and the memory ring.

@@ -1,0 +1,1 @@
+//! Address spaces, unwinding and symbol lookup.

@@ -1,0 +1,1 @@
+//! Serves the viewer's page and answers its queries.

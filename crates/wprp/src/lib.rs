@@ -1,0 +1,1 @@
+//! Resolves WPR profiles to plain recording plans.

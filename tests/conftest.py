@@ -1,0 +1,21 @@
+import pytest
+import support
+
+
+@pytest.fixture(autouse=True)
+def scratch_folder(tmp_path, monkeypatch):
+    """Every test runs in a folder of its own."""
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(params=support.PYTHONS)
+def python(request):
+    """The path of each supported interpreter in turn."""
+    return support.interpreter(request.param)
+
+
+@pytest.fixture(params=["kernel", "portable"])
+def capture(request):
+    if request.param == "kernel":
+        support.need_root()
+    return request.param
