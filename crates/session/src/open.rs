@@ -1,0 +1,72 @@
+//! One call for every source. The content decides the kind, never the name.
+
+use std::fs::File;
+use std::io::{Cursor, Read, Seek};
+use std::path::Path;
+
+use anyhow::{Context, Result, bail};
+use stackloom_model::{Needs, Source};
+
+/// What `record` writes, and readers read, unless told otherwise.
+pub const DEFAULT_SOURCE: &str = "trace.loom";
+
+/// Enough to hold any format's signature, and a frame log's first lines.
+const HEAD_BYTES: u64 = 4096;
+
+#[derive(Clone, Debug)]
+pub struct OpenOptions {
+    pub needs: Needs,
+}
+
+impl OpenOptions {
+    pub fn new(needs: Needs) -> Self {
+        Self { needs }
+    }
+}
+
+/// Opens a file, standard input (`-`), or the running session `live:NAME`.
+pub fn open(source: impl AsRef<Path>, options: &OpenOptions) -> Result<Box<dyn Source>> {
+    let path = source.as_ref();
+    if let Some(name) = path.to_str().and_then(|text| text.strip_prefix("live:")) {
+        bail!("no session is named {name}");
+    }
+    let name = if path == "-" { "standard input".into() } else { path.display().to_string() };
+    open_stored(path, options).with_context(|| format!("cannot read {name}"))
+}
+
+fn open_stored(path: &Path, options: &OpenOptions) -> Result<Box<dyn Source>> {
+    let (head, input) = Input::open(path)?;
+    let _ = (input, options.needs);
+    match head.as_slice() {
+        [] => bail!("it is empty"),
+        _ => bail!("it is not a .loom trace, a perf.data file, an .etl file or a frame log"),
+    }
+}
+
+/// A source's bytes, from the first one on.
+#[allow(dead_code)]
+enum Input {
+    /// A regular file, which can be mapped and sought in.
+    File(File),
+    Pipe(Box<dyn Read + Send>),
+}
+
+impl Input {
+    /// Also gives the first bytes.
+    fn open(path: &Path) -> Result<(Vec<u8>, Self)> {
+        let mut head = Vec::new();
+        let mut pipe: Box<dyn Read + Send> = if path == "-" {
+            Box::new(std::io::stdin())
+        } else {
+            let mut file = File::open(path)?;
+            if file.metadata()?.is_file() {
+                (&file).take(HEAD_BYTES).read_to_end(&mut head)?;
+                file.rewind()?;
+                return Ok((head, Self::File(file)));
+            }
+            Box::new(file)
+        };
+        pipe.by_ref().take(HEAD_BYTES).read_to_end(&mut head)?;
+        Ok((head.clone(), Self::Pipe(Box::new(Cursor::new(head).chain(pipe)))))
+    }
+}
