@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use crate::{
-    Batch, Event, Interner, Loss, Lost, Nanos, Span, Tagged, ThreadId, Translator, TypeId,
+    Batch, Event, Interner, Loss, Lost, Nanos, Present, Span, Tagged, ThreadId, Translator, TypeId,
 };
 
 #[derive(Default)]
@@ -36,6 +36,11 @@ impl Collector {
             0 => Span::default(),
             len => Span { start, len },
         }
+    }
+
+    /// As [`Self::bytes`], for the payload of a [`crate::Kind::Present`].
+    pub fn present(&mut self, present: &Present) -> Span {
+        self.tagged(|out| present.encode(out.0))
     }
 
     pub fn fold(&mut self, event_type: TypeId, count: u64) {

@@ -111,7 +111,7 @@ pub enum Kind {
     },
     /// Ends the thread's innermost open call.
     Return,
-    /// A presented frame, with its timings in the payload.
+    /// A present call began. The payload is a [`crate::Present`].
     Present {
         swapchain: u64,
     },

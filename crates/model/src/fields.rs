@@ -6,7 +6,7 @@
 
 use std::borrow::Cow;
 
-use crate::{Field, FieldShape, Layout};
+use crate::{Field, FieldShape, Layout, Present};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Value<'a> {
@@ -178,6 +178,10 @@ impl<'a> Iterator for Fields<'a> {
                 let field = fields.get(self.position)?;
                 self.position += 1;
                 Some((&field.name, record_value(field, field.bytes(self.bytes)?)))
+            }
+            Layout::Present => {
+                self.position += 1;
+                Present::decode(self.bytes).fields().nth(self.position - 1)
             }
             Layout::Opaque => {
                 let bytes = std::mem::take(&mut self.bytes);

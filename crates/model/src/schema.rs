@@ -33,6 +33,8 @@ pub enum Layout {
     Record(Vec<Field>),
     /// Bytes that nothing here can decode.
     Opaque,
+    /// A [`crate::Present`].
+    Present,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
