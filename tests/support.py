@@ -74,3 +74,11 @@ def record_workload(python, name, *flags, scale=1):
     """Records a workload into trace.loom, and returns the ground truth that it printed."""
     result = run("record", *flags, "--", python, WORKLOADS / f"{name}.py", scale)
     return json.loads(result.stdout.splitlines()[-1])
+
+
+def python_env(**variables):
+    """An environment in which every interpreter imports what python/develop.sh has built."""
+    modules = Path(STACKLOOM).parent / "python"
+    if not (modules / "stackloom" / "_provider.so").exists():
+        missing("the extension modules: run python/develop.sh")
+    return {**os.environ, "PYTHONPATH": str(modules), **variables}

@@ -1,1 +1,5 @@
-//! The shared-memory ring through which a traced process sends its own events.
+//! The shared-memory rings through which a traced process sends its own events.
+
+mod installation;
+
+pub use installation::Installation;

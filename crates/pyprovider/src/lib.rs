@@ -1,0 +1,1 @@
+//! `stackloom._provider`: marks and call tracing, inside the traced interpreter.

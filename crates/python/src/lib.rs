@@ -1,0 +1,10 @@
+//! `stackloom._native`: reads traces for the Python API, and runs handlers.
+//!
+//! It is imported on first use, so that a program which only sends marks never loads it.
+
+use pyo3::prelude::*;
+
+#[pymodule(gil_used = false)]
+fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add("__version__", env!("CARGO_PKG_VERSION"))
+}

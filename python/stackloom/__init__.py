@@ -1,0 +1,1 @@
+"""One tracer for Python, native and kernel stacks, waits, marks and frames."""
