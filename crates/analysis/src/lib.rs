@@ -1,1 +1,29 @@
 //! Reports as functions of events.
+//!
+//! An [`Analysis`] is fed batch by batch, along with the [`Scope`] that the user's [`Filter`]
+//! selects. Its result is plain data that serializes to the documented JSON; [`text`] lays results
+//! out for a terminal. Nothing here opens a source, or asks what kind it is.
+
+pub mod events;
+mod filter;
+pub mod info;
+mod paths;
+mod profile;
+pub mod text;
+
+pub use filter::{Filter, Scope};
+pub use paths::{PathId, Paths};
+pub use profile::{Profile, ProfileRow, Profiler, Weight};
+use stackloom_model::{Batch, Trace};
+
+pub trait Analysis {
+    type Output;
+
+    /// `trace` has absorbed `batch`, and `scope` has advanced over it.
+    fn feed(&mut self, trace: &Trace, batch: &Batch, scope: &Scope);
+
+    fn finish(self, trace: &Trace, scope: &Scope) -> Self::Output;
+}
+
+/// A hash map that keeps its order, so that equal rows of a report come out the same each time.
+type OrderedMap<K, V> = indexmap::IndexMap<K, V, rustc_hash::FxBuildHasher>;

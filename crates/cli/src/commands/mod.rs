@@ -20,7 +20,11 @@ macro_rules! commands {
 }
 
 mod completions;
+mod events;
+mod info;
 
 commands! {
+    Info => info,
+    Events => events,
     Completions => completions,
 }

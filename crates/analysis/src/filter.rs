@@ -1,0 +1,183 @@
+//! Which threads and times a reader looks at.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Result, bail};
+use rustc_hash::{FxHashMap, FxHashSet};
+use stackloom_model::{Batch, Event, Kind, Nanos, Phase, StringId, Tables, ThreadId, Trace};
+
+/// What the user asked for. The default selects everything but the interpreter's plumbing.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Filter {
+    /// Empty for all.
+    pub pids: Vec<u32>,
+    pub tids: Vec<u32>,
+    /// Counted from the trace's start.
+    pub from: Option<Nanos>,
+    pub to: Option<Nanos>,
+    /// Only what a thread did inside its ranges of this name.
+    pub mark: Option<String>,
+    /// The ranges of `mark` select every thread, not only the one that opened them.
+    pub all_threads: bool,
+    pub plumbing: bool,
+}
+
+impl Filter {
+    pub fn selects_all(&self) -> bool {
+        *self == Self { plumbing: self.plumbing, ..Self::default() }
+    }
+}
+
+/// A filter applied to one trace. It learns of threads and mark ranges as it advances.
+#[derive(Clone, Debug)]
+pub struct Scope {
+    filter: Filter,
+    selects_all: bool,
+    from: Nanos,
+    to: Nanos,
+    /// By thread id: the key of its windows, or `None` if the thread is left out.
+    threads: Vec<Option<u32>>,
+    windows: FxHashMap<u32, Windows>,
+    /// The key of the windows that each open range, by pid and number, holds open.
+    open_ranges: FxHashMap<(u32, u64), u32>,
+    range_names: FxHashSet<StringId>,
+}
+
+/// The union of some ranges. While one is open, the last span ends at `Nanos::MAX`.
+#[derive(Clone, Debug, Default)]
+struct Windows {
+    spans: Vec<(Nanos, Nanos)>,
+    open: u32,
+}
+
+impl Windows {
+    fn ending_from(&self, time: Nanos) -> &[(Nanos, Nanos)] {
+        &self.spans[self.spans.partition_point(|span| span.1 < time)..]
+    }
+}
+
+impl Scope {
+    pub fn new(filter: Filter, trace: &Trace) -> Self {
+        let on_clock = |offset| trace.header.start.saturating_add(offset);
+        let mut scope = Self {
+            selects_all: filter.selects_all(),
+            from: filter.from.map_or(0, on_clock),
+            to: filter.to.map_or(Nanos::MAX, on_clock),
+            filter,
+            threads: Vec::new(),
+            windows: FxHashMap::default(),
+            open_ranges: FxHashMap::default(),
+            range_names: FxHashSet::default(),
+        };
+        scope.meet_threads(&trace.tables);
+        scope
+    }
+
+    pub fn filter(&self) -> &Filter {
+        &self.filter
+    }
+
+    /// The first and last time selected, on the trace's clock.
+    pub fn bounds(&self) -> (Nanos, Nanos) {
+        (self.from, self.to)
+    }
+
+    /// Call this for each batch, before asking about its events.
+    pub fn advance(&mut self, trace: &Trace, batch: &Batch) {
+        self.meet_threads(&trace.tables);
+        let Some(wanted) = &self.filter.mark else { return };
+        for event in &batch.events {
+            let Kind::Mark { name, phase, range } = event.kind else { continue };
+            let thread = &trace.tables[event.thread];
+            if phase == Phase::Begin {
+                self.range_names.insert(name);
+                let key = if self.filter.all_threads { 0 } else { thread.tid };
+                if *trace.tables[name] == **wanted
+                    && self.open_ranges.insert((thread.pid, range), key).is_none()
+                {
+                    let windows = self.windows.entry(key).or_default();
+                    if windows.open == 0 {
+                        windows.spans.push((event.time, Nanos::MAX));
+                    }
+                    windows.open += 1;
+                }
+            } else if phase == Phase::End
+                && let Some(key) = self.open_ranges.remove(&(thread.pid, range))
+                && let Some(windows) = self.windows.get_mut(&key)
+            {
+                windows.open -= 1;
+                if let (0, Some(span)) = (windows.open, windows.spans.last_mut()) {
+                    span.1 = event.time;
+                }
+            }
+        }
+    }
+
+    fn meet_threads(&mut self, tables: &Tables) {
+        let listed = |ids: &[u32], id| ids.is_empty() || ids.contains(&id);
+        for thread in &tables.threads[self.threads.len()..] {
+            let wanted =
+                listed(&self.filter.pids, thread.pid) && listed(&self.filter.tids, thread.tid);
+            let key = if self.filter.all_threads { 0 } else { thread.tid };
+            self.threads.push(wanted.then_some(key));
+        }
+    }
+
+    #[inline]
+    pub fn admits(&self, event: &Event) -> bool {
+        self.selects_all || self.contains(event.thread, event.time)
+    }
+
+    pub fn admits_thread(&self, thread: ThreadId) -> bool {
+        self.threads[thread.index()].is_some()
+    }
+
+    pub fn contains(&self, thread: ThreadId, time: Nanos) -> bool {
+        let Some(key) = self.threads[thread.index()] else { return false };
+        let in_range = || {
+            let next = self.windows.get(&key).and_then(|windows| windows.ending_from(time).first());
+            next.is_some_and(|span| span.0 <= time)
+        };
+        (self.from..=self.to).contains(&time) && (self.filter.mark.is_none() || in_range())
+    }
+
+    /// How much of a thread's time from `start` to `end` is selected.
+    #[inline]
+    pub fn overlap(&self, thread: ThreadId, start: Nanos, end: Nanos) -> Nanos {
+        let Some(key) = self.threads[thread.index()] else { return 0 };
+        let (start, end) = (start.max(self.from), end.min(self.to));
+        if self.filter.mark.is_none() {
+            return end.saturating_sub(start);
+        }
+        let Some(windows) = self.windows.get(&key) else { return 0 };
+        let spans = windows.ending_from(start).iter().take_while(|span| span.0 < end);
+        spans.map(|span| span.1.min(end).saturating_sub(span.0.max(start))).sum()
+    }
+
+    /// Once the trace is read: fails if the filter names a mark that it does not hold.
+    pub fn check(&self, trace: &Trace) -> Result<()> {
+        match &self.filter.mark {
+            Some(wanted) if self.windows.is_empty() => {
+                no_such_range(wanted, self.range_names.iter().map(|&name| &*trace.tables[name]))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+pub(crate) fn no_such_range<'a, T>(
+    wanted: &str,
+    names: impl Iterator<Item = &'a str>,
+) -> Result<T> {
+    const SHOWN: usize = 10;
+    let names: BTreeSet<_> = names.collect();
+    if names.is_empty() {
+        bail!(
+            "no mark range is named {wanted:?}: the trace has none\n\
+             Put `with stackloom.mark_range({wanted:?}):` around the code, and record again."
+        );
+    }
+    let list: Vec<_> = names.iter().take(SHOWN).map(|name| format!("{name:?}")).collect();
+    let more = if names.len() > SHOWN { " and more: see `report --view marks`" } else { "" };
+    bail!("no mark range is named {wanted:?}; the trace has {}{more}", list.join(", "))
+}

@@ -1,0 +1,109 @@
+//! Stacks as people see them: without plumbing, and equal where their text is.
+
+use indexmap::IndexSet;
+use rustc_hash::FxBuildHasher;
+use stackloom_model::{FrameId, FunctionId, FunctionKind, StackId, Tables};
+
+/// A node of [`Paths`]. Ids are dense, and a caller's is lower than its callees'.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct PathId(pub u32);
+
+impl PathId {
+    /// The empty stack.
+    pub const ROOT: Self = Self(0);
+
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+/// A prefix tree of shown stacks. Each node of the trace's tree is looked at once.
+#[derive(Clone, Debug)]
+pub struct Paths {
+    plumbing: bool,
+    /// The caller, the function, and the line if it is Python's.
+    nodes: IndexSet<(PathId, FunctionId, u32), FxBuildHasher>,
+    /// By node: the first frame that was seen there.
+    frames: Vec<FrameId>,
+    /// By stack id: its path without plumbing, if known.
+    known: Vec<Option<PathId>>,
+    unvisited: Vec<StackId>,
+}
+
+impl Paths {
+    pub fn new(plumbing: bool) -> Self {
+        Self {
+            plumbing,
+            nodes: [Default::default()].into_iter().collect(),
+            frames: vec![FrameId::NONE],
+            known: vec![Some(PathId::ROOT)],
+            unvisited: Vec::new(),
+        }
+    }
+
+    /// The time of hidden frames falls to their caller. A stack of nothing but plumbing keeps its
+    /// leaf, so that its time still has a name.
+    pub fn of(&mut self, tables: &Tables, stack: StackId) -> PathId {
+        self.known.resize(self.known.len().max(tables.stacks.len()), None);
+        let mut outer = stack;
+        let mut path = loop {
+            match self.known[outer.index()] {
+                Some(path) => break path,
+                None => self.unvisited.push(outer),
+            }
+            outer = tables[outer].caller;
+        };
+        while let Some(inner) = self.unvisited.pop() {
+            let frame = tables[inner].frame;
+            if self.plumbing || !tables.function_of(frame).plumbing {
+                path = self.child(tables, path, frame);
+            }
+            self.known[inner.index()] = Some(path);
+        }
+        if path == PathId::ROOT && !stack.is_none() {
+            return self.child(tables, path, tables[stack].frame);
+        }
+        path
+    }
+
+    pub fn child(&mut self, tables: &Tables, caller: PathId, frame: FrameId) -> PathId {
+        let is_python = tables.function_of(frame).kind == FunctionKind::Python;
+        let line = if is_python { tables[frame].line } else { 0 };
+        let (index, is_new) = self.nodes.insert_full((caller, tables[frame].function, line));
+        if is_new {
+            self.frames.push(frame);
+        }
+        PathId(index as u32)
+    }
+
+    /// How many nodes there are, the root included.
+    pub fn count(&self) -> usize {
+        self.frames.len()
+    }
+
+    pub fn caller(&self, path: PathId) -> PathId {
+        self.nodes[path.index()].0
+    }
+
+    pub fn leaf(&self, path: PathId) -> FrameId {
+        self.frames[path.index()]
+    }
+
+    /// Leaf first.
+    pub fn frames(&self, mut path: PathId) -> impl Iterator<Item = FrameId> + '_ {
+        std::iter::from_fn(move || {
+            (path != PathId::ROOT).then(|| {
+                let frame = self.leaf(path);
+                path = self.caller(path);
+                frame
+            })
+        })
+    }
+
+    /// Root first, as JSON has it.
+    pub fn text(&self, tables: &Tables, path: PathId) -> Vec<String> {
+        let mut text: Vec<_> = self.frames(path).map(|frame| tables.frame_text(frame)).collect();
+        text.reverse();
+        text
+    }
+}

@@ -1,0 +1,83 @@
+use std::io::{Result, Write};
+
+use stackloom_model::{CaptureKind, Format};
+
+use super::{Table, count, duration};
+use crate::info::Info;
+
+pub fn write_info(out: &mut dyn Write, info: &Info) -> Result<()> {
+    let mut facts = Table::new(&["", ""]);
+    let mut fact = |name: &str, value: &str| {
+        if !value.is_empty() {
+            facts.row([name, value]);
+        }
+    };
+    let format = match info.format {
+        Format::Loom => "loom",
+        Format::PerfData => "perf.data",
+        Format::Etl => "etl",
+        Format::FrameLog => "frame log",
+    };
+    let capture = info.capture.map_or("", |capture| match capture {
+        CaptureKind::Kernel => "kernel",
+        CaptureKind::Portable => "portable",
+        CaptureKind::Etw => "etw",
+    });
+    fact("format", format);
+    fact("capture", capture);
+    fact("command", &info.command);
+    fact("host", &info.host);
+    fact("started", &info.start_time_ns.map(utc).unwrap_or_default());
+    fact("duration", &duration(info.duration_ns));
+    fact("complete", if info.complete { "yes" } else { "no" });
+    fact("events", &count(info.events));
+    fact("samples", &count(info.samples));
+    fact("sampling period", &info.sample_period_ns.map(duration).unwrap_or_default());
+    fact("lost events", &count(info.lost_events));
+    for (name, value) in &info.facts {
+        fact(name, value);
+    }
+    writeln!(out, "Trace")?;
+    facts.write(out)?;
+
+    writeln!(out, "\nProcesses")?;
+    let mut processes = Table::new(&[">pid", "name", "command"]);
+    for process in &info.processes {
+        processes.row([&process.pid.to_string(), &process.name, &process.command]);
+    }
+    processes.write(out)?;
+
+    writeln!(out, "\nEvents")?;
+    let mut types = Table::new(&[">count", "provider", "name"]);
+    for event_type in &info.event_types {
+        types.row([&count(event_type.count), &event_type.provider, &event_type.name]);
+    }
+    types.write(out)
+}
+
+fn utc(nanos_since_epoch: u64) -> String {
+    let seconds = nanos_since_epoch / 1_000_000_000;
+    let (mut days, mut year, mut month) = (seconds / 86_400, 1970u64, 1);
+    loop {
+        let leap =
+            year.is_multiple_of(4) && (!year.is_multiple_of(100) || year.is_multiple_of(400));
+        let length = match month {
+            2 => 28 + u64::from(leap),
+            4 | 6 | 9 | 11 => 30,
+            _ => 31,
+        };
+        if days < length {
+            break;
+        }
+        days -= length;
+        (year, month) = (year + month / 12, month % 12 + 1);
+    }
+    let (hour, minute, second) = (seconds / 3600 % 24, seconds / 60 % 60, seconds % 60);
+    format!("{year}-{month:02}-{:02} {hour:02}:{minute:02}:{second:02} UTC", days + 1)
+}
+
+#[test]
+fn dates_agree_with_the_date_command() {
+    assert_eq!(utc(0), "1970-01-01 00:00:00 UTC");
+    assert_eq!(utc(1_709_251_199_999_999_999), "2024-02-29 23:59:59 UTC");
+}
