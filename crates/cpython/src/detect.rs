@@ -1,0 +1,65 @@
+//! Tells which CPython a binary is from what it exports, whatever the file is called.
+
+use anyhow::{Context, Result, bail, ensure};
+
+use crate::generated::KNOWN;
+use crate::{Memory, Offsets};
+
+/// No struct that an offset points into is anywhere near this large.
+const MAX_OFFSET: u64 = 1 << 20;
+
+impl Offsets {
+    /// `export` gives the address of an exported symbol in `image`, which is the binary's file or
+    /// its loaded form. `None` means that it holds no interpreter; an error names one that cannot
+    /// be read.
+    pub fn detect(
+        export: impl Fn(&str) -> Option<u64>,
+        image: &impl Memory,
+    ) -> Option<Result<Self>> {
+        export("Py_Initialize").or_else(|| export("_PyRuntime"))?;
+        Some(Self::of_interpreter(&export, image))
+    }
+
+    fn of_interpreter(export: &dyn Fn(&str) -> Option<u64>, image: &impl Memory) -> Result<Self> {
+        let version = export("Py_Version").and_then(|address| image.u32(address));
+        let (Some(runtime), Some(_)) = (export("_PyRuntime"), export("PyFrame_GetBack")) else {
+            bail!("it is older than Python 3.9, or does not export `_PyRuntime`");
+        };
+        let (major, minor) = match version {
+            Some(version) => (version >> 24, version >> 16 & 0xff),
+            None if export("Py_NewRef").is_some() => (3, 10),
+            None => (3, 9),
+        };
+        ensure!(
+            minor >= 13 || export("_Py_ForgetReference").is_none(),
+            "it was built with Py_TRACE_REFS"
+        );
+        // `_Py_DebugOffsets` is the start of `_PyRuntime`: a cookie, the version, this flag.
+        let free_threaded = minor >= 13 && image.u64(runtime.wrapping_add(16)) == Some(1);
+        let known = KNOWN.iter().find(|known| {
+            let layout = &known.offsets.layout;
+            (3, layout.minor, layout.free_threaded == 1) == (major, minor, free_threaded)
+        });
+        let known = known.with_context(|| {
+            format!("Python {major}.{minor} is newer than this version of stackloom")
+        })?;
+
+        let mut offsets = known.offsets;
+        let unlike = || format!("its structures are not those of a release of Python 3.{minor}");
+        let stated = |place: usize| {
+            let offset = image.u64(runtime.wrapping_add(place as u64));
+            offset.filter(|&offset| offset < MAX_OFFSET).map(|offset| offset as u32)
+        };
+        for &(place, field) in known.checks {
+            ensure!(stated(place) == Some(*field(&mut offsets)), unlike());
+        }
+        for &(place, field) in known.overrides {
+            *field(&mut offsets) = stated(place).with_context(unlike)?;
+        }
+        if cfg!(target_arch = "aarch64") {
+            // Each of the GIL's two mutexes is 8 bytes longer in glibc there.
+            offsets.layout.gil_size += 16;
+        }
+        Ok(offsets)
+    }
+}
