@@ -1,1 +1,55 @@
-fn main() {}
+//! `cargo xtask`: the project's chores. Each does its own set-up.
+
+mod bpf;
+mod checks;
+mod shell;
+
+use anyhow::Result;
+use clap::Parser;
+
+use shell::{cargo, root, run};
+
+#[derive(Parser)]
+#[command(name = "cargo xtask")]
+enum Task {
+    /// Record an example program and print its report
+    Demo,
+    /// Run the Rust and the end-to-end tests
+    Test {
+        /// Run only the end-to-end tests, with these arguments for pytest
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        pytest: Vec<String>,
+    },
+    /// Run the formatters' checks, the linters and the type checkers
+    Lint,
+    /// Time stackloom beside its peers
+    Bench {
+        /// Names of files in bench/, such as `recording`; by default all
+        topics: Vec<String>,
+    },
+    /// Compile the BPF program, which needs clang 14
+    Bpf {
+        /// Fail if the objects in the repository are not what the source gives
+        #[arg(long)]
+        check: bool,
+    },
+}
+
+fn main() -> Result<()> {
+    std::env::set_current_dir(root())?;
+    match Task::parse() {
+        Task::Demo => demo(),
+        Task::Test { pytest } => checks::test(&pytest),
+        Task::Lint => checks::lint(),
+        Task::Bench { topics } => checks::bench(topics),
+        Task::Bpf { check } => bpf::compile(check),
+    }
+}
+
+fn demo() -> Result<()> {
+    let trace = "target/demo.loom";
+    let stackloom = || cargo("run --quiet --package stackloom --");
+    run(&mut cargo("build --package stackloom"))?;
+    run(stackloom().args(["record", "-o", trace, "--", "python3", "examples/shop.py"]))?;
+    run(stackloom().args(["report", trace]))
+}

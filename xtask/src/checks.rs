@@ -1,0 +1,46 @@
+//! Tests, linters and benchmarks.
+
+use std::process::Command;
+
+use anyhow::Result;
+
+use crate::shell::{Venv, cargo, run};
+
+const TEST_REQUIREMENTS: &str = "tests/requirements.txt";
+
+pub fn test(pytest: &[String]) -> Result<()> {
+    let venv = Venv::with(TEST_REQUIREMENTS)?;
+    if pytest.is_empty() {
+        run(&mut cargo("test --workspace --exclude xtask"))?;
+    }
+    run(Command::new("bash").arg("python/develop.sh"))?;
+    run(venv.python("-m pytest").args(pytest))
+}
+
+pub fn lint() -> Result<()> {
+    run(&mut cargo("fmt --all --check"))?;
+    run(&mut cargo("clippy --workspace --all-targets -- -D warnings"))?;
+    let venv = Venv::with(TEST_REQUIREMENTS)?;
+    run(&mut venv.python("-m ruff check"))?;
+    run(&mut venv.python("-m ruff format --check"))?;
+    run(&mut venv.python("-m mypy"))
+}
+
+pub fn bench(mut topics: Vec<String>) -> Result<()> {
+    Venv::with(TEST_REQUIREMENTS)?;
+    let venv = Venv::with("bench/requirements.txt")?;
+    run(&mut cargo("build --release"))?;
+    if topics.is_empty() {
+        for entry in std::fs::read_dir("bench")? {
+            let name = entry?.file_name().to_string_lossy().into_owned();
+            topics
+                .extend(name.strip_suffix(".py").filter(|&stem| stem != "harness").map(Into::into));
+        }
+        topics.sort();
+    }
+    for topic in topics {
+        println!("\n## {topic}\n\n| What | Measured | Target |\n|---|---|---|");
+        run(venv.python("").arg(format!("bench/{topic}.py")))?;
+    }
+    Ok(())
+}
