@@ -78,16 +78,16 @@ impl<'a> KindFields<'a> {
         let tables = self.tables;
         match kind {
             Kind::Generic | Kind::Return | Kind::ThreadStart | Kind::ThreadEnd => self,
-            Kind::Sample { duration, period, task, gil } => {
+            Kind::Sample { duration, period, task, gil, .. } => {
                 self.number("duration_ns", duration).number("period", period).python(task, gil)
             }
-            Kind::WaitSample { duration, state, reason, task, gil } => {
+            Kind::WaitSample { duration, state, reason, task, gil, .. } => {
                 self.number("duration_ns", duration).wait(state, reason).python(task, gil)
             }
             Kind::TaskSample { duration, task } => {
                 self.number("duration_ns", duration).python(task, Gil::Unknown)
             }
-            Kind::Switch { from, to, state, reason, gil, task, weight } => {
+            Kind::Switch { from, to, state, reason, gil, task, weight, .. } => {
                 self.tid("from_tid", from).tid("to_tid", to);
                 if !from.is_none() {
                     self.wait(state, reason).number("weight", weight.into());

@@ -53,10 +53,14 @@ pub enum Kind {
     Generic,
     /// The thread was running. The sample stands for `duration` of CPU time, which is `period` in
     /// the unit of its timer or counter.
+    ///
+    /// Beside a `task`, `step` is a number that changes whenever the event loop begins another
+    /// callback. It tells one long step of a task from many short ones. Without a task it is 0.
     Sample {
         duration: Nanos,
         period: u64,
         task: TaskId,
+        step: u16,
         gil: Gil,
     },
     /// The thread was seen off the CPU, by a capture that sees no switches.
@@ -65,6 +69,7 @@ pub enum Kind {
         state: State,
         reason: WaitReason,
         task: TaskId,
+        step: u16,
         gil: Gil,
     },
     /// `task` was seen suspended, in the coroutines of `stack`.
@@ -73,7 +78,7 @@ pub enum Kind {
         task: TaskId,
     },
     /// A CPU passed from one thread to another; either is `NONE` if idle or unknown. `state`,
-    /// `reason`, `gil` and `task` are those of `from`.
+    /// `reason`, `gil`, `task` and `step` are those of `from`.
     ///
     /// The event's thread is one of the two: Linux takes the stack as `from` starts to wait, ETW
     /// as `to` ends its wait. Where stacks are rationed, this one stands for `weight` short waits
@@ -85,6 +90,7 @@ pub enum Kind {
         reason: WaitReason,
         gil: Gil,
         task: TaskId,
+        step: u16,
         weight: u32,
     },
     /// Describes the wait that the thread is in: one that began before the recording, or a long
