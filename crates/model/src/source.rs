@@ -51,6 +51,10 @@ pub trait Source: Send {
     /// Replaces `batch` with the next one. A live source returns within about 100 ms, if need be
     /// with no events. Damage ends the reading with a note; an error means nothing can be read.
     fn read(&mut self, batch: &mut Batch) -> Result<Progress>;
+
+    /// Says that the consumer ignores events outside `from..=to`, but for those of processes and
+    /// modules, so the source may leave them out. Not for one that follows waits, marks or calls.
+    fn narrow(&mut self, _from: Nanos, _to: Nanos) {}
 }
 
 /// One producer of a running recording. Several share a [`Collector`].
