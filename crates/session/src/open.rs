@@ -6,6 +6,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use stackloom_model::{Needs, Source};
+use stackloom_store::Loom;
 
 /// What `record` writes, and readers read, unless told otherwise.
 pub const DEFAULT_SOURCE: &str = "trace.loom";
@@ -36,15 +37,21 @@ pub fn open(source: impl AsRef<Path>, options: &OpenOptions) -> Result<Box<dyn S
 
 fn open_stored(path: &Path, options: &OpenOptions) -> Result<Box<dyn Source>> {
     let (head, input) = Input::open(path)?;
-    let _ = (input, options.needs);
+    let _ = options.needs;
     match head.as_slice() {
         [] => bail!("it is empty"),
+        head if stackloom_store::is_loom(head) => Ok(match input {
+            Input::File(file) => {
+                let size = file.metadata()?.len();
+                Box::new(Loom::open(file, Some(size))?)
+            }
+            Input::Pipe(pipe) => Box::new(Loom::open(pipe, None)?),
+        }),
         _ => bail!("it is not a .loom trace, a perf.data file, an .etl file or a frame log"),
     }
 }
 
 /// A source's bytes, from the first one on.
-#[allow(dead_code)]
 enum Input {
     /// A regular file, which can be mapped and sought in.
     File(File),
