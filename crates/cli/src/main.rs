@@ -1,6 +1,7 @@
 //! The `stackloom` command: parses flags and connects the library crates.
 
 mod commands;
+mod output;
 mod reading;
 
 use std::io::ErrorKind;

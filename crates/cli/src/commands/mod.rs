@@ -21,10 +21,12 @@ macro_rules! commands {
 
 mod completions;
 mod events;
+mod export;
 mod info;
 
 commands! {
     Info => info,
     Events => events,
+    Export => export,
     Completions => completions,
 }

@@ -1,0 +1,30 @@
+//! Folded stacks: `process;root;…;leaf COUNT`.
+
+use std::io::{self, Write};
+
+use stackloom_analysis::Profile;
+use stackloom_model::{Tables, printable};
+
+use crate::flame::Flame;
+
+pub fn write(out: &mut dyn Write, profile: &Profile, tables: &Tables) -> io::Result<()> {
+    let mut flame = Flame::default();
+    let counts = flame.add(profile, tables, |row| row.count);
+    // The format has no escapes, and Rust's `[u8; 4]` must not become two frames.
+    let texts: Vec<_> =
+        flame.labels().map(|label| printable(&label.text).replace(';', ":")).collect();
+    let (mut line, mut ends) = (String::new(), vec![0]);
+    for (node, depth) in flame.walk().skip(1) {
+        ends.truncate(depth);
+        line.truncate(ends[depth - 1]);
+        if depth > 1 {
+            line.push(';');
+        }
+        line.push_str(&texts[flame.label_index(node)]);
+        ends.push(line.len());
+        if counts[node] > 0 {
+            writeln!(out, "{line} {}", counts[node])?;
+        }
+    }
+    Ok(())
+}
