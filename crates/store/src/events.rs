@@ -43,7 +43,8 @@ const STATUS: usize = 27;
 const MODULE: usize = 28;
 const ADDRESS: usize = 29;
 const SIZE: usize = 30;
-const COUNT: usize = 31;
+const STEP: usize = 31;
+const COUNT: usize = 32;
 
 const NEW_THREAD: u8 = 1;
 const NEW_CPU: u8 = 2;
@@ -156,12 +157,14 @@ impl EventColumns {
         }
         match kind {
             Kind::Generic => 0,
-            Kind::Sample { duration, period, task, gil } => {
+            Kind::Sample { duration, period, task, gil, step } => {
+                columns[STEP].put_delta(step);
                 columns[DURATION].put_delta(duration);
                 columns[PERIOD].put_delta(period.wrapping_sub(duration));
                 put!(1, TASK = task.0, GIL = gil.code())
             }
-            Kind::WaitSample { duration, state, reason, task, gil } => {
+            Kind::WaitSample { duration, state, reason, task, gil, step } => {
+                columns[STEP].put_delta(step);
                 columns[DURATION].put_delta(duration);
                 wait!(state, reason, gil, task);
                 2
@@ -170,7 +173,8 @@ impl EventColumns {
                 columns[DURATION].put_delta(duration);
                 put!(3, TASK = task.0)
             }
-            Kind::Switch { from, to, state, reason, gil, task, weight } => {
+            Kind::Switch { from, to, state, reason, gil, task, weight, step } => {
+                columns[STEP].put_delta(step);
                 wait!(state, reason, gil, task);
                 put!(4, FROM = from.0, TO = to.0, WEIGHT = weight)
             }
@@ -234,9 +238,11 @@ pub fn decode(body: &[u8], tables: &Tables, batch: &mut Batch) -> Result<()> {
                 let duration = columns[DURATION].get_delta();
                 let period = columns[PERIOD].get_delta().wrapping_add(duration);
                 let task = get!(TASK, TaskId in tasks);
-                Kind::Sample { duration, period, task, gil: get!(GIL as enum) }
+                let step = columns[STEP].get_delta() as u16;
+                Kind::Sample { duration, period, task, gil: get!(GIL as enum), step }
             }
             2 => Kind::WaitSample {
+                step: columns[STEP].get_delta() as u16,
                 duration: columns[DURATION].get_delta(),
                 state: get!(STATE as enum),
                 reason: get!(REASON as enum),
@@ -248,6 +254,7 @@ pub fn decode(body: &[u8], tables: &Tables, batch: &mut Batch) -> Result<()> {
                 task: get!(TASK, TaskId in tasks),
             },
             4 => Kind::Switch {
+                step: columns[STEP].get_delta() as u16,
                 from: get!(FROM, ThreadId in threads),
                 to: get!(TO, ThreadId in threads),
                 state: get!(STATE as enum),
