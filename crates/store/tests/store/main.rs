@@ -1,0 +1,4 @@
+mod damage;
+mod keeping;
+mod round_trip;
+mod synthetic;
