@@ -32,6 +32,7 @@ LAYOUT: Fields = {
     "thread_id": {9: "Thread.thread_id"},
     "thread_native_id": {11: "Thread.native_thread_id"},
     "thread_frame": {9: "Thread.frame", 11: "Thread.cframe", 13: "Thread.current_frame"},
+    "thread_context_version": {9: "Thread.context_ver"},
     "cframe_frame": {11: "_PyCFrame.current_frame", 13: None},
     "cframe_previous": {11: "_PyCFrame.previous", 13: None},
     "frame_locals": {9: "Frame.f_localsplus", 11: "Frame.localsplus"},

@@ -45,6 +45,8 @@ pub struct Layout {
     pub thread_native_id: u32,
     /// The innermost frame or, where `cframe_frame` is present, the innermost C frame.
     pub thread_frame: u32,
+    /// Grows whenever a context is entered or left, and so with each callback of an event loop.
+    pub thread_context_version: u32,
 
     /// In 3.11 and 3.12, the innermost frame of a `_PyCFrame`, a record in the evaluator's
     /// native frame; else absent.

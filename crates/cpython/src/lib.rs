@@ -1,9 +1,24 @@
-//! CPython's layouts, and walking its frames from outside.
+//! CPython's layouts, and reading its threads, frames and tasks from outside.
+//!
+//! [`Offsets::detect`] tells which build a binary is. An [`Inspector`] then reads one process
+//! through a [`Memory`], which may be a copy of a stopped thread's or the live thing. Nothing read
+//! is trusted: garbage gives `None` or a cut walk, never a panic or an endless loop.
 
+mod code;
 mod detect;
+mod frames;
 mod generated;
+mod heap;
+mod inspector;
 mod layout;
 mod memory;
+mod tasks;
+mod threads;
 
+pub use code::{Code, CodeKey, RawStr};
+pub use frames::{MAX_FRAMES, PythonFrame, Walk};
+pub use inspector::{Inspector, Interpreter};
 pub use layout::{ABSENT, Layout, Objects, Offsets};
 pub use memory::Memory;
+pub use tasks::RawTask;
+pub use threads::{ThreadClues, ThreadState};

@@ -2,4 +2,5 @@
 
 mod raw;
 
-pub use raw::{CodeKey, PythonFrame, RawStack, Registers};
+pub use raw::{RawStack, Registers};
+pub use stackloom_cpython::{Code, CodeKey, Interpreter, PythonFrame, RawStr};

@@ -1,5 +1,7 @@
 //! What either capture copies from a thread, before anything has a name.
 
+use stackloom_cpython::PythonFrame;
+
 /// The user-mode registers that unwinding needs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Registers {
@@ -9,23 +11,6 @@ pub struct Registers {
     pub fp: Option<u64>,
     /// aarch64's link register.
     pub lr: u64,
-}
-
-/// Stands for one code object's names and line table. The capture makes it up, and never gives
-/// the same key to different code, even at a reused address.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub struct CodeKey(pub u64);
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct PythonFrame {
-    pub code: CodeKey,
-    /// The instruction being run, in bytes from the start of the bytecode.
-    pub offset: i32,
-    /// Where the interpreter keeps this frame. A coroutine's frame leads to its task.
-    pub address: u64,
-    /// On the outermost frame that one native call of the evaluator runs, an address inside that
-    /// call's native frame (1 before Python 3.11, which has no such record); else 0.
-    pub entry: u64,
 }
 
 #[derive(Clone, Copy, Debug, Default)]

@@ -1,0 +1,137 @@
+//! Answers questions about one running interpreter, and remembers what makes the next one cheap.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use stackloom_model::Gil;
+
+use crate::frames::Walker;
+use crate::heap::{Global, Heap, at};
+use crate::tasks::Tasks;
+use crate::threads::ThreadList;
+use crate::{
+    ABSENT, Code, CodeKey, Memory, Offsets, PythonFrame, RawTask, ThreadClues, ThreadState, Walk,
+};
+
+/// An interpreter as it is loaded in a process.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Interpreter {
+    pub offsets: Offsets,
+    /// The address of `_PyRuntime`.
+    pub runtime: u64,
+}
+
+pub struct Inspector {
+    interpreter: Interpreter,
+    walker: Walker,
+    threads: ThreadList,
+    active_threads: Global,
+    tasks: Tasks,
+}
+
+impl Inspector {
+    pub fn new(interpreter: Interpreter) -> Self {
+        Self {
+            interpreter,
+            walker: Walker::default(),
+            threads: ThreadList::default(),
+            active_threads: Global::default(),
+            tasks: Tasks::new(interpreter.runtime),
+        }
+    }
+
+    pub fn interpreter(&self) -> &Interpreter {
+        &self.interpreter
+    }
+
+    /// `None` for a thread that Python does not know.
+    pub fn thread(&mut self, memory: &impl Memory, clues: &ThreadClues) -> Option<ThreadState> {
+        let heap = Heap::new(memory, &self.interpreter.offsets);
+        self.threads.find(&heap, self.interpreter.runtime, clues)
+    }
+
+    /// Replaces `frames` with those of the thread, leaf first.
+    pub fn walk(
+        &mut self,
+        memory: &impl Memory,
+        state: ThreadState,
+        frames: &mut Vec<PythonFrame>,
+    ) -> Walk {
+        self.walker.walk(&Heap::new(memory, &self.interpreter.offsets), state.address, frames)
+    }
+
+    /// The code that frames have named for the first time since the last call.
+    pub fn take_new_code(&mut self) -> impl Iterator<Item = (CodeKey, Code)> {
+        self.walker.new_code.drain(..)
+    }
+
+    /// Makes all code new again.
+    pub fn forget_code(&mut self) {
+        self.walker.forget_code();
+        self.tasks.forget();
+    }
+
+    /// Where the struct of the thread's GIL lies. A wait on an address in it is a wait for the GIL.
+    pub fn gil_range(&self, memory: &impl Memory, state: ThreadState) -> Option<Range<u64>> {
+        let heap = Heap::new(memory, &self.interpreter.offsets);
+        let start = match heap.layout.runtime_gil {
+            ABSENT => {
+                let interpreter = heap.pointer(state.address, heap.layout.thread_interpreter)?;
+                heap.pointer(interpreter, heap.layout.interpreter_gil)?
+            }
+            offset => at(self.interpreter.runtime, offset),
+        };
+        let enabled = heap.int(start, heap.layout.gil_enabled) != Some(0);
+        enabled.then(|| start..at(start, heap.layout.gil_size))
+    }
+
+    pub fn gil(&self, memory: &impl Memory, state: ThreadState) -> Gil {
+        let heap = Heap::new(memory, &self.interpreter.offsets);
+        let holder = self.gil_range(memory, state).and_then(|gil| {
+            let locked = heap.int(gil.start, heap.layout.gil_locked)?;
+            Some((locked, heap.word(gil.start, heap.layout.gil_last_holder)?))
+        });
+        match holder {
+            None => Gil::Unknown,
+            Some((1, holder)) if holder == state.address => Gil::Held,
+            Some(_) => Gil::Released,
+        }
+    }
+
+    /// Differs between two callbacks of an event loop, and so between two steps of a task.
+    pub fn step(&self, memory: &impl Memory, state: ThreadState) -> u16 {
+        let offset = self.interpreter.offsets.layout.thread_context_version;
+        memory.u32(at(state.address, offset)).unwrap_or(0) as u16
+    }
+
+    /// The name that `threading` has for the thread whose [`ThreadState::id`] is `id`.
+    pub fn thread_name(&mut self, memory: &impl Memory, id: u64) -> Option<String> {
+        let Interpreter { offsets, runtime } = &self.interpreter;
+        let heap = Heap::new(memory, offsets);
+        let active = self.active_threads.get(&heap, *runtime, "threading", &["_active"]);
+        // A pointer is small enough to be its own hash.
+        let thread =
+            active.and_then(|active| heap.dict(active)?.into_iter().find(|entry| entry.hash == id));
+        let name = thread.and_then(|thread| heap.str(heap.attribute(thread.value, "_name")?));
+        let is_main = || heap.word(*runtime, heap.layout.runtime_main_thread) == Some(id);
+        name.or_else(|| is_main().then(|| "MainThread".into()))
+    }
+
+    /// The asyncio task whose outermost coroutine is, or a moment ago was, `coroutine`.
+    pub fn task_of(
+        &mut self,
+        memory: &impl Memory,
+        coroutine: &PythonFrame,
+    ) -> Option<Arc<RawTask>> {
+        let heap = Heap::new(memory, &self.interpreter.offsets);
+        self.tasks.task_of(&heap, &mut self.walker, coroutine)
+    }
+
+    /// Every task that awaits a future, with its coroutines, leaf first.
+    pub fn suspended_tasks(
+        &mut self,
+        memory: &impl Memory,
+    ) -> Vec<(Arc<RawTask>, Vec<PythonFrame>)> {
+        self.tasks.suspended(&Heap::new(memory, &self.interpreter.offsets), &mut self.walker)
+    }
+}
