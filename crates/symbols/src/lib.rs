@@ -1,1 +1,31 @@
-//! Address spaces, unwinding and symbol lookup.
+//! Address spaces, unwinding and symbol lookup, for running processes and for recordings.
+//!
+//! [`Symbols`] is told of each mapping, fork, exec and exit, in time order. It then unwinds copies
+//! of stacks and turns addresses into interned frames. It opens nothing by itself: the caller's
+//! [`Files`] decide which file stands for a mapping, and are asked at the first address in it.
+
+mod bytes;
+mod demangle;
+mod dwarf;
+mod elf;
+mod image;
+mod jit;
+mod kallsyms;
+mod naming;
+mod space;
+mod symbols;
+mod table;
+mod unwind;
+
+pub use demangle::demangle;
+pub use elf::Binary;
+pub use kallsyms::Kallsyms;
+pub use naming::{Detail, KERNEL_PATH};
+pub use space::Mapping;
+pub use symbols::{Files, KERNEL_PID, Symbols};
+pub use unwind::{Arch, NativeFrame, Registers};
+
+/// A build id as tools print it.
+pub fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}

@@ -1,0 +1,197 @@
+//! An ELF file, of which only the headers are read until more is needed.
+
+mod headers;
+mod plt;
+mod symbols;
+
+use std::fs::File;
+use std::sync::Mutex;
+
+use object::elf::{ELFCOMPRESS_ZLIB, ELFCOMPRESS_ZSTD, SHF_COMPRESSED, SHT_NOBITS};
+use object::{CompressedData, CompressionFormat, Endian};
+
+use self::headers::{Headers, Section};
+use crate::Arch;
+use crate::bytes::{Bytes, Contents, c_string};
+
+/// A compressed section that claims to grow more than this is taken for damaged.
+const MAX_COMPRESSION_RATIO: u64 = 64;
+
+/// Its addresses are those that the linker gave, before the loader added its bias.
+pub struct Binary {
+    contents: Contents,
+    headers: Headers,
+}
+
+impl Binary {
+    /// Copies what it needs when it needs it, so the file may change or shrink at any time.
+    pub fn open(file: File) -> Option<Self> {
+        Self::new(Contents::File(Mutex::new(file)))
+    }
+
+    /// Maps the file: faster on large debug information, for files that nobody is writing to.
+    pub fn map(file: &File) -> Option<Self> {
+        // SAFETY: linkers and package managers replace a binary instead of writing into it, and
+        // code that faces a hostile owner uses `open`.
+        let map = unsafe { memmap2::Mmap::map(file) }.ok()?;
+        Self::new(Contents::Memory(Bytes::new(map)))
+    }
+
+    /// For an image that is no file, such as the vDSO.
+    pub fn from_bytes(bytes: Vec<u8>) -> Option<Self> {
+        Self::new(Contents::Memory(Bytes::new(bytes)))
+    }
+
+    /// This process's vDSO, which all processes of its architecture share until the next boot.
+    pub fn own_vdso() -> Option<Self> {
+        let maps = std::fs::read_to_string("/proc/self/maps").ok()?;
+        let range = maps.lines().find(|line| line.ends_with("[vdso]"))?.split(' ').next()?;
+        let (start, end) = range.split_once('-')?;
+        let (start, end) =
+            (u64::from_str_radix(start, 16).ok()?, u64::from_str_radix(end, 16).ok()?);
+        let memory = Contents::File(Mutex::new(File::open("/proc/self/mem").ok()?));
+        Self::new(Contents::Memory(memory.read(start, end - start)?))
+    }
+
+    fn new(contents: Contents) -> Option<Self> {
+        Some(Self { headers: Headers::read(&contents)?, contents })
+    }
+
+    /// Empty if it has none.
+    pub fn build_id(&self) -> &[u8] {
+        &self.headers.build_id
+    }
+
+    /// `None` for an architecture whose stacks cannot be unwound.
+    pub fn arch(&self) -> Option<Arch> {
+        match self.headers.machine {
+            object::elf::EM_X86_64 if self.headers.is_64 => Some(Arch::X86_64),
+            object::elf::EM_AARCH64 => Some(Arch::Aarch64),
+            object::elf::EM_386 => Some(Arch::X86),
+            _ => None,
+        }
+    }
+
+    /// The address of the byte at `offset` in the file. A mapping starts at a page's edge, so an
+    /// offset just before a segment counts as that segment's.
+    pub fn address_of_offset(&self, offset: u64) -> Option<u64> {
+        let reaching =
+            |segment: &&headers::Segment| offset < segment.offset.saturating_add(segment.size);
+        let segment = self.headers.segments.iter().find(reaching)?;
+        Some(segment.address.wrapping_add(offset).wrapping_sub(segment.offset))
+    }
+
+    /// What the loader added to this file's addresses, given a mapping of its code at `start`.
+    pub fn bias(&self, start: u64, offset: u64) -> Option<u64> {
+        // lld packs segments, so the first page of the code also holds the end of other data.
+        let mut segments = self.headers.segments.iter();
+        match segments.find(|at| at.executable && offset < at.offset.saturating_add(at.size)) {
+            Some(code) => Some(
+                start.wrapping_sub(offset).wrapping_add(code.offset).wrapping_sub(code.address),
+            ),
+            None => Some(start.wrapping_sub(self.address_of_offset(offset)?)),
+        }
+    }
+
+    /// The initial contents of `len` bytes at `address`.
+    pub fn read(&self, address: u64, len: usize) -> Option<Vec<u8>> {
+        Some(self.bytes_at(address, len as u64)?.to_vec())
+    }
+
+    /// The address and size of a section.
+    pub fn section_range(&self, name: &str) -> Option<(u64, u64)> {
+        self.section(name).map(|section| (section.address, section.size))
+    }
+
+    pub(crate) fn entry(&self) -> u64 {
+        self.headers.entry
+    }
+
+    pub(crate) fn endian(&self) -> gimli::RunTimeEndian {
+        match self.headers.endian.is_big_endian() {
+            true => gimli::RunTimeEndian::Big,
+            false => gimli::RunTimeEndian::Little,
+        }
+    }
+
+    pub(crate) fn offset_of_address(&self, address: u64) -> Option<u64> {
+        let segment = self.segment(address)?;
+        Some(segment.offset.wrapping_add(address - segment.address))
+    }
+
+    pub(crate) fn bytes_at(&self, address: u64, len: u64) -> Option<Bytes> {
+        self.contents.read(self.offset_of_address(address)?, len)
+    }
+
+    /// The bytes from `address` to the end of its segment.
+    pub(crate) fn rest_of_segment(&self, address: u64) -> Option<Bytes> {
+        let segment = self.segment(address)?;
+        self.bytes_at(address, segment.size - (address - segment.address))
+    }
+
+    /// The address and size of the index to `.eh_frame`, which outlives the section headers.
+    pub(crate) fn eh_frame_index(&self) -> Option<(u64, u64)> {
+        self.headers.eh_frame_index
+    }
+
+    pub(crate) fn has_section(&self, name: &str) -> bool {
+        self.section(name).is_some()
+    }
+
+    /// A section's contents, decompressed, if they take at most `limit` bytes.
+    pub(crate) fn section_data(&self, name: &str, limit: u64) -> Option<Bytes> {
+        let section = self.section(name).filter(|section| section.size <= limit)?;
+        let stored = self.stored(section)?;
+        if section.flags & u64::from(SHF_COMPRESSED) == 0 {
+            return Some(stored);
+        }
+        let (kind, uncompressed_size, data) = self.headers.compression(&stored)?;
+        let format = match kind {
+            ELFCOMPRESS_ZLIB => CompressionFormat::Zlib,
+            ELFCOMPRESS_ZSTD => CompressionFormat::Zstandard,
+            _ => return None,
+        };
+        if uncompressed_size > limit.min(section.size * MAX_COMPRESSION_RATIO) {
+            return None;
+        }
+        let data = CompressedData { format, data, uncompressed_size }.decompress().ok()?;
+        Some(Bytes::new(data.into_owned()))
+    }
+
+    /// The name of the separate debug file, and its checksum.
+    pub(crate) fn debug_link(&self) -> Option<(String, u32)> {
+        let data = self.section_data(".gnu_debuglink", 4096)?;
+        let checksum = self.headers.endian.read_u32(*data.last_chunk()?);
+        Some((str::from_utf8(c_string(&data, 0)).ok()?.into(), checksum))
+    }
+
+    /// The path and build id of the file in which `dwz` put what several debug files share.
+    pub(crate) fn supplement_link(&self) -> Option<(String, Vec<u8>)> {
+        let data = self.section_data(".gnu_debugaltlink", 4096)?;
+        let path = c_string(&data, 0);
+        Some((str::from_utf8(path).ok()?.into(), data.get(path.len() + 1..)?.to_vec()))
+    }
+
+    pub(crate) fn crc32(&self) -> Option<u32> {
+        self.contents.crc32()
+    }
+
+    fn segment(&self, address: u64) -> Option<&headers::Segment> {
+        let mut segments = self.headers.segments.iter();
+        segments.find(|at| address >= at.address && address - at.address < at.size)
+    }
+
+    fn section(&self, name: &str) -> Option<&Section> {
+        self.headers.sections.iter().find(|section| {
+            section.kind != SHT_NOBITS && self.headers.section_name(section) == name.as_bytes()
+        })
+    }
+
+    fn stored(&self, section: &Section) -> Option<Bytes> {
+        self.contents.read(section.offset, section.size)
+    }
+
+    fn linked(&self, section: &Section) -> Option<&Section> {
+        self.headers.sections.get(section.link as usize)
+    }
+}

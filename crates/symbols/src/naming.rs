@@ -1,0 +1,264 @@
+//! From an address to interned frames.
+
+use rustc_hash::FxHashMap;
+use stackloom_model::{Frame, FrameId, Function, FunctionKind, Interner, ModuleId, Site};
+
+use crate::dwarf::SourceFrame;
+use crate::image::{FileImage, Image, JitImage};
+use crate::jit::python_function;
+use crate::space::Region;
+use crate::{Files, KERNEL_PID, Mapping, Symbols, demangle, hex};
+
+/// The module of the kernel proper, under the name that perf gives it.
+pub const KERNEL_PATH: &str = "[kernel.kallsyms]";
+
+/// How much to find out about an address.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Detail {
+    /// Files and lines, wherever inlined frames are asked for.
+    pub lines: bool,
+    /// Fill [`Frame::site`].
+    pub sites: bool,
+    /// Name functions as `perf script` does: from DWARF wherever inlined frames are asked for,
+    /// and with `py::` names left as they are.
+    pub perf_names: bool,
+    /// How many bytes of DWARF may be loaded in all. Files beyond it are named by their symbols.
+    pub debug_budget: u64,
+}
+
+#[derive(PartialEq, Eq, Hash)]
+struct FrameKey {
+    image: usize,
+    offset: u64,
+    /// The mapping's range, if frames have sites.
+    range: (u64, u64),
+    inlines: bool,
+}
+
+#[derive(Default)]
+pub(crate) struct FrameCache {
+    in_files: FxHashMap<FrameKey, Box<[FrameId]>>,
+    in_kernel: FxHashMap<(u64, u64), FrameId>,
+    /// The latest answer for memory that has no file, whose names can come late or change.
+    uncached: [FrameId; 1],
+}
+
+impl FrameCache {
+    pub fn retain_images(&mut self, used: &[bool]) {
+        self.in_files.retain(|key, _| used[key.image]);
+    }
+}
+
+impl Symbols {
+    /// The frames at a user address, outermost first: the function, then, with `inlines`, those
+    /// inlined into it. For a caller, pass an address inside the call instruction.
+    pub fn frames(
+        &mut self,
+        pid: u32,
+        address: u64,
+        inlines: bool,
+        names: &mut Interner,
+    ) -> &[FrameId] {
+        let mut namer =
+            Namer { files: &*self.files, detail: &mut self.detail, names, pid, address };
+        let Some(Region { mapping, image }) =
+            self.processes.get(&pid).and_then(|it| it.space.find(address))
+        else {
+            self.cache.uncached = [namer.unmapped(FunctionKind::Native)];
+            return &self.cache.uncached;
+        };
+        let range = if namer.detail.sites { (mapping.start, mapping.end) } else { (0, 0) };
+        let key = FrameKey { image: *image, offset: mapping.offset_of(address), range, inlines };
+        match self.images[*image].open(&*self.files, pid, mapping) {
+            Image::File(file) => self
+                .cache
+                .in_files
+                .entry(key)
+                .or_insert_with(|| namer.in_file(file, mapping, inlines)),
+            other => {
+                self.cache.uncached = [match other {
+                    Image::Jit(jit) => namer.in_jit(jit, mapping),
+                    _ => namer.without_symbols(mapping, key.offset, FunctionKind::Native),
+                }];
+                &self.cache.uncached
+            }
+        }
+    }
+
+    /// The frame at a kernel address. The kernel's mappings are optional: those of
+    /// [`KERNEL_PID`] give modules their paths and frames their sites.
+    pub fn kernel_frame(&mut self, address: u64, names: &mut Interner) -> FrameId {
+        let key = (self.version(KERNEL_PID), address);
+        if let Some(&frame) = self.cache.in_kernel.get(&key) {
+            return frame;
+        }
+        let frame = self.name_in_kernel(address, names);
+        self.cache.in_kernel.insert(key, frame);
+        frame
+    }
+
+    fn name_in_kernel(&mut self, address: u64, names: &mut Interner) -> FrameId {
+        let kind = FunctionKind::Kernel;
+        let mapping = self.mapping(KERNEL_PID, address).cloned();
+        let is_unmapped = mapping.is_none() && self.processes.contains_key(&KERNEL_PID);
+        let files = &*self.files;
+        let mut namer = Namer { files, detail: &mut self.detail, names, pid: KERNEL_PID, address };
+        if is_unmapped {
+            return namer.unmapped(kind);
+        }
+        let in_module = mapping.as_ref().is_some_and(|mapping| &*mapping.path != KERNEL_PATH);
+        // Modules lie elsewhere after each boot, so a table from another boot cannot name them.
+        let kallsyms = self.kallsyms.get_or_init(|| files.kallsyms()).as_ref();
+        let found = kallsyms.filter(|it| it.shift == 0 || !in_module).and_then(|kallsyms| {
+            let symbol = kallsyms.table.find(address.wrapping_add(kallsyms.shift))?;
+            Some((symbol, kallsyms.table.name(&symbol), kallsyms.shift))
+        });
+        let whole_kernel = |path: &str| Mapping { path: path.into(), ..Mapping::default() };
+        let Some((symbol, text, shift)) = found else {
+            let mapping = mapping.unwrap_or_else(|| whole_kernel(KERNEL_PATH));
+            return namer.without_symbols(&mapping, address - mapping.start, kind);
+        };
+        let (name, module) = text.split_once('\t').unwrap_or((&text, KERNEL_PATH));
+        let mapping = mapping.unwrap_or_else(|| whole_kernel(module));
+        let module = namer.names.module(&mapping.path, &hex(&mapping.build_id));
+        let function = Function {
+            name: namer.names.string(&demangle(name)),
+            kind,
+            module,
+            ..Function::default()
+        };
+        let base = if in_module { mapping.start.wrapping_add(shift) } else { 0 };
+        let site = Site {
+            symbol_start: symbol.start.wrapping_sub(base),
+            symbol_end: symbol.end.wrapping_sub(base),
+            symbol_offset: address.wrapping_add(shift) - symbol.start,
+            binding: symbol.binding,
+            ..namer.site(&mapping)
+        };
+        namer.frame(function, site, 0, false)
+    }
+}
+
+struct Namer<'a> {
+    files: &'a dyn Files,
+    detail: &'a mut Detail,
+    names: &'a mut Interner,
+    pid: u32,
+    address: u64,
+}
+
+impl Namer<'_> {
+    fn in_file(&mut self, file: &FileImage, mapping: &Mapping, inlines: bool) -> Box<[FrameId]> {
+        let offset = mapping.offset_of(self.address);
+        let address = file.binary.address_of_offset(offset).unwrap_or(offset);
+        let module = self.names.module(&mapping.path, &hex(file.binary.build_id()));
+        let mut site = self.site(mapping);
+        let host = match file.symbol(self.files, self.pid, address) {
+            Some((symbol, name)) => {
+                site.symbol_offset = address - symbol.start;
+                site.symbol_start = offset.wrapping_sub(site.symbol_offset);
+                site.symbol_end = site.symbol_start.wrapping_add(symbol.end - symbol.start);
+                site.binding = symbol.binding;
+                self.named(&name, module)
+            }
+            None => {
+                self.unnamed(module, file.call_frames().function_start(address).unwrap_or(address))
+            }
+        };
+        let budget = &mut self.detail.debug_budget;
+        let debug_info =
+            (inlines && *budget > 0).then(|| file.debug_info(self.files, self.pid, budget));
+        let source = debug_info.flatten().map(|info| info.frames(address)).unwrap_or_default();
+        if source.is_empty() {
+            return [self.frame(host, site, 0, false)].into();
+        }
+        let frames = source.iter().rev().enumerate();
+        frames.map(|(depth, source)| self.source_frame(source, host, site, depth > 0)).collect()
+    }
+
+    fn source_frame(
+        &mut self,
+        source: &SourceFrame,
+        host: Function,
+        site: Site,
+        inlined: bool,
+    ) -> FrameId {
+        let mut function = match &source.function {
+            Some(name) if inlined || host.unnamed || self.detail.perf_names => {
+                self.named(name, host.module)
+            }
+            _ => host,
+        };
+        if !self.detail.lines {
+            return self.frame(function, site, 0, inlined);
+        }
+        function.file = self.names.string(source.file);
+        self.frame(function, site, source.line, inlined)
+    }
+
+    fn in_jit(&mut self, jit: &mut JitImage, mapping: &Mapping) -> FrameId {
+        let path = match mapping.data {
+            true => mapping.path.to_string(),
+            false => format!("/tmp/perf-{}.map", jit.pid),
+        };
+        let module = self.names.module(&path, "");
+        let mut site = self.site(mapping);
+        let Some(symbol) = jit.find(self.files, self.address) else {
+            let name = self.names.string(&format!("[anon]+{:#x}", self.address));
+            return self.frame(
+                Function { name, module, unnamed: true, ..Function::default() },
+                site,
+                0,
+                false,
+            );
+        };
+        (site.symbol_start, site.symbol_end) = (symbol.start, symbol.end);
+        (site.symbol_offset, site.binding) = (self.address - symbol.start, object::elf::STB_GLOBAL);
+        let function = match python_function(&symbol.name).filter(|_| !self.detail.perf_names) {
+            Some((name, file)) => Function {
+                name: self.names.string(name),
+                file: self.names.string(file),
+                kind: FunctionKind::Python,
+                ..Function::default()
+            },
+            None => self.named(&symbol.name, module),
+        };
+        self.frame(function, site, 0, false)
+    }
+
+    fn without_symbols(&mut self, mapping: &Mapping, offset: u64, kind: FunctionKind) -> FrameId {
+        let module = self.names.module(&mapping.path, &hex(&mapping.build_id));
+        let function = Function { kind, ..self.unnamed(module, offset) };
+        self.frame(function, self.site(mapping), 0, false)
+    }
+
+    fn unmapped(&mut self, kind: FunctionKind) -> FrameId {
+        let name = self.names.string(&format!("[unknown]+{:#x}", self.address));
+        let function = Function { name, kind, unnamed: true, ..Function::default() };
+        self.frame(function, self.site(&Mapping::default()), 0, false)
+    }
+
+    fn named(&mut self, symbol: &str, module: ModuleId) -> Function {
+        Function { name: self.names.string(&demangle(symbol)), module, ..Function::default() }
+    }
+
+    fn unnamed(&mut self, module: ModuleId, offset: u64) -> Function {
+        let name = format!("{}+{offset:#x}", self.names[self.names[module].name]);
+        Function { name: self.names.string(&name), module, unnamed: true, ..Function::default() }
+    }
+
+    fn site(&self, mapping: &Mapping) -> Site {
+        Site {
+            address: self.address,
+            map_start: mapping.start,
+            map_end: mapping.end,
+            ..Site::default()
+        }
+    }
+
+    fn frame(&mut self, function: Function, site: Site, line: u32, inlined: bool) -> FrameId {
+        let site = if self.detail.sites { self.names.intern(site) } else { Default::default() };
+        let function = self.names.intern(function);
+        self.names.intern(Frame { function, line, site, inlined })
+    }
+}
