@@ -1,1 +1,5 @@
 //! Reads perf.data.
+
+mod tracepoint;
+
+pub use tracepoint::{FORMAT_ATTRIBUTE, declared_fields, tracepoint_type};
