@@ -16,20 +16,19 @@ impl Offsets {
         export: impl Fn(&str) -> Option<u64>,
         image: &impl Memory,
     ) -> Option<Result<Self>> {
-        export("Py_Initialize").or_else(|| export("_PyRuntime"))?;
+        export("PyEval_EvalCode")?;
         Some(Self::of_interpreter(&export, image))
     }
 
     fn of_interpreter(export: &dyn Fn(&str) -> Option<u64>, image: &impl Memory) -> Result<Self> {
         let version = export("Py_Version").and_then(|address| image.u32(address));
-        let (Some(runtime), Some(_)) = (export("_PyRuntime"), export("PyFrame_GetBack")) else {
-            bail!("it is older than Python 3.9, or does not export `_PyRuntime`");
-        };
         let (major, minor) = match version {
             Some(version) => (version >> 24, version >> 16 & 0xff),
             None if export("Py_NewRef").is_some() => (3, 10),
-            None => (3, 9),
+            None if export("PyFrame_GetBack").is_some() => (3, 9),
+            None => bail!("it is older than Python 3.9"),
         };
+        let runtime = export("_PyRuntime").context("it does not export `_PyRuntime`")?;
         ensure!(
             minor >= 13 || export("_Py_ForgetReference").is_none(),
             "it was built with Py_TRACE_REFS"

@@ -216,20 +216,24 @@ impl Walker {
         if self.code_type != Some(class) {
             self.code_type = Some(heap.is(address, "code").then_some(class)?);
         }
-        let [_, qualname, filename, line_table, first_line] = identity;
-        let code = Code {
-            qualname: heap.str(qualname)?,
-            filename: heap.str(filename)?,
-            first_line: first_line as u32,
-            flags: head.int(layout.code_flags)?,
-            line_table: heap.bytes(line_table)?,
-        };
+        let code = read_code(heap, address)?;
         let (key, is_coroutine) = (code.key(), code.is_coroutine());
         let seen = Seen { identity, key, is_coroutine, checked_in_walk: self.walks };
         self.seen.insert(address, seen);
         self.new_code.push((key, code));
         Some(seen)
     }
+}
+
+pub(crate) fn read_code<M: Memory>(heap: &Heap<M>, address: u64) -> Option<Code> {
+    let layout = heap.layout;
+    Some(Code {
+        qualname: heap.str(heap.pointer(address, layout.code_qualname)?)?,
+        filename: heap.str(heap.pointer(address, layout.code_filename)?)?,
+        first_line: heap.int(address, layout.code_first_line)?,
+        flags: heap.int(address, layout.code_flags)?,
+        line_table: heap.bytes(heap.pointer(address, layout.code_line_table)?)?,
+    })
 }
 
 /// How much of a frame holds the fields that a walk reads.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use stackloom_model::Gil;
 
-use crate::frames::Walker;
+use crate::frames::{Walker, read_code};
 use crate::heap::{Global, Heap, at};
 use crate::tasks::Tasks;
 use crate::threads::ThreadList;
@@ -63,6 +63,12 @@ impl Inspector {
     /// The code that frames have named for the first time since the last call.
     pub fn take_new_code(&mut self) -> impl Iterator<Item = (CodeKey, Code)> {
         self.walker.new_code.drain(..)
+    }
+
+    /// The code object that lies at `address` now.
+    pub fn code_at(&self, memory: &impl Memory, address: u64) -> Option<Code> {
+        let heap = Heap::new(memory, &self.interpreter.offsets);
+        heap.is(address, "code").then(|| read_code(&heap, address))?
     }
 
     /// Makes all code new again.

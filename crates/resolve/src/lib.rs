@@ -1,6 +1,21 @@
 //! Turns a raw stack from a running process into named frames.
+//!
+//! A capture tells the [`Resolver`] what each process has mapped and what each code object is
+//! called. For each [`RawStack`], the resolver unwinds the native frames, puts the Python frames
+//! among them, and interns the result. Only the module `linux` knows an operating system.
 
+mod builtins;
+mod codes;
+mod join;
+#[cfg(target_os = "linux")]
+pub mod linux;
+mod mapped;
 mod raw;
+mod resolver;
+mod roles;
 
-pub use raw::{RawStack, Registers};
+pub use mapped::Mapped;
+pub use raw::RawStack;
+pub use resolver::Resolver;
 pub use stackloom_cpython::{Code, CodeKey, Interpreter, PythonFrame, RawStr};
+pub use stackloom_symbols::Registers;

@@ -1,0 +1,153 @@
+//! Another process's memory, read in as few system calls as possible.
+//!
+//! A walk makes hundreds of small reads, and mostly the same ones as the thread's last walk. So
+//! the blocks that it touched are fetched together next time, and only the rest one by one.
+
+use std::cell::RefCell;
+use std::io::IoSliceMut;
+
+use nix::sys::uio::{RemoteIoVec, process_vm_readv};
+use nix::unistd::Pid;
+use rustc_hash::FxHashMap;
+use stackloom_cpython::Memory;
+
+const BLOCK: usize = 512;
+/// A miss fetches this much, which is never more than a page, and so is all mapped or all not.
+const FETCH: usize = 4096;
+/// The copy starts afresh when it has grown this large.
+const MAX_BYTES: usize = 4 << 20;
+/// One less than the kernel's limit on the pieces of a call.
+const MAX_RUNS: usize = 1023;
+
+/// The numbers of the blocks that a walk touched.
+#[derive(Default)]
+pub struct Footprint(Vec<u64>);
+
+/// A copy that fills as it is read, and so is only as fresh as the last [`Self::begin`].
+#[derive(Default)]
+pub struct Remote(RefCell<Blocks>);
+
+#[derive(Default)]
+struct Blocks {
+    pid: i32,
+    bytes: Vec<u8>,
+    used: usize,
+    /// Where each block lies in `bytes`, and whether it has been touched.
+    places: FxHashMap<u64, (usize, bool)>,
+    touched: Vec<u64>,
+    last: Option<(u64, usize)>,
+    runs: Vec<RemoteIoVec>,
+}
+
+impl Remote {
+    pub fn begin(&mut self, pid: u32) -> &Self {
+        let blocks = self.0.get_mut();
+        blocks.pid = pid.cast_signed();
+        blocks.clear();
+        self
+    }
+
+    /// Begins with the blocks of `expected`, and gives what can be read of `length` bytes at
+    /// `address`.
+    pub fn begin_with(
+        &mut self,
+        pid: u32,
+        expected: &Footprint,
+        address: u64,
+        length: usize,
+    ) -> Vec<u8> {
+        self.begin(pid);
+        let blocks = self.0.get_mut();
+        let mut total = 0;
+        blocks.runs.clear();
+        for run in expected.0.chunk_by(|block, next| block + 1 == *next).take(MAX_RUNS) {
+            blocks.runs.push(RemoteIoVec { base: run[0] as usize * BLOCK, len: run.len() * BLOCK });
+            total += run.len() * BLOCK;
+        }
+        let extra = RemoteIoVec { base: address as usize, len: length };
+        blocks.runs.push(extra);
+        let mut read = blocks.fetch();
+        for &block in &expected.0[..read.min(total) / BLOCK] {
+            blocks.places.insert(block, (blocks.used, false));
+            blocks.used += BLOCK;
+        }
+        // The kernel stops at the first piece that is no longer mapped.
+        if read < total {
+            blocks.runs.splice(.., [extra]);
+            (read, total) = (blocks.fetch(), 0);
+        }
+        blocks.bytes[blocks.used..][..read - total].to_vec()
+    }
+
+    pub fn note_footprint(&mut self, footprint: &mut Footprint) {
+        footprint.0.clone_from(&self.0.get_mut().touched);
+        footprint.0.sort_unstable();
+    }
+}
+
+impl Blocks {
+    fn clear(&mut self) {
+        self.used = 0;
+        self.last = None;
+        self.touched.clear();
+        // Clearing costs as much as the table is large, so one big search must not leave it so.
+        self.places.clear();
+        self.places.shrink_to(1024);
+    }
+
+    /// Reads `runs` to the end of the used bytes, and says how much came.
+    fn fetch(&mut self) -> usize {
+        let end = self.used + self.runs.iter().map(|run| run.len).sum::<usize>();
+        if self.bytes.len() < end {
+            self.bytes.resize(end, 0);
+        }
+        let into = IoSliceMut::new(&mut self.bytes[self.used..end]);
+        process_vm_readv(Pid::from_raw(self.pid), &mut [into], &self.runs).unwrap_or(0)
+    }
+
+    #[inline]
+    fn place(&mut self, block: u64) -> Option<usize> {
+        if let Some((_, place)) = self.last.filter(|last| last.0 == block) {
+            return Some(place);
+        }
+        if !self.places.contains_key(&block) {
+            self.fetch_around(block)?;
+        }
+        let (place, touched) = self.places.get_mut(&block)?;
+        if !std::mem::replace(touched, true) {
+            self.touched.push(block);
+        }
+        self.last = Some((block, *place));
+        Some(*place)
+    }
+
+    #[cold]
+    fn fetch_around(&mut self, block: u64) -> Option<()> {
+        if self.used >= MAX_BYTES {
+            self.clear();
+        }
+        let base = block as usize * BLOCK / FETCH * FETCH;
+        self.runs.splice(.., [RemoteIoVec { base, len: FETCH }]);
+        (self.fetch() == FETCH).then_some(())?;
+        for block in base / BLOCK..base / BLOCK + FETCH / BLOCK {
+            self.places.entry(block as u64).or_insert((self.used, false));
+            self.used += BLOCK;
+        }
+        Some(())
+    }
+}
+
+impl Memory for Remote {
+    #[inline]
+    fn read(&self, mut address: u64, mut into: &mut [u8]) -> Option<()> {
+        let mut blocks = self.0.borrow_mut();
+        while !into.is_empty() {
+            let within = address as usize % BLOCK;
+            let place = blocks.place(address / BLOCK as u64)? + within;
+            let piece = into.split_off_mut(..into.len().min(BLOCK - within))?;
+            piece.copy_from_slice(&blocks.bytes[place..][..piece.len()]);
+            address = address.checked_add(piece.len() as u64)?;
+        }
+        Some(())
+    }
+}

@@ -1,0 +1,76 @@
+//! A mapping of code, with what was learned of its file while that could still be opened.
+
+use std::fs::File;
+use std::sync::{Arc, OnceLock};
+
+use anyhow::{Result, anyhow};
+use stackloom_cpython::{Interpreter, Offsets};
+use stackloom_model::{Interner, ModuleId};
+use stackloom_symbols::{Arch, Binary, Mapping, hex};
+
+use crate::builtins::Builtins;
+
+pub(crate) struct OpenFile {
+    pub file: File,
+    pub binary: Binary,
+    /// With the address that `_PyRuntime` has in the file.
+    pub python: Option<Result<Interpreter>>,
+    pub builtins: OnceLock<Builtins>,
+}
+
+impl OpenFile {
+    pub fn new(file: File) -> Option<Self> {
+        let binary = Binary::open(file.try_clone().ok()?)?;
+        // A program that links the interpreter statically need not export it.
+        let has_runtime = binary.section_range(".PyRuntime").is_some();
+        let address =
+            |name: &str| if has_runtime { binary.symbol(name) } else { binary.export(name) };
+        let image = |address, into: &mut [u8]| {
+            binary.read(address, into.len()).map(|bytes| into.copy_from_slice(&bytes))
+        };
+        let python = Offsets::detect(address, &image).map(|offsets| match binary.arch() {
+            Some(Arch::HOST) => {
+                Ok(Interpreter { offsets: offsets?, runtime: address("_PyRuntime").unwrap_or(0) })
+            }
+            _ => Err(anyhow!("it is built for another architecture")),
+        });
+        Some(Self { file, binary, python, builtins: OnceLock::new() })
+    }
+}
+
+#[derive(Clone)]
+pub struct Mapped {
+    pub mapping: Mapping,
+    pub(crate) file: Option<Arc<OpenFile>>,
+}
+
+impl Mapped {
+    /// The interpreter whose code this is, if it is one that can be read.
+    pub fn interpreter(&self) -> Option<Interpreter> {
+        let in_file = self.file.as_ref()?.python.as_ref()?.as_ref().ok()?;
+        Some(Interpreter { runtime: in_file.runtime.wrapping_add(self.bias()?), ..*in_file })
+    }
+
+    pub fn module(&self, names: &mut Interner) -> ModuleId {
+        let build_id = self.file.as_ref().map_or(&[][..], |file| file.binary.build_id());
+        names.module(&self.mapping.path, &hex(build_id))
+    }
+
+    pub fn contains(&self, address: u64) -> bool {
+        (self.mapping.start..self.mapping.end).contains(&address)
+    }
+
+    pub(crate) fn bias(&self) -> Option<u64> {
+        self.file.as_ref()?.binary.bias(self.mapping.start, self.mapping.offset)
+    }
+
+    /// What to tell the user, if this is an interpreter that cannot be read.
+    pub(crate) fn complaint(&self) -> Option<String> {
+        let cause = self.file.as_ref()?.python.as_ref()?.as_ref().err()?;
+        Some(format!(
+            "The interpreter in {} has native frames only, because {cause}; \
+             stackloom reads CPython 3.9 to 3.15.",
+            self.mapping.path
+        ))
+    }
+}
