@@ -3,6 +3,7 @@
 mod commands;
 mod output;
 mod reading;
+mod recording;
 
 use std::io::ErrorKind;
 use std::process::ExitCode;

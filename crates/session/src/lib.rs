@@ -1,5 +1,27 @@
 //! Opens any source, and starts, names, controls and stops recordings.
+//!
+//! - [`open`] gives a file or a running session as one kind of source, and [`TraceSession`] reads
+//!   it event by event, on the clock of your choice.
+//! - [`Recorder`] records in this process, under a WPR profile.
+//! - [`Server`] gives such a recording a name, by which a [`Session`] controls it from elsewhere.
 
+#[cfg(target_os = "linux")]
+mod linux;
+#[cfg(unix)]
+mod named;
 mod open;
+mod recording;
+mod replay;
+mod trace_file;
+mod trace_session;
 
+#[cfg(target_os = "linux")]
+use linux as platform;
+#[cfg(unix)]
+pub use named::{Disposal, Link, Server, Session, socket_folder};
 pub use open::{DEFAULT_SOURCE, OpenOptions, open};
+pub use platform::{HeldCommand, available_capture, launch_environment, support, total_memory};
+pub use recording::*;
+pub use replay::at_recorded_pace;
+pub use trace_file::StagedFile;
+pub use trace_session::{Record, TimeBase, Timestamps, TraceSession};

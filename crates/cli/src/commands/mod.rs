@@ -19,14 +19,36 @@ macro_rules! commands {
     };
 }
 
+mod cancel;
 mod completions;
+mod disable;
+mod enable;
 mod events;
 mod export;
 mod info;
+mod mark;
+mod profiles;
+mod record;
+mod recorder;
+mod snapshot;
+mod start;
+mod status;
+mod stop;
 
 commands! {
+    Record => record,
     Info => info,
     Events => events,
     Export => export,
+    Start => start,
+    Status => status,
+    Enable => enable,
+    Disable => disable,
+    Mark => mark,
+    Snapshot => snapshot,
+    Stop => stop,
+    Cancel => cancel,
+    Profiles => profiles,
+    Recorder => recorder,
     Completions => completions,
 }

@@ -1,0 +1,74 @@
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use stackloom_session::{Rule, Snapshots};
+use stackloom_wprp::Mode;
+
+use crate::reading::wrong_call;
+use crate::recording::background::{Job, start_session};
+use crate::recording::{CaptureFlags, TargetFlags, megabytes, seconds, telling};
+
+/// Start a named session in the background, which readers can follow as live:NAME
+#[derive(clap::Args)]
+pub struct Args {
+    name: String,
+    /// Write this trace; with --memory, save the ring there at the end
+    #[arg(long, short, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// Keep the newest events in a ring, for `snapshot` and `stop` to save
+    #[arg(long)]
+    memory: bool,
+    /// The most that the ring grows to, in place of the profile's buffers
+    #[arg(long, value_name = "MB", value_parser = megabytes, requires = "memory")]
+    ring_size: Option<u64>,
+    /// Save the ring at 'mark:NAME>200ms', 'mark:NAME' or 'frame>50ms'
+    #[arg(long, value_name = "RULE", requires = "memory")]
+    snapshot_on: Vec<Rule>,
+    /// Where those go, as NAME-0001.loom and so on [default: beside -o, else here]
+    #[arg(long, value_name = "FOLDER", requires = "snapshot_on")]
+    snapshot_dir: Option<PathBuf>,
+    /// The least time between two of them
+    #[arg(long, value_name = "SECONDS", value_parser = seconds, default_value = "10")]
+    snapshot_interval: Duration,
+    /// The most that all of them may take
+    #[arg(long, value_name = "MB", value_parser = megabytes, default_value = "2048")]
+    snapshot_limit: u64,
+    /// Record only processes and modules until `enable` turns providers on
+    #[arg(long)]
+    providers_off: bool,
+    #[command(flatten)]
+    flags: CaptureFlags,
+    #[command(flatten)]
+    target: TargetFlags,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    if args.output.as_deref() == Some(Path::new("-")) {
+        return Err(wrong_call("-o needs a file; to read along, use live:NAME"));
+    }
+    let mode = if args.memory { Mode::Memory } else { Mode::File };
+    let mut options = args.flags.options(&args.target, mode)?;
+    if !args.snapshot_on.is_empty() {
+        let folder = args.snapshot_dir.as_deref().or(args.output.as_deref().and_then(Path::parent));
+        options.snapshots = Some(Snapshots {
+            rules: args.snapshot_on,
+            stem: std::path::absolute(folder.unwrap_or(Path::new("")).join(&args.name))?,
+            interval: args.snapshot_interval,
+            limit: args.snapshot_limit,
+        });
+    }
+    (options.output, options.providers_off) = (args.output, args.providers_off);
+    (options.memory, options.ring_size) = (args.memory, args.ring_size);
+
+    let (name, profiles, rate) = (args.name, options.profiles.ids.clone(), options.rate);
+    let announce = |started: &_| telling::started(started, &profiles, rate);
+    let job = Job::new(options, Some(name.clone()))?;
+    let (status, log) = start_session(job, args.target.command, args.flags.needs_sudo(), announce)?;
+    if let Some(log) = log {
+        telling::say(format!("the command's piped output goes to {}", log.display()));
+    }
+    let pid = status.pid;
+    telling::say(format!("the session {name} runs as pid {pid}; `stackloom stop {name}` ends it"));
+    Ok(ExitCode::SUCCESS)
+}

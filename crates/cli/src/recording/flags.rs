@@ -1,0 +1,131 @@
+//! The flags of record, start and top.
+
+use std::ffi::OsString;
+use std::process::Command;
+use std::time::Duration;
+
+use anyhow::Result;
+use stackloom_model::CaptureKind;
+use stackloom_session::{HeldCommand, RecordOptions, Target};
+use stackloom_wprp::Mode;
+
+use super::telling::say;
+use crate::reading::wrong_call;
+
+const MAX_RATE: i64 = 100_000;
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum CaptureChoice {
+    /// The kernel capture where it is allowed, else the portable one
+    Auto,
+    /// perf_event and BPF: kernel stacks, exact waits and wakers; needs root
+    Kernel,
+    /// Needs no privilege for a launched command
+    Portable,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Recording")]
+pub struct CaptureFlags {
+    /// Default, Minimal, ARM64 or FILE.wprp[!NAME[.Verbose|.Light]]; several are merged
+    #[arg(long, value_name = "PROFILE")]
+    profile: Vec<String>,
+    /// Samples a second
+    #[arg(long, value_name = "HZ", default_value_t = RecordOptions::DEFAULT_RATE)]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=MAX_RATE))]
+    rate: u32,
+    /// Stop recording after this long; a launched command runs on
+    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    duration: Option<Duration>,
+    /// How to record
+    #[arg(long, default_value = "auto")]
+    capture: CaptureChoice,
+    /// Run the recorder as root; the command and the files stay yours
+    #[arg(long)]
+    sudo: bool,
+    /// Record every Python call and return
+    #[arg(long)]
+    instrument: bool,
+    /// Record every presented frame
+    #[arg(long)]
+    frames: bool,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Target")]
+#[group(id = "target", multiple = false)]
+pub struct TargetFlags {
+    /// A running process, with its descendants
+    #[arg(long, short, value_parser = clap::value_parser!(u32).range(1..=i64::from(i32::MAX)))]
+    pub pid: Option<u32>,
+    /// Every process of this pid namespace
+    #[arg(long)]
+    pub system: bool,
+    /// A command to run, with its descendants
+    #[arg(last = true)]
+    pub command: Vec<OsString>,
+}
+
+pub fn seconds(text: &str) -> Result<Duration, String> {
+    let number = text.strip_suffix('s').unwrap_or(text).parse().ok();
+    let duration = number.and_then(|number| Duration::try_from_secs_f64(number).ok());
+    duration.ok_or_else(|| "give a number of seconds, such as 10 or 0.5".into())
+}
+
+pub fn megabytes(text: &str) -> Result<u64, String> {
+    let number = text.parse::<f64>().ok().filter(|number| (0.0625..=1e9).contains(number));
+    let bytes = number.map(|number| (number * f64::from(1 << 20)) as u64);
+    bytes.ok_or_else(|| "give a number of megabytes, such as 64 or 0.5".into())
+}
+
+impl CaptureFlags {
+    pub fn needs_sudo(&self) -> bool {
+        self.sudo && !nix::unistd::geteuid().is_root()
+    }
+
+    /// For a command, [`hold`] fills in the target.
+    pub fn options(&self, target: &TargetFlags, mode: Mode) -> Result<RecordOptions> {
+        if target.pid.is_none() && !target.system && target.command.is_empty() {
+            return Err(wrong_call("say what to record: -- COMMAND…, --pid PID or --system"));
+        }
+        if self.duration == Some(Duration::ZERO) {
+            return Err(wrong_call("--duration must be more than 0; leave it out for no limit"));
+        }
+        let profiles = stackloom_wprp::select(&self.profile, mode)?;
+        profiles.warnings.iter().for_each(say);
+        let words: Vec<_> = target.command.iter().map(|word| word.to_string_lossy()).collect();
+        Ok(RecordOptions {
+            command: words.join(" "),
+            capture: match self.capture {
+                CaptureChoice::Auto => None,
+                CaptureChoice::Kernel => Some(CaptureKind::Kernel),
+                CaptureChoice::Portable => Some(CaptureKind::Portable),
+            },
+            rate: self.rate,
+            duration: self.duration,
+            instrument: self.instrument,
+            frames: self.frames,
+            ..RecordOptions::new(target.pid.map_or(Target::System, Target::Running), profiles)
+        })
+    }
+}
+
+/// `None` if there are no words.
+pub fn command_of(words: &[OsString]) -> Option<Command> {
+    let (program, arguments) = words.split_first()?;
+    let mut command = Command::new(program);
+    command.args(arguments);
+    Some(command)
+}
+
+/// Launches `command` up to its exec, and makes it the target.
+pub fn hold(
+    mut command: Command,
+    options: &mut RecordOptions,
+    detached: bool,
+) -> Result<HeldCommand> {
+    command.envs(stackloom_session::launch_environment(options)?);
+    let held = HeldCommand::spawn(command, detached)?;
+    options.target = Target::Launched(held.pid());
+    Ok(held)
+}

@@ -1,0 +1,96 @@
+//! What the user is told at the start and the end of a recording.
+
+use std::io::Write;
+use std::path::Path;
+
+use stackloom_analysis::text::{count, duration};
+use stackloom_model::{CaptureKind, printable};
+use stackloom_session::{Element, Started, Status, Support};
+
+/// A closed standard error is no reason to stop recording.
+pub fn say(text: impl AsRef<str>) {
+    let mut message = String::new();
+    for (number, line) in text.as_ref().lines().enumerate() {
+        message +=
+            &format!("{}{}\n", if number == 0 { "stackloom: " } else { "  " }, printable(line));
+    }
+    let _ = std::io::stderr().write_all(message.as_bytes());
+}
+
+pub fn capture_name(capture: CaptureKind) -> String {
+    format!("{capture:?}").to_lowercase()
+}
+
+pub fn size(bytes: u64) -> String {
+    match bytes {
+        ..1_000_000 => format!("{} KB", bytes.div_ceil(1 << 10)),
+        _ => format!("{:.1} MB", bytes as f64 / f64::from(1 << 20)),
+    }
+}
+
+/// Relative to the working folder, if it is in there.
+pub fn short(path: &Path) -> String {
+    let here = std::env::current_dir().unwrap_or_default();
+    path.strip_prefix(here).unwrap_or(path).display().to_string()
+}
+
+/// One line for each fate that elements share, with at most `most` names in it.
+pub fn account(elements: &[Element], most: usize) -> Vec<String> {
+    let mut groups: Vec<(Support, &str, Vec<String>)> = Vec::new();
+    for Element { kind, name, support, detail } in elements {
+        let name = if kind == "stack" { format!("{name} stacks") } else { name.clone() };
+        match groups.iter_mut().find(|group| (group.0, group.1) == (*support, detail)) {
+            Some(group) => group.2.push(name),
+            None => groups.push((*support, detail, vec![name])),
+        }
+    }
+    groups.sort_by_key(|group| group.0);
+    let lines = groups.into_iter().map(|(support, detail, mut names)| {
+        if support != Support::Honoured && names.len() > most {
+            let rest = names.drain(most..).count();
+            names.push(format!("and {rest} more that `stackloom profiles` lists"));
+        }
+        let detail = if detail.is_empty() { String::new() } else { format!(" ({detail})") };
+        format!("{}: {}{detail}", format!("{support:?}").to_lowercase(), names.join(", "))
+    });
+    lines.collect()
+}
+
+/// A profile that is honoured in full needs no account.
+pub fn started(started: &Started, profiles: &[String], rate: u32) {
+    let mut text = format!(
+        "recording {} with the {} capture",
+        profiles.join(" + "),
+        capture_name(started.capture)
+    );
+    if started.elements.iter().any(|element| element.name == "SampledProfile") {
+        text += &format!(" at {rate} Hz");
+    }
+    if let Some(reason) = started.fallback.as_ref().and_then(|reason| reason.lines().next()) {
+        text += &format!(" ({reason})");
+    }
+    let is_built_in =
+        profiles.iter().all(|id| id.starts_with("Default.") || id.starts_with("Minimal."));
+    if !is_built_in || started.elements.iter().any(|element| element.support != Support::Honoured) {
+        text = [vec![text], account(&started.elements, 12)].concat().join("\n");
+    }
+    say(text);
+}
+
+pub fn losses(status: &Status) -> impl Iterator<Item = String> {
+    status.losses.iter().map(|(loss, &number)| format!("{} {}", count(number), loss.describe()))
+}
+
+pub fn ended(status: &Status) {
+    status.notes.iter().for_each(say);
+    losses(status).for_each(say);
+    status.snapshots.iter().for_each(|path| say(format!("a rule saved {}", short(path))));
+    let events = format!("{} events in {}", count(status.events), duration(status.duration_ns));
+    let reason = status.ended.as_deref().unwrap_or_default();
+    say(match &status.file {
+        Some(file) => {
+            format!("wrote {} ({}): {events}, until {reason}", short(file), size(status.file_bytes))
+        }
+        None => format!("recorded {events}, until {reason}"),
+    });
+}

@@ -1,0 +1,159 @@
+//! Chooses a capture, and starts all that a recording polls.
+
+use std::ffi::OsString;
+
+use anyhow::{Context, Result, bail, ensure};
+use nix::unistd::{getegid, geteuid, gethostname, setfsgid, setfsuid};
+use stackloom_model::{Capture, CaptureKind, Header};
+use stackloom_wprp::{Collector, Plan, Provider};
+
+use super::ProcessWatch;
+use super::machine::Calibration;
+use super::pending::{KernelCapture, PortableCapture};
+use super::plan::{self, Compiled};
+use crate::recording::Captures;
+use crate::{Element, RecordOptions, Started, Support, Target};
+
+/// The best capture that this process may use, and why no better one.
+pub fn available_capture() -> (CaptureKind, Option<String>) {
+    match KernelCapture::check() {
+        Ok(()) => (CaptureKind::Kernel, None),
+        Err(error) => (CaptureKind::Portable, Some(format!("{error:#}"))),
+    }
+}
+
+/// What `capture` can record of `plan` on this machine, element by element.
+pub fn support(plan: &Plan, capture: CaptureKind) -> Vec<Element> {
+    plan::compile(plan, capture, RecordOptions::DEFAULT_RATE).elements
+}
+
+/// The variables that a launched command needs for these options.
+pub fn launch_environment(options: &RecordOptions) -> Result<Vec<(OsString, OsString)>> {
+    ensure!(!options.instrument && !options.frames, "this build lacks the in-process provider");
+    Ok(Vec::new())
+}
+
+/// Call it on the thread that will poll.
+pub fn start(options: &RecordOptions) -> Result<(Captures, Header, Option<ProcessWatch>)> {
+    // Under sudo this thread alone acts as root on files.
+    setfsuid(geteuid());
+    setfsgid(getegid());
+    let calibration = Calibration::take();
+    let watch = options.target.pid().map(ProcessWatch::new).transpose()?;
+    let mut captures = match options.capture {
+        Some(capture) => start_captures(capture, options)?,
+        None => start_best(options)?,
+    };
+    if options.providers_off {
+        captures.set_all(false)?;
+    }
+
+    let release = std::fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default();
+    let cpus = nix::unistd::sysconf(nix::unistd::SysconfVar::_NPROCESSORS_ONLN)?.unwrap_or(1);
+    let facts = [
+        ("system", format!("Linux {} {}", release.trim(), std::env::consts::ARCH)),
+        ("cpus", cpus.to_string()),
+        ("profile", options.profiles.ids.join(", ")),
+        ("recorder", concat!("stackloom ", env!("CARGO_PKG_VERSION")).into()),
+    ];
+    let (host, command) = (gethostname()?.to_string_lossy().into(), command_line(options));
+    let (start, clock) = calibration.finish();
+    let header = Header {
+        capture: Some(captures.started.capture),
+        id: uuid::Uuid::new_v4(),
+        host,
+        command,
+        clock,
+        start,
+        sample_period: Some(1_000_000_000 / u64::from(options.rate)),
+        facts: facts.map(|(name, fact)| (name.into(), fact)).into(),
+        ..Header::default()
+    };
+    Ok((captures, header, watch))
+}
+
+fn command_line(options: &RecordOptions) -> String {
+    match options.target {
+        Target::Running(pid) if options.command.is_empty() => {
+            let line = std::fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
+            String::from_utf8_lossy(&line).trim_end_matches('\0').replace('\0', " ")
+        }
+        _ => options.command.clone(),
+    }
+}
+
+/// Tries the kernel capture itself, since a check cannot foresee every refusal.
+fn start_best(options: &RecordOptions) -> Result<Captures> {
+    let kernel = KernelCapture::check().and_then(|()| start_captures(CaptureKind::Kernel, options));
+    kernel.or_else(|refusal| match start_captures(CaptureKind::Portable, options) {
+        Ok(mut captures) => {
+            captures.started.fallback = Some(format!("{refusal:#}"));
+            Ok(captures)
+        }
+        Err(error) if KernelCapture::check().is_err() => Err(error),
+        Err(_) => Err(refusal),
+    })
+}
+
+fn start_captures(capture: CaptureKind, options: &RecordOptions) -> Result<Captures> {
+    ensure!(options.rate > 0, "the sampling rate must be at least 1");
+    if capture == CaptureKind::Kernel {
+        KernelCapture::check().context("cannot use the kernel capture")?;
+    }
+    let plan = &options.profiles.plan;
+    let Compiled { system, python, providers, elements, refusals } =
+        plan::compile(plan, capture, options.rate);
+    if let Some(refusal) = refusals.first() {
+        bail!("{refusal}\nThe profile marks it Strict; remove that to record without it.");
+    }
+    if providers.is_empty() && !options.frames {
+        let reasons = elements.iter().take(8).map(|e| format!("\n{}: {}", e.name, e.detail));
+        bail!("nothing in the profile can be recorded here{}", reasons.collect::<String>());
+    }
+    let all = vec![start_system(capture, options.target, &system)?];
+    let _ = python;
+    Ok(Captures {
+        all,
+        providers: providers.into_iter().map(|name| (name, true)).collect(),
+        unwanted_stack: plan::unwanted_stack(plan),
+        started: Started { capture, fallback: None, elements },
+    })
+}
+
+fn start_system(
+    capture: CaptureKind,
+    target: Target,
+    options: &stackloom_linux::Options,
+) -> Result<Box<dyn Capture>> {
+    let target = match target {
+        Target::Launched(pid) => stackloom_linux::Target::Launched(pid),
+        Target::Running(pid) => stackloom_linux::Target::Running(pid),
+        Target::System => stackloom_linux::Target::System,
+    };
+    Ok(match capture {
+        CaptureKind::Kernel => Box::new(KernelCapture::start(target, options)?),
+        CaptureKind::Portable => Box::new(PortableCapture::start(target, options)?),
+        CaptureKind::Etw => bail!("only Windows has ETW"),
+    })
+}
+
+/// Adds tracepoints that the profiles lack, as a capture of their own. False if `name` is not a
+/// pattern of tracepoints.
+pub fn add_provider(captures: &mut Captures, name: &str, options: &RecordOptions) -> Result<bool> {
+    if !name.contains(':') {
+        return Ok(false);
+    }
+    let providers = vec![Provider { name: name.into(), ..Provider::default() }];
+    let like = options.profiles.plan.collectors.first().cloned().unwrap_or_default();
+    let (buffer_kb, buffers) = (like.buffer_kb, like.buffers);
+    let collectors = vec![Collector { providers, buffer_kb, buffers, ..Collector::default() }];
+    let capture = captures.started.capture;
+    let compiled = plan::compile(&Plan { collectors }, capture, options.rate);
+    if let Some(element) = compiled.elements.iter().find(|e| e.support == Support::Unavailable) {
+        bail!("cannot enable {name}: {}", element.detail);
+    }
+    let target = options.target.pid().map_or(Target::System, Target::Running);
+    captures.all.push(start_system(capture, target, &compiled.system)?);
+    captures.providers.insert(name.into(), true);
+    Ok(true)
+}

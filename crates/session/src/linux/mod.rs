@@ -1,0 +1,13 @@
+//! All that a recording needs of Linux. Another system supplies the same names.
+
+mod captures;
+mod keywords;
+mod machine;
+mod pending;
+mod plan;
+mod process;
+
+pub use captures::{add_provider, available_capture, launch_environment, start, support};
+pub use machine::{as_user, is_same_file, is_trusted, now, total_memory, user};
+pub use plan::provider_name;
+pub use process::{HeldCommand, ProcessWatch};

@@ -1,0 +1,299 @@
+//! Compiles a plan to what the Linux captures understand, and accounts for each of its elements.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Result, ensure};
+use stackloom_linux::{Counter, Options, Stacks, Tracepoints};
+use stackloom_model::{CaptureKind, Kind};
+use stackloom_wprp::{CollectorKind, EventDescriptor, HardwareCounter, Plan, Provider, suggestion};
+use uuid::{Uuid, uuid};
+
+use super::keywords;
+use super::pending::{Check, tracepoints_matching};
+use crate::recording::KindFilter;
+use crate::{Element, Support};
+
+const PYTHON: &str = "Python";
+const PYTHON_GUID: Uuid = uuid!("99a10640-320d-4b37-9e26-c311d86da7ab");
+const NEEDS_KERNEL: &str = "needs the kernel capture (--sudo)";
+const NO_EQUIVALENT: &str = "Linux has no equivalent";
+
+/// How an element differs from what Windows records, if it does. An error says why it is missing.
+type Outcome = Result<String>;
+
+pub struct Compiled {
+    pub system: Options,
+    /// The enablings of the in-process provider.
+    pub python: Vec<Provider>,
+    /// The names that turn things on and off.
+    pub providers: BTreeSet<String>,
+    pub elements: Vec<Element>,
+    /// Elements that the profile insists on, and that are unavailable.
+    pub refusals: Vec<String>,
+}
+
+struct Compiler<'a> {
+    out: Compiled,
+    capture: CaptureKind,
+    stacks: Vec<&'a str>,
+    /// The listed stacks that some recorded event has taken up.
+    used_stacks: BTreeSet<&'a str>,
+}
+
+pub fn compile(plan: &Plan, capture: CaptureKind, rate: u32) -> Compiled {
+    let system = Options {
+        rate,
+        samples: None,
+        switches: None,
+        wakes: None,
+        processes: None,
+        threads: None,
+        modules: None,
+        tracepoints: Vec::new(),
+        counters: Vec::new(),
+        buffer_ceiling: plan.buffer_bytes(super::total_memory()),
+    };
+    let (python, providers, elements, refusals) = Default::default();
+    let out = Compiled { system, python, providers, elements, refusals };
+    let mut compiler =
+        Compiler { out, capture, stacks: plan.stacks(), used_stacks: BTreeSet::new() };
+
+    let counters: Vec<_> = plan.collectors.iter().flat_map(|c| &c.counters).collect();
+    counters.iter().for_each(|counters| compiler.hardware(counters));
+    for keyword in plan.system_keywords() {
+        let outcome = compiler.keyword(keyword);
+        compiler.account("keyword", keyword, outcome, false);
+    }
+    for stack in plan.stacks() {
+        let is_used = compiler.used_stacks.contains(stack);
+        let outcome = is_used.then(String::new).ok_or(anyhow::anyhow!("its event is not recorded"));
+        compiler.account("stack", stack, outcome, false);
+    }
+    for provider in plan.providers() {
+        let outcome = compiler.provider(provider);
+        let name = if is_python(provider) { PYTHON } else { &provider.name };
+        compiler.account("provider", name, outcome, provider.strict);
+    }
+    for collector in plan.collectors.iter().filter(|c| c.kind == CollectorKind::Heap) {
+        compiler.account("heap collector", &collector.name, unavailable(NO_EQUIVALENT), false);
+    }
+    compiler.out
+}
+
+fn unavailable(why: &'static str) -> Outcome {
+    Err(anyhow::anyhow!(why))
+}
+
+fn is_python(provider: &Provider) -> bool {
+    provider.guid == Some(PYTHON_GUID) || provider.name.eq_ignore_ascii_case(PYTHON)
+}
+
+/// The name under which a provider is turned on and off, given any name, id or GUID of it.
+pub fn provider_name(name: &str, plan: &Plan) -> String {
+    let guid = Uuid::parse_str(name).ok();
+    let mut providers = plan.providers().into_iter();
+    match providers.find(|provider| provider.id == name || guid.is_some() && provider.guid == guid)
+    {
+        Some(provider) if is_python(provider) => PYTHON.into(),
+        Some(provider) => provider.name.clone(),
+        None => name.into(),
+    }
+}
+
+/// The captures have one setting for the start and the end of a process, thread or module.
+pub fn unwanted_stack(plan: &Plan) -> Option<KindFilter> {
+    let stacks = plan.stacks();
+    let pairs = [
+        ["ProcessCreate", "ProcessDelete"],
+        ["ThreadCreate", "ThreadDelete"],
+        ["ImageLoad", "ImageUnload"],
+    ];
+    let [process, thread, module] = pairs.map(|pair| pair.map(|name| stacks.contains(&name)));
+    let is_unwanted = move |kind: &Kind| match kind {
+        Kind::ProcessStart { .. } => !process[0],
+        Kind::ProcessEnd { .. } => !process[1],
+        Kind::ThreadStart => !thread[0],
+        Kind::ThreadEnd => !thread[1],
+        Kind::ModuleLoad { .. } => !module[0],
+        Kind::ModuleUnload { .. } => !module[1],
+        _ => false,
+    };
+    let differ = [process, thread, module].iter().any(|[start, end]| start != end);
+    differ.then(|| Box::new(is_unwanted) as _)
+}
+
+impl Compiler<'_> {
+    fn account(&mut self, kind: &str, name: &str, outcome: Outcome, strict: bool) {
+        let (support, detail) = match outcome {
+            Ok(detail) if detail.is_empty() => (Support::Honoured, detail),
+            Ok(detail) => (Support::Approximated, detail),
+            Err(error) => (Support::Unavailable, format!("{error:#}")),
+        };
+        if strict && support == Support::Unavailable {
+            self.out.refusals.push(format!("the {kind} {name} cannot start: {detail}"));
+        }
+        let element = Element { kind: kind.into(), name: name.into(), support, detail };
+        if !self.out.elements.contains(&element) {
+            self.out.elements.push(element);
+        }
+    }
+
+    /// Whether the profile lists any of `names` under Stacks.
+    fn stacks(&mut self, names: &[&str]) -> Stacks {
+        let listed: Vec<_> = self.stacks.iter().filter(|stack| names.contains(stack)).collect();
+        self.used_stacks.extend(listed.iter().copied());
+        if listed.is_empty() { Stacks::Without } else { Stacks::With }
+    }
+
+    /// Only the kernel capture is there at the moment of these events.
+    fn lifetime_stacks(&mut self, names: &[&str]) -> Option<Stacks> {
+        Some(self.stacks(if self.capture == CaptureKind::Kernel { names } else { &[] }))
+    }
+
+    fn need_kernel(&self) -> Result<()> {
+        ensure!(self.capture == CaptureKind::Kernel, NEEDS_KERNEL);
+        Ok(())
+    }
+
+    fn keyword(&mut self, keyword: &str) -> Outcome {
+        let keyword = if keyword == "CompactCSwitch" { "CSwitch" } else { keyword };
+        let mut difference = "";
+        match keyword {
+            "ProcessThread" => {
+                self.out.system.processes =
+                    self.lifetime_stacks(&["ProcessCreate", "ProcessDelete"]);
+                self.out.system.threads = self.lifetime_stacks(&["ThreadCreate", "ThreadDelete"]);
+            }
+            "Loader" => {
+                self.out.system.modules = self.lifetime_stacks(&["ImageLoad", "ImageUnload"])
+            }
+            "SampledProfile" => self.out.system.samples = Some(self.stacks(&[keyword])),
+            "CSwitch" => {
+                self.out.system.switches = Some(self.stacks(&[keyword]));
+                if self.capture != CaptureKind::Kernel {
+                    difference = "waits are sampled";
+                }
+            }
+            "ReadyThread" => {
+                self.need_kernel()?;
+                self.out.system.wakes = Some(self.stacks(&[keyword]));
+            }
+            "CpuConfig" => return Ok("the trace's header has the number of CPUs".into()),
+            "PmcProfile" => {
+                let mut counters =
+                    self.out.elements.iter().filter(|element| element.kind == "counter");
+                let any_works = counters.any(|element| element.support != Support::Unavailable);
+                ensure!(any_works, "no hardware counter is recorded");
+                return Ok(String::new());
+            }
+            _ => difference = self.kernel_keyword(keyword)?,
+        }
+        self.out.providers.insert(keyword.into());
+        Ok(difference.into())
+    }
+
+    fn kernel_keyword(&mut self, keyword: &str) -> Result<&'static str> {
+        if let Some((event, stacks)) = keywords::faults(keyword) {
+            self.counter(keyword, event, 1, stacks)?;
+            return Ok("");
+        }
+        let (tracepoints, difference) =
+            keywords::tracepoints(keyword).ok_or(anyhow::anyhow!(NO_EQUIVALENT))?;
+        self.need_kernel()?;
+        let mut is_found = false;
+        for (name, stacks) in &tracepoints {
+            if !tracepoints_matching(name)?.is_empty() {
+                let stacks = self.stacks(stacks);
+                self.tracepoint(name, keyword, stacks);
+                is_found = true;
+            }
+        }
+        ensure!(is_found, "this kernel lacks the tracepoint {}", tracepoints[0].0);
+        Ok(difference)
+    }
+
+    /// A tracepoint that several providers want is recorded once, for the first.
+    fn tracepoint(&mut self, name: &str, provider: &str, stacks: Stacks) {
+        let tracepoints = &mut self.out.system.tracepoints;
+        match tracepoints.iter_mut().find(|known| known.pattern == name) {
+            Some(known) if stacks == Stacks::With => known.stacks = stacks,
+            Some(_) => {}
+            None => {
+                let (pattern, provider) = (name.into(), provider.into());
+                tracepoints.push(Tracepoints { pattern, provider, stacks });
+            }
+        }
+    }
+
+    fn counter(
+        &mut self,
+        name: &str,
+        event: (u32, u64),
+        period: u64,
+        stacks: &[&str],
+    ) -> Result<()> {
+        self.need_kernel()?;
+        let (kind, config) = event;
+        let counter = Counter { name: name.into(), kind, config, period, stacks: Stacks::Without };
+        counter.check()?;
+        let stacks = self.stacks(stacks);
+        if self.out.providers.insert(name.into()) {
+            self.out.system.counters.push(Counter { stacks, ..counter });
+        }
+        Ok(())
+    }
+
+    fn hardware(&mut self, counters: &HardwareCounter) {
+        let sampled = counters.sampled.iter().map(|(name, period)| (name, *period, ""));
+        let counted = counters.counted.iter();
+        let counted = counted.map(|name| (name, None, "sampled, and not read at other events"));
+        for (name, period, difference) in sampled.chain(counted) {
+            let outcome = match keywords::counter(name) {
+                Some((event, usual)) => {
+                    let period = period.filter(|&period| period > 0).unwrap_or(usual);
+                    self.counter(name, event, period, &["PmcInterrupt"]).map(|()| difference.into())
+                }
+                None => unavailable("perf_event has no such generic counter"),
+            };
+            self.account("counter", name, outcome, counters.strict);
+        }
+        if counters.last_branch {
+            let outcome = unavailable("branch records are not collected");
+            self.account("counter", "LastBranch", outcome, counters.strict);
+        }
+    }
+
+    fn provider(&mut self, provider: &Provider) -> Outcome {
+        ensure!(is_python(provider) || provider.name.contains(':'), "it is a Windows provider");
+        ensure!(!provider.capture_state_only, "it has no state to capture");
+        if is_python(provider) {
+            self.out.python.push(provider.clone());
+            self.out.providers.insert(PYTHON.into());
+        } else {
+            self.tracepoint_provider(provider)?;
+        }
+        let is_unfiltered = provider.process_filter.is_empty();
+        Ok(if is_unfiltered { "" } else { "ProcessExeFilter is not applied" }.into())
+    }
+
+    fn tracepoint_provider(&mut self, provider: &Provider) -> Result<()> {
+        self.need_kernel()?;
+        let names = tracepoints_matching(&provider.name)?;
+        if names.is_empty() {
+            let all = tracepoints_matching("*:*")?;
+            let hint = suggestion(&provider.name, all.iter().map(String::as_str));
+            anyhow::bail!("this kernel has no such tracepoint{hint}");
+        }
+        for full_name in &names {
+            let name = full_name.split_once(':').map_or(full_name.as_str(), |parts| parts.1);
+            let event = EventDescriptor { name, ..EventDescriptor::default() };
+            if provider.admits(&event) {
+                let stacks =
+                    if provider.wants_stack(&event) { Stacks::With } else { Stacks::Without };
+                self.tracepoint(full_name, &provider.name, stacks);
+            }
+        }
+        self.out.providers.insert(provider.name.clone());
+        Ok(())
+    }
+}

@@ -1,0 +1,119 @@
+//! Launches a command so that it waits for the captures, and watches for a process's end.
+
+use std::fs::File;
+use std::io::{self, ErrorKind, Read, Write};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::FileExt;
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, ExitStatus};
+use std::sync::mpsc::{Receiver, Sender, channel};
+
+use anyhow::{Context, Result, anyhow, bail};
+use nix::sys::signal::{SigSet, SigmaskHow};
+
+/// A child that is held just before its exec. Dropped unreleased, it exits without running.
+pub struct HeldCommand {
+    pid: u32,
+    program: String,
+    gate: UnixStream,
+    spawned: Receiver<io::Result<Child>>,
+    child: Option<Child>,
+    /// Keeps the parent thread alive, whose end would set off a child's `PR_SET_PDEATHSIG`.
+    _parent: Sender<()>,
+}
+
+impl HeldCommand {
+    /// A `detached` command has a session of its own, and so outlives the terminal.
+    pub fn spawn(mut command: Command, detached: bool) -> Result<Self> {
+        let program = command.get_program().to_string_lossy().into_owned();
+        let (mut gate, mut inner) = UnixStream::pair()?;
+        let outer = gate.as_raw_fd();
+        // The parent thread must take none of this process's signals.
+        let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
+        let hold = move || {
+            mask.thread_set_mask()?;
+            if detached {
+                nix::unistd::setsid()?;
+            }
+            // SAFETY: this is the child's copy of the descriptor, which it never uses again.
+            unsafe { libc::close(outer) };
+            let pid = std::process::id().to_le_bytes();
+            if inner.write_all(&pid).and_then(|()| inner.read_exact(&mut [0])).is_err() {
+                // SAFETY: `_exit` runs nothing that belongs to the parent.
+                unsafe { libc::_exit(1) };
+            }
+            Ok(())
+        };
+        // SAFETY: the closure makes only async-signal-safe calls, and does not allocate.
+        unsafe { command.pre_exec(hold) };
+
+        let ((report, spawned), (_parent, dismissed)) = (channel(), channel());
+        // `spawn` returns only after the exec.
+        let thread = std::thread::Builder::new().name("parent".into()).spawn(move || {
+            let child = command.spawn();
+            drop(command);
+            drop(report.send(child));
+            let _ = dismissed.recv();
+        });
+        mask.thread_set_mask()?;
+        thread?;
+        let mut pid = [0; 4];
+        let announced = gate.read_exact(&mut pid);
+        let pid = u32::from_le_bytes(pid);
+        let mut held = Self { pid, program, gate, spawned, child: None, _parent };
+        if let Err(error) = announced {
+            held.release()?;
+            bail!(error);
+        }
+        Ok(held)
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.pid
+    }
+
+    /// Lets it run, and fails if its exec does.
+    pub fn release(&mut self) -> Result<()> {
+        // If the child is gone, the result of the spawn says why.
+        let _ = self.gate.write_all(&[1]);
+        let program = &self.program;
+        self.child = Some(self.spawned.recv()?.map_err(|error| match error.kind() {
+            ErrorKind::NotFound => {
+                anyhow!("cannot run {program}: not found; check its name and PATH")
+            }
+            _ => anyhow!("cannot run {program}: {error}"),
+        })?);
+        Ok(())
+    }
+
+    /// Call it only after the recording: it would take the stops that a capture waits for.
+    pub fn wait(&mut self) -> Result<ExitStatus> {
+        Ok(self.child.as_mut().context("the command was never released")?.wait()?)
+    }
+}
+
+/// Works on any process, in any sandbox, and is not fooled by a reused pid.
+pub struct ProcessWatch(File);
+
+impl ProcessWatch {
+    pub fn new(pid: u32) -> Result<Self> {
+        let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
+        let process = status.lines().find_map(|line| line.strip_prefix("Tgid:")).map(str::trim);
+        if let Some(process) = process.filter(|process| **process != pid.to_string()) {
+            bail!("{pid} is a thread of process {process}; use --pid {process}");
+        }
+        let watch = File::open(format!("/proc/{pid}/task/{pid}/stat")).ok().map(Self);
+        let watch = watch.filter(|watch| !watch.has_ended());
+        watch.with_context(|| format!("no process has the pid {pid}; `ps -e` lists them"))
+    }
+
+    pub fn has_ended(&self) -> bool {
+        let mut bytes = [0; 1024];
+        let Ok(len) = self.0.read_at(&mut bytes, 0) else { return true };
+        // The fields after the name, from the state on. The main thread can end before the others.
+        let fields = bytes[..len].rsplit(|&byte| byte == b')').next().unwrap_or_default();
+        let mut fields = fields.trim_ascii().split(|&byte| byte == b' ');
+        matches!(fields.next(), Some(b"Z" | b"X")) && matches!(fields.nth(16), Some(b"0" | b"1"))
+    }
+}

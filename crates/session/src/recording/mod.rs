@@ -1,0 +1,15 @@
+//! A running recording: one thread polls the captures, and another feeds the outputs.
+
+mod live;
+mod options;
+mod outputs;
+mod polling;
+mod recorder;
+mod status;
+mod triggers;
+
+pub use options::{RecordOptions, Snapshots, Target};
+pub(crate) use polling::{Captures, KindFilter};
+pub use recorder::{Control, Recorder};
+pub use status::{Element, Latency, ReaderStatus, SessionMode, Started, Status, Support};
+pub use triggers::Rule;

@@ -1,0 +1,86 @@
+//! What to record, and where to.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use stackloom_model::CaptureKind;
+use stackloom_wprp::Selection;
+
+use super::Rule;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Target {
+    /// A [`crate::HeldCommand`], with all its descendants.
+    Launched(u32),
+    /// A running process, with its descendants.
+    Running(u32),
+    System,
+}
+
+impl Target {
+    pub fn pid(self) -> Option<u32> {
+        match self {
+            Self::Launched(pid) | Self::Running(pid) => Some(pid),
+            Self::System => None,
+        }
+    }
+}
+
+/// With neither `output` nor `memory`, the recording only serves live readers.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RecordOptions {
+    pub target: Target,
+    /// Shown as what was recorded. Empty takes a running process's command line.
+    pub command: String,
+    pub profiles: Selection,
+    /// `None` takes the best that this process may use.
+    pub capture: Option<CaptureKind>,
+    /// Samples a second.
+    pub rate: u32,
+    pub duration: Option<Duration>,
+    /// With `memory`, the ring is saved here at the end.
+    pub output: Option<PathBuf>,
+    pub memory: bool,
+    /// In bytes, in place of the profiles' buffer sizes.
+    pub ring_size: Option<u64>,
+    pub snapshots: Option<Snapshots>,
+    /// Only processes and modules are recorded until providers are enabled.
+    pub providers_off: bool,
+    pub instrument: bool,
+    pub frames: bool,
+}
+
+impl RecordOptions {
+    pub const DEFAULT_RATE: u32 = 1000;
+
+    pub fn new(target: Target, profiles: Selection) -> Self {
+        Self {
+            target,
+            command: String::new(),
+            profiles,
+            capture: None,
+            rate: Self::DEFAULT_RATE,
+            duration: None,
+            output: None,
+            memory: false,
+            ring_size: None,
+            snapshots: None,
+            providers_off: false,
+            instrument: false,
+            frames: false,
+        }
+    }
+}
+
+/// When the ring is saved without being asked.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Snapshots {
+    pub rules: Vec<Rule>,
+    /// The files are named `STEM-0001.loom` and so on.
+    pub stem: PathBuf,
+    /// The least time between two.
+    pub interval: Duration,
+    /// The most that all of them may take, in bytes.
+    pub limit: u64,
+}
