@@ -146,7 +146,19 @@ impl<'a> KindFields<'a> {
 
     fn python(&mut self, task: TaskId, gil: Gil) -> &mut Self {
         if !task.is_none() {
-            self.text("task", &self.tables[self.tables[task].name]);
+            let tables = self.tables;
+            self.text("task", &tables[tables[task].name]);
+            let awaiters = crate::tasks::awaiters(tables, task).map(|(awaiter, stack)| {
+                let frames = tables.frames_of(stack);
+                let mut frames: Vec<_> =
+                    frames.map(|frame| Value::Text(tables.frame_text(frame).into())).collect();
+                frames.reverse();
+                let name = Value::Text((*tables[tables[awaiter].name]).into());
+                Value::Record(vec![("task", name), ("stack", Value::List(frames))])
+            });
+            if !tables[task].awaited_by.is_none() {
+                self.put("awaited_by", Value::List(awaiters.collect()));
+            }
         }
         if gil != Gil::Unknown {
             self.text("gil", gil.word());

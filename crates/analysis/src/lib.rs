@@ -4,16 +4,29 @@
 //! selects. Its result is plain data that serializes to the documented JSON; [`text`] lays results
 //! out for a terminal. Nothing here opens a source, or asks what kind it is.
 
+pub mod calls;
+pub mod cpu;
 pub mod events;
 mod filter;
+pub mod gil;
 pub mod info;
+pub mod marks;
+mod names;
 mod paths;
 mod profile;
+pub mod report;
+mod shares;
+pub mod states;
+pub mod tasks;
 pub mod text;
+pub mod waits;
+pub mod why;
 
 pub use filter::{Filter, Scope};
+pub use names::{Location, StackText, ThreadName, final_threads, module_name, thread_name};
 pub use paths::{PathId, Paths};
 pub use profile::{Profile, ProfileRow, Profiler, Weight};
+use shares::Shares;
 use stackloom_model::{Batch, Trace};
 
 pub trait Analysis {

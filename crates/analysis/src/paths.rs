@@ -21,7 +21,9 @@ impl PathId {
 #[derive(Clone, Debug)]
 pub struct Paths {
     plumbing: bool,
-    /// The caller, the function, and the line if it is Python's.
+    /// Tell native frames apart by line, as Python's always are.
+    pub(crate) native_lines: bool,
+    /// The caller, the function, and the line.
     nodes: IndexSet<(PathId, FunctionId, u32), FxBuildHasher>,
     /// By node: the first frame that was seen there.
     frames: Vec<FrameId>,
@@ -34,6 +36,7 @@ impl Paths {
     pub fn new(plumbing: bool) -> Self {
         Self {
             plumbing,
+            native_lines: false,
             nodes: [Default::default()].into_iter().collect(),
             frames: vec![FrameId::NONE],
             known: vec![Some(PathId::ROOT)],
@@ -68,7 +71,7 @@ impl Paths {
 
     pub fn child(&mut self, tables: &Tables, caller: PathId, frame: FrameId) -> PathId {
         let is_python = tables.function_of(frame).kind == FunctionKind::Python;
-        let line = if is_python { tables[frame].line } else { 0 };
+        let line = if is_python || self.native_lines { tables[frame].line } else { 0 };
         let (index, is_new) = self.nodes.insert_full((caller, tables[frame].function, line));
         if is_new {
             self.frames.push(frame);
@@ -89,15 +92,15 @@ impl Paths {
         self.frames[path.index()]
     }
 
+    /// The path itself, its caller and so on, without the root.
+    pub fn ancestors(&self, path: PathId) -> impl Iterator<Item = PathId> + '_ {
+        std::iter::successors(Some(path), |&path| Some(self.caller(path)))
+            .take_while(|&path| path != PathId::ROOT)
+    }
+
     /// Leaf first.
-    pub fn frames(&self, mut path: PathId) -> impl Iterator<Item = FrameId> + '_ {
-        std::iter::from_fn(move || {
-            (path != PathId::ROOT).then(|| {
-                let frame = self.leaf(path);
-                path = self.caller(path);
-                frame
-            })
-        })
+    pub fn frames(&self, path: PathId) -> impl Iterator<Item = FrameId> + '_ {
+        self.ancestors(path).map(|path| self.leaf(path))
     }
 
     /// Root first, as JSON has it.

@@ -4,7 +4,8 @@ use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 use stackloom_model::{Batch, Kind, Nanos, StackId, ThreadId, Trace};
 
-use crate::{Analysis, OrderedMap, PathId, Paths, Scope};
+use crate::states::{Interval, Tracker};
+use crate::{Analysis, OrderedMap, PathId, Paths, Scope, final_threads};
 
 /// What one count of waiting stands for in a trace that has no sampling period.
 const DEFAULT_PERIOD: Nanos = 1_000_000;
@@ -33,15 +34,15 @@ impl std::str::FromStr for Weight {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default)]
-struct Cost {
-    nanos: Nanos,
-    samples: u64,
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Cost {
+    pub nanos: Nanos,
+    pub samples: u64,
 }
 
 impl Cost {
     #[inline]
-    fn add(&mut self, nanos: Nanos, samples: u64) {
+    pub fn add(&mut self, nanos: Nanos, samples: u64) {
         self.nanos = self.nanos.saturating_add(nanos);
         self.samples += samples;
     }
@@ -51,8 +52,11 @@ impl Cost {
 #[derive(Clone, Debug)]
 pub struct Profiler {
     weight: Weight,
-    costs: FxHashMap<(ThreadId, StackId), Cost>,
+    costs: Costs,
+    tracker: Tracker,
 }
+
+type Costs = FxHashMap<(ThreadId, StackId), Cost>;
 
 #[derive(Clone, Debug)]
 pub struct Profile {
@@ -73,36 +77,52 @@ pub struct ProfileRow {
     pub count: u64,
 }
 
-impl Profiler {
-    pub fn new(weight: Weight) -> Self {
-        Self { weight, costs: FxHashMap::default() }
-    }
-}
-
 impl Analysis for Profiler {
     type Output = Profile;
 
-    fn feed(&mut self, _: &Trace, batch: &Batch, scope: &Scope) {
+    fn feed(&mut self, trace: &Trace, batch: &Batch, scope: &Scope) {
+        if self.weight != Weight::Cpu {
+            self.tracker.feed(trace, batch, |interval| add_wait(&mut self.costs, interval, scope));
+        }
+        if self.weight == Weight::OffCpu {
+            return;
+        }
         for event in &batch.events {
-            let (nanos, samples) = match event.kind {
-                Kind::Sample { duration, .. } if self.weight != Weight::OffCpu => (duration, 1),
-                Kind::WaitSample { duration, .. } if self.weight != Weight::Cpu => (duration, 0),
-                _ => continue,
-            };
-            if scope.admits(event) {
-                self.costs.entry((event.thread, event.stack)).or_default().add(nanos, samples);
+            if let Kind::Sample { duration, .. } = event.kind
+                && scope.admits(event)
+            {
+                self.costs.entry((event.thread, event.stack)).or_default().add(duration, 1);
             }
         }
     }
 
     fn finish(self, trace: &Trace, scope: &Scope) -> Profile {
-        let mut paths = Paths::new(scope.filter().plumbing);
+        self.finish_into(Paths::new(scope.filter().plumbing), trace, scope)
+    }
+}
+
+fn add_wait(costs: &mut Costs, interval: &Interval, scope: &Scope) {
+    if let Interval::Waiting(wait) = interval
+        && let nanos @ 1.. = scope.overlap(wait.thread, wait.start, wait.end)
+    {
+        costs.entry((wait.thread, wait.stack)).or_default().add(nanos, 0);
+    }
+}
+
+impl Profiler {
+    pub fn new(weight: Weight) -> Self {
+        Self { weight, costs: Costs::default(), tracker: Tracker::default() }
+    }
+
+    pub(crate) fn finish_into(mut self, mut paths: Paths, trace: &Trace, scope: &Scope) -> Profile {
+        self.tracker.finish(trace, |interval| add_wait(&mut self.costs, interval, scope));
         let mut costs: Vec<_> = self.costs.into_iter().collect();
         costs.sort_unstable_by_key(|&((thread, stack), _)| (stack, thread));
+        let threads = final_threads(&trace.tables);
         let mut shown = OrderedMap::<_, Cost>::default();
         for ((thread, stack), cost) in costs {
-            let path = paths.of(&trace.tables, stack);
-            shown.entry((thread, path)).or_default().add(cost.nanos, cost.samples);
+            let key = (threads[thread.index()], paths.of(&trace.tables, stack));
+            shown.entry(key).or_default().add(cost.nanos, cost.samples);
         }
         let period = trace.header.sample_period.filter(|&period| period > 0);
         let period = period.or((self.weight != Weight::Cpu).then_some(DEFAULT_PERIOD));

@@ -51,6 +51,26 @@ pub struct ReadFlags {
     pub plumbing: bool,
 }
 
+/// How a result is printed.
+#[derive(clap::Args)]
+pub struct DetailFlags {
+    /// Print JSON, which always holds every row and whole stacks
+    #[arg(long)]
+    pub json: bool,
+    /// Show up to N rows of a table; a tree gets finer as N grows [default: 25]
+    #[arg(long, value_name = "N")]
+    pub limit: Option<usize>,
+    /// Show whole stacks
+    #[arg(long)]
+    pub stacks: bool,
+}
+
+impl DetailFlags {
+    pub fn get(&self) -> text::Detail {
+        text::Detail { rows: self.limit.unwrap_or(25), stacks: self.stacks, brief: false }
+    }
+}
+
 fn seconds(text: &str) -> Result<Nanos, String> {
     let duration = text.parse().ok().and_then(|number| Duration::try_from_secs_f64(number).ok());
     let nanos = duration.and_then(|duration| duration.as_nanos().try_into().ok());

@@ -1,11 +1,114 @@
 //! Results laid out for a terminal. All text from a trace passes through `printable` here.
 
+mod cpu;
 mod events;
 mod info;
+mod python;
+mod summary;
 mod table;
 mod units;
+mod waits;
+mod why;
 
+use std::io::{Result, Write};
+
+pub use cpu::{write_calls, write_cpu};
 pub use events::write_event;
 pub use info::write_info;
+pub use python::{write_gil, write_marks, write_tasks};
+use stackloom_model::printable;
+pub use summary::write_summary;
 pub use table::Table;
-pub use units::{count, duration, percent};
+pub use units::{bar, count, counted, duration, percent, seconds};
+pub use waits::write_waits;
+pub use why::{cause_sentence, write_why};
+
+use crate::{Location, OrderedMap, ThreadName};
+
+/// How much of a result to show.
+#[derive(Clone, Copy, Debug)]
+pub struct Detail {
+    /// The most rows in a table.
+    pub rows: usize,
+    /// Whole stacks, not only their gist.
+    pub stacks: bool,
+    /// As one part of the summary: no hints, and no tables of lesser things.
+    pub brief: bool,
+}
+
+impl Detail {
+    fn write_rest(self, out: &mut dyn Write, rows: usize) -> Result<()> {
+        if rows > self.rows && !self.brief {
+            writeln!(out, "  … and {} more; --limit shows them", count((rows - self.rows) as u64))?;
+        }
+        Ok(())
+    }
+
+    /// Adds rows for a whole stack, leaf first, in a table's last column.
+    fn add_stack(self, table: &mut Table, location: &Location) {
+        for frame in location.stack.iter().rev().filter(|_| self.stacks) {
+            table.note(&format!("    {frame}"));
+        }
+    }
+}
+
+fn place(location: &Location) -> &str {
+    if location.place.is_empty() { "[no stack]" } else { &location.place }
+}
+
+/// Names threads, with their process only where there are several.
+#[derive(Clone, Copy)]
+struct ThreadLabels {
+    only_pid: Option<u32>,
+}
+
+impl ThreadLabels {
+    fn new<'a>(mut threads: impl Iterator<Item = &'a ThreadName>) -> Self {
+        let first = threads.next().map(|thread| thread.pid);
+        Self { only_pid: first.filter(|&pid| threads.all(|thread| thread.pid == pid)) }
+    }
+
+    fn one(self, name: &ThreadName) -> String {
+        if self.only_pid == Some(name.pid) {
+            name.thread.to_string()
+        } else if name.thread == name.process || &*name.thread == "MainThread" {
+            format!("{} {}", name.process, name.pid)
+        } else if name.process.is_empty() {
+            format!("{} {}", name.thread, name.tid)
+        } else {
+            format!("{} of {} {}", name.thread, name.process, name.pid)
+        }
+    }
+
+    fn many<'a>(self, threads: impl Iterator<Item = &'a ThreadName>) -> String {
+        let threads: OrderedMap<_, _> = threads.map(|thread| (thread.tid, thread)).collect();
+        match threads.first() {
+            Some((_, thread)) if threads.len() == 1 => self.one(thread),
+            _ => counted(threads.len() as u64, "thread"),
+        }
+    }
+}
+
+/// Groups items by a key. The heaviest group comes first, and each comes with its weight.
+fn grouped<T, K: std::hash::Hash + Eq>(
+    items: impl IntoIterator<Item = T>,
+    key: impl Fn(&T) -> K,
+    weight: impl Fn(&T) -> u64,
+) -> Vec<(u64, Vec<T>)> {
+    let mut groups = OrderedMap::<K, (u64, Vec<T>)>::default();
+    for item in items {
+        let group = groups.entry(key(&item)).or_default();
+        group.0 = group.0.saturating_add(weight(&item));
+        group.1.push(item);
+    }
+    groups.sort_by(|_, a, _, b| b.0.cmp(&a.0));
+    groups.into_values().collect()
+}
+
+fn sum<T>(items: impl IntoIterator<Item = T>, value: impl Fn(T) -> u64) -> u64 {
+    items.into_iter().map(value).fold(0, u64::saturating_add)
+}
+
+fn write_line(out: &mut dyn Write, line: &str) -> Result<()> {
+    writeln!(out, "{}", printable(line))
+}

@@ -25,6 +25,11 @@ impl Table {
         self.rows.push(cells.into_iter().map(|cell| printable(cell.as_ref()).into()).collect());
     }
 
+    /// A row with text only in the last column.
+    pub fn note(&mut self, text: &str) {
+        self.row(std::iter::repeat_n("", self.flush_right.len() - 1).chain([text]));
+    }
+
     pub fn write(&self, out: &mut dyn Write) -> Result<()> {
         // One very long cell sticks out, and does not push its whole column aside.
         const WIDEST: usize = 72;

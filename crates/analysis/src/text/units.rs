@@ -15,6 +15,22 @@ pub fn duration(nanos: Nanos) -> String {
     format!("{value:.decimals$} {unit}")
 }
 
+/// A moment, in the form that `--from` and `--to` take.
+pub fn seconds(nanos: Nanos) -> String {
+    format!("{:.3} s", nanos as f64 / 1e9)
+}
+
+/// A count with its noun.
+pub fn counted(number: u64, noun: &str) -> String {
+    format!("{} {noun}{}", count(number), if number == 1 { "" } else { "s" })
+}
+
+/// A share as a bar of ten cells.
+pub fn bar(part: u64, whole: u64) -> String {
+    let eighths = (80.0 * part.min(whole) as f64 / whole.max(1) as f64).round() as usize;
+    "█".repeat(eighths / 8) + ["", "▏", "▎", "▍", "▌", "▋", "▊", "▉"][eighths % 8]
+}
+
 pub fn percent(part: u64, whole: u64) -> String {
     format!("{:.1}%", 100.0 * part as f64 / whole.max(1) as f64)
 }

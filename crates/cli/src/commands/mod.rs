@@ -34,11 +34,15 @@ mod snapshot;
 mod start;
 mod status;
 mod stop;
+mod report;
+mod why;
 
 commands! {
     Record => record,
     Info => info,
     Events => events,
+    Report => report,
+    Why => why,
     Export => export,
     Start => start,
     Status => status,

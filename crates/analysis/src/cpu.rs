@@ -1,0 +1,312 @@
+//! Where the CPU time went: by function, and as a call tree, by line, by thread or by module.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+use serde::Serialize;
+use stackloom_model::{Batch, FrameId, FunctionId, FunctionKind, Nanos, Needs, Tables, Trace};
+
+use crate::names::{module_name, thread_name};
+use crate::profile::Cost;
+use crate::{Analysis, OrderedMap, PathId, Paths, Profile, Profiler, Scope, ThreadName, Weight};
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Cpu {
+    pub total_ns: Nanos,
+    pub samples: u64,
+    pub weight: Weight,
+    /// By self time, the greatest first.
+    pub functions: Vec<FunctionTime>,
+    /// Depth first, the greatest callee first.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tree: Option<Vec<TreeNode>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lines: Option<Vec<LineTime>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub threads: Option<Vec<ThreadTime>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub modules: Option<Vec<ModuleTime>>,
+}
+
+/// `total` includes callees, and counts a recursive stack once.
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub struct Times {
+    pub self_ns: Nanos,
+    pub total_ns: Nanos,
+    pub self_samples: u64,
+    pub total_samples: u64,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct FunctionTime {
+    pub name: Arc<str>,
+    pub kind: FunctionKind,
+    pub module: String,
+    #[serde(flatten)]
+    pub times: Times,
+    pub file: Arc<str>,
+    pub first_line: u32,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct TreeNode {
+    pub depth: usize,
+    #[serde(flatten)]
+    pub function: FunctionTime,
+}
+
+/// A line's self time includes the native code that it called.
+#[derive(Clone, Debug, Serialize)]
+pub struct LineTime {
+    pub line: u32,
+    #[serde(flatten)]
+    pub function: FunctionTime,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct ThreadTime {
+    #[serde(flatten)]
+    pub thread: ThreadName,
+    pub total_ns: Nanos,
+    pub samples: u64,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct ModuleTime {
+    pub module: String,
+    #[serde(flatten)]
+    pub times: Times,
+}
+
+/// What a report lists besides functions.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Grouping {
+    #[default]
+    Function,
+    Tree,
+    Line,
+    Thread,
+    Module,
+}
+
+/// Makes a [`Cpu`].
+#[derive(Clone, Debug)]
+pub struct CpuAnalysis {
+    profiler: Profiler,
+    grouping: Grouping,
+}
+
+impl CpuAnalysis {
+    pub fn new(weight: Weight, grouping: Grouping) -> Self {
+        Self { profiler: Profiler::new(weight), grouping }
+    }
+
+    pub fn needs(&self) -> Needs {
+        Needs { lines: self.grouping == Grouping::Line, ..Needs::STACKS }
+    }
+}
+
+impl Analysis for CpuAnalysis {
+    type Output = Cpu;
+
+    fn feed(&mut self, trace: &Trace, batch: &Batch, scope: &Scope) {
+        self.profiler.feed(trace, batch, scope);
+    }
+
+    fn finish(self, trace: &Trace, scope: &Scope) -> Cpu {
+        let mut paths = Paths::new(scope.filter().plumbing);
+        paths.native_lines = self.grouping == Grouping::Line;
+        Cpu::of(&self.profiler.finish_into(paths, trace, scope), &trace.tables, self.grouping)
+    }
+}
+
+impl Cpu {
+    pub fn of(profile: &Profile, tables: &Tables, grouping: Grouping) -> Self {
+        let by_function = Folded::new(profile, |frame| Some(function_key(tables, frame)));
+        let functions = by_function.flat().into_iter();
+        Self {
+            total_ns: profile.total_nanos(),
+            samples: profile.rows.iter().map(|row| row.samples).sum(),
+            weight: profile.weight,
+            functions: functions
+                .map(|(frame, times)| function_time(tables, frame, times))
+                .collect(),
+            tree: (grouping == Grouping::Tree).then(|| by_function.tree(tables)),
+            lines: (grouping == Grouping::Line).then(|| lines(profile, tables)),
+            threads: (grouping == Grouping::Thread).then(|| threads(profile, tables)),
+            modules: (grouping == Grouping::Module).then(|| modules(profile, tables)),
+        }
+    }
+}
+
+/// Native code is one function wherever it was inlined, and whatever its debug info says.
+fn function_key(tables: &Tables, frame: FrameId) -> impl std::hash::Hash + Eq + use<> {
+    let function = tables.function_of(frame);
+    let python =
+        (function.kind == FunctionKind::Python).then_some((function.file, function.first_line));
+    (function.name, function.kind, tables[function.module].name, python)
+}
+
+fn function_time(tables: &Tables, frame: FrameId, times: Times) -> FunctionTime {
+    let function = tables.function_of(frame);
+    let is_missing = tables[frame].function == FunctionId::NONE;
+    FunctionTime {
+        name: if is_missing { "[no stack]".into() } else { tables[function.name].clone() },
+        kind: function.kind,
+        module: module_name(tables, function).into(),
+        times,
+        file: tables[function.file].clone(),
+        first_line: function.first_line,
+    }
+}
+
+fn lines(profile: &Profile, tables: &Tables) -> Vec<LineTime> {
+    let is_python = |frame| tables.function_of(frame).kind == FunctionKind::Python;
+    let has_python =
+        (0..profile.paths.count() as u32).any(|id| is_python(profile.paths.leaf(PathId(id))));
+    let folded = Folded::new(profile, |frame| {
+        let line = tables[frame].line;
+        let is_wanted = if has_python { is_python(frame) } else { line != 0 };
+        is_wanted.then(|| (function_key(tables, frame), line))
+    });
+    let line_time = |(frame, times): (FrameId, Times)| {
+        let mut function = function_time(tables, frame, times);
+        if frame.is_none() {
+            function.name = if has_python { "[outside Python]" } else { "[no line]" }.into();
+        }
+        LineTime { line: tables[frame].line, function }
+    };
+    folded.flat().into_iter().map(line_time).collect()
+}
+
+fn modules(profile: &Profile, tables: &Tables) -> Vec<ModuleTime> {
+    let module = |frame| match module_name(tables, tables.function_of(frame)) {
+        "" => "[unknown]",
+        name => name,
+    };
+    let flat = Folded::new(profile, |frame| Some(module(frame))).flat().into_iter();
+    flat.map(|(frame, times)| ModuleTime { module: module(frame).into(), times }).collect()
+}
+
+fn threads(profile: &Profile, tables: &Tables) -> Vec<ThreadTime> {
+    let mut costs = OrderedMap::<_, Cost>::default();
+    for row in &profile.rows {
+        costs.entry(row.thread).or_default().add(row.nanos, row.samples);
+    }
+    costs.sort_by(|_, a, _, b| b.cmp(a));
+    let thread_time = |(thread, cost): (_, Cost)| ThreadTime {
+        thread: thread_name(tables, thread),
+        total_ns: cost.nanos,
+        samples: cost.samples,
+    };
+    costs.into_iter().map(thread_time).collect()
+}
+
+/// A profile's tree of stacks, with the frames of one group made one.
+struct Folded {
+    /// By group: its first frame. Group 0 has the stacks that no group is in.
+    groups: Vec<FrameId>,
+    /// Node 0 is the root.
+    nodes: Vec<Node>,
+}
+
+#[derive(Clone, Default)]
+struct Node {
+    group: usize,
+    own: Cost,
+    total: Cost,
+    callees: Vec<usize>,
+}
+
+impl Folded {
+    /// A frame that has no group is left out, and its time falls to its caller.
+    fn new<K: std::hash::Hash + Eq>(
+        profile: &Profile,
+        group_of: impl Fn(FrameId) -> Option<K>,
+    ) -> Self {
+        let paths = &profile.paths;
+        let mut groups = OrderedMap::from_iter([(None, FrameId::NONE)]);
+        let mut edges = OrderedMap::from_iter([((0, 0), Node::default())]);
+        let mut node_of = vec![0; paths.count()];
+        for path in (1..paths.count() as u32).map(PathId) {
+            let (caller, frame) = (node_of[paths.caller(path).index()], paths.leaf(path));
+            node_of[path.index()] = group_of(frame).map_or(caller, |key| {
+                let group = groups.entry(Some(key));
+                let edge = (caller, group.index());
+                group.or_insert(frame);
+                let node = edges.entry(edge);
+                let index = node.index();
+                node.or_insert_with(|| Node { group: edge.1, ..Node::default() });
+                index
+            });
+        }
+        let (edges, mut nodes): (Vec<_>, Vec<_>) = edges.into_iter().unzip();
+        for row in &profile.rows {
+            nodes[node_of[row.path.index()]].own.add(row.nanos, row.samples);
+        }
+        for (index, &(caller, _)) in edges.iter().enumerate().rev() {
+            let node = &mut nodes[index];
+            node.total.add(node.own.nanos, node.own.samples);
+            let total = node.total;
+            if index != 0 && total != Cost::default() {
+                nodes[caller].total.add(total.nanos, total.samples);
+                nodes[caller].callees.push(index);
+            }
+        }
+        Self { groups: groups.into_values().collect(), nodes }
+    }
+
+    /// Visits each node but the root, with its depth, before its callees.
+    fn walk(&self, mut visit: impl FnMut(usize, &Node)) {
+        let mut ahead = vec![(0, 0)];
+        while let Some((depth, index)) = ahead.pop() {
+            if index != 0 {
+                visit(depth - 1, &self.nodes[index]);
+            }
+            let first = ahead.len();
+            ahead.extend(self.nodes[index].callees.iter().map(|&callee| (depth + 1, callee)));
+            ahead[first..].sort_by_key(|&(_, callee)| self.nodes[callee].total);
+        }
+    }
+
+    fn flat(&self) -> Vec<(FrameId, Times)> {
+        let mut costs = vec![(Cost::default(), Cost::default()); self.groups.len()];
+        costs[0] = (self.nodes[0].own, self.nodes[0].own);
+        let (mut callers, mut active) = (Vec::<usize>::new(), vec![0u32; self.groups.len()]);
+        self.walk(|depth, node| {
+            for left in callers.drain(depth..) {
+                active[left] -= 1;
+            }
+            let (own, total) = &mut costs[node.group];
+            own.add(node.own.nanos, node.own.samples);
+            if active[node.group] == 0 {
+                total.add(node.total.nanos, node.total.samples);
+            }
+            active[node.group] += 1;
+            callers.push(node.group);
+        });
+        let mut flat: Vec<_> = self.groups.iter().copied().zip(costs).collect();
+        flat.retain(|(_, (_, total))| *total != Cost::default());
+        flat.sort_by_key(|&(_, costs)| Reverse(costs));
+        flat.into_iter().map(|(frame, (own, total))| (frame, times(own, total))).collect()
+    }
+
+    fn tree(&self, tables: &Tables) -> Vec<TreeNode> {
+        let mut tree = Vec::new();
+        self.walk(|depth, node| {
+            let function =
+                function_time(tables, self.groups[node.group], times(node.own, node.total));
+            tree.push(TreeNode { depth, function });
+        });
+        tree
+    }
+}
+
+fn times(own: Cost, total: Cost) -> Times {
+    Times {
+        self_ns: own.nanos,
+        total_ns: total.nanos,
+        self_samples: own.samples,
+        total_samples: total.samples,
+    }
+}

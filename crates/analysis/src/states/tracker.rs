@@ -1,0 +1,520 @@
+//! The state machine of a thread.
+//!
+//! Sources differ in what they give: both ends of a wait or only its start, the stack at either
+//! end, wakes or none, or nothing but samples. The machine uses whatever comes, and never asks
+//! where it came from.
+
+use rustc_hash::FxHashMap;
+use stackloom_model::{
+    Batch, Event, Kind, Nanos, StackId, State, Tables, ThreadId, Trace, WaitReason, Waker,
+};
+
+use super::donors::Donors;
+use super::reasons::Reasons;
+use super::{Evidence, Interval, Run, Wait};
+
+/// Records this close together can tell of one moment: a switch as a tracepoint and as a record of
+/// its own, or an interrupt that hit the scheduler.
+const SAME_MOMENT: Nanos = 20_000;
+/// How long a thread runs between a timed wait for the GIL and the next try.
+const GIL_RETRY: Nanos = 200_000;
+/// A wake that races with a thread's way into its wait is stamped this much before the switch.
+const EARLY_WAKE: Nanos = 100_000;
+/// A thread that has not run this long after its start was blocked, not queueing for its first CPU.
+const FIRST_RUN: Nanos = 20_000_000;
+/// Stands for a wake that has not come yet.
+const NOT_YET: Nanos = Nanos::MAX;
+
+#[derive(Clone, Debug, Default)]
+pub struct Tracker {
+    /// By thread id: its place in `threads`. Idle and unknown threads have none.
+    slots: Vec<Option<u32>>,
+    slot_of_tid: FxHashMap<u32, u32>,
+    threads: Vec<Machine>,
+    reasons: Reasons,
+    has_switches: bool,
+}
+
+#[derive(Clone, Debug, Default)]
+struct Machine {
+    now: Now,
+    /// Where its last interval ended, or else where it began.
+    known_until: Nanos,
+    /// A recording of some processes names the threads that they trade CPUs with, but does not
+    /// follow those. One that it follows has events of its own.
+    followed: bool,
+    has_switch_ins: bool,
+    /// Started, and not yet seen in any state.
+    is_new: bool,
+    has_ended: bool,
+    /// The wait that it is in came without its stack, for lack of budget.
+    rationed: bool,
+    /// A wait for the GIL that timed out, and is likely to go on.
+    retrying: Option<Wait>,
+    early_wake: Option<Wake>,
+    last_wake_stack: StackId,
+    donors: Donors,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+enum Now {
+    #[default]
+    Unknown,
+    Running(Run),
+    Waiting(Wait),
+    /// Grows while equal samples follow one another.
+    Sampled(Interval),
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Wake {
+    time: Nanos,
+    by: Waker,
+    thread: ThreadId,
+    stack: StackId,
+}
+
+impl Wake {
+    fn apply(self, wait: &mut Wait) {
+        (wait.woken_by, wait.waker, wait.waker_stack) = (self.by, self.thread, self.stack);
+    }
+}
+
+impl Tracker {
+    pub fn feed(&mut self, trace: &Trace, batch: &Batch, mut emit: impl FnMut(&Interval)) {
+        for event in &batch.events {
+            self.step(trace, event, &mut emit);
+        }
+    }
+
+    /// Ends all open intervals at the trace's end.
+    pub fn finish(self, trace: &Trace, mut emit: impl FnMut(&Interval)) {
+        for mut machine in self.threads {
+            // Of a thread that is not followed, or not any more, no end would have been seen.
+            let is_open = machine.followed && !machine.has_ended && self.has_switches;
+            if is_open || matches!(machine.now, Now::Sampled(_)) {
+                machine.close(trace.end, &mut emit);
+            }
+        }
+    }
+
+    #[inline]
+    pub fn step(&mut self, trace: &Trace, event: &Event, emit: &mut impl FnMut(&Interval)) {
+        match event.kind {
+            Kind::Sample { duration, .. } => {
+                if let Some(machine) = self.machine(trace, event.thread) {
+                    machine.sample(event, duration, emit);
+                }
+            }
+            Kind::WaitSample { .. }
+            | Kind::Switch { .. }
+            | Kind::Waiting { .. }
+            | Kind::Wake { .. }
+            | Kind::ThreadStart
+            | Kind::ThreadEnd => self.change(trace, event, emit),
+            _ => {}
+        }
+    }
+
+    fn change(&mut self, trace: &Trace, event: &Event, emit: &mut impl FnMut(&Interval)) {
+        let (tables, time) = (&trace.tables, event.time);
+        let own = Wait { thread: event.thread, stack: event.stack, ..Wait::default() };
+        match event.kind {
+            Kind::Switch { from, to, state, reason, gil, task, step, weight } => {
+                self.has_switches = true;
+                let is_own = |thread: ThreadId| tables[thread].tid == tables[event.thread].tid;
+                let stack = if is_own(from) { event.stack } else { StackId::NONE };
+                let wait = Wait { thread: from, stack, gil, task, step, cpu: event.cpu, ..own };
+                let wait = self.begin(tables, wait, state, reason, time);
+                if let Some(machine) = self.machine(trace, from) {
+                    machine.followed |= is_own(from);
+                    machine.switch_out(wait, state, weight, emit);
+                }
+                let stack = if is_own(to) { event.stack } else { StackId::NONE };
+                let reason = self.reasons.of(tables, stack);
+                if let Some(machine) = self.machine(trace, to) {
+                    machine.followed |= is_own(to);
+                    let run = Run { thread: to, start: time, end: time, cpu: event.cpu };
+                    machine.switch_in(run, stack, reason, emit);
+                }
+            }
+            Kind::Wake { target, by } => self.wake(trace, event, target, by, emit),
+            Kind::WaitSample { duration, state, reason, task, step, gil } => {
+                let wait = self.begin(tables, Wait { task, step, gil, ..own }, state, reason, time);
+                if let Some(machine) = self.machine(trace, event.thread) {
+                    machine.wait_sample(wait, duration, emit);
+                }
+            }
+            Kind::Waiting { state, reason, gil, task } => {
+                self.has_switches = true;
+                let wait = self.begin(tables, Wait { gil, task, ..own }, state, reason, time);
+                if let Some(machine) = self.machine(trace, event.thread) {
+                    machine.describe_wait(wait, emit);
+                }
+            }
+            Kind::ThreadStart => {
+                if let Some(machine) = self.machine(trace, event.thread) {
+                    machine.followed = true;
+                    if machine.has_ended || matches!(machine.now, Now::Unknown) {
+                        let known_until = time.max(machine.known_until);
+                        let new = Machine { followed: true, is_new: true, ..Machine::default() };
+                        *machine = Machine { known_until, ..new };
+                    }
+                }
+            }
+            Kind::ThreadEnd => {
+                let has_switches = self.has_switches;
+                if let Some(machine) = self.machine(trace, event.thread) {
+                    machine.followed &= has_switches;
+                    machine.close(time, emit);
+                    (machine.has_ended, machine.donors) = (true, Donors::default());
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// Fills in the times and the reason of a wait that begins.
+    #[inline]
+    fn begin(
+        &mut self,
+        tables: &Tables,
+        wait: Wait,
+        state: State,
+        reason: WaitReason,
+        time: Nanos,
+    ) -> Wait {
+        let (ready, reason) = match (state, reason) {
+            (State::Runnable, WaitReason::Gil) => (time, WaitReason::Gil),
+            (State::Runnable, _) => (time, WaitReason::Preempted),
+            (_, WaitReason::Other) => (NOT_YET, self.reasons.of(tables, wait.stack)),
+            _ => (NOT_YET, reason),
+        };
+        Wait { start: time, ready, end: time, reason, ..wait }
+    }
+
+    fn wake(
+        &mut self,
+        trace: &Trace,
+        event: &Event,
+        target: ThreadId,
+        by: Waker,
+        emit: &mut impl FnMut(&Interval),
+    ) {
+        let mut wake = Wake { time: event.time, by, thread: ThreadId::NONE, stack: StackId::NONE };
+        let (mut usual_stack, has_switches) = (StackId::NONE, self.has_switches);
+        if by == Waker::Thread {
+            let is_other = trace.tables[event.thread].tid != trace.tables[target].tid;
+            match self.machine(trace, event.thread) {
+                Some(waker) if is_other => {
+                    if has_switches {
+                        waker.seen_running(event.time, event, emit);
+                    }
+                    if !event.stack.is_none() {
+                        waker.last_wake_stack = event.stack;
+                    }
+                    (wake.thread, wake.stack) = (event.thread, event.stack);
+                    usual_stack = waker.last_wake_stack;
+                }
+                _ => wake.by = Waker::Unknown,
+            }
+        }
+        if has_switches && let Some(machine) = self.machine(trace, target) {
+            if machine.rationed && wake.stack.is_none() {
+                wake.stack = usual_stack;
+            }
+            machine.wake(target, wake);
+        }
+    }
+
+    #[inline]
+    fn machine(&mut self, trace: &Trace, thread: ThreadId) -> Option<&mut Machine> {
+        if thread.index() >= self.slots.len() {
+            self.meet_threads(trace);
+        }
+        Some(&mut self.threads[self.slots[thread.index()]? as usize])
+    }
+
+    #[cold]
+    fn meet_threads(&mut self, trace: &Trace) {
+        for thread in &trace.tables.threads[self.slots.len()..] {
+            self.slots.push((thread.tid != 0).then(|| {
+                *self.slot_of_tid.entry(thread.tid).or_insert_with(|| {
+                    let known_until = trace.header.start;
+                    self.threads.push(Machine { known_until, ..Machine::default() });
+                    self.threads.len() as u32 - 1
+                })
+            }));
+        }
+    }
+}
+
+impl Machine {
+    fn switch_out(
+        &mut self,
+        wait: Wait,
+        state: State,
+        weight: u32,
+        emit: &mut impl FnMut(&Interval),
+    ) {
+        let time = wait.start;
+        match &mut self.now {
+            Now::Waiting(open)
+                if time.saturating_sub(open.start) < SAME_MOMENT
+                    && open.woken_by == Waker::Unknown
+                    && (self.has_switch_ins || wait.stack.is_none() != open.stack.is_none()) =>
+            {
+                if open.stack.is_none() && !wait.stack.is_none() {
+                    *open = Wait { start: open.start, ready: wait.ready.max(open.start), ..wait };
+                }
+                return;
+            }
+            Now::Waiting(_) => self.resume_unseen(time, wait.thread, wait.cpu, emit),
+            Now::Running(_) => {}
+            // It has run since it was last seen. Of a thread never seen, that is only a guess.
+            Now::Unknown | Now::Sampled(_) => {
+                let was_seen = self.is_new || self.has_ended || !matches!(self.now, Now::Unknown);
+                self.close(time, emit);
+                if was_seen {
+                    let start = self.known_until;
+                    self.now =
+                        Now::Running(Run { thread: wait.thread, start, end: start, cpu: wait.cpu });
+                }
+            }
+        }
+        let rationed = weight == 0 && wait.stack.is_none();
+        let goes_on = |earlier: &mut Wait| {
+            time.saturating_sub(earlier.end) < GIL_RETRY
+                && wait.reason == WaitReason::Gil
+                && (wait.stack.is_none() || earlier.stack.is_none() || wait.stack == earlier.stack)
+        };
+        if let Some(earlier) = self.retrying.take_if(goes_on) {
+            let stack = wait.stack.max(earlier.stack);
+            self.now = Now::Waiting(Wait { ready: wait.ready, stack, ..earlier });
+            return;
+        }
+        self.close(time, emit);
+        if state == State::Exited {
+            self.has_ended = true;
+            return;
+        }
+        let mut wait = Wait { start: time.max(self.known_until), ..wait };
+        if let Some(wake) = self.early_wake.take()
+            && state == State::Blocked
+            && time.saturating_sub(wake.time) < EARLY_WAKE
+        {
+            wake.apply(&mut wait);
+        }
+        (self.now, self.rationed) = (Now::Waiting(wait), rationed);
+    }
+
+    fn switch_in(
+        &mut self,
+        run: Run,
+        stack: StackId,
+        reason: WaitReason,
+        emit: &mut impl FnMut(&Interval),
+    ) {
+        self.has_switch_ins = true;
+        match self.now {
+            Now::Running(open) if run.start.saturating_sub(open.start) < SAME_MOMENT => return,
+            // The switch that ended that run is missing, so its length is not known.
+            Now::Running(_) => self.now = Now::Unknown,
+            Now::Unknown if !self.has_ended => {
+                self.now = Now::Waiting(self.wait_unseen(run.thread, run.start));
+            }
+            _ => {}
+        }
+        if let Now::Waiting(wait) = &mut self.now {
+            if wait.stack.is_none() && !stack.is_none() {
+                wait.stack = stack;
+                if wait.reason == WaitReason::Other {
+                    wait.reason = reason;
+                }
+            }
+            if wait.reason != WaitReason::Preempted || wait.cpu.is_none() {
+                wait.cpu = run.cpu;
+            }
+            if wait.reason == WaitReason::Gil && wait.woken_by == Waker::Timer {
+                self.retrying = Some(Wait { end: run.start, ..*wait });
+                self.now = Now::Running(run);
+                return;
+            }
+        }
+        self.close(run.start, emit);
+        self.now = Now::Running(run);
+    }
+
+    fn wake(&mut self, thread: ThreadId, wake: Wake) {
+        if matches!(self.now, Now::Unknown) && !self.has_ended {
+            let mut wait = self.wait_unseen(thread, wake.time);
+            wake.apply(&mut wait);
+            self.now = Now::Waiting(wait);
+        }
+        match &mut self.now {
+            Now::Waiting(wait) if wait.ready == NOT_YET => {
+                wait.ready = wake.time;
+                wake.apply(wait);
+            }
+            Now::Running(_) => self.early_wake = Some(wake),
+            _ => {}
+        }
+    }
+
+    /// The wait of a thread that turns out, at `time`, to have been off the CPU so far.
+    fn wait_unseen(&self, thread: ThreadId, time: Nanos) -> Wait {
+        let wait = Wait { thread, start: self.known_until, ready: NOT_YET, ..Wait::default() };
+        if self.is_new && time.saturating_sub(wait.start) < FIRST_RUN {
+            return Wait { ready: wait.start, reason: WaitReason::Preempted, ..wait };
+        }
+        wait
+    }
+
+    fn describe_wait(&mut self, wait: Wait, emit: &mut impl FnMut(&Interval)) {
+        self.followed = true;
+        match &mut self.now {
+            Now::Waiting(open) => {
+                (open.stack, open.gil, open.task) = (wait.stack, wait.gil, wait.task);
+                if wait.reason != WaitReason::Other && open.reason != WaitReason::Preempted {
+                    open.reason = wait.reason;
+                }
+            }
+            Now::Running(_) => {}
+            Now::Unknown | Now::Sampled(_) => {
+                self.close(wait.start, emit);
+                let start = self.known_until;
+                let ready = if wait.ready == NOT_YET { NOT_YET } else { start };
+                self.now = Now::Waiting(Wait { start, ready, ..wait });
+            }
+        }
+    }
+
+    #[inline]
+    fn sample(&mut self, event: &Event, duration: Nanos, emit: &mut impl FnMut(&Interval)) {
+        self.followed = true;
+        let start = event.time.saturating_sub(duration);
+        match &mut self.now {
+            Now::Running(_) if self.retrying.is_none() => {}
+            Now::Sampled(Interval::Running(run))
+                if start <= run.end.saturating_add(duration / 2) =>
+            {
+                run.end = run.end.max(event.time);
+            }
+            Now::Running(_) | Now::Waiting(_) => self.seen_running(start, event, emit),
+            Now::Unknown | Now::Sampled(_) => {
+                self.close(event.time, emit);
+                let start = self.sampled_start(start, duration);
+                let end = event.time.max(start);
+                let run = Run { thread: event.thread, start, end, cpu: event.cpu };
+                self.now = Now::Sampled(Interval::Running(run));
+            }
+        }
+    }
+
+    fn wait_sample(&mut self, seen: Wait, duration: Nanos, emit: &mut impl FnMut(&Interval)) {
+        self.followed = true;
+        let (time, is_blocked) = (seen.end, seen.ready == NOT_YET);
+        let start = time.saturating_sub(duration);
+        let what = |wait: &Wait| (wait.reason, wait.stack, wait.task, wait.step, wait.gil);
+        if let Now::Sampled(Interval::Waiting(wait)) = &mut self.now
+            && what(wait) == what(&seen)
+            && start <= wait.end.saturating_add(duration / 2)
+        {
+            wait.end = wait.end.max(time);
+            return;
+        }
+        self.close(time, emit);
+        let start = self.sampled_start(start, duration);
+        let ready = if is_blocked { NOT_YET } else { start };
+        let wait = Wait { start, ready, end: time, evidence: Evidence::Sampled, ..seen };
+        self.now = Now::Sampled(Interval::Waiting(wait));
+    }
+
+    /// A timer's jitter leaves no gaps between samples.
+    fn sampled_start(&self, start: Nanos, duration: Nanos) -> Nanos {
+        let follows = start <= self.known_until.saturating_add(duration / 2);
+        if follows { self.known_until } else { start }
+    }
+
+    /// The thread caused `event`, so it has been running, at least `since` then.
+    #[inline]
+    fn seen_running(&mut self, since: Nanos, event: &Event, emit: &mut impl FnMut(&Interval)) {
+        match self.now {
+            Now::Waiting(wait) if event.time.saturating_sub(wait.start) > SAME_MOMENT => {
+                self.resume_unseen(since, event.thread, event.cpu, emit);
+            }
+            Now::Running(run) if event.time.saturating_sub(run.start) > GIL_RETRY => {
+                self.end_retrying(emit);
+            }
+            _ => {}
+        }
+    }
+
+    /// Ends a wait whose switch is missing: at its wake if that is known, or else at `latest`.
+    fn resume_unseen(
+        &mut self,
+        latest: Nanos,
+        thread: ThreadId,
+        cpu: Option<u16>,
+        emit: &mut impl FnMut(&Interval),
+    ) {
+        let Now::Waiting(wait) = &mut self.now else { return };
+        let was_woken = wait.ready != NOT_YET && wait.reason != WaitReason::Preempted;
+        let end = if was_woken { wait.ready } else { latest }.max(wait.start);
+        wait.evidence = Evidence::EstimatedEnd;
+        self.close(end, emit);
+        self.now = Now::Running(Run { thread, start: end, end, cpu });
+    }
+
+    /// Hands on what the thread was doing, which it did until `time` unless it was only sampled.
+    #[inline]
+    fn close(&mut self, time: Nanos, emit: &mut impl FnMut(&Interval)) {
+        self.end_retrying(emit);
+        match std::mem::take(&mut self.now) {
+            Now::Unknown => {}
+            Now::Running(run) => self.end_run(Run { end: time, ..run }, emit),
+            Now::Waiting(wait) => self.end_wait(Wait { end: time, ..wait }, emit),
+            Now::Sampled(sampled) => {
+                self.followed = true;
+                match sampled {
+                    Interval::Running(run) => self.end_run(run, emit),
+                    Interval::Waiting(wait) => self.end_wait(wait, emit),
+                }
+            }
+        }
+        self.is_new = false;
+    }
+
+    #[inline]
+    fn end_retrying(&mut self, emit: &mut impl FnMut(&Interval)) {
+        if let Some(wait) = self.retrying.take() {
+            self.end_wait(wait, emit);
+        }
+    }
+
+    /// An event that came late can lie before the last interval's end, which then holds.
+    #[inline]
+    fn end_run(&mut self, mut run: Run, emit: &mut impl FnMut(&Interval)) {
+        run.start = run.start.max(self.known_until);
+        self.known_until = run.end.max(run.start);
+        if self.followed && run.start < run.end {
+            emit(&Interval::Running(run));
+        }
+    }
+
+    #[inline]
+    fn end_wait(&mut self, mut wait: Wait, emit: &mut impl FnMut(&Interval)) {
+        wait.start = wait.start.max(self.known_until);
+        wait.end = wait.end.max(wait.start);
+        wait.ready = wait.ready.clamp(wait.start, wait.end);
+        self.known_until = wait.end;
+        if std::mem::take(&mut self.rationed) && wait.stack.is_none() {
+            self.donors.lend(&mut wait);
+        } else if wait.evidence == Evidence::Exact {
+            self.donors.remember(&wait);
+        }
+        if self.followed && wait.start < wait.end {
+            emit(&Interval::Waiting(wait));
+        }
+    }
+}

@@ -1,0 +1,201 @@
+//! Tables of functions.
+
+use std::io::{Result, Write};
+
+use stackloom_model::FunctionKind;
+
+use super::{Detail, Table, bar, count, counted, duration, percent, sum};
+use crate::Weight;
+use crate::calls::Calls;
+use crate::cpu::{Cpu, FunctionTime, Times, TreeNode};
+
+/// C++ and Rust names can fill a screen.
+const LONGEST_NAME: usize = 64;
+/// A call tree shows the calls that have at least this part of the whole.
+const TREE_SHARE: u64 = 100;
+
+/// Samples of a counter, such as page faults, stand for no time, and are shown as they are.
+#[derive(Clone, Copy)]
+struct Scale {
+    whole: u64,
+    is_time: bool,
+}
+
+impl Scale {
+    fn pick(self, times: &Times) -> (u64, u64) {
+        if self.is_time {
+            (times.self_ns, times.total_ns)
+        } else {
+            (times.self_samples, times.total_samples)
+        }
+    }
+
+    fn amount(self, value: u64) -> String {
+        if self.is_time { duration(value) } else { count(value) }
+    }
+
+    fn table(names: &[&str]) -> Table {
+        Table::new(&[&[">self", ">", "", ">total"], names].concat())
+    }
+
+    fn row(self, table: &mut Table, times: &Times, names: impl IntoIterator<Item = String>) {
+        let ((own, total), whole) = (self.pick(times), self.whole);
+        let figures =
+            [percent(own, whole), self.amount(own), bar(own, whole), percent(total, whole)];
+        table.row(figures.into_iter().chain(names));
+    }
+}
+
+pub(super) fn short_name(name: &str, kind: FunctionKind) -> String {
+    let mut short: String = name.chars().take(LONGEST_NAME).collect();
+    if short.len() < name.len() {
+        short.push('…');
+    }
+    if kind == FunctionKind::Kernel { short + "_[k]" } else { short }
+}
+
+fn source(module: &str, kind: FunctionKind, line: u32) -> String {
+    if kind == FunctionKind::Python && line != 0 {
+        format!("{module}:{line}")
+    } else {
+        module.into()
+    }
+}
+
+fn name_and_source(function: &FunctionTime) -> [String; 2] {
+    let kind = function.kind;
+    [short_name(&function.name, kind), source(&function.module, kind, function.first_line)]
+}
+
+pub fn write_cpu(out: &mut dyn Write, cpu: &Cpu, detail: Detail) -> Result<()> {
+    let is_time = cpu.total_ns > 0;
+    let scale = Scale { whole: if is_time { cpu.total_ns } else { cpu.samples }, is_time };
+    let (time, samples) = (duration(cpu.total_ns), counted(cpu.samples, "sample"));
+    match cpu.weight {
+        Weight::OffCpu if scale.whole == 0 => return writeln!(out, "No waits."),
+        _ if scale.whole == 0 => return writeln!(out, "No CPU samples."),
+        _ if !is_time => writeln!(out, "CPU: {samples}")?,
+        Weight::Cpu => writeln!(out, "CPU: {time} in {samples}")?,
+        Weight::OffCpu => writeln!(out, "Off the CPU: {time}, over all threads")?,
+        Weight::Wall => writeln!(out, "Wall time: {time}, over all threads")?,
+    }
+    let (mut table, rows);
+    if let Some(tree) = &cpu.tree {
+        return write_tree(out, tree, scale, detail);
+    } else if let Some(lines) = &cpu.lines {
+        (table, rows) = (Scale::table(&["line", "function"]), lines.len());
+        for line in lines.iter().take(detail.rows) {
+            let function = &line.function;
+            let file = match function.kind {
+                FunctionKind::Python => &function.module,
+                _ => function.file.rsplit(['/', '\\']).next().unwrap_or_default(),
+            };
+            let at = if line.line == 0 { file.into() } else { format!("{file}:{}", line.line) };
+            scale.row(&mut table, &function.times, [at, short_name(&function.name, function.kind)]);
+        }
+    } else if let Some(modules) = &cpu.modules {
+        (table, rows) = (Scale::table(&["module"]), modules.len());
+        for module in modules.iter().take(detail.rows) {
+            scale.row(&mut table, &module.times, [module.module.clone()]);
+        }
+    } else if let Some(threads) = &cpu.threads {
+        table = Table::new(&[">total", ">", "", ">pid", ">tid", "process", "thread"]);
+        rows = threads.len();
+        for row in threads.iter().take(detail.rows) {
+            let (value, name) = (if is_time { row.total_ns } else { row.samples }, &row.thread);
+            let figures =
+                [percent(value, scale.whole), scale.amount(value), bar(value, scale.whole)];
+            let names = [name.process.to_string(), name.thread.to_string()];
+            table.row(
+                figures
+                    .into_iter()
+                    .chain([name.pid, name.tid].map(|id| id.to_string()))
+                    .chain(names),
+            );
+        }
+    } else {
+        let working = cpu
+            .functions
+            .iter()
+            .filter(|function| !detail.brief || scale.pick(&function.times).0 > 0);
+        (table, rows) = (Scale::table(&["function", "module"]), cpu.functions.len());
+        for function in working.take(detail.rows) {
+            scale.row(&mut table, &function.times, name_and_source(function));
+        }
+    }
+    table.write(out)?;
+    detail.write_rest(out, rows)
+}
+
+/// A call that takes all of its caller's shown time is not indented, and a run of equal calls is
+/// one row, so that deep stacks stay on the screen.
+fn write_tree(out: &mut dyn Write, tree: &[TreeNode], scale: Scale, detail: Detail) -> Result<()> {
+    let least = scale.whole / TREE_SHARE.max(detail.rows.saturating_mul(4) as u64);
+    let shown: Vec<_> =
+        tree.iter().filter(|node| scale.pick(&node.function.times).1 > least).collect();
+    // By row: whether a sibling follows it, and whether one came before.
+    let mut siblings = vec![(false, false); shown.len()];
+    let mut callers = Vec::<usize>::new();
+    for (row, node) in shown.iter().enumerate() {
+        if let Some(&before) = callers.get(node.depth) {
+            (siblings[before].0, siblings[row].1) = (true, true);
+        }
+        callers.truncate(node.depth);
+        callers.push(row);
+    }
+
+    let mut table = Table::new(&[">total", ">", ">self", "function"]);
+    let mut indents = vec![String::new()];
+    let mut row = 0;
+    while let Some(node) = shown.get(row) {
+        let (branch, below) = match siblings[row] {
+            (false, false) => ("", ""),
+            (true, _) => ("├ ", "│ "),
+            (false, true) => ("└ ", "  "),
+        };
+        let repeats = (row + 1..shown.len()).take_while(|&next| {
+            let (inner, outer) = (&shown[next].function, &node.function);
+            shown[next].depth == shown[next - 1].depth + 1
+                && !siblings[next].0
+                && (&inner.name, &inner.module) == (&outer.name, &outer.module)
+        });
+        let run = &shown[row..=row + repeats.count()];
+        indents.truncate(node.depth + 1);
+        let indent = indents[node.depth].clone();
+        indents.resize(node.depth + run.len() + 1, indent.clone() + below);
+
+        let [name, source] = name_and_source(&node.function);
+        let times = if run.len() > 1 { format!(" ×{}", run.len()) } else { String::new() };
+        let own = sum(run, |node| scale.pick(&node.function.times).0);
+        let total = scale.pick(&node.function.times).1;
+        let own = if own == 0 { String::new() } else { percent(own, scale.whole) };
+        let function = format!("{indent}{branch}{name}{times}  {source}");
+        table.row([percent(total, scale.whole), scale.amount(total), own, function]);
+        row += run.len();
+    }
+    table.write(out)
+}
+
+pub fn write_calls(out: &mut dyn Write, calls: &Calls, detail: Detail) -> Result<()> {
+    let functions = &calls.functions;
+    if functions.is_empty() {
+        return writeln!(out, "No traced calls. To trace them, record with --instrument.");
+    }
+    let (all, whole) = (sum(functions, |row| row.calls), sum(functions, |row| row.self_ns));
+    let of = counted(functions.len() as u64, "function");
+    writeln!(out, "Calls: {} of {of}, in {} of wall time", count(all), duration(whole))?;
+    let mut table = Table::new(&[">self", ">", ">total", ">calls", ">each", "function", "module"]);
+    for row in functions.iter().take(detail.rows) {
+        table.row([
+            percent(row.self_ns, whole),
+            duration(row.self_ns),
+            duration(row.total_ns),
+            count(row.calls),
+            row.total_ns.checked_div(row.calls).map(duration).unwrap_or_default(),
+            short_name(&row.name, row.kind),
+            source(&row.module, row.kind, row.first_line),
+        ]);
+    }
+    table.write(out)?;
+    detail.write_rest(out, functions.len())
+}

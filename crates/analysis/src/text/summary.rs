@@ -1,0 +1,60 @@
+use std::io::{Result, Write};
+
+use super::{Detail, duration, write_line};
+use crate::report::Summary;
+
+/// Without `rows`, each view gets its part of one screen.
+pub fn write_summary(
+    out: &mut dyn Write,
+    summary: &Summary,
+    rows: Option<usize>,
+    stacks: bool,
+) -> Result<()> {
+    let Summary { command, duration_ns, cpu, waits, gil, tasks, calls, marks } = summary;
+    let crowded = [tasks.is_some(), calls.is_some(), marks.is_some()].contains(&true);
+    let detail = |roomy, tight| Detail {
+        rows: rows.unwrap_or(if crowded { tight } else { roomy }),
+        stacks,
+        brief: true,
+    };
+    let title: String = command.chars().take(200).collect();
+    let separator = if title.is_empty() { "" } else { ": " };
+    write_line(out, &format!("{title}{separator}{} recorded", duration(*duration_ns)))?;
+
+    let mut views = Vec::new();
+    let mut begin = |out: &mut dyn Write, view| {
+        views.push(view);
+        writeln!(out)
+    };
+    if let Some(cpu) = cpu {
+        begin(out, "cpu")?;
+        super::write_cpu(out, cpu, detail(10, 6))?;
+    }
+    if let Some(waits) = waits {
+        begin(out, "waits")?;
+        super::write_waits(out, waits, detail(5, 3))?;
+    }
+    if let Some(gil) = gil {
+        begin(out, "gil")?;
+        super::write_gil(out, gil, detail(3, 2))?;
+    }
+    if let Some(tasks) = tasks {
+        begin(out, "tasks")?;
+        super::write_tasks(out, tasks, detail(3, 3))?;
+    }
+    if let Some(calls) = calls {
+        begin(out, "calls")?;
+        super::write_calls(out, calls, detail(5, 5))?;
+    }
+    if let Some(marks) = marks {
+        begin(out, "marks")?;
+        super::write_marks(out, marks, detail(4, 4))?;
+    }
+    if views.is_empty() {
+        return writeln!(
+            out,
+            "No samples, waits, calls or marks. `stackloom info` counts the events."
+        );
+    }
+    writeln!(out, "\nMore: stackloom report --view {}", views.join("|"))
+}

@@ -1,0 +1,209 @@
+//! The causes of an interval, in sentences, and then its tree of parts.
+
+use std::io::{Result, Write};
+
+use stackloom_model::{Nanos, WaitReason, Waker};
+
+use super::{
+    Detail, Table, ThreadLabels, count, duration, grouped, percent, seconds, sum, write_line,
+};
+use crate::why::{Activity, Cause, Part, Why};
+
+/// A cause after the first is named if it has this part of the whole.
+const CAUSE_SHARE: u64 = 10;
+const MOST_FUNCTIONS: usize = 4;
+
+pub fn write_why(out: &mut dyn Write, why: &Why, detail: Detail) -> Result<()> {
+    let (whole, labels) = (why.duration_ns, ThreadLabels { only_pid: Some(why.thread.pid) });
+    let (from, to) = (seconds(why.time_ns), seconds(why.time_ns.saturating_add(whole)));
+    let thread = format!("{} (tid {}), from {from} to {to}", why.thread.thread, why.thread.tid);
+    let took = if why.unfinished { "had not ended after" } else { "took" };
+    write_line(
+        out,
+        &match &*why.subject {
+            "" => format!("{} of {thread}", duration(whole)),
+            subject => format!("{subject} {took} {} on {thread}", duration(whole)),
+        },
+    )?;
+
+    for (rank, cause) in why.causes.iter().enumerate().take(3) {
+        let time = cause.part.total_ns;
+        if rank > 0 && time < whole / CAUSE_SHARE {
+            break;
+        }
+        let (label, sentence) =
+            (if rank == 0 { "Cause" } else { "Also" }, cause_sentence(why, cause));
+        write_line(
+            out,
+            &format!("{label}: {sentence}: {}, {}", duration(time), percent(time, whole)),
+        )?;
+        for wait in cause.via.iter().rev() {
+            let thread = labels.one(&wait.thread);
+            write_line(out, &format!("       while {thread} {}{}", waited(wait), at(wait)))?;
+        }
+    }
+
+    writeln!(out)?;
+    let least = whole / (detail.rows as u64).saturating_mul(2).max(1);
+    let mut tree = Tree { table: Table::new(&[">", ">", ""]), labels, whole, least, detail };
+    tree.add_parts(&why.parts, "", None);
+    tree.table.write(out)?;
+    why.evidence.caveat().map_or(Ok(()), |caveat| writeln!(out, "\n{caveat}"))
+}
+
+/// Such as "worker was running in parse (app.py:12)". It is not escaped.
+pub fn cause_sentence(why: &Why, cause: &Cause) -> String {
+    let (part, labels) = (&cause.part, ThreadLabels { only_pid: Some(why.thread.pid) });
+    let thread = labels.one(&part.thread);
+    match part.state {
+        Activity::Running => {
+            let holds_gil =
+                cause.via.last().is_some_and(|wait| wait.reason == Some(WaitReason::Gil));
+            let verb = if holds_gil { "held the GIL" } else { "was running" };
+            if cause.focus_ns >= part.total_ns - part.total_ns / 10 {
+                format!("{thread} {verb}{}", at(part))
+            } else {
+                format!("{thread} {verb} ({}{})", duration(cause.focus_ns), at(part))
+            }
+        }
+        Activity::Runnable => match &cause.behind {
+            Some(other) => format!("{thread} waited for a CPU, behind {}", labels.one(other)),
+            None => format!("{thread} waited for a CPU"),
+        },
+        Activity::Blocked => {
+            format!("{thread} {}{}{}", waited(part), at(part), ending(part, labels))
+        }
+    }
+}
+
+fn at(part: &Part) -> String {
+    match &*part.location.place {
+        "" => String::new(),
+        place => format!(" in {place}"),
+    }
+}
+
+fn waited(part: &Part) -> &'static str {
+    part.reason.map_or("was not seen running, and its waits are not in the trace", |reason| {
+        match reason {
+            WaitReason::Sleep => "slept",
+            WaitReason::Lock => "waited on a lock",
+            WaitReason::Gil => "waited for the GIL",
+            WaitReason::Io => "waited for I/O",
+            WaitReason::Network => "waited on a socket",
+            WaitReason::Pipe => "waited on a pipe",
+            WaitReason::Poll => "waited in a poll",
+            WaitReason::Child => "waited for a child process",
+            WaitReason::PageFault => "waited on a page fault",
+            WaitReason::Preempted => "waited for a CPU",
+            WaitReason::Other => "was blocked",
+        }
+    })
+}
+
+fn ending(part: &Part, labels: ThreadLabels) -> String {
+    match (&part.waker, part.woken_by) {
+        (Some(waker), _) => format!(", woken by {}", labels.one(waker)),
+        (_, Some(Waker::Timer)) if part.reason != Some(WaitReason::Sleep) => {
+            ", until a timer".into()
+        }
+        (_, Some(Waker::Interrupt)) => ", until an interrupt".into(),
+        _ => String::new(),
+    }
+}
+
+struct Tree {
+    table: Table,
+    labels: ThreadLabels,
+    whole: Nanos,
+    /// Shorter parts are summed up in one row.
+    least: Nanos,
+    detail: Detail,
+}
+
+impl Tree {
+    /// The running parts of a thread share a row.
+    fn add_parts(&mut self, parts: &[Part], indent: &str, within: Option<&Part>) {
+        let mut rows = grouped(
+            parts.iter().enumerate(),
+            |&(index, part)| (part.thread.tid, (part.state != Activity::Running).then_some(index)),
+            |(_, part)| part.total_ns,
+        );
+        let lesser = rows.split_off(rows.partition_point(|row| row.0 >= self.least));
+        let rest = sum(&lesser, |row| row.0);
+        let has_rest = rest >= self.least.max(1);
+        for (number, (time, group)) in rows.iter().enumerate() {
+            let is_last = number + 1 == rows.len() && !has_rest;
+            let (branch, below) = branches(indent, within.is_some(), is_last);
+            let part = group[0].1;
+            let thread = self.labels.one(&part.thread);
+            if part.state == Activity::Running {
+                let holds_gil = within.is_some_and(|wait| wait.reason == Some(WaitReason::Gil));
+                let head =
+                    format!("{branch}{thread} {}", if holds_gil { "held it" } else { "ran" });
+                self.add_running(*time, group.iter().map(|row| row.1), &head, &below);
+                continue;
+            }
+            let times =
+                if part.count > 1 { format!(" ×{}", count(part.count)) } else { String::new() };
+            let what = match part.state {
+                Activity::Runnable => "waited for a CPU".into(),
+                // Its parts name the waker.
+                _ if part.parts.iter().any(|inner| inner.total_ns >= self.least) => {
+                    format!("{}{}", waited(part), at(part))
+                }
+                _ => format!("{}{}{}", waited(part), at(part), ending(part, self.labels)),
+            };
+            self.add_row(*time, &format!("{branch}{thread} {what}{times}"));
+            self.add_stack(part, &below);
+            self.add_parts(&part.parts, &below, Some(part));
+        }
+        if has_rest {
+            let (branch, _) = branches(indent, within.is_some(), true);
+            self.add_row(rest, &format!("{branch}{} smaller parts", count(lesser.len() as u64)));
+        }
+    }
+
+    fn add_running<'a>(
+        &mut self,
+        time: Nanos,
+        parts: impl Iterator<Item = &'a Part>,
+        head: &str,
+        indent: &str,
+    ) {
+        let mut functions = grouped(parts, |&part| &part.location.function, |part| part.total_ns);
+        let (most, heaviest) = (functions[0].0, functions[0].1[0]);
+        if most >= time - time / 10 {
+            self.add_row(time, &format!("{head}{}", at(heaviest)));
+            return self.add_stack(heaviest, indent);
+        }
+        self.add_row(time, head);
+        functions.truncate(MOST_FUNCTIONS.max(self.detail.rows / 6));
+        functions.retain(|function| function.0 >= self.least);
+        for (number, (time, parts)) in functions.iter().enumerate() {
+            let (branch, below) = branches(indent, true, number + 1 == functions.len());
+            self.add_row(*time, &format!("{branch}in {}", super::place(&parts[0].location)));
+            self.add_stack(parts[0], &below);
+        }
+    }
+
+    fn add_row(&mut self, time: Nanos, text: &str) {
+        self.table.row([&duration(time), &percent(time, self.whole), text]);
+    }
+
+    fn add_stack(&mut self, part: &Part, indent: &str) {
+        for frame in part.location.stack.iter().rev().filter(|_| self.detail.stacks) {
+            self.table.note(&format!("{indent}      {frame}"));
+        }
+    }
+}
+
+/// What goes before a row, and before the rows below it.
+fn branches(indent: &str, is_nested: bool, is_last: bool) -> (String, String) {
+    let (branch, below) = match (is_nested, is_last) {
+        (false, _) => ("", ""),
+        (true, false) => ("├ ", "│ "),
+        (true, true) => ("└ ", "  "),
+    };
+    (format!("{indent}{branch}"), format!("{indent}{below}"))
+}

@@ -1,0 +1,96 @@
+use std::io::Write;
+use std::process::ExitCode;
+
+use stackloom_analysis::calls::CallsAnalysis;
+use stackloom_analysis::cpu::{CpuAnalysis, Grouping};
+use stackloom_analysis::gil::GilAnalysis;
+use stackloom_analysis::marks::MarksAnalysis;
+use stackloom_analysis::report::SummaryAnalysis;
+use stackloom_analysis::tasks::{DEFAULT_STALL, TaskTotals, TasksAnalysis};
+use stackloom_analysis::text::{self, Detail};
+use stackloom_analysis::waits::WaitsAnalysis;
+use stackloom_analysis::{Analysis, Weight};
+use stackloom_model::Needs;
+
+use crate::reading::{DetailFlags, SourceArgs, print, wrong_call};
+
+/// Show where the time went, and what was waited for
+#[derive(clap::Args)]
+pub struct Args {
+    /// What to report; without it, a summary of all that the trace holds
+    #[arg(long)]
+    view: Option<View>,
+    /// How the cpu view groups its time [default: function]
+    #[arg(long)]
+    by: Option<By>,
+    /// Which time the cpu view counts: cpu, off-cpu or wall [default: cpu]
+    #[arg(long)]
+    weight: Option<Weight>,
+    /// The shortest step of a task that counts as a stall
+    #[arg(long, value_name = "MS", default_value_t = DEFAULT_STALL / 1_000_000)]
+    stall: u64,
+    #[command(flatten)]
+    detail: DetailFlags,
+    #[command(flatten)]
+    source: SourceArgs,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum View {
+    Cpu,
+    Waits,
+    Gil,
+    Tasks,
+    Calls,
+    Marks,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum By {
+    Function,
+    Tree,
+    Line,
+    Thread,
+    Module,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let asks_for_cpu = args.by.is_some() || args.weight.is_some();
+    if asks_for_cpu && args.view.is_some_and(|view| view != View::Cpu) {
+        return Err(wrong_call("--by and --weight belong to --view cpu"));
+    }
+    let grouping = match args.by {
+        None | Some(By::Function) => Grouping::Function,
+        Some(By::Tree) => Grouping::Tree,
+        Some(By::Line) => Grouping::Line,
+        Some(By::Thread) => Grouping::Thread,
+        Some(By::Module) => Grouping::Module,
+    };
+    let cpu = CpuAnalysis::new(args.weight.unwrap_or_default(), grouping);
+    let tasks = TaskTotals::new(args.stall.saturating_mul(1_000_000));
+    let (stacks, no_stacks) = (Needs::STACKS, Needs { stacks: false, ..Needs::STACKS });
+    match args.view.or(asks_for_cpu.then_some(View::Cpu)) {
+        Some(View::Cpu) => args.show(cpu.needs(), cpu, text::write_cpu),
+        Some(View::Waits) => args.show(stacks, WaitsAnalysis::default(), text::write_waits),
+        Some(View::Gil) => args.show(stacks, GilAnalysis::default(), text::write_gil),
+        Some(View::Tasks) => args.show(stacks, TasksAnalysis::new(tasks), text::write_tasks),
+        Some(View::Calls) => args.show(stacks, CallsAnalysis::default(), text::write_calls),
+        Some(View::Marks) => args.show(no_stacks, MarksAnalysis::default(), text::write_marks),
+        None => args.show(stacks, SummaryAnalysis::new(cpu, tasks), |out, summary, detail| {
+            text::write_summary(out, summary, args.detail.limit, detail.stacks)
+        }),
+    }
+}
+
+impl Args {
+    fn show<A: Analysis<Output: serde::Serialize>>(
+        &self,
+        needs: Needs,
+        analysis: A,
+        write: impl FnOnce(&mut dyn Write, &A::Output, Detail) -> std::io::Result<()>,
+    ) -> anyhow::Result<ExitCode> {
+        let (result, _) = self.source.open(needs)?.analyse(analysis)?;
+        print(&result, self.detail.json, |out, result| write(out, result, self.detail.get()))?;
+        Ok(ExitCode::SUCCESS)
+    }
+}
