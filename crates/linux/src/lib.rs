@@ -1,6 +1,7 @@
 //! The kernel and portable captures on Linux.
 #![cfg(target_os = "linux")]
 
+mod kernel;
 pub mod observer;
 mod options;
 pub mod procfs;
@@ -9,5 +10,12 @@ mod system_events;
 pub mod thread_copy;
 pub mod waits;
 
+pub use kernel::{KernelCapture, tracepoints_matching};
 pub use options::{Counter, Options, Stacks, Target, Tracepoints};
 pub use system_events::{SYSTEM_PROVIDER, SystemEvent, SystemTypes};
+
+/// The monotonic clock, which every Linux recording runs on.
+pub fn now() -> stackloom_model::Nanos {
+    let time = nix::time::ClockId::CLOCK_MONOTONIC.now();
+    time.map_or(0, |time| std::time::Duration::from(time).as_nanos() as u64)
+}

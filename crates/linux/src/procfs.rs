@@ -112,8 +112,11 @@ pub fn name(pid: u32, tid: u32) -> Option<String> {
 
 /// The arguments, with spaces between them.
 pub fn command_line(pid: u32) -> String {
-    let arguments = text(format!("/proc/{pid}/cmdline")).unwrap_or_default();
-    arguments.trim_end_matches('\0').replace('\0', " ")
+    join_arguments(&fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default())
+}
+
+pub fn join_arguments(terminated: &[u8]) -> String {
+    String::from_utf8_lossy(terminated).trim_end_matches('\0').replace('\0', " ")
 }
 
 /// A file of one line of numbers that is kept open, to be read many times a second.

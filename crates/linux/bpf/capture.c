@@ -1,0 +1,277 @@
+// The kernel capture's hooks. `cargo xtask bpf` compiles this file.
+#include "stack.h"
+
+char program_license[] SEC("license") = "Dual MIT/GPL";
+
+// A wait this long always gets its waker's stack.
+#define LONG_WAIT 20000000
+#define MAX_COMMAND 4096
+
+INLINE u32 features(void) {
+    struct control *settings = row(&control, 0);
+    return settings ? settings->features : 0;
+}
+
+SEC("perf_event")
+int on_sample(void *ctx) {
+    struct probe *probe = row(&probes, get_attach_cookie(ctx));
+    struct thread *thread = traced(get_current_task_btf());
+    if (!thread || !probe || !probe->enabled)
+        return 0;
+    struct sample_record record = {head_of(thread, SAMPLE, sizeof record), get_attach_cookie(ctx)};
+    send_record(ctx, PERF_SLOT, &record.head, sizeof record, probe->stack);
+    return 0;
+}
+
+// The payload's first eight bytes, which the kernel has overwritten, carry the cookie. Returning 1
+// lets the event through to other tracers.
+SEC("tracepoint")
+int on_tracepoint(void *ctx) {
+    u64 cookie = get_attach_cookie(ctx);
+    struct probe *probe = row(&probes, cookie);
+    struct thread *thread = traced(get_current_task_btf());
+    u32 index = scratch_index(PERF_SLOT);
+    struct scratch *scratch = row(&scratches, index);
+    if (!thread || !probe || !probe->enabled || !scratch)
+        return 1;
+    u64 size = probe->size;
+    for (int field = 0; field < 12 && probe->dynamic_fields[field]; field++) {
+        u64 offset = probe->dynamic_fields[field];
+        u32 location = KERNEL(*(u32 *)(ctx + offset));
+        u64 base = (offset + 4) * (probe->relative_fields >> field & 1);
+        u64 end = base + (location & 0xffff) + (location >> 16);
+        size = end > size ? end : size;
+    }
+    size = at_most(size, MAX_BODY - 8);
+    struct head *head = (void *)scratch->record;
+    *head = head_of(thread, TRACEPOINT, sizeof *head + ((size + 7) & ~7));
+    head->detail = -size & 7;
+    probe_read_kernel(head + 1, size, ctx);
+    *(u64 *)(head + 1) = cookie;
+    send_scratch(ctx, index, scratch, probe->stack);
+    return 1;
+}
+
+// How many short waits this one's stack will stand for, or 0 if it gets none. The recorder sets
+// the ration; the ring's level guards against a burst that it has not yet seen.
+INLINE u32 draw_ration(void) {
+    struct control *settings = row(&control, 0);
+    u32 ration = settings ? settings->ration : 1;
+    if (ration < 64 && ringbuf_query(&ring, RB_AVAIL_DATA) > ring_size / 4)
+        ration = 64;
+    return ration <= 1 ? 1 : get_prandom_u32() % ration ? 0 : ration;
+}
+
+// The descriptor may be closed by the time that the recorder could look.
+INLINE u64 file_type(struct task_struct *task, struct call *call) {
+    u64 descriptor = call->arguments[0];
+    if (is_poll(call->number))
+        descriptor = (u32)user_word(descriptor);
+    struct fdtable *table = task->files->fdt;
+    if (descriptor >= table->max_fds)
+        return 0;
+    struct file **files = KERNEL(table->fd);
+    struct file *file = KERNEL(files[descriptor]);
+    struct inode *inode = KERNEL(file->f_inode);
+    return KERNEL(inode->i_mode) & 0170000;
+}
+
+INLINE void name_untraced(struct task_struct *task, u32 *pid, u32 *tid, char *name) {
+    if (!KERNEL(task->pid))
+        return;
+    *pid = pid_of(task);
+    *tid = tid_of(task);
+    if (*tid)
+        probe_read_kernel(name, 16, &task->comm);
+}
+
+SEC("raw_tp/sched_switch")
+int on_switch(u64 *arguments) {
+    struct task_struct *previous = get_current_task_btf(), *next = (void *)arguments[2];
+    struct thread *from = traced(previous), *to = traced(next);
+    if (!from) {
+        // Or the compiler tests both pointers with one OR, which the verifier forbids.
+        OPAQUE(to);
+        if (!to)
+            return 0;
+    }
+    u32 wanted = features();
+    struct switch_record record = {head_of(from, SWITCH, sizeof record)};
+    int preempted = (u8)arguments[0] || !previous->__state;
+    int halted = previous->__state & (TASK_STOPPED | TASK_TRACED) || previous->flags & PF_KTHREAD;
+    record.head.detail = preempted ? RUNNABLE : halted ? HALTED : BLOCKED;
+    if (from) {
+        record.next.weight = wanted & (SWITCH_STACKS | WAKE_STACKS) ? draw_ration() : 1;
+        from->wait_has_stack = record.next.weight;
+        from->blocked_at = record.head.time;
+        read_user_mode(previous, &record.registers, &record.call);
+        if (!preempted)
+            record.file_type = file_type(previous, &record.call);
+    } else {
+        name_untraced(previous, &record.head.pid, &record.head.tid, record.name);
+    }
+    if (to) {
+        record.next.pid = to->pid;
+        record.next.tid = to->tid;
+    } else {
+        record.next.untraced = 1;
+        name_untraced(next, &record.next.pid, &record.next.tid, record.name);
+    }
+    if (wanted & SWITCHES)
+        send_record(arguments, SCHEDULER_SLOT, &record.head, sizeof record,
+                    wanted & SWITCH_STACKS && record.next.weight);
+    return 0;
+}
+
+// An interrupt's work is not the doing of the thread that it interrupted. The exception is a packet
+// sent to this machine, which its sender delivers in a soft interrupt.
+INLINE enum waker waker_of(struct cpu *cpu) {
+    u32 current = get_current_pid_tgid();
+    if (cpu->in_timer)
+        return BY_TIMER;
+    if (cpu->in_interrupt)
+        return BY_INTERRUPT;
+    if (cpu->softirq == TIMER_SOFTIRQ + 1 || cpu->softirq == HRTIMER_SOFTIRQ + 1)
+        return BY_TIMER;
+    if (!current)
+        return BY_INTERRUPT;
+    if (cpu->softirq == NET_RX_SOFTIRQ + 1 && cpu->local_sender == current)
+        return BY_THREAD;
+    return cpu->softirq ? BY_INTERRUPT : BY_THREAD;
+}
+
+SEC("raw_tp/sched_waking")
+int on_waking(u64 *arguments) {
+    struct thread *target = traced((void *)arguments[0]);
+    struct cpu *cpu = row(&cpus, 0);
+    u32 wanted = features();
+    if (!target || !cpu || !(wanted & WAKES))
+        return 0;
+    enum waker by = waker_of(cpu);
+    struct task_struct *current = get_current_task_btf();
+    struct thread *waker = by == BY_THREAD ? traced(current) : 0;
+    struct wake_record record = {head_of(waker, WAKE, sizeof record), {target->pid, target->tid}};
+    record.head.detail = by;
+    if (by == BY_THREAD && !waker)
+        name_untraced(current, &record.head.pid, &record.head.tid, record.name);
+    int deserves_stack = target->wait_has_stack || record.head.time - target->blocked_at >= LONG_WAIT;
+    send_record(arguments, SCHEDULER_SLOT, &record.head, sizeof record,
+                waker && wanted & WAKE_STACKS && deserves_stack);
+    return 0;
+}
+
+#define CONTEXT_HOOK(name, statement)       \
+    SEC("raw_tp")                           \
+    int name(u64 *arguments) {              \
+        struct cpu *cpu = row(&cpus, 0);    \
+        if (cpu)                            \
+            statement;                      \
+        return 0;                           \
+    }
+
+CONTEXT_HOOK(on_timer_entry, cpu->in_timer = 1)
+CONTEXT_HOOK(on_timer_exit, cpu->in_timer = 0)
+CONTEXT_HOOK(on_interrupt_entry, cpu->in_interrupt = 1)
+CONTEXT_HOOK(on_interrupt_exit, cpu->in_interrupt = 0)
+CONTEXT_HOOK(on_softirq_entry, cpu->softirq = arguments[0] + 1)
+CONTEXT_HOOK(on_softirq_exit, (cpu->softirq = 0, cpu->local_sender *= arguments[0] != NET_RX_SOFTIRQ))
+CONTEXT_HOOK(on_local_packet, cpu->local_sender = cpu->in_interrupt || cpu->softirq
+                                                      ? cpu->local_sender
+                                                      : get_current_pid_tgid())
+
+// A forked child has its parent's interpreter before it runs a line of Python.
+INLINE void add_process(struct task_struct *child, u32 pid, u32 parent_pid, u64 now) {
+    struct process process = {.image = now, .mm = (u64)KERNEL(child->mm)};
+    if (map_update(&processes, &pid, &process, 0))
+        count_loss();
+    struct process *parent = map_lookup(&processes, &parent_pid);
+    if (!parent)
+        return;
+    struct image image = {parent_pid, parent->image};
+    struct interpreter *python = map_lookup(&interpreters, &image);
+    image = (struct image){pid, now};
+    if (python)
+        map_update(&interpreters, &image, python, 0);
+}
+
+SEC("raw_tp/sched_process_fork")
+int on_fork(u64 *arguments) {
+    struct task_struct *task = (void *)arguments[1];
+    struct thread *parent = traced(get_current_task_btf());
+    u32 pid = pid_of(task), tid = tid_of(task);
+    if (!pid || pid == recorder_pid || (!parent && !whole_system))
+        return 0;
+    struct fork_record record = {head_of(parent, FORK, sizeof record), {pid, tid}};
+    if (pid == tid)
+        add_process(task, pid, record.head.pid, record.head.time);
+    add_thread(task, pid);
+    u32 stacks = WAKE_STACKS | THREAD_STACKS | (pid == tid ? PROCESS_STACKS : 0);
+    send_record(arguments, PROCESS_SLOT, &record.head, sizeof record, parent && features() & stacks);
+    return 0;
+}
+
+// The body is the command line.
+SEC("raw_tp/sched_process_exec")
+int on_exec(u64 *arguments) {
+    struct task_struct *task = get_current_task_btf();
+    u32 pid = pid_of(task);
+    struct process *process = map_lookup(&processes, &pid);
+    if (!process)
+        return 0;
+    struct image image = {pid, process->image};
+    map_delete(&interpreters, &image);
+    struct head head = head_of(add_thread(task, pid), EXEC, sizeof head);
+    *process = (struct process){.image = head.time, .mm = (u64)KERNEL(task->mm)};
+
+    u32 index = scratch_index(PROCESS_SLOT);
+    struct scratch *scratch = claim(index);
+    if (!scratch) {
+        send_record(arguments, PROCESS_SLOT, &head, sizeof head, 0);
+        return 0;
+    }
+    u64 size = at_most(task->mm->arg_end - task->mm->arg_start, MAX_COMMAND);
+    probe_read_user(scratch->record + sizeof head, size, task->mm->arg_start);
+    head.body += (size + 7) & ~7;
+    head.detail = -size & 7;
+    *(struct head *)scratch->record = head;
+    send_scratch(arguments, index, scratch, features() & PROCESS_STACKS);
+    scratch->busy = 0;
+    return 0;
+}
+
+// `detail` says that the thread is its process's last.
+SEC("raw_tp/sched_process_exit")
+int on_exit(u64 *arguments) {
+    struct task_struct *task = get_current_task_btf();
+    u32 pid = pid_of(task);
+    struct process *process = map_lookup(&processes, &pid);
+    u64 key = (u64)task;
+    if (process) {
+        struct thread exiting = {.pid = pid, .tid = tid_of(task)};
+        struct exit_record record = {head_of(&exiting, EXIT, sizeof record), task->exit_code};
+        int last = record.head.detail = !task->signal->live.counter;
+        struct image image = {pid, process->image};
+        if (!process->awaits_exec)
+            send_record(arguments, PROCESS_SLOT, &record.head, sizeof record,
+                        features() & (THREAD_STACKS | (last ? PROCESS_STACKS : 0)));
+        if (last) {
+            map_delete(&interpreters, &image);
+            map_delete(&processes, &pid);
+        }
+    }
+    map_delete(&threads, &key);
+    return 0;
+}
+
+// Attached to nothing: the recorder runs it to name one kernel address, which is far cheaper than
+// reading all of /proc/kallsyms.
+typedef char symbol[128];
+MAP(kernel_symbol, MAP_ARRAY, u32, symbol, 1);
+
+SEC("raw_tp")
+int name_address(u64 *arguments) {
+    static const char pattern[] = "%ps";
+    u64 address = arguments[0];
+    char *name = row(&kernel_symbol, 0);
+    return !name || format(name, sizeof(symbol), pattern, &address, sizeof address) < 0;
+}

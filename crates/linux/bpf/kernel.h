@@ -1,0 +1,131 @@
+// The little of the kernel's interface that the program uses. The loader finds each field's
+// offset in the running kernel's BTF, so the structs list only the fields that are read.
+#pragma once
+
+typedef unsigned char u8;
+typedef unsigned short u16;
+typedef unsigned int u32;
+typedef unsigned long long u64;
+typedef int i32;
+typedef long long i64;
+
+#define SEC(name) __attribute__((section(name), used))
+#define INLINE static inline __attribute__((always_inline))
+// The verifier checks such a function once, however often it is called.
+#define GLOBAL __attribute__((noinline))
+// Keeps the compiler from moving a bounds check away from the use that the verifier sees.
+#define OPAQUE(value) asm volatile("" : "+r"(value))
+
+enum { MAP_HASH = 1, MAP_ARRAY = 2, MAP_PERCPU_ARRAY = 6, MAP_LRU_HASH = 9, MAP_RINGBUF = 27 };
+#define MAP(name, kind, key_type, value_type, entries) \
+    struct {                                           \
+        int (*type)[kind];                             \
+        int (*key_size)[sizeof(key_type)];             \
+        int (*value_size)[sizeof(value_type)];         \
+        int (*max_entries)[entries];                   \
+    } name SEC(".maps")
+
+static void *(*const map_lookup)(void *map, const void *key) = (void *)1;
+static long (*const map_update)(void *map, const void *key, const void *value, u64) = (void *)2;
+static long (*const map_delete)(void *map, const void *key) = (void *)3;
+static u64 (*const ktime_get_ns)(void) = (void *)5;
+static u32 (*const get_prandom_u32)(void) = (void *)7;
+static u32 (*const get_smp_processor_id)(void) = (void *)8;
+static u64 (*const get_current_pid_tgid)(void) = (void *)14;
+static long (*const get_stack)(void *ctx, void *buffer, u32 size, u64 flags) = (void *)67;
+static long (*const probe_read_user)(void *to, u32 size, u64 from) = (void *)112;
+static long (*const probe_read_kernel)(void *to, u32 size, const void *from) = (void *)113;
+static long (*const ringbuf_output)(void *ring, void *data, u64 size, u64 flags) = (void *)130;
+static u64 (*const ringbuf_query)(void *ring, u64 what) = (void *)134;
+static struct task_struct *(*const get_current_task_btf)(void) = (void *)158;
+static long (*const format)(char *to, u32 size, const char *, u64 *data, u32 data_size) = (void *)165;
+static u64 (*const get_attach_cookie)(void *ctx) = (void *)174;
+static void *(*const task_pt_regs)(struct task_struct *task) = (void *)175;
+
+enum { RB_AVAIL_DATA = 0, RB_NO_WAKEUP = 1, RB_FORCE_WAKEUP = 2 };
+enum { PF_EXITING = 0x4, PF_IO_WORKER = 0x10, PF_KTHREAD = 0x200000 };
+enum { TASK_STOPPED = 0x4, TASK_TRACED = 0x8 };
+enum { TIMER_SOFTIRQ = 1, NET_RX_SOFTIRQ = 3, HRTIMER_SOFTIRQ = 8 };
+
+#pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
+struct ns_common { u32 inum; };
+struct pid_namespace { struct ns_common ns; };
+struct upid { int nr; struct pid_namespace *ns; };
+struct pid { u32 level; struct upid numbers[1]; };
+struct inode { u16 i_mode; };
+struct file { struct inode *f_inode; };
+struct fdtable { u32 max_fds; struct file **fd; };
+struct files_struct { struct fdtable *fdt; };
+struct mm_struct { u64 start_stack, arg_start, arg_end; };
+typedef struct { int counter; } atomic_t;
+struct signal_struct { atomic_t live; };
+#ifdef TARGET_x86_64
+struct thread_struct { u64 fsbase; };
+struct pt_regs { u64 ip, sp, bp, di, si, orig_ax; };
+#else
+struct thread_struct { struct { u64 tp_value; } uw; };
+struct pt_regs { u64 regs[31], sp, pc, orig_x0; i32 syscallno; };
+#endif
+struct task_struct {
+    u32 __state, flags;
+    int pid, tgid, exit_code;
+    char comm[16];
+    struct task_struct *group_leader;
+    struct pid *thread_pid;
+    struct mm_struct *mm;
+    struct files_struct *files;
+    struct signal_struct *signal;
+    struct thread_struct thread;
+};
+#pragma clang attribute pop
+
+#define KERNEL(field)                                       \
+    ({                                                      \
+        typeof(field) value_;                               \
+        probe_read_kernel(&value_, sizeof value_, &(field)); \
+        value_;                                             \
+    })
+
+// A word of the traced process's memory, or 0.
+INLINE u64 user_word(u64 address) {
+    u64 word;
+    probe_read_user(&word, sizeof word, address);
+    return word;
+}
+
+struct registers {
+    u64 ip, sp, fp, lr;
+};
+
+// The system call that a thread is in. Its number is negative after a fault or an interrupt.
+struct call {
+    i64 number;
+    u64 arguments[2];
+};
+
+INLINE void read_user_mode(struct task_struct *task, struct registers *to, struct call *call) {
+    struct pt_regs *from = task_pt_regs(task);
+#ifdef TARGET_x86_64
+    *to = (struct registers){from->ip, from->sp, from->bp, 0};
+    *call = (struct call){from->orig_ax, {from->di, from->si}};
+#else
+    *to = (struct registers){from->pc, from->sp, from->regs[29], from->regs[30]};
+    *call = (struct call){from->syscallno, {from->orig_x0, from->regs[1]}};
+#endif
+}
+
+INLINE int is_poll(i64 call) {
+#ifdef TARGET_x86_64
+    return call == 7 || call == 271;
+#else
+    return call == 73;
+#endif
+}
+
+INLINE u64 thread_pointer(struct task_struct *task) {
+#ifdef TARGET_x86_64
+    return task->thread.fsbase;
+#else
+    return task->thread.uw.tp_value;
+#endif
+}

@@ -1,0 +1,148 @@
+// What the program and the recorder exchange. src/kernel/records.rs has the same structs.
+#pragma once
+#include "kernel.h"
+
+enum kind { SAMPLE = 1, SWITCH, WAKE, FORK, EXEC, EXIT, TRACEPOINT, CODE };
+
+// A record is a head, `body` bytes that depend on its kind, and perhaps a stack.
+struct head {
+    u64 time;
+    u32 pid, tid;
+    u16 body, cpu;
+    u8 kind;
+    // Of a switch, its `enum leaving`; of a wake, its `enum waker`; of an exec or a tracepoint,
+    // the bytes of padding that end the body; else a flag.
+    u8 detail;
+    u8 gil;
+    u8 untraced;
+};
+
+// A halted thread was stopped by a signal or a debugger, or is the kernel's own.
+enum leaving { BLOCKED, RUNNABLE, HALTED };
+enum waker { BY_THREAD, BY_TIMER, BY_INTERRUPT };
+enum gil { GIL_UNKNOWN, GIL_HELD, GIL_RELEASED };
+
+// The other thread of a switch, a wake or a fork.
+struct other {
+    u32 pid, tid;
+    u32 untraced;
+    u32 weight;
+};
+
+struct sample_record {
+    struct head head;
+    u64 probe;
+};
+
+struct switch_record {
+    struct head head;
+    struct other next;
+    // The name of whichever thread is untraced.
+    char name[16];
+    struct call call;
+    // The `S_IFMT` bits of the file that the call waits on, if it names one.
+    u64 file_type;
+    struct registers registers;
+};
+
+struct wake_record {
+    struct head head;
+    struct other target;
+    char name[16];
+};
+
+struct fork_record {
+    struct head head;
+    struct other child;
+};
+
+struct exit_record {
+    struct head head;
+    i64 code;
+};
+
+// Followed by the name, the file name and the line table. `detail` is 1 if a part is missing.
+struct code_record {
+    struct head head;
+    u64 key, address;
+    i32 first_line;
+    u32 flags;
+    u32 name_size, name_width, file_size, file_width, table_size, unused;
+};
+
+// Followed by the kernel's return addresses, the Python frames and the bytes of the user stack.
+struct stack_head {
+    struct registers registers;
+    // Python's state for the thread and its GIL, where they lie.
+    u64 thread_state, gil;
+    u16 kernel_frames, python_frames;
+    u8 has_user_mode, python_cut;
+    // Changes with each callback of an event loop.
+    u16 step;
+};
+
+struct python_frame {
+    u64 code;
+    i64 offset;
+    u64 address, entry;
+};
+
+enum feature {
+    SWITCHES = 1 << 0,
+    WAKES = 1 << 1,
+    SWITCH_STACKS = 1 << 2,
+    WAKE_STACKS = 1 << 3,
+    PROCESS_STACKS = 1 << 4,
+    THREAD_STACKS = 1 << 5,
+};
+
+// What the recorder may change while it runs.
+struct control {
+    u32 features;
+    // One short wait in this many gets its stacks.
+    u32 ration;
+};
+
+// A timer, counter or tracepoint, by its attach cookie.
+struct probe {
+    u16 enabled, stack;
+    // A tracepoint's fixed part, and the offsets of its fields that point to further data.
+    u16 size, relative_fields;
+    u16 dynamic_fields[12];
+};
+
+struct process {
+    // When it forked or last ran a new program; 0 if that was before the recording.
+    u64 image;
+    // 0 until first seen. It differs from the task's during an exec.
+    u64 mm;
+    // A launched command is traced from its exec on.
+    u64 awaits_exec;
+};
+
+struct image {
+    u64 pid, image;
+};
+
+// stackloom_cpython::Layout, which says what the fields mean.
+#define ABSENT 0xffffffff
+struct layout {
+    u32 minor, free_threaded;
+    u32 runtime_interpreters, runtime_main_thread, runtime_gil;
+    u32 interpreter_next, interpreter_threads, interpreter_gil;
+    u32 gil_size, gil_locked, gil_last_holder, gil_enabled;
+    u32 thread_next, thread_interpreter, thread_id, thread_native_id, thread_frame;
+    u32 thread_context_version, cframe_frame, cframe_previous;
+    u32 frame_locals, frame_previous, frame_code, frame_code_tags, frame_instruction;
+    u32 frame_lasti_scale, frame_is_entry, frame_owner, frame_entry_owner, frame_tlbc_index;
+    u32 code_name, code_qualname, code_filename, code_first_line, code_flags, code_line_table;
+    u32 code_bytecode, code_version, code_tlbc, tlbc_entries;
+    u32 object_type;
+    u32 str_length, str_hash, str_state, str_kind_shift, str_ascii_data, str_compact_data;
+    u32 bytes_length, bytes_hash, bytes_data;
+};
+
+struct interpreter {
+    u64 runtime;
+    struct layout layout;
+};

@@ -1,0 +1,162 @@
+//! Turns each record of the hooks into events.
+
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+
+use stackloom_model::{Collector, Event, Kind, Loss, StackId, TypeId, Waker};
+
+use super::family::Family;
+use super::probes::{Probe, Role};
+use super::records::{Body, Head, Record};
+use super::scheduling::{Cause, Scheduling};
+use super::stacks::StackNamer;
+use crate::thread_copy::Place;
+use crate::{Options, Stacks, SystemEvent};
+
+pub struct Decoder {
+    pub family: Family,
+    pub stacks: StackNamer,
+    pub scheduling: Scheduling,
+    pub probes: Vec<Probe>,
+    /// With what `set_enabled` has changed.
+    pub options: Options,
+    probe_types: Vec<TypeId>,
+    payload: Vec<u8>,
+}
+
+impl Decoder {
+    pub fn new(family: Family, stacks: StackNamer, probes: Vec<Probe>, options: Options) -> Self {
+        let probe_types = vec![TypeId::NONE; probes.len()];
+        let (scheduling, payload) = Default::default();
+        Self { family, stacks, scheduling, probes, options, probe_types, payload }
+    }
+
+    pub fn start_generation(&mut self, out: &Collector) {
+        self.probe_types.fill(TypeId::NONE);
+        self.family.start_generation(out);
+        self.stacks.start_generation();
+    }
+
+    pub fn decode(&mut self, Record { head, body, stack }: Record, out: &mut Collector) {
+        let (pid, tid, time) = (head.pid, head.tid, head.time);
+        match body {
+            Body::Exit { .. } if !self.family.processes.contains_key(&pid) => return,
+            Body::Exec { command } => {
+                // The stack must be read against the new program, so its start is recorded after.
+                let stack = stack
+                    .map(|copied| self.stacks.place(head, &copied, &mut self.family, out).stack);
+                return self.family.exec(pid, command, time, stack.unwrap_or_default(), out);
+            }
+            Body::Code(code, data) => {
+                return self.stacks.define_code(head, code, data, &mut self.family);
+            }
+            _ => {}
+        }
+        let place = stack.map_or_else(Place::default, |copied| {
+            self.family.thread(pid, tid, time, out);
+            self.stacks.place(head, &copied, &mut self.family, out)
+        });
+        let stack_for =
+            |wanted| if wanted == Some(Stacks::With) { place.stack } else { StackId::NONE };
+        match body {
+            Body::Switch(switch) => {
+                self.scheduling.switch(head, switch, place, &mut self.family, out)
+            }
+            Body::Wake(wake) => {
+                self.scheduling.wake(head, wake, place.stack, &mut self.family, out)
+            }
+            Body::Sample { probe } => self.probe_event(head, probe as usize, &[], place, out),
+            Body::Tracepoint { probe, payload } => {
+                self.probe_event(head, probe as usize, payload, place, out)
+            }
+            Body::Fork(child) => {
+                let stacks = [self.options.processes, self.options.threads].map(stack_for);
+                self.family.fork((pid, tid), child.pid, child.tid, time, stacks, out);
+                if let (Some(parent), Some(_)) = (self.family.threads.get(&tid), self.options.wakes)
+                {
+                    let cause = Cause {
+                        by: Waker::Thread,
+                        thread: parent.id,
+                        stack: stack_for(self.options.wakes),
+                    };
+                    Scheduling::make_runnable(head, child, cause, &mut self.family, out);
+                }
+            }
+            Body::Exit { code } => {
+                let thread = self.family.thread(pid, tid, time, out).id;
+                self.family.end_thread(tid, time, stack_for(self.options.threads), out);
+                if head.detail != 0 {
+                    let status = ExitStatus::from_raw(code);
+                    let status =
+                        status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(0);
+                    self.family.end_process(pid, time, out);
+                    if self.options.processes.is_some() {
+                        let event_type =
+                            self.family.types.id(SystemEvent::ProcessDelete, &mut out.names);
+                        let (stack, kind) =
+                            (stack_for(self.options.processes), Kind::ProcessEnd { status });
+                        out.push(Event {
+                            time,
+                            thread,
+                            stack,
+                            event_type,
+                            kind,
+                            ..Event::default()
+                        });
+                    }
+                }
+            }
+            Body::Exec { .. } | Body::Code(..) => {}
+        }
+    }
+
+    fn probe_event(
+        &mut self,
+        head: &Head,
+        index: usize,
+        payload: &[u8],
+        place: Place,
+        out: &mut Collector,
+    ) {
+        let Some(probe) = self.probes.get(index) else { return };
+        let Place { stack, task, step, gil } = place;
+        if probe.settings.stack != 0 && stack.is_none() {
+            out.lose(Loss::MissingStack, 1, head.time, head.time);
+        }
+        let thread = self.family.thread(head.pid, head.tid, head.time, out);
+        let mut event = Event {
+            time: head.time,
+            thread: thread.id,
+            stack,
+            cpu: Some(head.cpu),
+            ..Event::default()
+        };
+        let event_type = &mut self.probe_types[index];
+        match &probe.role {
+            Role::MapCall { .. } => return thread.map_call = stack,
+            &Role::Timer { period } => {
+                *event_type = self.family.types.id(SystemEvent::SampledProfile, &mut out.names);
+                event.kind = Kind::Sample { duration: period, period, task, step, gil };
+            }
+            Role::Counter { counter, .. } => {
+                event.payload = out.tagged(|fields| fields.unsigned("count", counter.period))
+            }
+            Role::Tracepoint { id, .. } => {
+                // The kernel lent the common fields' place to the hook. Its flags are not kept.
+                self.payload.clear();
+                self.payload
+                    .extend(u32::from(*id).to_le_bytes().into_iter().chain(head.tid.to_le_bytes()));
+                self.payload.extend_from_slice(payload.get(8..).unwrap_or_default());
+                event.payload = out.bytes(&self.payload);
+            }
+        }
+        if let (
+            Role::Counter { event_type: row, .. } | Role::Tracepoint { event_type: row, .. },
+            true,
+        ) = (&probe.role, event_type.is_none())
+        {
+            *event_type = out.names.intern(row.clone());
+        }
+        out.push(Event { event_type: *event_type, ..event });
+    }
+}

@@ -1,0 +1,171 @@
+//! perf_event's system calls and its ring: the kernel capture's unsafe code.
+
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use memmap2::{MmapOptions, MmapRaw};
+use nix::errno::Errno;
+use perf_event_open_sys::bindings::{self as sys, perf_event_attr, perf_event_mmap_page};
+
+pub struct PerfEvent(OwnedFd);
+
+impl PerfEvent {
+    /// Attributes for an event whose records end with their time on the monotonic clock.
+    pub fn attributes(kind: u32, config: u64, period: u64) -> perf_event_attr {
+        let mut attributes = perf_event_attr {
+            type_: kind,
+            size: size_of::<perf_event_attr>() as u32,
+            config,
+            sample_type: sys::PERF_SAMPLE_TIME.into(),
+            clockid: libc::CLOCK_MONOTONIC,
+            ..Default::default()
+        };
+        attributes.__bindgen_anon_1.sample_period = period;
+        attributes.set_use_clockid(1);
+        attributes.set_sample_id_all(1);
+        attributes.set_disabled(1);
+        attributes
+    }
+
+    /// Opens an event for everything that runs on one CPU.
+    pub fn open(mut attributes: perf_event_attr, cpu: u32) -> io::Result<Self> {
+        let flags = sys::PERF_FLAG_FD_CLOEXEC.into();
+        // SAFETY: the attributes are valid and state their own size.
+        let result = unsafe {
+            perf_event_open_sys::perf_event_open(&mut attributes, -1, cpu as i32, -1, flags)
+        };
+        new_descriptor(result.into()).map(Self)
+    }
+
+    pub fn set_enabled(&self, enabled: bool) -> io::Result<()> {
+        self.control(if enabled { sys::ENABLE } else { sys::DISABLE }, 0)
+    }
+
+    /// Sends this event's throttling records to the ring of another on the same CPU.
+    pub fn write_to(&self, ring: &PerfRing) -> io::Result<()> {
+        self.control(sys::SET_OUTPUT, ring.event.0.as_raw_fd())
+    }
+
+    fn control(&self, request: sys::perf_event_ioctls, argument: i32) -> io::Result<()> {
+        // SAFETY: these requests take an integer and touch no memory.
+        let result =
+            unsafe { libc::ioctl(self.0.as_raw_fd(), request as _, libc::c_long::from(argument)) };
+        Ok(Errno::result(result).map(drop)?)
+    }
+
+    /// Runs `program` at each event until the link is dropped. aya's own call takes no cookie.
+    pub fn attach(&self, program: BorrowedFd, cookie: u64) -> io::Result<OwnedFd> {
+        const BPF_LINK_CREATE: libc::c_long = 28;
+        const BPF_PERF_EVENT: u32 = 41;
+        #[repr(C)]
+        struct LinkCreate {
+            program: i32,
+            target: i32,
+            attach_type: u32,
+            flags: u32,
+            cookie: u64,
+        }
+        let (program, target) = (program.as_raw_fd(), self.0.as_raw_fd());
+        let request = LinkCreate { program, target, attach_type: BPF_PERF_EVENT, flags: 0, cookie };
+        // SAFETY: the kernel reads just the given size of `request`, which is `bpf_attr`'s start.
+        new_descriptor(unsafe {
+            libc::syscall(libc::SYS_bpf, BPF_LINK_CREATE, &request, size_of_val(&request))
+        })
+    }
+}
+
+/// A mount of tracefs that is attached nowhere, so that the system's own mounts stay as they are.
+pub fn private_tracefs() -> io::Result<OwnedFd> {
+    const CLOEXEC: libc::c_long = 1;
+    const FSCONFIG_CMD_CREATE: libc::c_long = 6;
+    const NOTHING: libc::c_long = 0;
+    // SAFETY: the only pointer is a C string literal.
+    unsafe {
+        let context =
+            new_descriptor(libc::syscall(libc::SYS_fsopen, c"tracefs".as_ptr(), CLOEXEC))?;
+        let context = libc::c_long::from(context.as_raw_fd());
+        libc::syscall(libc::SYS_fsconfig, context, FSCONFIG_CMD_CREATE, NOTHING, NOTHING, NOTHING);
+        new_descriptor(libc::syscall(libc::SYS_fsmount, context, CLOEXEC, NOTHING))
+    }
+}
+
+fn new_descriptor(result: libc::c_long) -> io::Result<OwnedFd> {
+    Errno::result(result)?;
+    // SAFETY: each caller passes the result of a call that has just made this descriptor.
+    Ok(unsafe { OwnedFd::from_raw_fd(result as i32) })
+}
+
+/// Sleeps until a ring asks for its reader. `poll` would not do: it returns at once while a ring
+/// holds anything at all.
+pub struct Waiter(OwnedFd);
+
+impl Waiter {
+    pub fn new<'a>(rings: impl Iterator<Item = BorrowedFd<'a>>) -> io::Result<Self> {
+        // SAFETY: the call takes no pointer.
+        let epoll = new_descriptor(unsafe { libc::epoll_create1(libc::EPOLL_CLOEXEC) }.into())?;
+        for ring in rings {
+            let mut event =
+                libc::epoll_event { events: (libc::EPOLLIN | libc::EPOLLET) as u32, u64: 0 };
+            // SAFETY: both descriptors are open, and `event` outlives the call.
+            Errno::result(unsafe {
+                libc::epoll_ctl(
+                    epoll.as_raw_fd(),
+                    libc::EPOLL_CTL_ADD,
+                    ring.as_raw_fd(),
+                    &mut event,
+                )
+            })?;
+        }
+        Ok(Self(epoll))
+    }
+
+    pub fn wait(&self, milliseconds: u16) {
+        let mut events = [libc::epoll_event { events: 0, u64: 0 }; 8];
+        // SAFETY: the kernel writes no more events than the array holds.
+        unsafe {
+            libc::epoll_wait(self.0.as_raw_fd(), events.as_mut_ptr(), 8, milliseconds.into())
+        };
+    }
+}
+
+pub struct PerfRing {
+    event: PerfEvent,
+    map: MmapRaw,
+    size: usize,
+}
+
+impl PerfRing {
+    /// `size` is a power of two, and at least a page.
+    pub fn new(event: PerfEvent, size: usize) -> io::Result<Self> {
+        let page =
+            nix::unistd::sysconf(nix::unistd::SysconfVar::PAGE_SIZE)?.unwrap_or(4096) as usize;
+        let map = MmapOptions::new().len(page + size).map_raw(&event.0)?;
+        event.set_enabled(true)?;
+        Ok(Self { event, map, size })
+    }
+
+    /// Moves the whole records that wait in the ring to the end of `into`.
+    pub fn take(&mut self, into: &mut Vec<u8>) {
+        let page = self.map.as_mut_ptr().cast::<perf_event_mmap_page>();
+        // SAFETY: the map is a control page and then `size` bytes. The kernel writes `data_head`
+        // atomically, and leaves the bytes from `data_tail` up to it alone until we move the tail.
+        unsafe {
+            let tail_cell = AtomicU64::from_ptr(&raw mut (*page).data_tail);
+            let head = AtomicU64::from_ptr(&raw mut (*page).data_head).load(Ordering::Acquire);
+            let tail = tail_cell.load(Ordering::Relaxed);
+            let data = self.map.as_ptr().add(self.map.len() - self.size);
+            let (start, len) = (tail as usize % self.size, ((head - tail) as usize).min(self.size));
+            let first = len.min(self.size - start);
+            into.extend_from_slice(std::slice::from_raw_parts(data.add(start), first));
+            into.extend_from_slice(std::slice::from_raw_parts(data, len - first));
+            tail_cell.store(head, Ordering::Release);
+        }
+    }
+}
+
+impl AsFd for PerfRing {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.event.0.as_fd()
+    }
+}

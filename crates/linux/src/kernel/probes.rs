@@ -1,0 +1,159 @@
+//! The timers, counters and tracepoints that a recording asks for.
+
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use perf_event_open_sys::bindings as sys;
+use stackloom_model::{EventType, Layout, Nanos, Placement};
+
+use super::perf::PerfEvent;
+use super::program::Program;
+use super::records;
+use super::sideband::Sideband;
+use super::tracefs::Tracefs;
+use crate::{Counter, Options, SYSTEM_PROVIDER, Stacks};
+
+/// A probe's place in the recording's list is its attach cookie.
+#[derive(Clone)]
+pub struct Probe {
+    pub provider: String,
+    pub role: Role,
+    pub settings: records::Probe,
+}
+
+#[derive(Clone)]
+pub enum Role {
+    Timer {
+        period: Nanos,
+    },
+    Counter {
+        counter: Counter,
+        event_type: Arc<EventType>,
+    },
+    Tracepoint {
+        id: u16,
+        event_type: Arc<EventType>,
+    },
+    /// Gives the stack for the image load that follows.
+    MapCall {
+        id: u16,
+    },
+}
+
+/// The first probe is the sampling timer, even if that starts turned off.
+pub const TIMER: usize = 0;
+
+/// Dropping them ends the probe.
+pub type Attached = Vec<(OwnedFd, PerfEvent)>;
+
+pub fn plan(options: &Options) -> Result<Vec<Probe>> {
+    let probe = |provider: &str, role, stacks| {
+        let stack = u16::from(stacks == Stacks::With);
+        let settings = records::Probe { enabled: 1, stack, ..bytemuck::Zeroable::zeroed() };
+        Probe { provider: provider.into(), role, settings }
+    };
+    let period = 1_000_000_000 / Nanos::from(options.rate.max(1));
+    let mut probes = vec![probe(
+        "SampledProfile",
+        Role::Timer { period },
+        options.samples.unwrap_or(Stacks::With),
+    )];
+    probes[TIMER].settings.enabled = options.samples.is_some().into();
+    for counter in &options.counters {
+        let event_type = EventType::new(SYSTEM_PROVIDER, &counter.name).into();
+        probes.push(probe(
+            &counter.name,
+            Role::Counter { counter: counter.clone(), event_type },
+            counter.stacks,
+        ));
+    }
+    if options.tracepoints.is_empty() && options.modules != Some(Stacks::With) {
+        return Ok(probes);
+    }
+
+    let tracefs = Tracefs::open()?;
+    for wanted in &options.tracepoints {
+        let found = tracefs.matching(&wanted.pattern);
+        ensure!(!found.is_empty(), "this kernel has no tracepoint that matches {}", wanted.pattern);
+        for (subsystem, name) in found {
+            let (id, format) = tracefs.describe(&subsystem, &name)?;
+            let is_same = |probe: &&mut Probe| matches!(probe.role, Role::Tracepoint { id: other, .. } if other == id);
+            if let Some(earlier) = probes.iter_mut().find(is_same) {
+                earlier.settings.stack |= u16::from(wanted.stacks == Stacks::With);
+                continue;
+            }
+            let event_type = stackloom_perfdata::tracepoint_type(&subsystem, &format)?;
+            let event_type = Arc::new(EventType { is_sample: false, ..event_type });
+            let role = Role::Tracepoint { id, event_type: event_type.clone() };
+            let mut probe = probe(&wanted.provider, role, wanted.stacks);
+            measure(&event_type.layout, &mut probe.settings);
+            probes.push(probe);
+        }
+    }
+    if options.modules == Some(Stacks::With) {
+        let (id, _) = tracefs
+            .describe("syscalls", "sys_enter_mmap")
+            .context("cannot take stacks of image loads")?;
+        probes.push(probe("Loader", Role::MapCall { id }, Stacks::With));
+    }
+    Ok(probes)
+}
+
+/// Tells the hook how to find the end of a tracepoint's record.
+fn measure(layout: &Layout, settings: &mut records::Probe) {
+    const COMMON_FIELDS: u32 = 8;
+    let fields = if let Layout::Record(fields) = layout { &fields[..] } else { &[] };
+    settings.size =
+        fields.iter().map(|field| field.offset + field.size).fold(COMMON_FIELDS, u32::max) as u16;
+    let dynamic = fields.iter().filter(|field| field.placement != Placement::Inline);
+    for (number, (slot, field)) in settings.dynamic_fields.iter_mut().zip(dynamic).enumerate() {
+        *slot = field.offset as u16;
+        settings.relative_fields |= u16::from(field.placement == Placement::RelLoc) << number;
+    }
+}
+
+impl Probe {
+    pub fn attach(
+        &self,
+        cookie: usize,
+        program: &mut Program,
+        sideband: &Sideband,
+    ) -> Result<Attached> {
+        let attributes = match &self.role {
+            Role::Timer { period } => PerfEvent::attributes(
+                sys::PERF_TYPE_SOFTWARE,
+                sys::PERF_COUNT_SW_CPU_CLOCK.into(),
+                *period,
+            ),
+            Role::Counter { counter, .. } => counter.attributes(),
+            Role::Tracepoint { id, .. } | Role::MapCall { id } => {
+                // A hook on a tracepoint runs on every CPU, even with its event turned off.
+                let attributes = PerfEvent::attributes(sys::PERF_TYPE_TRACEPOINT, (*id).into(), 1);
+                let event = PerfEvent::open(attributes, sideband.rings[0].0)?;
+                return Ok(vec![(program.attach("on_tracepoint", &event, cookie)?, event)]);
+            }
+        };
+        // A timer for each CPU, rather than each thread, has nothing to reprogram at a switch.
+        let mut events = Vec::new();
+        for (cpu, ring) in &sideband.rings {
+            let event = PerfEvent::open(attributes, *cpu)?;
+            event.write_to(ring)?;
+            let link = program.attach("on_sample", &event, cookie)?;
+            event.set_enabled(true)?;
+            events.push((link, event));
+        }
+        Ok(events)
+    }
+}
+
+impl Counter {
+    fn attributes(&self) -> sys::perf_event_attr {
+        PerfEvent::attributes(self.kind, self.config, self.period)
+    }
+
+    /// Whether this machine can sample it.
+    pub fn check(&self) -> Result<()> {
+        PerfEvent::open(self.attributes(), 0).map(drop).context("this machine has no such counter")
+    }
+}

@@ -1,0 +1,164 @@
+//! Loads the BPF program, attaches its hooks and reaches its maps.
+
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::fs::MetadataExt;
+
+use anyhow::{Context, Result};
+use aya::maps::{Array, HashMap, Map, MapData, MapError, PerCpuArray, RingBuf};
+use aya::programs::{self, RawTracePoint, RawTracePointRunOptions, TestRun};
+use aya::{Ebpf, EbpfLoader};
+
+use super::perf::PerfEvent;
+use super::records::{Control, CpuEntry, Image, InterpreterEntry, Probe, ProcessEntry};
+
+#[cfg(target_arch = "x86_64")]
+const OBJECT: &[u8] = aya::include_bytes_aligned!("../../bpf/capture-x86_64.o");
+#[cfg(target_arch = "aarch64")]
+const OBJECT: &[u8] = aya::include_bytes_aligned!("../../bpf/capture-aarch64.o");
+
+/// `SLOTS` in `bpf/scratch.h`.
+const SCRATCH_SLOTS: u32 = 3;
+/// The kernel's `PROC_PID_INIT_INO`.
+const INITIAL_PID_NAMESPACE: u64 = 0xEFFF_FFFC;
+
+/// The hooks that tell in which context a wakeup happens. Each exit comes before its entry, so
+/// that attaching cannot leave a context open. A kernel may lack any of them.
+const CONTEXT_HOOKS: &[(&str, &[&str])] = &[
+    ("on_timer_exit", &["hrtimer_expire_exit"]),
+    ("on_timer_entry", &["hrtimer_expire_entry"]),
+    ("on_interrupt_exit", &["irq_handler_exit", "irq_work_exit", "ipi_exit"]),
+    ("on_interrupt_entry", &["irq_handler_entry", "irq_work_entry", "ipi_entry"]),
+    ("on_softirq_exit", &["softirq_exit"]),
+    ("on_softirq_entry", &["softirq_entry"]),
+    ("on_local_packet", &["netif_rx"]),
+];
+
+/// Dropping it detaches the hooks.
+pub struct Program {
+    ebpf: Ebpf,
+    hooked: Vec<&'static str>,
+}
+
+pub struct Maps {
+    pub control: Array<MapData, Control>,
+    pub probes: Array<MapData, Probe>,
+    pub cpus: PerCpuArray<MapData, CpuEntry>,
+    pub ring: RingBuf<MapData>,
+    pub targets: Targets,
+    pub sent_code: HashMap<MapData, u64, u8>,
+    pub symbols: KernelSymbols,
+}
+
+/// Which processes the hooks trace, and where their Python is.
+pub struct Targets {
+    pub processes: HashMap<MapData, u32, ProcessEntry>,
+    pub interpreters: HashMap<MapData, Image, InterpreterEntry>,
+}
+
+pub struct KernelSymbols {
+    program: RawTracePoint,
+    answer: Array<MapData, [u8; 128]>,
+}
+
+impl KernelSymbols {
+    /// `symbol`, `symbol [module]`, or the address in hex.
+    pub fn name(&self, address: u64) -> Option<String> {
+        let mut request = RawTracePointRunOptions::new();
+        request.args[0] = address;
+        self.program.test_run(request).ok().filter(|result| result.return_value == 0)?;
+        Some(super::records::text(&self.answer.get(&0, 0).ok()?).into_owned())
+    }
+}
+
+impl Program {
+    pub fn load(whole_system: bool, ring_size: u32, probes: usize) -> Result<(Self, Maps)> {
+        let namespace = match std::fs::metadata("/proc/self/ns/pid")?.ino() {
+            INITIAL_PID_NAMESPACE => 0,
+            inode => inode as u32,
+        };
+        let cpus = aya::util::nr_cpus().map_err(|(_, error)| error)? as u32;
+        let ebpf = EbpfLoader::new()
+            .override_global("pid_namespace", &namespace, true)
+            .override_global("recorder_pid", &std::process::id(), true)
+            .override_global("whole_system", &u32::from(whole_system), true)
+            .override_global("ring_size", &ring_size, true)
+            .map_max_entries("ring", ring_size)
+            .map_max_entries("probes", probes.max(1) as u32)
+            .map_max_entries("scratches", cpus * SCRATCH_SLOTS)
+            .load(OBJECT)
+            .context("cannot load the BPF program")?;
+        let mut program = Self { ebpf, hooked: Vec::new() };
+        let maps = Maps {
+            control: program.map("control")?,
+            probes: program.map("probes")?,
+            cpus: program.map("cpus")?,
+            ring: program.map("ring")?,
+            targets: Targets {
+                processes: program.map("processes")?,
+                interpreters: program.map("interpreters")?,
+            },
+            sent_code: program.map("sent_code")?,
+            symbols: KernelSymbols {
+                program: RawTracePoint::from_program_info(
+                    program.loaded("name_address")?.info()?,
+                    "name_address".into(),
+                )?,
+                answer: program.map("kernel_symbol")?,
+            },
+        };
+        Ok((program, maps))
+    }
+
+    fn map<T: TryFrom<Map, Error = MapError>>(&mut self, name: &str) -> Result<T> {
+        Ok(self.ebpf.take_map(name).with_context(|| format!("no BPF map {name}"))?.try_into()?)
+    }
+
+    pub fn follow_processes(&mut self) -> Result<()> {
+        self.hook("on_exit", "sched_process_exit")?;
+        self.hook("on_exec", "sched_process_exec")?;
+        self.hook("on_fork", "sched_process_fork")
+    }
+
+    pub fn follow_switches(&mut self) -> Result<()> {
+        self.hook("on_switch", "sched_switch")
+    }
+
+    pub fn follow_wakes(&mut self) -> Result<()> {
+        for (name, tracepoints) in CONTEXT_HOOKS {
+            self.loaded(name)?;
+            for tracepoint in *tracepoints {
+                let _ = self.hook(name, tracepoint);
+            }
+        }
+        self.hook("on_waking", "sched_waking")
+    }
+
+    fn hook(&mut self, name: &str, tracepoint: &'static str) -> Result<()> {
+        if !self.hooked.contains(&tracepoint) {
+            let program: &mut RawTracePoint = self.loaded(name)?.try_into()?;
+            program.attach(tracepoint).with_context(|| format!("cannot attach to {tracepoint}"))?;
+            self.hooked.push(tracepoint);
+        }
+        Ok(())
+    }
+
+    /// Runs `on_sample` or `on_tracepoint` at each of the event's occurrences.
+    pub fn attach(&mut self, name: &str, event: &PerfEvent, probe: usize) -> Result<OwnedFd> {
+        Ok(event.attach(self.loaded(name)?.fd()?.as_fd(), probe as u64)?)
+    }
+
+    /// The kernel verifies each hook apart, which takes time, so only those in use are loaded.
+    fn loaded(&mut self, name: &str) -> Result<&mut programs::Program> {
+        let program = self.ebpf.program_mut(name).with_context(|| format!("no BPF hook {name}"))?;
+        if program.fd().is_err() {
+            match program {
+                programs::Program::RawTracePoint(program) => program.load(),
+                programs::Program::PerfEvent(program) => program.load(),
+                programs::Program::TracePoint(program) => program.load(),
+                _ => Err(programs::ProgramError::UnexpectedProgramType),
+            }
+            .with_context(|| format!("the kernel refused the BPF hook {name}"))?;
+        }
+        Ok(program)
+    }
+}

@@ -1,0 +1,306 @@
+//! Switches and wakes, and the stacks of the long waits that the hooks took none for.
+
+use std::collections::VecDeque;
+
+use stackloom_model::{
+    Collector, Event, Kind, Loss, Nanos, StackId, State, ThreadId, WaitReason, Waker,
+};
+use stackloom_resolve::Registers;
+
+use super::family::Family;
+use super::ration::Ration;
+use super::records::{Head, Other, SwitchBody, WakeBody, leaving, text};
+use crate::SystemEvent;
+use crate::observer::{Observer, Seen};
+use crate::thread_copy::Place;
+use crate::waits::Wait;
+
+/// `LONG_WAIT` in `bpf/capture.c`.
+const LONG_WAIT: Nanos = 20_000_000;
+/// A wait is read when it is this old, which leaves time to do so before it can end as a long one.
+const READ_AFTER: Nanos = 14_000_000;
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Activity {
+    #[default]
+    Unknown,
+    /// A wake can overtake the switch that it ends. It can also find that there is nothing to end.
+    Running {
+        early_wake: Option<Cause>,
+    },
+    Runnable,
+    Blocked {
+        since: Nanos,
+        lacks_stack: bool,
+        early_wake: Option<Cause>,
+    },
+}
+
+/// What woke a thread.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Cause {
+    pub by: Waker,
+    pub thread: ThreadId,
+    pub stack: StackId,
+}
+
+impl Activity {
+    pub fn forget_ids(&mut self) {
+        if let Self::Running { early_wake } | Self::Blocked { early_wake, .. } = self {
+            *early_wake = None;
+        }
+    }
+}
+
+/// A wait that the trace has no stack for. `since` is 0 if it began before the recording.
+struct Unread {
+    tid: u32,
+    since: Nanos,
+    registers: Option<Registers>,
+}
+
+#[derive(Default)]
+pub struct Scheduling {
+    pub ration: Ration,
+    pub switch_stacks: bool,
+    pub wake_stacks: bool,
+    unread: VecDeque<Unread>,
+    read: Vec<(Unread, Nanos, Seen)>,
+}
+
+impl Scheduling {
+    pub fn switch(
+        &mut self,
+        head: &Head,
+        body: &SwitchBody,
+        place: Place,
+        family: &mut Family,
+        out: &mut Collector,
+    ) {
+        let time = head.time;
+        let (state, reason) = match head.detail {
+            leaving::RUNNABLE => (State::Runnable, WaitReason::Preempted),
+            leaving::BLOCKED if head.untraced == 0 => {
+                (State::Blocked, wait_reason(head.pid, body, family))
+            }
+            _ => (State::Blocked, WaitReason::Other),
+        };
+        let mut weight = 1;
+        let from = if head.untraced != 0 {
+            untraced(head.pid, head.tid, &body.name, out)
+        } else {
+            let lacks_stack = self.switch_stacks && place.stack.is_none();
+            if self.switch_stacks {
+                self.ration.demand();
+                weight = if lacks_stack { 0 } else { body.next.weight };
+            }
+            if lacks_stack {
+                out.lose(Loss::RationedStack, 1, time, time);
+            }
+            let thread = family.thread(head.pid, head.tid, time, out);
+            thread.activity = match (state, thread.activity) {
+                (State::Runnable, _) => Activity::Runnable,
+                (_, Activity::Running { early_wake }) => {
+                    Activity::Blocked { since: time, lacks_stack, early_wake }
+                }
+                _ => Activity::Blocked { since: time, lacks_stack, early_wake: None },
+            };
+            if lacks_stack && state == State::Blocked {
+                self.unread.push_back(Unread {
+                    tid: head.tid,
+                    since: time,
+                    registers: Some(body.registers.into()),
+                });
+            }
+            thread.id
+        };
+        let to = if body.next.untraced != 0 {
+            untraced(body.next.pid, body.next.tid, &body.name, out)
+        } else {
+            let thread = family.thread(body.next.pid, body.next.tid, time, out);
+            let (target, before) = (
+                thread.id,
+                std::mem::replace(&mut thread.activity, Activity::Running { early_wake: None }),
+            );
+            if let Activity::Blocked { early_wake: Some(Cause { by, thread, stack }), .. } = before
+            {
+                let event_type = family.types.id(SystemEvent::ReadyThread, &mut out.names);
+                out.push(Event {
+                    time,
+                    thread,
+                    stack,
+                    event_type,
+                    kind: Kind::Wake { target, by },
+                    ..Event::default()
+                });
+            }
+            target
+        };
+        let Place { stack, task, step, gil } = place;
+        let event_type = family.types.id(SystemEvent::CSwitch, &mut out.names);
+        out.push(Event {
+            time,
+            thread: if head.untraced != 0 { to } else { from },
+            stack,
+            event_type,
+            cpu: Some(head.cpu),
+            kind: Kind::Switch { from, to, state, reason, gil, task, step, weight },
+            ..Event::default()
+        });
+    }
+
+    pub fn wake(
+        &mut self,
+        head: &Head,
+        body: &WakeBody,
+        stack: StackId,
+        family: &mut Family,
+        out: &mut Collector,
+    ) {
+        let by = [Waker::Thread, Waker::Timer, Waker::Interrupt][usize::from(head.detail).min(2)];
+        let waker = match head.untraced {
+            0 => family.thread(head.pid, head.tid, head.time, out).id,
+            _ => untraced(head.pid, head.tid, &body.name, out),
+        };
+        if head.untraced == 0 && self.wake_stacks {
+            self.ration.demand();
+        }
+        Self::make_runnable(head, &body.target, Cause { by, thread: waker, stack }, family, out);
+    }
+
+    pub fn make_runnable(
+        head: &Head,
+        target: &Other,
+        cause: Cause,
+        family: &mut Family,
+        out: &mut Collector,
+    ) {
+        let mut time = head.time;
+        let thread = family.thread(target.pid, target.tid, time, out);
+        match &mut thread.activity {
+            Activity::Running { early_wake } => return *early_wake = Some(cause),
+            Activity::Blocked { since, lacks_stack, .. } => {
+                time = time.max(*since);
+                if *lacks_stack && time - *since >= LONG_WAIT {
+                    out.lose(Loss::MissingStack, 1, *since, time);
+                }
+            }
+            _ => {}
+        }
+        thread.activity = Activity::Runnable;
+        let Cause { by, thread: waker, stack } = cause;
+        let kind = Kind::Wake { target: thread.id, by };
+        let event_type = family.types.id(SystemEvent::ReadyThread, &mut out.names);
+        out.push(Event {
+            time,
+            thread: waker,
+            stack,
+            event_type,
+            cpu: Some(head.cpu),
+            kind,
+            ..Event::default()
+        });
+    }
+
+    /// Forgets what each thread was doing, and if switches are recorded from now on, asks for the
+    /// stacks of the threads that are already waiting.
+    pub fn forget_activity(&mut self, family: &mut Family, records_switches: bool) {
+        self.unread.clear();
+        for (&tid, thread) in &mut family.threads {
+            thread.activity = Activity::Unknown;
+            self.unread.extend(records_switches.then_some(Unread {
+                tid,
+                since: 0,
+                registers: None,
+            }));
+        }
+    }
+
+    /// When a wait will next be old enough to read.
+    pub fn next_reading(&mut self, family: &Family) -> Option<Nanos> {
+        while self.unread.pop_front_if(|wait| !wait.goes_on(family)).is_some() {}
+        self.unread.front().map(|wait| wait.since + READ_AFTER)
+    }
+
+    /// Reads the threads that have been blocked for long, and says whether there were any.
+    pub fn read_long_waits(
+        &mut self,
+        observer: &mut Observer,
+        family: &mut Family,
+        out: &mut Collector,
+    ) -> bool {
+        let began = crate::now();
+        // The ring fills meanwhile, so a crowd of threads is read over several polls.
+        while self.next_reading(family).is_some_and(|due| due <= began)
+            && crate::now() - began < 5_000_000
+        {
+            let Some(wait) = self.unread.pop_front() else { break };
+            let (pid, time) = (family.threads[&wait.tid].pid, crate::now());
+            if let Some(seen) =
+                observer.waiting(&mut family.resolver, out, pid, wait.tid, wait.registers, time)
+            {
+                self.read.push((wait, time, seen));
+            }
+        }
+        !self.read.is_empty()
+    }
+
+    /// Records those readings that the records since then show to be of the wait that was meant.
+    pub fn confirm_long_waits(&mut self, family: &mut Family, out: &mut Collector) {
+        for (wait, time, Seen { stack, reason, gil, task, name, .. }) in self.read.drain(..) {
+            let goes_on = wait.goes_on(family);
+            let Some(thread) = family.threads.get_mut(&wait.tid).filter(|_| goes_on) else {
+                continue;
+            };
+            thread.activity =
+                Activity::Blocked { since: wait.since, lacks_stack: false, early_wake: None };
+            if name.is_some() {
+                thread.python_name = name;
+                family.name_thread(wait.tid, out);
+            }
+            let stack = if self.switch_stacks { stack } else { StackId::NONE };
+            let kind = Kind::Waiting { state: State::Blocked, reason, gil, task };
+            family.push(SystemEvent::Waiting, wait.tid, time, stack, kind, out);
+        }
+    }
+}
+
+impl Unread {
+    fn goes_on(&self, family: &Family) -> bool {
+        match family.threads.get(&self.tid).map(|thread| thread.activity) {
+            Some(Activity::Blocked { since, .. }) => since == self.since,
+            Some(Activity::Unknown) => self.since == 0,
+            _ => false,
+        }
+    }
+}
+
+/// A thread outside the recording, of which only the name is known. Idle has none.
+fn untraced(pid: u32, tid: u32, name: &[u8], out: &mut Collector) -> ThreadId {
+    if tid == 0 {
+        return ThreadId::NONE;
+    }
+    let name = text(name);
+    out.names.thread(pid, tid, &name, &name)
+}
+
+fn wait_reason(pid: u32, body: &SwitchBody, family: &Family) -> WaitReason {
+    if body.call < 0 {
+        return WaitReason::PageFault;
+    }
+    match (Wait::of(body.call, &body.arguments), body.file_type as libc::mode_t) {
+        (Wait::Reason(reason), _) => reason,
+        (Wait::Futex(address), _) => {
+            let size =
+                family.resolver.interpreter(pid).map_or(0, |python| python.offsets.layout.gil_size);
+            let gils = family.processes.get(&pid).map_or(&[][..], |process| &process.gils);
+            let in_gil = gils.iter().any(|&gil| address.wrapping_sub(gil) < size.into());
+            if in_gil { WaitReason::Gil } else { WaitReason::Lock }
+        }
+        (_, libc::S_IFIFO) => WaitReason::Pipe,
+        (_, libc::S_IFSOCK) => WaitReason::Network,
+        // Event, timer and signal descriptors have no file type.
+        (Wait::PollOne(_), _) | (_, 0) => WaitReason::Poll,
+        _ => WaitReason::Io,
+    }
+}

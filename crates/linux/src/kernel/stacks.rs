@@ -1,0 +1,180 @@
+//! Turns the stacks and code objects that the hooks copied into the model's names.
+
+use aya::maps::{HashMap, MapData};
+use rustc_hash::FxHashMap;
+use stackloom_model::{
+    Collector, Frame, FrameId, Function, FunctionKind, Interner, Nanos, Stack, StackId,
+};
+use stackloom_resolve::{Code, CodeKey, PythonFrame, RawStack, RawStr};
+
+use super::family::Family;
+use super::program::KernelSymbols;
+use super::records::{CodeBody, CopiedStack, Head};
+use crate::observer::Observer;
+use crate::remote::Remote;
+use crate::thread_copy::Place;
+
+/// A thread's name is asked for again after twice as long each time, within these bounds.
+const NAME_INTERVALS: (Nanos, Nanos) = (1_000_000, 1_000_000_000);
+
+/// The kernel functions between a tracepoint and our hook.
+const TRACER_PREFIXES: &[&str] = &[
+    "bpf_prog_",
+    "bpf_trace_run",
+    "__bpf_trace_",
+    "__traceiter_",
+    "bpf_get_stack",
+    "__bpf_get_stack",
+];
+
+pub struct StackNamer {
+    pub observer: Observer,
+    symbols: KernelSymbols,
+    sent_code: HashMap<MapData, u64, u8>,
+    /// With whether the frame is the tracer's own.
+    kernel_frames: FxHashMap<u64, (FrameId, bool)>,
+    python: Vec<PythonFrame>,
+}
+
+impl StackNamer {
+    pub fn new(symbols: KernelSymbols, sent_code: HashMap<MapData, u64, u8>) -> Self {
+        let (observer, kernel_frames, python) = Default::default();
+        Self { observer, symbols, sent_code, kernel_frames, python }
+    }
+
+    pub fn start_generation(&mut self) {
+        self.kernel_frames.clear();
+    }
+
+    /// Makes the hooks send again the code that the resolver has forgotten.
+    pub fn forget_dropped_code(&mut self, family: &mut Family) {
+        for key in family.resolver.take_dropped_code() {
+            let _ = self.sent_code.remove(&key.0);
+        }
+    }
+
+    pub fn define_code(&mut self, head: &Head, body: &CodeBody, data: &[u8], family: &mut Family) {
+        let mut rest = data;
+        let mut part = |size: u32| rest.split_off(..size as usize).unwrap_or_default();
+        let copied = Code {
+            qualname: RawStr { kind: body.name_width, bytes: part(body.name_size) }.decode(),
+            filename: RawStr { kind: body.file_width, bytes: part(body.file_size) }.decode(),
+            first_line: body.first_line.max(0) as u32,
+            flags: body.flags,
+            line_table: part(body.table_size).to_vec(),
+        };
+        // A hook cannot read a page that is not in memory, and has no room for huge line tables.
+        let whole = (head.detail != 0)
+            .then(|| {
+                family.resolver.inspect(head.pid, |python| {
+                    python.code_at(Remote::default().begin(head.pid), body.address)
+                })?
+            })
+            .flatten()
+            .filter(|code| {
+                code.first_line == copied.first_line && code.qualname.starts_with(&copied.qualname)
+            });
+        if whole.is_some() || !copied.qualname.is_empty() {
+            family.resolver.define_code(CodeKey(body.key), whole.unwrap_or(copied));
+        }
+    }
+
+    pub fn place(
+        &mut self,
+        head: &Head,
+        copied: &CopiedStack,
+        family: &mut Family,
+        out: &mut Collector,
+    ) -> Place {
+        self.python.clear();
+        self.python.extend(copied.python.iter().map(|frame| PythonFrame {
+            code: CodeKey(frame.code),
+            offset: frame.offset as i32,
+            address: frame.address,
+            entry: frame.entry,
+        }));
+        let mut place = Place { gil: head.gil(), ..Place::default() };
+        if copied.head.has_user_mode != 0 {
+            let raw = RawStack {
+                pid: head.pid,
+                registers: Some(copied.head.registers.into()),
+                stack: copied.user,
+                python: &self.python,
+                python_cut: copied.head.python_cut != 0,
+            };
+            place.stack = family.resolver.resolve(&raw, head.time, out);
+        }
+        if !self.python.is_empty() {
+            place.task =
+                self.observer.task(&mut family.resolver, out, head.pid, head.tid, &self.python);
+            place.step = if place.task.is_none() { 0 } else { copied.head.step };
+            self.learn_of_thread(head, copied, family, out);
+        }
+        place.stack = self.add_kernel_frames(place.stack, copied.kernel, &mut out.names);
+        place
+    }
+
+    fn learn_of_thread(
+        &mut self,
+        head: &Head,
+        copied: &CopiedStack,
+        family: &mut Family,
+        out: &mut Collector,
+    ) {
+        let Some(thread) = family.threads.get_mut(&head.tid) else { return };
+        let (due, interval) = thread.name_due;
+        if head.time < due {
+            return;
+        }
+        let name =
+            self.observer.thread_name(&mut family.resolver, head.pid, copied.head.thread_state);
+        let interval = (interval * if name.is_some() { 16 } else { 2 })
+            .clamp(NAME_INTERVALS.0, NAME_INTERVALS.1);
+        thread.name_due = (head.time + interval, interval);
+        if name.is_some() && name != thread.python_name {
+            thread.python_name = name;
+            family.name_thread(head.tid, out);
+        }
+        if let Some(process) = family.processes.get_mut(&head.pid)
+            && !process.gils.contains(&copied.head.gil)
+        {
+            process.gils.push(copied.head.gil);
+        }
+    }
+
+    fn add_kernel_frames(
+        &mut self,
+        mut stack: StackId,
+        addresses: &[u64],
+        names: &mut Interner,
+    ) -> StackId {
+        for (depth, &address) in addresses.iter().enumerate().rev() {
+            // A return address can be the first byte of the next function.
+            let address = address - u64::from(depth > 0 && address > 0);
+            let name = || kernel_frame(&self.symbols, address, names);
+            let (frame, is_tracer) = *self.kernel_frames.entry(address).or_insert_with(name);
+            if is_tracer {
+                break;
+            }
+            stack = names.intern(Stack { caller: stack, frame });
+        }
+        stack
+    }
+}
+
+fn kernel_frame(symbols: &KernelSymbols, address: u64, names: &mut Interner) -> (FrameId, bool) {
+    let text = symbols.name(address).unwrap_or_default();
+    let (name, module) = text.split_once(' ').unwrap_or((&text, "[kernel.kallsyms]"));
+    // An address would tell the trace's readers where the kernel lies.
+    let unnamed = name.is_empty() || name.starts_with("0x");
+    let function = Function {
+        name: names.string(if unnamed { "[unknown]" } else { name }),
+        kind: FunctionKind::Kernel,
+        module: names.module(module, ""),
+        unnamed,
+        ..Function::default()
+    };
+    let function = names.intern(function);
+    let is_tracer = TRACER_PREFIXES.iter().any(|prefix| name.starts_with(prefix));
+    (names.intern(Frame { function, ..Frame::default() }), is_tracer)
+}
