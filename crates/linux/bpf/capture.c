@@ -211,8 +211,7 @@ int on_fork(u64 *arguments) {
 }
 
 // The body is the command line.
-SEC("raw_tp/sched_process_exec")
-int on_exec(u64 *arguments) {
+INLINE int follow_exec(u64 *arguments, int stacks) {
     struct task_struct *task = get_current_task_btf();
     u32 pid = pid_of(task);
     struct process *process = map_lookup(&processes, &pid);
@@ -234,14 +233,13 @@ int on_exec(u64 *arguments) {
     head.body += (size + 7) & ~7;
     head.detail = -size & 7;
     *(struct head *)scratch->record = head;
-    send_scratch(arguments, index, scratch, features() & PROCESS_STACKS);
+    send_scratch(arguments, index, scratch, stacks && features() & PROCESS_STACKS);
     scratch->busy = 0;
     return 0;
 }
 
 // `detail` says that the thread is its process's last.
-SEC("raw_tp/sched_process_exit")
-int on_exit(u64 *arguments) {
+INLINE int follow_exit(u64 *arguments, int stacks) {
     struct task_struct *task = get_current_task_btf();
     u32 pid = pid_of(task);
     struct process *process = map_lookup(&processes, &pid);
@@ -253,7 +251,7 @@ int on_exit(u64 *arguments) {
         struct image image = {pid, process->image};
         if (!process->awaits_exec)
             send_record(arguments, PROCESS_SLOT, &record.head, sizeof record,
-                        features() & (THREAD_STACKS | (last ? PROCESS_STACKS : 0)));
+                        stacks && features() & (THREAD_STACKS | (last ? PROCESS_STACKS : 0)));
         if (last) {
             map_delete(&interpreters, &image);
             map_delete(&processes, &pid);
@@ -262,6 +260,12 @@ int on_exit(u64 *arguments) {
     map_delete(&threads, &key);
     return 0;
 }
+
+// Few profiles want these stacks, and a hook without the code for them loads much faster.
+SEC("raw_tp") int on_exec(u64 *arguments) { return follow_exec(arguments, 0); }
+SEC("raw_tp") int on_exit(u64 *arguments) { return follow_exit(arguments, 0); }
+SEC("raw_tp") int on_exec_stack(u64 *arguments) { return follow_exec(arguments, 1); }
+SEC("raw_tp") int on_exit_stack(u64 *arguments) { return follow_exit(arguments, 1); }
 
 // Attached to nothing: the recorder runs it to name one kernel address, which is far cheaper than
 // reading all of /proc/kallsyms.

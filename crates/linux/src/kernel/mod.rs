@@ -74,9 +74,9 @@ impl KernelCapture {
             PerfEvent::attributes(PERF_TYPE_SOFTWARE, PERF_COUNT_SW_DUMMY.into(), 1),
             cpu,
         )
-        .context("it needs root, and a container must allow perf_event_open")?;
+        .context("it needs root (--sudo) and perf_event_open")?;
         Array::<MapData, u32>::create(1, 0)
-            .context("it needs root, and a container must allow bpf")?;
+            .context("it needs root (--sudo) and bpf")?;
         let version = aya::util::KernelVersion::current().ok();
         ensure!(
             version >= Some(aya::util::KernelVersion::new(5, 15, 0)),
@@ -96,7 +96,11 @@ impl KernelCapture {
         let ring_size = ring_size(options, cpus.len() as u64);
         let (mut program, maps) =
             Program::load(target == Target::System, ring_size as u32, probes.len())?;
-        program.follow_processes()?;
+        program.prepare(match options.switches.or(options.wakes) {
+            Some(_) => &["on_fork", "on_sample", "on_switch", "on_waking"],
+            None => &["on_fork", "on_sample"],
+        });
+        program.follow_processes([options.processes, options.threads].contains(&Some(Stacks::With)))?;
         let family = Family::new(maps.targets, shown(options));
         let stacks = StackNamer::new(maps.symbols, maps.sent_code);
         let sideband = Sideband::open(&cpus)?;

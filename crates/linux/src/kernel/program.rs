@@ -113,9 +113,18 @@ impl Program {
         Ok(self.ebpf.take_map(name).with_context(|| format!("no BPF map {name}"))?.try_into()?)
     }
 
-    pub fn follow_processes(&mut self) -> Result<()> {
-        self.hook("on_exit", "sched_process_exit")?;
-        self.hook("on_exec", "sched_process_exec")?;
+    /// Has the kernel verify these hooks side by side. A failure shows when the hook is attached.
+    pub fn prepare(&mut self, hooks: &[&str]) {
+        std::thread::scope(|scope| {
+            for (_, program) in self.ebpf.programs_mut().filter(|(name, _)| hooks.contains(name)) {
+                scope.spawn(|| load(program));
+            }
+        });
+    }
+
+    pub fn follow_processes(&mut self, stacks: bool) -> Result<()> {
+        self.hook(if stacks { "on_exit_stack" } else { "on_exit" }, "sched_process_exit")?;
+        self.hook(if stacks { "on_exec_stack" } else { "on_exec" }, "sched_process_exec")?;
         self.hook("on_fork", "sched_process_fork")
     }
 
@@ -151,14 +160,17 @@ impl Program {
     fn loaded(&mut self, name: &str) -> Result<&mut programs::Program> {
         let program = self.ebpf.program_mut(name).with_context(|| format!("no BPF hook {name}"))?;
         if program.fd().is_err() {
-            match program {
-                programs::Program::RawTracePoint(program) => program.load(),
-                programs::Program::PerfEvent(program) => program.load(),
-                programs::Program::TracePoint(program) => program.load(),
-                _ => Err(programs::ProgramError::UnexpectedProgramType),
-            }
-            .with_context(|| format!("the kernel refused the BPF hook {name}"))?;
+            load(program).with_context(|| format!("the kernel refused the BPF hook {name}"))?;
         }
         Ok(program)
+    }
+}
+
+fn load(program: &mut programs::Program) -> Result<(), programs::ProgramError> {
+    match program {
+        programs::Program::RawTracePoint(program) => program.load(),
+        programs::Program::PerfEvent(program) => program.load(),
+        programs::Program::TracePoint(program) => program.load(),
+        _ => Err(programs::ProgramError::UnexpectedProgramType),
     }
 }

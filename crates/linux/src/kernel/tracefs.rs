@@ -3,25 +3,26 @@
 use std::fs;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::PathBuf;
+use std::sync::LazyLock;
 
-use anyhow::{Context, Result};
+use anyhow::{Result, anyhow};
+
+/// Made once, since unmounting is slow.
+static PRIVATE_MOUNT: LazyLock<std::io::Result<OwnedFd>> = LazyLock::new(super::perf::private_tracefs);
 
 pub struct Tracefs {
     events: PathBuf,
-    _mount: Option<OwnedFd>,
 }
 
 impl Tracefs {
     pub fn open() -> Result<Self> {
         let events = PathBuf::from("/sys/kernel/tracing/events");
         if events.exists() {
-            return Ok(Self { events, _mount: None });
+            return Ok(Self { events });
         }
-        let mount = super::perf::private_tracefs()
-            .context("cannot read tracefs, which lists the tracepoints")?;
+        let mount = PRIVATE_MOUNT.as_ref().map_err(|error| anyhow!("cannot read tracefs, which lists the tracepoints: {error}"))?;
         Ok(Self {
             events: format!("/proc/self/fd/{}/events", mount.as_raw_fd()).into(),
-            _mount: Some(mount),
         })
     }
 
