@@ -75,8 +75,7 @@ impl KernelCapture {
             cpu,
         )
         .context("it needs root (--sudo) and perf_event_open")?;
-        Array::<MapData, u32>::create(1, 0)
-            .context("it needs root (--sudo) and bpf")?;
+        Array::<MapData, u32>::create(1, 0).context("it needs root (--sudo) and bpf")?;
         let version = aya::util::KernelVersion::current().ok();
         ensure!(
             version >= Some(aya::util::KernelVersion::new(5, 15, 0)),
@@ -100,7 +99,8 @@ impl KernelCapture {
             Some(_) => &["on_fork", "on_sample", "on_switch", "on_waking"],
             None => &["on_fork", "on_sample"],
         });
-        program.follow_processes([options.processes, options.threads].contains(&Some(Stacks::With)))?;
+        program
+            .follow_processes([options.processes, options.threads].contains(&Some(Stacks::With)))?;
         let family = Family::new(maps.targets, shown(options));
         let stacks = StackNamer::new(maps.symbols, maps.sent_code);
         let sideband = Sideband::open(&cpus)?;

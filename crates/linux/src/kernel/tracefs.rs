@@ -8,7 +8,8 @@ use std::sync::LazyLock;
 use anyhow::{Result, anyhow};
 
 /// Made once, since unmounting is slow.
-static PRIVATE_MOUNT: LazyLock<std::io::Result<OwnedFd>> = LazyLock::new(super::perf::private_tracefs);
+static PRIVATE_MOUNT: LazyLock<std::io::Result<OwnedFd>> =
+    LazyLock::new(super::perf::private_tracefs);
 
 pub struct Tracefs {
     events: PathBuf,
@@ -20,10 +21,10 @@ impl Tracefs {
         if events.exists() {
             return Ok(Self { events });
         }
-        let mount = PRIVATE_MOUNT.as_ref().map_err(|error| anyhow!("cannot read tracefs, which lists the tracepoints: {error}"))?;
-        Ok(Self {
-            events: format!("/proc/self/fd/{}/events", mount.as_raw_fd()).into(),
-        })
+        let mount = PRIVATE_MOUNT.as_ref().map_err(|error| {
+            anyhow!("cannot read tracefs, which lists the tracepoints: {error}")
+        })?;
+        Ok(Self { events: format!("/proc/self/fd/{}/events", mount.as_raw_fd()).into() })
     }
 
     /// The subsystem and name of each tracepoint that `subsystem:name` matches, in order.

@@ -3,18 +3,13 @@
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use stackloom_linux::{Counter, Options, Target};
+use stackloom_linux::{Options, Target};
 use stackloom_model::{Capture, Collector, Nanos};
 
 pub enum Missing {}
-pub type KernelCapture = Missing;
 pub type PortableCapture = Missing;
 
 impl Missing {
-    pub fn check() -> Result<()> {
-        bail!("this build lacks it")
-    }
-
     pub fn start(_: Target, _: &Options) -> Result<Self> {
         bail!("this build lacks the capture")
     }
@@ -34,15 +29,3 @@ impl Capture for Missing {
         match *self {}
     }
 }
-
-pub fn tracepoints_matching(_: &str) -> Result<Vec<String>> {
-    bail!("this build lacks tracepoints")
-}
-
-pub trait Check {
-    fn check(&self) -> Result<()> {
-        bail!("this build lacks counters")
-    }
-}
-
-impl Check for Counter {}

@@ -9,9 +9,9 @@ use stackloom_wprp::{CollectorKind, EventDescriptor, HardwareCounter, Plan, Prov
 use uuid::{Uuid, uuid};
 
 use super::keywords;
-use super::pending::{Check, tracepoints_matching};
 use crate::recording::KindFilter;
 use crate::{Element, Support};
+use stackloom_linux::tracepoints_matching;
 
 const PYTHON: &str = "Python";
 const PYTHON_GUID: Uuid = uuid!("99a10640-320d-4b37-9e26-c311d86da7ab");
