@@ -52,6 +52,9 @@ impl Decoder {
             }
             _ => {}
         }
+        if head.untraced == 0 && self.options.switches.is_some() {
+            Scheduling::saw_running(head, &mut self.family, out);
+        }
         let place = stack.map_or_else(Place::default, |copied| {
             self.family.thread(pid, tid, time, out);
             self.stacks.place(head, &copied, &mut self.family, out)

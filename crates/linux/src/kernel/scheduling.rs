@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use stackloom_model::{
-    Collector, Event, Kind, Loss, Nanos, StackId, State, ThreadId, WaitReason, Waker,
+    Collector, Event, Kind, Loss, Nanos, StackId, State, ThreadId, Value, WaitReason, Waker,
 };
 use stackloom_resolve::Registers;
 
@@ -28,7 +28,7 @@ pub enum Activity {
     Running {
         early_wake: Option<Cause>,
     },
-    Runnable,
+    Runnable { since: Nanos },
     Blocked {
         since: Nanos,
         lacks_stack: bool,
@@ -69,6 +69,22 @@ pub struct Scheduling {
 }
 
 impl Scheduling {
+    /// Call it for each record that a traced thread makes itself. A kernel can skip a hook, and a
+    /// thread that is seen running without its switch gets one, marked as inferred.
+    #[inline]
+    pub fn saw_running(head: &Head, family: &mut Family, out: &mut Collector) {
+        let Some(thread) = family.threads.get_mut(&head.tid) else { return };
+        let (Activity::Runnable { since } | Activity::Blocked { since, .. }) = thread.activity else { return };
+        thread.activity = Activity::Running { early_wake: None };
+        let (to, (state, reason, gil, task, step)) = (thread.id, Default::default());
+        let kind = Kind::Switch { from: ThreadId::NONE, to, state, reason, gil, task, step, weight: 1 };
+        let payload = out.tagged(|fields| _ = fields.put("inferred", &Value::Bool(true)));
+        let event_type = family.types.id(SystemEvent::CSwitch, &mut out.names);
+        // Had it run for much longer, the timer would have seen it sooner.
+        let time = head.time.saturating_sub(super::LATENESS).max(since);
+        out.push(Event { time, thread: to, event_type, cpu: Some(head.cpu), payload, kind, ..Event::default() });
+    }
+
     pub fn switch(
         &mut self,
         head: &Head,
@@ -99,7 +115,7 @@ impl Scheduling {
             }
             let thread = family.thread(head.pid, head.tid, time, out);
             thread.activity = match (state, thread.activity) {
-                (State::Runnable, _) => Activity::Runnable,
+                (State::Runnable, _) => Activity::Runnable { since: time },
                 (_, Activity::Running { early_wake }) => {
                     Activity::Blocked { since: time, lacks_stack, early_wake }
                 }
@@ -187,7 +203,7 @@ impl Scheduling {
             }
             _ => {}
         }
-        thread.activity = Activity::Runnable;
+        thread.activity = Activity::Runnable { since: time };
         let Cause { by, thread: waker, stack } = cause;
         let kind = Kind::Wake { target: thread.id, by };
         let event_type = family.types.id(SystemEvent::ReadyThread, &mut out.names);
