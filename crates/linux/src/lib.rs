@@ -4,6 +4,7 @@
 mod kernel;
 pub mod observer;
 mod options;
+mod portable;
 pub mod procfs;
 pub mod remote;
 mod system_events;
@@ -12,6 +13,7 @@ pub mod waits;
 
 pub use kernel::{KernelCapture, tracepoints_matching};
 pub use options::{Counter, Options, Stacks, Target, Tracepoints};
+pub use portable::{Dump, DumpedThread, PortableCapture, dump};
 pub use system_events::{SYSTEM_PROVIDER, SystemEvent, SystemTypes};
 
 /// The monotonic clock, which every Linux recording runs on.

@@ -120,6 +120,20 @@ impl Observer {
         with_python.unwrap_or_else(|| (ThreadCopy::take(memory, pid, None, trail, registers), None))
     }
 
+    pub fn suspended_tasks(
+        &mut self,
+        resolver: &mut Resolver,
+        out: &mut Collector,
+        pid: u32,
+    ) -> Vec<(TaskId, StackId)> {
+        let memory = self.memory.begin(pid);
+        let tasks = resolver.inspect(pid, |inspector| inspector.suspended_tasks(memory));
+        let named = tasks.into_iter().flatten().map(|(task, frames)| {
+            (resolver.task(pid, Some(&task), None, out), resolver.python_stack(pid, &frames, out))
+        });
+        named.collect()
+    }
+
     /// Pushes a sample of each suspended task of every process, if it is time for that.
     pub fn sample_tasks(
         &mut self,
@@ -139,12 +153,8 @@ impl Observer {
         for pid in processes.into_iter().filter(|_| duration > 0) {
             let tid = self.loop_threads.get(&pid).filter(|tid| out.threads.contains_key(tid));
             let Some(&thread) = out.threads.get(tid.unwrap_or(&pid)) else { continue };
-            let memory = self.memory.begin(pid);
-            let tasks = resolver.inspect(pid, |inspector| inspector.suspended_tasks(memory));
-            for (task, frames) in tasks.unwrap_or_default() {
-                let stack = resolver.python_stack(pid, &frames, out);
-                let kind =
-                    Kind::TaskSample { duration, task: resolver.task(pid, Some(&task), None, out) };
+            for (task, stack) in self.suspended_tasks(resolver, out, pid) {
+                let kind = Kind::TaskSample { duration, task };
                 out.push(Event { time: now, thread, stack, event_type, kind, ..Event::default() });
             }
         }

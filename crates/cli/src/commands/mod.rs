@@ -22,6 +22,7 @@ macro_rules! commands {
 mod cancel;
 mod completions;
 mod disable;
+mod dump;
 mod enable;
 mod events;
 mod export;
@@ -30,11 +31,11 @@ mod mark;
 mod profiles;
 mod record;
 mod recorder;
+mod report;
 mod snapshot;
 mod start;
 mod status;
 mod stop;
-mod report;
 mod why;
 
 commands! {
@@ -52,6 +53,7 @@ commands! {
     Snapshot => snapshot,
     Stop => stop,
     Cancel => cancel,
+    Dump => dump,
     Profiles => profiles,
     Recorder => recorder,
     Completions => completions,

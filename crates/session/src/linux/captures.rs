@@ -9,11 +9,11 @@ use stackloom_wprp::{Collector, Plan, Provider};
 
 use super::ProcessWatch;
 use super::machine::Calibration;
-use super::pending::PortableCapture;
+
 use super::plan::{self, Compiled};
 use crate::recording::Captures;
 use crate::{Element, RecordOptions, Started, Support, Target};
-use stackloom_linux::KernelCapture;
+use stackloom_linux::{KernelCapture, PortableCapture};
 
 /// The best capture that this process may use, and why no better one.
 pub fn available_capture() -> (CaptureKind, Option<String>) {

@@ -3,7 +3,6 @@
 mod captures;
 mod keywords;
 mod machine;
-mod pending;
 mod plan;
 mod process;
 

@@ -1,0 +1,139 @@
+//! Follows one process's program and mappings, by looking for changes.
+
+use std::fs;
+use std::io::{self, ErrorKind};
+
+use stackloom_cpython::Inspector;
+use stackloom_model::Nanos;
+use stackloom_resolve::Mapped;
+use stackloom_resolve::linux::Files;
+
+use super::budget::Budget;
+use super::facts::{Fact, Outbox};
+use crate::now;
+use crate::procfs::{self, Gauge, Stat};
+
+/// A library that took the exact place of another changes no size.
+const MAPS_LIFE: Nanos = 1_000_000_000;
+/// An exec that begins while its thread is held gains no privileges. Most follow a fork at once,
+/// so a new fork is left alone for this long.
+const FORK_GRACE: Nanos = 3_000_000;
+
+pub struct Process {
+    pub pid: u32,
+    pub threads: usize,
+    pub inspector: Option<Inspector>,
+
+    /// A launched command, before its exec.
+    pub is_held_back: bool,
+    pub stoppable_from: Nanos,
+    parent: u32,
+    statm: Gauge,
+    /// The pages of code and read-only data, which change with each library and each exec.
+    sizes: [u64; 2],
+    /// Holds addresses that each exec chooses anew.
+    auxv: Option<Vec<u8>>,
+    maps: Vec<Mapped>,
+    maps_due: Nanos,
+    maps_budget: Budget<40, 20_000_000>,
+}
+
+impl Process {
+    pub fn open(pid: u32, parent: u32, is_held_back: bool, out: &mut Outbox) -> io::Result<Self> {
+        let is_fork = Stat::read(pid, pid).is_some_and(|stat| stat.is_fork);
+        let mut process = Self {
+            pid,
+            threads: 0,
+            inspector: None,
+
+            is_held_back,
+            stoppable_from: if is_fork { now() + FORK_GRACE } else { 0 },
+            parent,
+            statm: Gauge::open(&format!("/proc/{pid}/statm"))?,
+            sizes: [0; 2],
+            auxv: read_auxv(pid).unwrap_or(Some(Vec::new())),
+            maps: Vec::new(),
+            maps_due: 0,
+            maps_budget: Budget::default(),
+        };
+        if !is_held_back {
+            process.begin_program(out);
+        }
+        Ok(process)
+    }
+
+    fn begin_program(&mut self, out: &mut Outbox) {
+        let pid = self.pid;
+        (self.inspector, self.is_held_back) = (None, false);
+        (self.maps, self.maps_due, self.maps_budget) = Default::default();
+        let (name, command) =
+            (procfs::name(pid, pid).unwrap_or_default(), procfs::command_line(pid));
+        out.push(pid, pid, Fact::Program { parent: self.parent, name, command });
+    }
+
+    /// Brings the mappings up to date, as seen by the thread `tid`. Says whether there was an exec.
+    pub fn refresh(&mut self, tid: u32, files: &Files, out: &mut Outbox) -> bool {
+        let Ok(([total, _, _, text, _, data], _)) = self.statm.read() else { return false };
+        let (sizes, start) = ([total.wrapping_sub(data), text], now());
+        let mut is_new_program = false;
+        if sizes != self.sizes || start >= self.maps_due {
+            let Some(auxv) = read_auxv(tid) else { return false };
+            is_new_program = auxv != self.auxv;
+            (self.sizes, self.auxv, self.maps_due) = (sizes, auxv, 0);
+            if is_new_program {
+                self.stoppable_from = 0;
+                self.begin_program(out);
+            }
+        }
+        if self.maps_due == 0 && !self.is_held_back && start >= self.maps_budget.open_at() {
+            self.read_maps(tid, files, out);
+            self.maps_due = start + MAPS_LIFE;
+            self.maps_budget.spend(now() - start, start);
+        }
+        is_new_program
+    }
+
+    fn read_maps(&mut self, tid: u32, files: &Files, out: &mut Outbox) {
+        let Ok(maps) = files.read_maps(tid) else { return };
+        for mapped in &maps {
+            let old = self.maps.binary_search_by_key(&mapped.mapping.start, |it| it.mapping.start);
+            if !old.is_ok_and(|index| self.maps[index].mapping == mapped.mapping) {
+                out.push(self.pid, self.pid, Fact::Mapped(mapped.clone()));
+            }
+        }
+        let interpreters = || maps.iter().filter_map(Mapped::interpreter);
+        self.inspector.take_if(|old| !interpreters().any(|new| new == *old.interpreter()));
+        if self.inspector.is_none() {
+            self.inspector = interpreters().next().map(Inspector::new);
+        }
+        self.maps = maps;
+    }
+
+    /// Has the mappings read again at the next refresh, unless they hold `ip`.
+    pub fn doubts(&mut self, ip: u64) -> bool {
+        let after = self.maps.partition_point(|mapped| mapped.mapping.end <= ip);
+        let is_known = self.maps.get(after).is_some_and(|mapped| mapped.contains(ip));
+        if !is_known {
+            self.maps_due = 0;
+        }
+        !is_known
+    }
+
+    pub fn send_new_code(&mut self, out: &mut Outbox) {
+        for (key, code) in self.inspector.iter_mut().flat_map(Inspector::take_new_code) {
+            out.push(self.pid, self.pid, Fact::Code(key, code));
+        }
+    }
+}
+
+/// `None` in the middle of an exec or an exit; `Some(None)` if it may not be read.
+fn read_auxv(tid: u32) -> Option<Option<Vec<u8>>> {
+    match fs::read(format!("/proc/{tid}/auxv")) {
+        // The kernel fills it in last, but for the new program's registers.
+        Ok(auxv) => (auxv.len() > 16).then_some(Some(auxv)),
+        Err(error) if error.kind() == ErrorKind::PermissionDenied => {
+            procfs::Status::read(tid).is_ok_and(|status| status.has_memory).then_some(None)
+        }
+        Err(_) => None,
+    }
+}

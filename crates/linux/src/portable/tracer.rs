@@ -1,0 +1,226 @@
+//! Stops a thread for a moment, and lets it go as if nothing had happened.
+//!
+//! A thread is attached to only from the request to stop it until it is let go. The rest of the
+//! time no signal, exec or job control passes through the recorder, and a debugger can attach. If
+//! the recorder dies, the kernel lets go for it.
+
+use std::io;
+use std::mem::zeroed;
+
+use nix::errno::Errno;
+use rustc_hash::FxHashMap;
+use stackloom_model::Nanos;
+
+use super::alarm::Alarm;
+use super::arch::Context;
+use super::transfer;
+use crate::now;
+
+/// How long the end of a recording waits for a transfer, and then for a thread to stop.
+const PARTING_PATIENCE: Nanos = 80_000_000;
+const INTERRUPTED: i64 = -(libc::EINTR as i64);
+/// Only the stops of this thread's tracees, and not the children of the recorder's other threads.
+const OWN_TRACEES: i32 = libc::__WALL | libc::__WNOTHREAD;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Cause {
+    Interrupt,
+    /// A signal came first, and is passed on.
+    Signal(i32),
+    /// It ran another program before it could stop.
+    Exec,
+    /// A transfer that an earlier stop had cut short is done.
+    Transfer,
+}
+
+pub struct Stop {
+    pub tid: u32,
+    pub cause: Cause,
+    pub context: Context,
+}
+
+enum Hold {
+    Interrupted,
+    /// The thread is repeating a call for the rest of its bytes. `first` is how the call ended.
+    Transferring {
+        first: Box<Context>,
+        entered: bool,
+    },
+}
+
+/// Belongs to the thread that made it, as the kernel's attachments do.
+pub struct Tracer {
+    pub alarm: Alarm,
+    held: FxHashMap<u32, Hold>,
+    /// A child of the recorder, whose exit status is not this tracer's to take.
+    launched: Option<u32>,
+}
+
+impl Tracer {
+    pub fn new(launched: Option<u32>) -> io::Result<Self> {
+        Ok(Self { alarm: Alarm::new()?, held: FxHashMap::default(), launched })
+    }
+
+    pub fn holds(&self, tid: u32) -> bool {
+        self.held.contains_key(&tid)
+    }
+
+    /// Asks the thread to stop, which it does when it next leaves the kernel.
+    pub fn interrupt(&mut self, tid: u32) -> nix::Result<()> {
+        let options = libc::PTRACE_O_TRACEEXEC | libc::PTRACE_O_TRACESYSGOOD;
+        request(libc::PTRACE_SEIZE as _, tid, options as usize)?;
+        self.held.insert(tid, Hold::Interrupted);
+        request(libc::PTRACE_INTERRUPT as _, tid, 0)
+    }
+
+    /// `None` once the alarm has rung or another signal has come. Each stop must be released.
+    pub fn next_stop(&mut self) -> Option<Stop> {
+        loop {
+            let patience = if self.alarm.has_rung() { libc::WNOHANG } else { 0 };
+            let found = match self.held.is_empty() {
+                true => Err(Errno::ECHILD),
+                false => wait(None, libc::WSTOPPED | OWN_TRACEES | patience),
+            };
+            match found {
+                Ok(Some(change)) => match self.take(change.tid, change.status) {
+                    Some(stop) => return Some(stop),
+                    None => continue,
+                },
+                Err(Errno::ECHILD) if !self.alarm.has_rung() => self.alarm.sleep(),
+                _ => {}
+            }
+            return None;
+        }
+    }
+
+    fn take(&mut self, tid: u32, status: i32) -> Option<Stop> {
+        // An exec gives a thread the id of its process.
+        let hold = self.held.entry(tid).or_insert(Hold::Interrupted);
+        let is_call = status == libc::SIGTRAP | 0x80;
+        let cause = match status >> 8 {
+            0 if is_call => Cause::Transfer,
+            0 => Cause::Signal(status),
+            libc::PTRACE_EVENT_EXEC => Cause::Exec,
+            _ => Cause::Interrupt,
+        };
+        let Hold::Transferring { first, entered } = hold else {
+            return Some(Stop { tid, cause, context: context_of(tid)? });
+        };
+        if is_call && !std::mem::replace(entered, true) {
+            let _ = request(libc::PTRACE_SYSCALL as _, tid, 0);
+            return None;
+        }
+        let result = |context: &Context| context.call().map_or(0, |(.., result)| result.max(0));
+        let more = if is_call { result(&context_of(tid)?) } else { 0 };
+        let context = first.with_result(result(first) + more);
+        set_context(tid, context);
+        let cause = if cause == Cause::Interrupt { Cause::Transfer } else { cause };
+        Some(Stop { tid, cause, context })
+    }
+
+    pub fn release(&mut self, Stop { tid, cause, context }: Stop) {
+        match context.call().filter(|_| cause != Cause::Exec) {
+            // `epoll_wait` and a few others fail where most calls would start again. `close` has
+            // done its work even so.
+            Some((number, _, INTERRUPTED)) if number != libc::SYS_close => {
+                set_context(tid, context.repeating())
+            }
+            Some((number, arguments, result)) if cause == Cause::Interrupt => {
+                if let Some(rest) = transfer::remainder(tid, number, arguments, result) {
+                    self.held.insert(
+                        tid,
+                        Hold::Transferring { first: Box::new(context), entered: false },
+                    );
+                    set_context(tid, context.repeating_with(rest));
+                    let _ = request(libc::PTRACE_SYSCALL as _, tid, 0);
+                    return;
+                }
+            }
+            _ => {}
+        }
+        let signal = if let Cause::Signal(signal) = cause { signal as usize } else { 0 };
+        // This fails only for a thread that has been killed, which `bury` then sees to.
+        if request(libc::PTRACE_DETACH as _, tid, signal).is_ok() {
+            self.held.remove(&tid);
+        }
+    }
+
+    /// A thread that dies while it is held is hidden from its parent until its tracer has waited.
+    pub fn bury(&mut self) {
+        let exits = libc::WEXITED | libc::WNOHANG | OWN_TRACEES;
+        self.held.retain(|&tid, _| match wait(Some(tid), exits | libc::WNOWAIT) {
+            Ok(Some(change)) if change.has_ended => {
+                if self.launched != Some(tid) {
+                    let _ = wait(Some(tid), exits);
+                }
+                false
+            }
+            outcome => outcome.is_ok(),
+        });
+    }
+
+    fn release_until(&mut self, deadline: Nanos) {
+        while !self.held.is_empty() && now() < deadline {
+            self.alarm.set(now() + 1_000_000);
+            while let Some(stop) = self.next_stop() {
+                self.release(stop);
+            }
+            self.bury();
+        }
+    }
+}
+
+impl Drop for Tracer {
+    /// What still has not stopped is let go by the kernel, when this thread ends.
+    fn drop(&mut self) {
+        self.release_until(now() + PARTING_PATIENCE);
+        for &tid in self.held.keys() {
+            let _ = request(libc::PTRACE_INTERRUPT as _, tid, 0);
+        }
+        self.release_until(now() + PARTING_PATIENCE);
+    }
+}
+
+/// For requests whose `data` is a number.
+fn request(request: u32, tid: u32, data: usize) -> nix::Result<()> {
+    // SAFETY: such a request touches no memory of this process.
+    Errno::result(unsafe { libc::ptrace(request as _, tid, 0_usize, data) }).map(drop)
+}
+
+fn move_context(request: u32, tid: u32, context: &mut Context) -> bool {
+    let mut place =
+        libc::iovec { iov_base: (&raw mut context.0).cast(), iov_len: size_of::<Context>() };
+    // SAFETY: the kernel reads or writes at most `iov_len` bytes, and any bytes are registers.
+    unsafe { libc::ptrace(request as _, tid, libc::NT_PRSTATUS as usize, &raw mut place) == 0 }
+}
+
+fn context_of(tid: u32) -> Option<Context> {
+    // SAFETY: the struct is all integers.
+    let mut context = Context(unsafe { zeroed() });
+    move_context(libc::PTRACE_GETREGSET as _, tid, &mut context).then_some(context)
+}
+
+fn set_context(tid: u32, mut context: Context) {
+    move_context(libc::PTRACE_SETREGSET as _, tid, &mut context);
+}
+
+pub struct Change {
+    pub tid: u32,
+    pub has_ended: bool,
+    /// For a tracee's stop, the signal and above it the ptrace event.
+    status: i32,
+}
+
+/// `waitid`, for one thread or for any.
+pub fn wait(tid: Option<u32>, options: i32) -> nix::Result<Option<Change>> {
+    let (kind, id) = tid.map_or((libc::P_ALL, 0), |tid| (libc::P_PID, tid));
+    // SAFETY: all zeros are a valid `siginfo_t`, and `waitid` fills the fields of a child's change.
+    unsafe {
+        let mut info: libc::siginfo_t = zeroed();
+        Errno::result(libc::waitid(kind, id, &mut info, options))?;
+        let has_ended =
+            matches!(info.si_code, libc::CLD_EXITED | libc::CLD_KILLED | libc::CLD_DUMPED);
+        let change = Change { tid: info.si_pid() as u32, has_ended, status: info.si_status() };
+        Ok((change.tid != 0).then_some(change))
+    }
+}
