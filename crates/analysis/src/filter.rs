@@ -4,7 +4,9 @@ use std::collections::BTreeSet;
 
 use anyhow::{Result, bail};
 use rustc_hash::{FxHashMap, FxHashSet};
-use stackloom_model::{Batch, Event, Kind, Nanos, Phase, StringId, Tables, ThreadId, Trace};
+use stackloom_model::{
+    Batch, Event, Header, Kind, Nanos, Phase, StringId, Tables, ThreadId, Trace,
+};
 
 /// What the user asked for. The default selects everything but the interpreter's plumbing.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -23,6 +25,12 @@ pub struct Filter {
 }
 
 impl Filter {
+    /// The first and last time selected, on the trace's clock.
+    pub fn bounds(&self, header: &Header) -> (Nanos, Nanos) {
+        let on_clock = |offset| header.start.saturating_add(offset);
+        (self.from.map_or(0, on_clock), self.to.map_or(Nanos::MAX, on_clock))
+    }
+
     pub fn selects_all(&self) -> bool {
         *self == Self { plumbing: self.plumbing, ..Self::default() }
     }
@@ -58,11 +66,11 @@ impl Windows {
 
 impl Scope {
     pub fn new(filter: Filter, trace: &Trace) -> Self {
-        let on_clock = |offset| trace.header.start.saturating_add(offset);
+        let (from, to) = filter.bounds(&trace.header);
         let mut scope = Self {
             selects_all: filter.selects_all(),
-            from: filter.from.map_or(0, on_clock),
-            to: filter.to.map_or(Nanos::MAX, on_clock),
+            from,
+            to,
             filter,
             threads: Vec::new(),
             windows: FxHashMap::default(),
@@ -77,7 +85,6 @@ impl Scope {
         &self.filter
     }
 
-    /// The first and last time selected, on the trace's clock.
     pub fn bounds(&self) -> (Nanos, Nanos) {
         (self.from, self.to)
     }

@@ -6,6 +6,7 @@
 
 pub mod calls;
 pub mod cpu;
+pub mod diff;
 pub mod events;
 mod filter;
 pub mod gil;
@@ -15,9 +16,13 @@ mod names;
 mod paths;
 mod profile;
 pub mod report;
+#[cfg(test)]
+mod script;
 mod shares;
 pub mod states;
 pub mod tasks;
+#[cfg(test)]
+mod tests;
 pub mod text;
 pub mod waits;
 pub mod why;

@@ -98,8 +98,19 @@ impl ReadFlags {
 
 impl SourceArgs {
     pub fn open(&self, needs: Needs) -> Result<Reading> {
+        self.open_with(needs, false)
+    }
+
+    /// With `stateless`, the consumer learns nothing from events outside `--from` and `--to`, so
+    /// the source may skip them.
+    pub fn open_with(&self, needs: Needs, stateless: bool) -> Result<Reading> {
         let filter = self.flags.filter()?;
-        let reader = Reader::new(self.flags.open(&self.source, needs)?);
+        let mut source = self.flags.open(&self.source, needs)?;
+        if stateless && filter.mark.is_none() {
+            let (from, to) = filter.bounds(source.header());
+            source.narrow(from, to);
+        }
+        let reader = Reader::new(source);
         let live = self.source.to_str().is_some_and(|name| name.starts_with("live:"));
         Ok(Reading { reader, filter, live, show_progress: true })
     }

@@ -1,6 +1,7 @@
 //! Results laid out for a terminal. All text from a trace passes through `printable` here.
 
 mod cpu;
+mod diff;
 mod events;
 mod info;
 mod python;
@@ -13,6 +14,7 @@ mod why;
 use std::io::{Result, Write};
 
 pub use cpu::{write_calls, write_cpu};
+pub use diff::write_diff;
 pub use events::write_event;
 pub use info::write_info;
 pub use python::{write_gil, write_marks, write_tasks};

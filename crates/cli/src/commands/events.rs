@@ -25,7 +25,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let mut reading = args.source.open(Needs::FIELDS)?;
+    let mut reading = args.source.open_with(Needs::FIELDS, true)?;
     reading.show_progress = !std::io::stdout().is_terminal() && !reading.live;
     let mut names = StackNames::new(reading.filter.plumbing);
     let mut left = args.limit.unwrap_or(u64::MAX);

@@ -21,6 +21,7 @@ macro_rules! commands {
 
 mod cancel;
 mod completions;
+mod diff;
 mod disable;
 mod dump;
 mod enable;
@@ -44,6 +45,7 @@ commands! {
     Events => events,
     Report => report,
     Why => why,
+    Diff => diff,
     Export => export,
     Start => start,
     Status => status,

@@ -89,7 +89,9 @@ impl Args {
         analysis: A,
         write: impl FnOnce(&mut dyn Write, &A::Output, Detail) -> std::io::Result<()>,
     ) -> anyhow::Result<ExitCode> {
-        let (result, _) = self.source.open(needs)?.analyse(analysis)?;
+        let only_samples =
+            self.view == Some(View::Cpu) && self.weight.unwrap_or_default() == Weight::Cpu;
+        let (result, _) = self.source.open_with(needs, only_samples)?.analyse(analysis)?;
         print(&result, self.detail.json, |out, result| write(out, result, self.detail.get()))?;
         Ok(ExitCode::SUCCESS)
     }

@@ -1,0 +1,192 @@
+//! What grew and shrank between two profiles, by function, and whether that is more than noise.
+//!
+//! Two things make equal programs differ. Sampling: a function's samples are binomial. And the
+//! machine: it runs everything a little faster or slower from run to run, and each function by a
+//! little more. A change must stand out from both.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+use serde::Serialize;
+use stackloom_model::{FunctionKind, Nanos};
+
+use crate::OrderedMap;
+use crate::cpu::{Cpu, FunctionTime};
+
+/// Standard deviations of sampling noise. High, since thousands of functions are compared.
+const SIGMAS: f64 = 3.5;
+/// By how much of its time one function varies between runs, beyond the drift of all.
+const JITTER: f64 = 0.15;
+/// If everything changes by a greater factor than this, the machine is not the cause.
+const MOST_DRIFT: f64 = 1.3;
+/// The least change worth a line, as a share of the whole.
+const LEAST_SHARE: f64 = 0.01;
+/// Stands in for the sampling period where all time is measured waits.
+const RESOLUTION: f64 = 1e6;
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Diff {
+    pub a_total_ns: Nanos,
+    pub b_total_ns: Nanos,
+    pub delta_ns: i64,
+    /// The factor by which nearly all functions changed alike. It is put down to the machine.
+    pub drift: f64,
+    /// The greatest change in self time first.
+    pub functions: Vec<Change>,
+    /// Whether the total grew by more than the limit.
+    pub over_limit: bool,
+    pub limit_percent: Option<f64>,
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Change {
+    pub name: Arc<str>,
+    pub kind: FunctionKind,
+    pub module: String,
+    pub a_self_ns: Nanos,
+    pub b_self_ns: Nanos,
+    pub a_total_ns: Nanos,
+    pub b_total_ns: Nanos,
+    pub self_delta_ns: i64,
+    pub total_delta_ns: i64,
+    pub significant: bool,
+    /// It grew by more than the limit, and by more than sampling explains.
+    pub over_limit: bool,
+}
+
+impl Diff {
+    /// Lists every function. `limit_percent` is of A's total.
+    pub fn new(a: &Cpu, b: &Cpu, limit_percent: Option<f64>) -> Self {
+        let mut functions = pair(a, b);
+        let noise = Noise { a: Sampling::of(a), b: Sampling::of(b), drift: drift(&functions) };
+        let limit = limit_percent.map_or(f64::INFINITY, |limit| limit / 100.0 * a.total_ns as f64);
+        for change in &mut functions {
+            change.self_delta_ns = delta(change.a_self_ns, change.b_self_ns);
+            change.total_delta_ns = delta(change.a_total_ns, change.b_total_ns);
+            for (a, b) in
+                [(change.a_self_ns, change.b_self_ns), (change.a_total_ns, change.b_total_ns)]
+            {
+                let (a, b) = (a as f64, b as f64);
+                change.significant |= noise.stands_out(a, b);
+                change.over_limit |= b - a > limit.max(noise.of_sampling(a, b));
+            }
+        }
+        functions.sort_by_key(|change| {
+            Reverse((change.self_delta_ns.unsigned_abs(), change.total_delta_ns.unsigned_abs()))
+        });
+        let delta_ns = delta(a.total_ns, b.total_ns);
+        Self {
+            a_total_ns: a.total_ns,
+            b_total_ns: b.total_ns,
+            delta_ns,
+            drift: noise.drift,
+            functions,
+            over_limit: delta_ns as f64 > limit,
+            limit_percent,
+        }
+    }
+
+    pub fn drop_noise(&mut self) {
+        self.functions.retain(|change| change.significant || change.over_limit);
+    }
+
+    pub fn fails(&self) -> bool {
+        self.over_limit || self.functions.iter().any(|change| change.over_limit)
+    }
+}
+
+fn delta(a: Nanos, b: Nanos) -> i64 {
+    (i128::from(b) - i128::from(a)).clamp(i64::MIN.into(), i64::MAX.into()) as i64
+}
+
+/// Matches functions by name, since an edit moves their lines and a release renames their files and
+/// libraries. The module decides only where a trace has one name in several.
+fn pair(a: &Cpu, b: &Cpu) -> Vec<Change> {
+    let mut is_ambiguous = FxHashMap::<_, bool>::default();
+    for cpu in [a, b] {
+        let mut modules = FxHashMap::default();
+        for function in &cpu.functions {
+            let name = (&function.name, function.kind);
+            let first = *modules.entry(name).or_insert(&function.module);
+            *is_ambiguous.entry(name).or_default() |= *first != function.module;
+        }
+    }
+    let mut changes = OrderedMap::<_, Change>::default();
+    let sides = [(a, false), (b, true)].into_iter();
+    for (function, is_b) in
+        sides.flat_map(|(cpu, is_b)| cpu.functions.iter().map(move |f| (f, is_b)))
+    {
+        let FunctionTime { name, kind, module, times, .. } = function;
+        let key = (name, *kind, is_ambiguous[&(name, *kind)].then_some(module));
+        let change = changes.entry(key).or_default();
+        (change.name, change.kind, change.module) = (name.clone(), *kind, module.clone());
+        let (own, total, whole) = match is_b {
+            false => (&mut change.a_self_ns, &mut change.a_total_ns, a.total_ns),
+            true => (&mut change.b_self_ns, &mut change.b_total_ns, b.total_ns),
+        };
+        *own = own.saturating_add(times.self_ns);
+        *total = total.saturating_add(times.total_ns).min(whole);
+    }
+    changes.into_values().collect()
+}
+
+/// The factor nearest to 1 among those of the middle half of the time. So there is drift only if
+/// three quarters of the time moved one way.
+fn drift(changes: &[Change]) -> f64 {
+    let mut factors: Vec<_> = changes
+        .iter()
+        .map(|change| (change.a_self_ns as f64, change.b_self_ns as f64))
+        .filter(|&(a, b)| a > 0.0 && b > 0.0)
+        .map(|(a, b)| (b / a, a + b))
+        .collect();
+    factors.sort_by(|a, b| a.0.total_cmp(&b.0));
+    let whole: f64 = factors.iter().map(|factor| factor.1).sum();
+    let quantile = |share: f64| {
+        let mut left = share * whole;
+        let found = factors.iter().find(|factor| {
+            left -= factor.1;
+            left <= 0.0
+        });
+        found.map_or(1.0, |factor| factor.0)
+    };
+    let drift = 1f64.max(quantile(0.25)).min(quantile(0.75));
+    if (1.0 / MOST_DRIFT..=MOST_DRIFT).contains(&drift) { drift } else { 1.0 }
+}
+
+struct Sampling {
+    whole: f64,
+    period: f64,
+}
+
+impl Sampling {
+    fn of(cpu: &Cpu) -> Self {
+        let whole = cpu.total_ns.max(1) as f64;
+        let is_sampled = cpu.weight == crate::Weight::Cpu && cpu.samples > 0;
+        Self { whole, period: if is_sampled { whole / cpu.samples as f64 } else { RESOLUTION } }
+    }
+
+    /// One sample more or less is always possible.
+    fn variance(&self, nanos: f64) -> f64 {
+        self.period * (nanos * (1.0 - nanos / self.whole) + self.period)
+    }
+}
+
+struct Noise {
+    a: Sampling,
+    b: Sampling,
+    drift: f64,
+}
+
+impl Noise {
+    fn of_sampling(&self, a: f64, b: f64) -> f64 {
+        SIGMAS * (self.a.variance(a) + self.b.variance(b)).sqrt()
+    }
+
+    fn stands_out(&self, a: f64, b: f64) -> bool {
+        let noise = self.of_sampling(a, b).hypot(JITTER * a.min(b));
+        let least = noise.max(LEAST_SHARE * self.a.whole.min(self.b.whole));
+        let (plain, drifted) = (a, a * self.drift);
+        b > plain.max(drifted) + least || b < plain.min(drifted) - least
+    }
+}

@@ -1,0 +1,117 @@
+//! Writes small traces for tests. Times are in microseconds, and stacks are `outer;inner`.
+
+use stackloom_model::{
+    Batch, Collector, Event, Function, FunctionKind, Gil, Header, Kind, Nanos, Phase, StackId,
+    State, TaskId, ThreadId, Trace, WaitReason, Waker,
+};
+
+use crate::{Analysis, Filter, Scope};
+
+pub const US: Nanos = 1000;
+pub const IDLE: ThreadId = ThreadId::NONE;
+
+#[derive(Default)]
+pub struct Script {
+    pub out: Collector,
+    /// These go into the samples and switches that follow.
+    pub gil: Gil,
+    pub task: TaskId,
+    pub step: u16,
+}
+
+impl Script {
+    /// The first is the main thread of the one process.
+    pub fn threads<const N: usize>(&mut self, names: [&str; N]) -> [ThreadId; N] {
+        std::array::from_fn(|index| self.out.names.thread(1, index as u32 + 1, "app", names[index]))
+    }
+
+    /// A name that starts with `_` is plumbing.
+    pub fn stack(&mut self, text: &str) -> StackId {
+        let names = &mut self.out.names;
+        let frames = text.split_terminator(';').map(|text| {
+            let (name, plumbing) = (names.string(text), text.starts_with('_'));
+            let kind = FunctionKind::Native;
+            let function = names.intern(Function { name, kind, plumbing, ..Function::default() });
+            names.intern(stackloom_model::Frame { function, ..Default::default() })
+        });
+        let frames: Vec<_> = frames.collect();
+        names.stack(frames)
+    }
+
+    pub fn push(&mut self, time: u64, thread: ThreadId, stack: &str, kind: Kind) {
+        let stack = self.stack(stack);
+        self.out.push(Event {
+            time: time * US,
+            thread,
+            stack,
+            cpu: Some(0),
+            kind,
+            ..Event::default()
+        });
+    }
+
+    pub fn switch(&self, from: ThreadId, to: ThreadId, reason: WaitReason, weight: u32) -> Kind {
+        let state = if reason == WaitReason::Preempted { State::Runnable } else { State::Blocked };
+        let Self { gil, task, step, .. } = *self;
+        Kind::Switch { from, to, state, reason, gil, task, step, weight }
+    }
+
+    pub fn block(&mut self, time: u64, thread: ThreadId, reason: WaitReason, stack: &str) {
+        self.push(
+            time,
+            thread,
+            stack,
+            self.switch(thread, IDLE, reason, (!stack.is_empty()).into()),
+        );
+    }
+
+    pub fn resume(&mut self, time: u64, thread: ThreadId) {
+        self.push(time, thread, "", self.switch(IDLE, thread, WaitReason::Other, 0));
+    }
+
+    /// By a timer if `waker` is idle.
+    pub fn wake(&mut self, time: u64, target: ThreadId, waker: ThreadId, stack: &str) {
+        let by = if waker == IDLE { Waker::Timer } else { Waker::Thread };
+        self.push(time, waker, stack, Kind::Wake { target, by });
+    }
+
+    /// A sample for each millisecond.
+    pub fn burn(&mut self, from: u64, to: u64, thread: ThreadId, stack: &str) {
+        let Self { gil, task, step, .. } = *self;
+        for time in (from + 1000..=to).step_by(1000) {
+            self.push(
+                time,
+                thread,
+                stack,
+                Kind::Sample { duration: 1000 * US, period: 1, task, step, gil },
+            );
+        }
+    }
+
+    pub fn range(&mut self, from: u64, to: u64, thread: ThreadId, name: &str) {
+        let name = self.out.names.string(name);
+        self.push(from, thread, "", Kind::Mark { name, phase: Phase::Begin, range: from });
+        self.push(to, thread, "", Kind::Mark { name, phase: Phase::End, range: from });
+    }
+
+    pub fn run<A: Analysis>(self, analysis: A) -> A::Output {
+        self.run_with(Filter::default(), analysis)
+    }
+
+    /// In batches of 10 ms.
+    pub fn run_with<A: Analysis>(mut self, filter: Filter, mut analysis: A) -> A::Output {
+        let (mut trace, mut batch) = (Trace::new(Header::default()), Batch::default());
+        let mut scope = Scope::new(filter, &trace);
+        for horizon in (0..).step_by(10_000_000) {
+            self.out.drain(horizon, &mut batch);
+            batch.reached = 0;
+            trace.absorb(&batch);
+            scope.advance(&trace, &batch);
+            analysis.feed(&trace, &batch, &scope);
+            if self.out.pending() == 0 {
+                break;
+            }
+        }
+        analysis.finish(&trace, &scope)
+    }
+}
