@@ -19,6 +19,7 @@ pub mod report;
 #[cfg(test)]
 mod script;
 mod shares;
+pub mod spans;
 pub mod states;
 pub mod tasks;
 #[cfg(test)]

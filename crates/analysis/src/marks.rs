@@ -35,6 +35,21 @@ impl OpenRanges {
         Some(MarkRange { end: time.max(ended.start), ..ended })
     }
 
+    /// As [`Self::step`], with an instant as a range of no length.
+    #[inline]
+    pub fn step_any(&mut self, tables: &Tables, event: &Event) -> Option<MarkRange> {
+        match event.kind {
+            Kind::Mark { name, phase: Phase::Instant, .. } => {
+                Some(MarkRange { name, thread: event.thread, start: event.time, end: event.time })
+            }
+            _ => self.step(tables, event),
+        }
+    }
+
+    pub(crate) fn get(&self, pid_and_range: &(u32, u64)) -> Option<&MarkRange> {
+        self.0.get(pid_and_range)
+    }
+
     /// Those still open, in no order. Each ends at its start.
     pub fn iter(&self) -> impl Iterator<Item = &MarkRange> {
         self.0.values()

@@ -104,13 +104,23 @@ impl SourceArgs {
     /// With `stateless`, the consumer learns nothing from events outside `--from` and `--to`, so
     /// the source may skip them.
     pub fn open_with(&self, needs: Needs, stateless: bool) -> Result<Reading> {
+        self.open_as(needs, stateless, |source| source)
+    }
+
+    /// `wrap` can put another source in front of the one that is opened.
+    pub fn open_as(
+        &self,
+        needs: Needs,
+        stateless: bool,
+        wrap: impl FnOnce(Box<dyn Source>) -> Box<dyn Source>,
+    ) -> Result<Reading> {
         let filter = self.flags.filter()?;
         let mut source = self.flags.open(&self.source, needs)?;
         if stateless && filter.mark.is_none() {
             let (from, to) = filter.bounds(source.header());
             source.narrow(from, to);
         }
-        let reader = Reader::new(source);
+        let reader = Reader::new(wrap(source));
         let live = self.source.to_str().is_some_and(|name| name.starts_with("live:"));
         Ok(Reading { reader, filter, live, show_progress: true })
     }

@@ -3,7 +3,9 @@
 use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use stackloom_analysis::{PathId, Profile, ProfileRow};
-use stackloom_model::{FunctionKind, Tables, Thread};
+use stackloom_model::{FunctionKind, Tables};
+
+use crate::process_name;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Label {
@@ -26,14 +28,6 @@ impl Default for Flame {
             labels: [Label { text: "all".into(), kind: None }].into_iter().collect(),
             nodes: [(0, 0)].into_iter().collect(),
         }
-    }
-}
-
-/// A process that the trace does not name is called by its number.
-pub fn process_name(tables: &Tables, thread: &Thread) -> String {
-    match &*tables[thread.process] {
-        "" => format!("pid {}", thread.pid),
-        name => name.into(),
     }
 }
 

@@ -1,14 +1,28 @@
 //! Writes events in other tools' formats. Nothing here opens a source, or asks what kind it is.
 
-pub mod flame;
+pub mod firefox;
+mod flame;
 pub mod folded;
+mod json;
 mod loom;
+mod parquet;
+mod perfetto;
+pub mod pprof;
+mod redact;
+mod sample_log;
+pub mod speedscope;
 pub mod svg;
+pub mod tables;
 
 use anyhow::Result;
 pub use loom::Loom;
-use stackloom_analysis::Scope;
-use stackloom_model::{Batch, Trace};
+pub use parquet::Parquet;
+pub use perfetto::Perfetto;
+pub use redact::Redacted;
+pub use sample_log::SampleLog;
+use stackloom_analysis::{Filter, Scope};
+use stackloom_model::{Batch, FrameId, FunctionKind, Header, Tables, Thread, Trace};
+use uuid::Uuid;
 
 /// An export that is fed batch by batch, and writes as early as its format allows.
 pub trait Exporter {
@@ -16,4 +30,40 @@ pub trait Exporter {
     fn feed(&mut self, trace: &Trace, batch: &Batch, scope: &Scope) -> Result<()>;
 
     fn finish(self, trace: &Trace, scope: &Scope) -> Result<()>;
+}
+
+/// Stands in for the frames of a sample that has none, as in reports.
+const NO_STACK: &str = "[no stack]";
+
+fn title(header: &Header) -> &str {
+    if header.command.is_empty() { "stackloom trace" } else { &header.command }
+}
+
+/// A process that the trace does not name is called by its number.
+fn process_name(tables: &Tables, thread: &Thread) -> String {
+    match &*tables[thread.process] {
+        "" => format!("pid {}", thread.pid),
+        name => name.into(),
+    }
+}
+
+/// Shown stacks tell only the lines of Python frames apart.
+fn shown_line(tables: &Tables, frame: FrameId) -> u32 {
+    if tables.function_of(frame).kind == FunctionKind::Python { tables[frame].line } else { 0 }
+}
+
+/// The first bytes of a hash that is the same on every host and in every release.
+fn digest<const N: usize>(bytes: impl AsRef<[u8]>) -> [u8; N] {
+    let digest = sha1_smol::Sha1::from(bytes).digest().bytes();
+    std::array::from_fn(|index| digest[index])
+}
+
+/// A part of a trace is a trace of its own, whose id is the same each time that it is taken.
+fn trace_id(header: &Header, filter: &Filter) -> Uuid {
+    if filter.selects_all() {
+        return header.id;
+    }
+    let Filter { pids, tids, from, to, mark, all_threads, .. } = filter;
+    let part = serde_json::json!([header.id, pids, tids, from, to, mark, all_threads]);
+    uuid::Builder::from_sha1_bytes(digest(part.to_string())).into_uuid()
 }

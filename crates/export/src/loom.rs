@@ -7,22 +7,13 @@ use stackloom_analysis::{Filter, Scope};
 use stackloom_model::*;
 use stackloom_store::Writer;
 
-use crate::Exporter;
+use crate::{Exporter, trace_id};
 
 pub struct Loom<W> {
     writer: Writer<W>,
     names: Interner,
     translator: Translator,
     selected: Batch,
-}
-
-/// A part of a trace is a trace of its own, whose id is the same each time that it is taken.
-pub(crate) fn trace_id(header: &Header, filter: &Filter) -> uuid::Uuid {
-    if filter.selects_all() {
-        return header.id;
-    }
-    let digest = sha1_smol::Sha1::from(format!("{} {filter:?}", header.id)).digest().bytes();
-    uuid::Builder::from_sha1_bytes(std::array::from_fn(|index| digest[index])).into_uuid()
 }
 
 impl<W: Write> Loom<W> {

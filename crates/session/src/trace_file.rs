@@ -60,6 +60,12 @@ impl StagedFile {
         Ok(Committed { path, displaced })
     }
 
+    /// As [`Self::commit`], but a previous file is not kept.
+    pub fn replace(self) -> Result<()> {
+        let moved = self.temporary.map_or(Ok(()), |temporary| temporary.persist(&self.path));
+        moved.map_err(io::Error::from).with_context(|| cannot_write(&self.path))
+    }
+
     /// Fills the file through `write`, and commits it if that succeeds.
     pub fn fill(mut self, write: impl FnOnce(&mut File) -> Result<()>) -> Result<PathBuf> {
         write(&mut self.file).with_context(|| cannot_write(&self.path))?;

@@ -5,7 +5,8 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use stackloom_analysis::{Profiler, Weight};
-use stackloom_export::{self as export, Exporter};
+use stackloom_export::firefox::Firefox;
+use stackloom_export::{self as export, Exporter, Redacted, SampleLog};
 use stackloom_model::Needs;
 
 use crate::output;
@@ -14,14 +15,21 @@ use crate::reading::{Reading, SourceArgs, wrong_call};
 /// Write a trace in another tool's format
 #[derive(clap::Args)]
 pub struct Args {
+    /// What to write
     #[arg(short, long)]
     format: Format,
-    /// The file to write, or - for standard output
+    /// The file to write, or - for standard output; for parquet, a folder
     #[arg(short, long, value_name = "OUT", default_value = "-")]
     output: PathBuf,
-    /// What a stack's size stands for: cpu, off-cpu or wall
-    #[arg(long, default_value = "cpu")]
-    weight: Weight,
+    /// For folded, svg, speedscope and pprof: cpu (the default), off-cpu or wall
+    #[arg(long)]
+    weight: Option<Weight>,
+    /// Leave out command lines, host and user names, directories, and the text in events' fields
+    #[arg(long)]
+    redact: bool,
+    /// For parquet: a release or any other text, to tell traces apart by in queries
+    #[arg(long, value_name = "TEXT")]
+    label: Option<String>,
     #[command(flatten)]
     source: SourceArgs,
 }
@@ -32,35 +40,104 @@ enum Format {
     Folded,
     /// A flame graph
     Svg,
+    /// Samples, for speedscope
+    Speedscope,
+    /// Stacks, for pprof and the services that take it
+    Pprof,
+    /// Thread states, wakeups, marks, calls, frames and samples, for Perfetto
+    Perfetto,
+    /// Samples and marks, for the Firefox Profiler
+    Firefox,
+    /// Tables, for DuckDB, Spark and the like
+    Parquet,
     /// A trace that opens without the source's binaries
     Loom,
 }
 
-pub fn run(args: Args) -> Result<ExitCode> {
-    if args.format == Format::Loom && args.output == *"-" && std::io::stdout().is_terminal() {
-        return Err(wrong_call("this format is not text; name a file with -o"));
+impl Format {
+    fn has_weight(self) -> bool {
+        matches!(self, Self::Folded | Self::Svg | Self::Speedscope | Self::Pprof)
     }
-    let needs = match args.format {
-        Format::Folded | Format::Svg => Needs::STACKS,
-        Format::Loom => Needs { lines: true, ..Needs::FIELDS },
-    };
-    let reading = args.source.open(needs)?;
-    output::write(&args.output, &args.source.source, |out| write(&args, reading, out))?;
+
+    fn needs(self) -> Needs {
+        match self {
+            Self::Parquet => Needs::FIELDS,
+            Self::Loom => Needs { lines: true, ..Needs::FIELDS },
+            _ => Needs::STACKS,
+        }
+    }
+}
+
+impl Args {
+    fn check(&self) -> Result<()> {
+        let is_binary = matches!(self.format, Format::Pprof | Format::Perfetto | Format::Loom);
+        let to_stdout = self.output == *"-";
+        Err(wrong_call(if to_stdout && self.format == Format::Parquet {
+            "parquet is a folder of tables; name one with -o"
+        } else if to_stdout && is_binary && std::io::stdout().is_terminal() {
+            "this format is not text; name a file with -o"
+        } else if self.weight.is_some() && !self.format.has_weight() {
+            "--weight is only for folded, svg, speedscope and pprof"
+        } else if self.label.is_some() && self.format != Format::Parquet {
+            "--label is only for parquet"
+        } else {
+            return Ok(());
+        }))
+    }
+
+    fn open(&self) -> Result<Reading> {
+        let stateless = self.format.has_weight() && self.weight.unwrap_or_default() == Weight::Cpu;
+        self.source.open_as(self.format.needs(), stateless, |source| {
+            if self.redact { Box::new(Redacted::new(source)) } else { source }
+        })
+    }
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    args.check()?;
+    let reading = args.open()?;
+    if args.format == Format::Parquet {
+        let (header, label) = (&reading.reader.trace().header, args.label.unwrap_or_default());
+        stream(export::Parquet::new(&args.output, header, &reading.filter, label)?, reading)?;
+    } else {
+        output::write(&args.output, &args.source.source, |out| write(&args, reading, out))?;
+    }
     Ok(ExitCode::SUCCESS)
 }
 
 fn write(args: &Args, reading: Reading, out: &mut dyn Write) -> Result<()> {
-    let header = reading.reader.trace().header.clone();
+    let (weight, plumbing) = (args.weight.unwrap_or_default(), reading.filter.plumbing);
     match args.format {
         Format::Folded => {
-            let (profile, trace) = reading.analyse(Profiler::new(args.weight))?;
+            let (profile, trace) = reading.analyse(Profiler::new(weight))?;
             Ok(export::folded::write(out, &profile, &trace.tables)?)
         }
         Format::Svg => {
-            let (profile, trace) = reading.analyse(Profiler::new(args.weight))?;
+            let (profile, trace) = reading.analyse(Profiler::new(weight))?;
             Ok(export::svg::write(out, &profile, &trace)?)
         }
-        Format::Loom => stream(export::Loom::new(out, &header, &reading.filter)?, reading),
+        Format::Pprof => {
+            let (profile, trace) = reading.analyse(Profiler::new(weight))?;
+            Ok(export::pprof::write(out, &profile, &trace)?)
+        }
+        Format::Speedscope if weight == Weight::Cpu => {
+            let (log, trace) = reading.analyse(SampleLog::new(plumbing))?;
+            Ok(export::speedscope::write(out, &log, &trace)?)
+        }
+        Format::Speedscope => {
+            let (profile, trace) = reading.analyse(Profiler::new(weight))?;
+            Ok(export::speedscope::write(out, &profile.into(), &trace)?)
+        }
+        Format::Firefox => {
+            let (profile, trace) = reading.analyse(Firefox::new(plumbing))?;
+            Ok(profile.write(out, &trace)?)
+        }
+        Format::Perfetto => stream(export::Perfetto::new(out, plumbing), reading),
+        Format::Loom => stream(
+            export::Loom::new(out, &reading.reader.trace().header, &reading.filter)?,
+            reading,
+        ),
+        Format::Parquet => unreachable!("it is written to a folder"),
     }
 }
 

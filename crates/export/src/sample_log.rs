@@ -1,0 +1,68 @@
+//! Each thread's samples in time order, for the formats that list them thread by thread.
+
+use indexmap::IndexMap;
+use rustc_hash::FxBuildHasher;
+use stackloom_analysis::{Analysis, PathId, Paths, Profile, Scope, final_threads};
+use stackloom_model::{Batch, Kind, Nanos, ThreadId, Trace};
+
+#[derive(Clone, Copy)]
+pub(crate) struct Sample {
+    pub time: Nanos,
+    pub duration: Nanos,
+    pub path: PathId,
+}
+
+pub struct SampleLog {
+    pub(crate) paths: Paths,
+    pub(crate) threads: IndexMap<ThreadId, Vec<Sample>, FxBuildHasher>,
+}
+
+impl SampleLog {
+    pub fn new(plumbing: bool) -> Self {
+        Self { paths: Paths::new(plumbing), threads: IndexMap::default() }
+    }
+
+    /// False if the samples count something other than time, such as cycles.
+    pub(crate) fn is_timed(&self) -> bool {
+        self.threads.values().flatten().any(|sample| sample.duration > 0)
+    }
+}
+
+/// One sample for each stack, in no order of time.
+impl From<Profile> for SampleLog {
+    fn from(profile: Profile) -> Self {
+        let mut log = Self { paths: profile.paths, threads: IndexMap::default() };
+        for row in profile.rows {
+            let sample = Sample { time: 0, duration: row.nanos, path: row.path };
+            log.threads.entry(row.thread).or_default().push(sample);
+        }
+        log
+    }
+}
+
+impl Analysis for SampleLog {
+    type Output = Self;
+
+    fn feed(&mut self, trace: &Trace, batch: &Batch, scope: &Scope) {
+        for event in &batch.events {
+            if let Kind::Sample { duration, .. } = event.kind
+                && scope.admits(event)
+            {
+                let path = self.paths.of(&trace.tables, event.stack);
+                let sample = Sample { time: event.time, duration, path };
+                self.threads.entry(event.thread).or_default().push(sample);
+            }
+        }
+    }
+
+    /// Joins the rows of a thread that was renamed.
+    fn finish(mut self, trace: &Trace, _: &Scope) -> Self {
+        let final_threads = final_threads(&trace.tables);
+        for (thread, samples) in std::mem::take(&mut self.threads) {
+            let all = self.threads.entry(final_threads[thread.index()]).or_default();
+            if all.is_empty() { *all = samples } else { all.extend(samples) }
+        }
+        self.threads.values_mut().for_each(|samples| samples.sort_by_key(|sample| sample.time));
+        self
+    }
+}
