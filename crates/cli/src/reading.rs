@@ -10,7 +10,7 @@ use anyhow::Result;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use stackloom_analysis::{Analysis, Filter, Scope, text};
 use stackloom_model::{Batch, Nanos, Needs, Progress, Reader, Source, Trace, printable};
-use stackloom_session::{DEFAULT_SOURCE, OpenOptions};
+use stackloom_session::{DEFAULT_SOURCE, EtlOptions, OpenOptions};
 
 /// Quicker work than this shows no progress bar.
 const PATIENCE: Duration = Duration::from_millis(400);
@@ -21,6 +21,8 @@ pub struct SourceArgs {
     /// A .loom, perf.data, .etl or frame log; - for standard input; or live:NAME
     #[arg(default_value = DEFAULT_SOURCE)]
     pub source: PathBuf,
+    /// Further .etl files of the same recording
+    pub more: Vec<PathBuf>,
     #[command(flatten)]
     pub flags: ReadFlags,
 }
@@ -49,6 +51,22 @@ pub struct ReadFlags {
     /// Show the interpreter's own frames
     #[arg(long)]
     pub plumbing: bool,
+    #[command(flatten)]
+    etl: EtlFlags,
+}
+
+#[derive(Clone, clap::Args)]
+#[command(next_help_heading = "Windows traces")]
+struct EtlFlags {
+    /// Read this .etl file of the same recording too
+    #[arg(long, value_name = "FILE")]
+    with: Vec<PathBuf>,
+    /// Look for PDB and PE files in this folder or symbol store
+    #[arg(long, value_name = "DIR")]
+    symbols: Vec<PathBuf>,
+    /// Fetch missing PDBs from here, such as https://msdl.microsoft.com/download/symbols
+    #[arg(long, value_name = "URL")]
+    symbol_server: Option<String>,
 }
 
 /// How a result is printed.
@@ -87,12 +105,14 @@ impl ReadFlags {
         if self.from.zip(self.to).is_some_and(|(from, to)| from >= to) {
             return Err(wrong_call("--from must be earlier than --to"));
         }
-        let Self { pid, tid, from, to, mark, all_threads, plumbing } = self.clone();
+        let Self { pid, tid, from, to, mark, all_threads, plumbing, .. } = self.clone();
         Ok(Filter { pids: pid, tids: tid, from, to, mark, all_threads, plumbing })
     }
 
     pub fn open(&self, source: &Path, needs: Needs) -> Result<Box<dyn Source>> {
-        stackloom_session::open(source, &OpenOptions::new(needs))
+        let EtlFlags { with: more_files, symbols, symbol_server } = self.etl.clone();
+        let etl = EtlOptions { more_files, symbols, symbol_server };
+        stackloom_session::open(source, &OpenOptions { etl, ..OpenOptions::new(needs) })
     }
 }
 
@@ -115,7 +135,9 @@ impl SourceArgs {
         wrap: impl FnOnce(Box<dyn Source>) -> Box<dyn Source>,
     ) -> Result<Reading> {
         let filter = self.flags.filter()?;
-        let mut source = self.flags.open(&self.source, needs)?;
+        let mut flags = self.flags.clone();
+        flags.etl.with.extend_from_slice(&self.more);
+        let mut source = flags.open(&self.source, needs)?;
         if stateless && filter.mark.is_none() {
             let (from, to) = filter.bounds(source.header());
             source.narrow(from, to);

@@ -10,6 +10,7 @@ mod linux;
 #[cfg(unix)]
 mod named;
 mod open;
+mod open_etl;
 mod recording;
 mod replay;
 mod trace_file;
@@ -20,6 +21,7 @@ use linux as platform;
 #[cfg(unix)]
 pub use named::{Disposal, Link, Server, Session, socket_folder};
 pub use open::{DEFAULT_SOURCE, OpenOptions, open};
+pub use open_etl::EtlOptions;
 pub use platform::{HeldCommand, available_capture, launch_environment, support, total_memory};
 pub use recording::*;
 pub use replay::at_recorded_pace;

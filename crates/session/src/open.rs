@@ -8,6 +8,8 @@ use anyhow::{Context, Result, bail};
 use stackloom_model::{Needs, Source};
 use stackloom_store::Loom;
 
+use crate::open_etl::{self, EtlOptions};
+
 /// What `record` writes, and readers read, unless told otherwise.
 pub const DEFAULT_SOURCE: &str = "trace.loom";
 
@@ -17,11 +19,12 @@ const HEAD_BYTES: u64 = 4096;
 #[derive(Clone, Debug)]
 pub struct OpenOptions {
     pub needs: Needs,
+    pub etl: EtlOptions,
 }
 
 impl OpenOptions {
     pub fn new(needs: Needs) -> Self {
-        Self { needs }
+        Self { etl: EtlOptions::default(), needs }
     }
 }
 
@@ -37,9 +40,14 @@ pub fn open(source: impl AsRef<Path>, options: &OpenOptions) -> Result<Box<dyn S
 
 fn open_stored(path: &Path, options: &OpenOptions) -> Result<Box<dyn Source>> {
     let (head, input) = Input::open(path)?;
-    let _ = options.needs;
     match head.as_slice() {
         [] => bail!("it is empty"),
+        head if stackloom_etl::is_log(head) || stackloom_etl::is_archive(head) => {
+            open_etl::open(path, input, options)
+        }
+        _ if !options.etl.more_files.is_empty() => {
+            bail!("only .etl files can be read together; give one SOURCE")
+        }
         head if stackloom_store::is_loom(head) => Ok(match input {
             Input::File(file) => {
                 let size = file.metadata()?.len();
@@ -52,7 +60,7 @@ fn open_stored(path: &Path, options: &OpenOptions) -> Result<Box<dyn Source>> {
 }
 
 /// A source's bytes, from the first one on.
-enum Input {
+pub(crate) enum Input {
     /// A regular file, which can be mapped and sought in.
     File(File),
     Pipe(Box<dyn Read + Send>),
@@ -60,7 +68,7 @@ enum Input {
 
 impl Input {
     /// Also gives the first bytes.
-    fn open(path: &Path) -> Result<(Vec<u8>, Self)> {
+    pub(crate) fn open(path: &Path) -> Result<(Vec<u8>, Self)> {
         let mut head = Vec::new();
         let mut pipe: Box<dyn Read + Send> = if path == "-" {
             Box::new(std::io::stdin())

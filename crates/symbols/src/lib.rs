@@ -12,6 +12,7 @@ mod image;
 mod jit;
 mod kallsyms;
 mod naming;
+pub mod pe;
 mod space;
 mod symbols;
 mod table;

@@ -1,0 +1,194 @@
+//! Turns addresses into the model's frames and stacks.
+
+use std::ops::Range;
+
+use rustc_hash::FxHashMap;
+use stackloom_model::{
+    Frame, FrameId, Function, FunctionKind, Interner, ModuleId, Nanos, Needs, Site, Stack, StackId,
+};
+use stackloom_symbols::pe::{PeFrame, PeIdentity, PeSearch, PeSymbols};
+
+use crate::Catalog;
+use crate::catalog::{Code, Image, RawStackId};
+use crate::timeline::Found;
+
+/// Code may yet be loaded at an address that has none, so that answer holds only this long.
+const UNKNOWN_FOR: Nanos = 1_000_000_000;
+
+pub struct Namer {
+    needs: Needs,
+    pub search: PeSearch,
+    /// Each file that has been met, with its symbols if they were found.
+    files: FxHashMap<PeIdentity, (ModuleId, Option<PeSymbols>)>,
+    /// By pid, address and whether that is a return address: until when which of `frames` hold.
+    addresses: FxHashMap<(u32, u64, bool), (Nanos, Range<usize>)>,
+    frames: Vec<FrameId>,
+    /// By the callers, the pid and the addresses.
+    stacks: FxHashMap<(StackId, u32, RawStackId), (Nanos, StackId)>,
+}
+
+/// Whose address is meant, and when.
+#[derive(Clone, Copy)]
+pub struct Place<'a> {
+    pub catalog: &'a Catalog,
+    pub pid: u32,
+    pub time: Nanos,
+}
+
+impl Namer {
+    pub fn new(needs: Needs, search: PeSearch) -> Self {
+        let (files, addresses, stacks) = Default::default();
+        Self { needs, search, files, addresses, frames: Vec::new(), stacks }
+    }
+
+    pub fn forget(&mut self) {
+        self.addresses.clear();
+        self.frames.clear();
+        self.stacks.clear();
+    }
+
+    /// Puts the frames of `raw` on top of `callers`.
+    #[inline]
+    pub fn extend(
+        &mut self,
+        callers: StackId,
+        raw: RawStackId,
+        place: Place,
+        names: &mut Interner,
+    ) -> StackId {
+        if raw.is_empty() {
+            return callers;
+        }
+        let key = (callers, place.pid, raw);
+        if let Some(&(until, stack)) = self.stacks.get(&key)
+            && place.time < until
+        {
+            return stack;
+        }
+        let (mut until, mut stack) = (Nanos::MAX, callers);
+        for (depth, &address) in place.catalog.raw_stacks.get(raw).iter().enumerate().rev() {
+            let holds_until;
+            (holds_until, stack) = self.call(stack, address, depth > 0, place, names);
+            until = until.min(holds_until);
+        }
+        self.stacks.insert(key, (until, stack));
+        stack
+    }
+
+    /// Puts the frames of one address on top of `callers`, and says until when they are right.
+    pub fn call(
+        &mut self,
+        callers: StackId,
+        address: u64,
+        is_return: bool,
+        mut place: Place,
+        names: &mut Interner,
+    ) -> (Nanos, StackId) {
+        if place.catalog.is_kernel(address) {
+            place.pid = 0;
+        }
+        let key = (place.pid, address, is_return);
+        let known = self.addresses.get(&key).filter(|known| place.time < known.0).cloned();
+        let (until, frames) = known.unwrap_or_else(|| {
+            let start = self.frames.len();
+            let until = self.look_up(address, is_return, place, names);
+            let found = (until, start..self.frames.len());
+            self.addresses.insert(key, found.clone());
+            found
+        });
+        let frames = self.frames[frames].iter();
+        (until, frames.fold(callers, |caller, &frame| names.intern(Stack { caller, frame })))
+    }
+
+    /// Appends the address's frames, outermost first.
+    fn look_up(
+        &mut self,
+        address: u64,
+        is_return: bool,
+        place: Place,
+        names: &mut Interner,
+    ) -> Nanos {
+        let Place { catalog, pid, time } = place;
+        let life = catalog.life(pid, time);
+        let kind =
+            if catalog.is_kernel(address) { FunctionKind::Kernel } else { FunctionKind::Native };
+        let mut function = Function { kind, ..Function::default() };
+        let mut site = Site { address, ..Site::default() };
+        let mut until = life.end.min(time + UNKNOWN_FOR);
+
+        let image = catalog.image(pid, &life, address, time);
+        let identity = image.as_ref().map(|(owner, image)| catalog.identity(*owner, image));
+        if let Some(((_, image), identity)) = image.as_ref().zip(identity.as_ref()) {
+            function.module = self.module(identity, names);
+            (site.map_start, site.map_end) =
+                (image.start, image.start.saturating_add(image.mapping.size));
+            until = image.until.min(life.end);
+        }
+
+        if let Some(code) = catalog.code.find(pid, &life, address, time) {
+            let frame = match &code.mapping.what {
+                Code::Python(function) => function.frame(names),
+                Code::Method(name) => {
+                    (site.symbol_start, site.symbol_offset) = (code.start, address - code.start);
+                    site.symbol_end = code.start.saturating_add(code.mapping.size);
+                    function.name = names.string(name);
+                    self.frame(function, Frame::default(), site, names)
+                }
+            };
+            self.frames.push(frame);
+            return code.until;
+        }
+
+        let offset = address - site.map_start;
+        let symbols = identity.and_then(|identity| self.files[&identity].1.as_ref());
+        let found = symbols.map(|symbols| symbols.frames(offset, is_return)).unwrap_or_default();
+        let has_python = catalog.python_processes.at(pid, time).is_some();
+        let is_plumbing =
+            |name| has_python && image.as_ref().is_some_and(|of| is_plumbing(&of.1, name));
+        if found.is_empty() {
+            let module = &names[names[function.module].name];
+            let module = if module.is_empty() { "[unknown]" } else { module };
+            function.name = names.string(&format!("{module}+{offset:#x}"));
+            let function = Function { unnamed: true, plumbing: is_plumbing(None), ..function };
+            let frame = self.frame(function, Frame::default(), site, names);
+            self.frames.push(frame);
+        }
+        for (depth, PeFrame { name, file, line, code }) in found.iter().enumerate() {
+            let (file, line) = if self.needs.lines { (&file[..], *line) } else { ("", 0) };
+            (function.name, function.file) = (names.string(name), names.string(file));
+            function.plumbing = is_plumbing(Some(&found[0].name));
+            site.symbol_start = site.map_start.wrapping_add(code.start);
+            site.symbol_end = site.map_start.wrapping_add(code.end);
+            site.symbol_offset = offset.saturating_sub(code.start);
+            let frame = Frame { line, inlined: depth > 0, ..Frame::default() };
+            let frame = self.frame(function, frame, site, names);
+            self.frames.push(frame);
+        }
+        until
+    }
+
+    fn frame(&self, function: Function, frame: Frame, site: Site, names: &mut Interner) -> FrameId {
+        let site = if self.needs.addresses { names.intern(site) } else { Default::default() };
+        let function = names.intern(function);
+        names.intern(Frame { function, site, ..frame })
+    }
+
+    /// Looks for the file's symbols when a stack first passes through it.
+    fn module(&mut self, identity: &PeIdentity, names: &mut Interner) -> ModuleId {
+        if let Some(known) = self.files.get(identity) {
+            return known.0;
+        }
+        let module = names.module(&identity.path, &identity.build_id());
+        self.files.insert(identity.clone(), (module, self.search.find(identity)));
+        module
+    }
+}
+
+/// Whether a function, named or not, is the machinery of CPython or of python-etwtrace.
+fn is_plumbing(image: &Found<Image>, function: Option<&str>) -> bool {
+    let file = image.mapping.what.path.rsplit('\\').next().unwrap_or_default().to_lowercase();
+    let is_interpreter =
+        file.starts_with("python") && (file.ends_with(".dll") || file.ends_with(".exe"));
+    let is_api = |name: &str| name.trim_start_matches('_').starts_with("Py");
+    file.starts_with("_etwtrace") || is_interpreter && function.is_none_or(is_api)
+}

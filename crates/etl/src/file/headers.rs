@@ -1,0 +1,158 @@
+//! The headers under which records are stored in a buffer.
+
+use uuid::Uuid;
+
+use crate::cursor::Cursor;
+use crate::providers::kernel_class;
+use crate::{Clock, Descriptor, Items, Record};
+
+/// The records of one buffer, with their offsets. It ends early where they are damaged.
+pub struct Records<'a> {
+    bytes: &'a [u8],
+    clock: &'a Clock,
+    cpu: u16,
+    pub offset: usize,
+    /// The last record's time, which stands in for a WPP message's missing one.
+    ticks: u64,
+}
+
+impl<'a> Records<'a> {
+    pub fn new(bytes: &'a [u8], clock: &'a Clock, cpu: u16, ticks: u64) -> Self {
+        Self { bytes, clock, cpu, offset: 0, ticks }
+    }
+
+    /// After the last record: whether anything but padding follows.
+    pub fn is_damaged(&self) -> bool {
+        self.bytes.get(self.offset..).is_some_and(|rest| rest.iter().take(4).any(|&b| b != 0xff))
+    }
+
+    #[inline(always)]
+    fn parse(&self, bytes: &'a [u8]) -> Option<(Record<'a>, usize)> {
+        let first: [u8; 8] = *bytes.first_chunk()?;
+        let kind = first[2];
+        let size_at = if first[3] == 0xc0 && matches!(kind, 1..=4 | 0x10 | 0x11) { 4 } else { 0 };
+        let size = usize::from(u16::from_le_bytes([first[size_at], first[size_at + 1]]));
+        let mut cursor = Cursor::new(bytes.get(8..size)?);
+        let mut record = Record {
+            clock: self.clock,
+            ticks: self.ticks,
+            cpu: self.cpu,
+            pid: None,
+            tid: None,
+            descriptor: Descriptor::default(),
+            level: 0,
+            task: 0,
+            keywords: 0,
+            activity: Uuid::nil(),
+            pointer_size: if matches!(kind, 1 | 3 | 0x0a | 0x0b | 0x10 | 0x12) { 4 } else { 8 },
+            items: Items::default(),
+            payload: &[],
+        };
+        match (first[3], kind) {
+            (0xc0, 1..=4 | 0x10 | 0x11) => kernel(first, &mut cursor, &mut record)?,
+            (0xc0, 0x12 | 0x13) => modern(first, &mut cursor, &mut record)?,
+            (0xc0, 0x0a | 0x0b | 0x14 | 0x15) => classic(first, &mut cursor, &mut record)?,
+            (0x90, _) => message(first, &mut cursor, &mut record)?,
+            _ => return None,
+        }
+        record.payload = cursor.rest;
+        Some((record, size))
+    }
+}
+
+impl<'a> Iterator for Records<'a> {
+    type Item = (usize, Record<'a>);
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<Self::Item> {
+        let offset = self.offset;
+        let (record, size) = self.parse(self.bytes.get(offset..)?)?;
+        (self.offset, self.ticks) = (offset + size.next_multiple_of(8), record.ticks);
+        Some((offset, record))
+    }
+}
+
+#[inline(always)]
+fn ids(cursor: &mut Cursor, record: &mut Record) -> Option<()> {
+    let known = |id| (id != u32::MAX).then_some(id);
+    (record.tid, record.pid) = (known(cursor.u32()?), known(cursor.u32()?));
+    Some(())
+}
+
+/// The system, compact and perfinfo headers.
+#[inline(always)]
+fn kernel(first: [u8; 8], cursor: &mut Cursor, record: &mut Record) -> Option<()> {
+    let [version, extras, kind, _, _, _, opcode, group] = first;
+    if kind <= 4 {
+        ids(cursor, record)?;
+    }
+    record.ticks = cursor.u64()?;
+    // The thread's CPU times, hardware counters and a PEBS index may follow.
+    let words = usize::from(kind <= 2) + usize::from(extras & 7) + usize::from(extras >> 7);
+    cursor.skip(8 * words)?;
+    let provider = kernel_class(group, opcode);
+    record.descriptor = Descriptor { provider, id: None, opcode, version };
+    Some(())
+}
+
+/// The classic header, and the instance header that extends it.
+#[inline(always)]
+fn classic(first: [u8; 8], cursor: &mut Cursor, record: &mut Record) -> Option<()> {
+    let [_, _, kind, _, opcode, level, version, _] = first;
+    ids(cursor, record)?;
+    (record.ticks, record.level) = (cursor.u64()?, level);
+    record.descriptor = Descriptor { provider: cursor.guid()?, id: None, opcode, version };
+    cursor.skip(if matches!(kind, 0x0b | 0x15) { 32 } else { 8 })?;
+    Some(())
+}
+
+/// The header of manifest and TraceLogging events.
+#[inline(always)]
+fn modern<'a>(first: [u8; 8], cursor: &mut Cursor<'a>, record: &mut Record<'a>) -> Option<()> {
+    ids(cursor, record)?;
+    record.ticks = cursor.u64()?;
+    let (provider, id) = (cursor.guid()?, cursor.u16()?);
+    let [version, _channel, level, opcode] = cursor.array()?;
+    record.descriptor = Descriptor { provider, id: Some(id), opcode, version };
+    (record.level, record.task, record.keywords) = (level, cursor.u16()?, cursor.u64()?);
+    record.activity = cursor.skip(8)?.guid()?;
+    let mut has_item = first[4] & 1 == 1;
+    while has_item {
+        let (size, item_type) = (usize::from(cursor.u16()?), cursor.u16()?);
+        has_item = cursor.u16()? & 1 == 1;
+        let len = usize::from(cursor.u16()?);
+        record.items.add(item_type, cursor.take(size.checked_sub(8)?)?.get(..len)?);
+    }
+    Some(())
+}
+
+/// A WPP message, whose options say which parts of a header it has.
+fn message(first: [u8; 8], cursor: &mut Cursor, record: &mut Record) -> Option<()> {
+    let (number, options) = (u16::from_le_bytes([first[4], first[5]]), first[6]);
+    if options & 0x01 != 0 {
+        cursor.skip(4)?;
+    }
+    if options & 0x04 != 0 {
+        record.descriptor.provider = Uuid::from_fields(cursor.u32()?, 0, 0, &[0; 8]);
+    } else if options & 0x02 != 0 {
+        record.descriptor.provider = cursor.guid()?;
+    }
+    if options & 0x08 != 0 {
+        record.ticks = cursor.u64()?;
+    }
+    if options & 0x20 != 0 {
+        ids(cursor, record)?;
+    }
+    match u8::try_from(number) {
+        Ok(opcode) => record.descriptor.opcode = opcode,
+        Err(_) => record.descriptor.id = Some(number),
+    }
+    Some(())
+}
+
+/// Appends a CSwitch record under a perfinfo header.
+pub fn write_switch(out: &mut Vec<u8>, ticks: u64, payload: &[u8; 24]) {
+    out.extend_from_slice(&[2, 0, 0x11, 0xc0, 40, 0, 36, 5]);
+    out.extend_from_slice(&ticks.to_le_bytes());
+    out.extend_from_slice(payload);
+}

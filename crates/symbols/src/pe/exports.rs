@@ -1,0 +1,67 @@
+//! What a PE file itself tells: its identity, and the functions that it exports.
+
+use std::ops::Range;
+
+use anyhow::Result;
+use object::pe::{
+    IMAGE_DIRECTORY_ENTRY_EXCEPTION, IMAGE_FILE_MACHINE_AMD64, ImageNtHeaders32, ImageNtHeaders64,
+};
+use object::read::pe::{ImageNtHeaders, ImageOptionalHeader, PeFile};
+use object::{FileKind, LittleEndian, Object};
+use rustc_hash::FxHashMap;
+use uuid::Uuid;
+
+use super::{PdbId, PeFrame, PeIdentity, undecorate};
+
+/// Only exports whose extent the unwind table gives: the nearest one before an address is most
+/// often another function.
+pub struct Exports(Vec<(Range<u32>, String)>);
+
+impl Exports {
+    /// Reads the bytes of the image at `path`.
+    pub fn read(path: &str, bytes: &[u8]) -> Result<(PeIdentity, Self)> {
+        match FileKind::parse(bytes)? {
+            FileKind::Pe32 => read::<ImageNtHeaders32>(path, bytes),
+            _ => read::<ImageNtHeaders64>(path, bytes),
+        }
+    }
+
+    pub fn frame(&self, address: u32) -> Option<PeFrame> {
+        let before = &self.0[..self.0.partition_point(|function| function.0.start <= address)];
+        let (code, name) = before.last().filter(|function| address < function.0.end)?;
+        let code = code.start.into()..code.end.into();
+        Some(PeFrame { name: undecorate(name.clone()), file: String::new(), line: 0, code })
+    }
+}
+
+fn read<Headers: ImageNtHeaders>(path: &str, bytes: &[u8]) -> Result<(PeIdentity, Exports)> {
+    let file = PeFile::<Headers>::parse(bytes)?;
+    let (header, optional) = (file.nt_headers().file_header(), file.nt_headers().optional_header());
+    let identity = PeIdentity {
+        path: path.into(),
+        size: optional.size_of_image().into(),
+        timestamp: header.time_date_stamp.get(LittleEndian),
+        checksum: optional.check_sum(),
+        pdb: file.pdb_info()?.map(|of| {
+            PdbId::new(
+                Uuid::from_bytes_le(of.guid()),
+                of.age(),
+                &String::from_utf8_lossy(of.path()),
+            )
+        }),
+    };
+
+    let is_x64 = header.machine.get(LittleEndian) == IMAGE_FILE_MACHINE_AMD64;
+    let unwind_table = file.data_directory(IMAGE_DIRECTORY_ENTRY_EXCEPTION).filter(|_| is_x64);
+    let unwind_table = unwind_table.and_then(|table| table.data(bytes, &file.section_table()).ok());
+    let entries = unwind_table.unwrap_or_default().as_chunks::<4>().0.as_chunks::<3>().0.iter();
+    let ends: FxHashMap<_, _> =
+        entries.map(|entry| (u32::from_le_bytes(entry[0]), u32::from_le_bytes(entry[1]))).collect();
+    let functions = file.exports()?.into_iter().filter_map(|export| {
+        let start = export.address().wrapping_sub(file.relative_address_base()) as u32;
+        Some((start..*ends.get(&start)?, String::from_utf8_lossy(export.name()).into_owned()))
+    });
+    let mut functions: Vec<_> = functions.collect();
+    functions.sort_by_key(|function| function.0.start);
+    Ok((identity, Exports(functions)))
+}
