@@ -4,6 +4,7 @@ mod commands;
 mod output;
 mod reading;
 mod recording;
+mod top;
 
 use std::io::ErrorKind;
 use std::process::ExitCode;

@@ -20,4 +20,4 @@ mod vocabulary;
 
 pub use plan::*;
 pub use select::{BUILT_IN_PROFILES, ProfileFile, Selection, select};
-pub use vocabulary::suggestion;
+pub use vocabulary::{suggestion, system_keyword};

@@ -137,6 +137,11 @@ pub fn spelling(word: &str, words: &'static str) -> Option<&'static str> {
     words.split(' ').find(|known| known.eq_ignore_ascii_case(word))
 }
 
+/// WPR's spelling of a system keyword.
+pub fn system_keyword(word: &str) -> Option<&'static str> {
+    spelling(word, SYSTEM_KEYWORDS)
+}
+
 /// `; did you mean "X"?` for the candidate nearest to `word`, or nothing if none is near.
 pub fn suggestion<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> String {
     // The comparison is quadratic in the lengths.

@@ -24,6 +24,7 @@ mod completions;
 mod diff;
 mod disable;
 mod dump;
+mod doctor;
 mod enable;
 mod events;
 mod export;
@@ -37,6 +38,7 @@ mod snapshot;
 mod start;
 mod status;
 mod stop;
+mod top;
 mod why;
 
 commands! {
@@ -47,6 +49,7 @@ commands! {
     Why => why,
     Diff => diff,
     Export => export,
+    Top => top,
     Start => start,
     Status => status,
     Enable => enable,
@@ -57,6 +60,7 @@ commands! {
     Cancel => cancel,
     Dump => dump,
     Profiles => profiles,
+    Doctor => doctor,
     Recorder => recorder,
     Completions => completions,
 }

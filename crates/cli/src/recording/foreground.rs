@@ -4,8 +4,11 @@ use std::net::Shutdown;
 use std::os::unix::process::ExitStatusExt;
 use std::process::Command;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use anyhow::Result;
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 use stackloom_model::Source;
 use stackloom_session::{HeldCommand, Link, RecordOptions, Recorder, Session, Started, Status};
 
@@ -24,6 +27,7 @@ enum Place {
 pub struct Foreground {
     place: Option<Place>,
     command: Option<HeldCommand>,
+    is_cut_short: Arc<AtomicBool>,
     pub stop: Stopper,
 }
 
@@ -37,6 +41,7 @@ impl Foreground {
         prepare: impl FnOnce(&mut Command) -> Result<()>,
         announce: impl FnOnce(&Started),
     ) -> Result<Self> {
+        let is_cut_short = Arc::new(AtomicBool::new(options.duration.is_some()));
         let (mut command, mut witness) = (None, None);
         if let Some(mut launched) = command_of(&target.command) {
             prepare(&mut launched)?;
@@ -62,9 +67,12 @@ impl Foreground {
             let control = recorder.control().clone();
             (Place::Here(recorder), Arc::new(move || control.stop()))
         };
-        let stopper = stop.clone();
-        signals.relay(relayed, move || stopper());
-        Ok(Self { place: Some(place), command, stop })
+        let (stopper, was_signalled) = (stop.clone(), is_cut_short.clone());
+        signals.relay(relayed, move || {
+            was_signalled.store(true, Relaxed);
+            stopper();
+        });
+        Ok(Self { place: Some(place), command, is_cut_short, stop })
     }
 
     pub fn follow(&self) -> Result<Box<dyn Source>> {
@@ -84,8 +92,21 @@ impl Foreground {
         }
     }
 
-    pub fn command_pid(&self) -> Option<u32> {
-        self.command.as_ref().map(HeldCommand::pid)
+    /// Whether the recording has a time limit, or a signal has stopped it.
+    pub fn is_cut_short(&self) -> bool {
+        self.is_cut_short.load(Relaxed)
+    }
+
+    /// The command's pid, unless it has ended. Call it only after the recording.
+    pub fn running_command(&mut self) -> Option<u32> {
+        self.command.as_mut().and_then(|command| command.is_running().then(|| command.pid()))
+    }
+
+    pub fn interrupt_command(&mut self) {
+        if let Some(pid) = self.running_command() {
+            // It may have taken another user's identity.
+            let _ = kill(Pid::from_raw(pid as i32), Signal::SIGINT);
+        }
     }
 
     /// Waits for the command after the recording, and gives its status as a shell would.

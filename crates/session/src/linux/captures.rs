@@ -138,23 +138,41 @@ fn start_system(
     })
 }
 
-/// Adds tracepoints that the profiles lack, as a capture of their own. False if `name` is not a
-/// pattern of tracepoints.
+/// Adds a keyword or tracepoints that the profiles lack. False if `name` is neither.
 pub fn add_provider(captures: &mut Captures, name: &str, options: &RecordOptions) -> Result<bool> {
-    if !name.contains(':') {
-        return Ok(false);
+    let keyword = stackloom_wprp::system_keyword(name);
+    let Some(name) = keyword.or(name.contains(':').then_some(name)) else { return Ok(false) };
+    // With those that are there already first, no tracepoint is recorded twice.
+    let mut plan = options.profiles.plan.clone();
+    let mut added = Collector::default();
+    for name in captures.providers.keys().map(String::as_str).chain([name]) {
+        match name.contains(':') {
+            true => added.providers.push(Provider { name: name.into(), ..Provider::default() }),
+            false => added.system.keywords.push(name.into()),
+        }
     }
-    let providers = vec![Provider { name: name.into(), ..Provider::default() }];
-    let like = options.profiles.plan.collectors.first().cloned().unwrap_or_default();
-    let (buffer_kb, buffers) = (like.buffer_kb, like.buffers);
-    let collectors = vec![Collector { providers, buffer_kb, buffers, ..Collector::default() }];
+    plan.collectors.push(added);
     let capture = captures.started.capture;
-    let compiled = plan::compile(&Plan { collectors }, capture, options.rate);
-    if let Some(element) = compiled.elements.iter().find(|e| e.support == Support::Unavailable) {
-        bail!("cannot enable {name}: {}", element.detail);
+    let Compiled { mut system, elements, .. } = plan::compile(&plan, capture, options.rate);
+    if let Some(e) = elements.iter().find(|e| e.name == name && e.support == Support::Unavailable) {
+        bail!("cannot enable {name}: {}", e.detail);
     }
-    let target = options.target.pid().map_or(Target::System, Target::Running);
-    captures.all.push(start_system(capture, target, &compiled.system)?);
+    if !captures.all[0].set_enabled(name, true)? {
+        system.tracepoints.retain(|tracepoints| tracepoints.provider == name);
+        system.counters.retain(|counter| counter.name == name);
+        let stackloom_linux::Options { tracepoints, counters, buffer_ceiling, .. } = system;
+        ensure!(
+            tracepoints.len() + counters.len() > 0,
+            "{name} adds nothing that this session could record and does not"
+        );
+        let only = stackloom_linux::Options {
+            tracepoints,
+            counters,
+            ..plan::nothing(options.rate, buffer_ceiling)
+        };
+        let target = options.target.pid().map_or(Target::System, Target::Running);
+        captures.all.push(start_system(capture, target, &only)?);
+    }
     captures.providers.insert(name.into(), true);
     Ok(true)
 }

@@ -40,8 +40,8 @@ struct Compiler<'a> {
     used_stacks: BTreeSet<&'a str>,
 }
 
-pub fn compile(plan: &Plan, capture: CaptureKind, rate: u32) -> Compiled {
-    let system = Options {
+pub fn nothing(rate: u32, buffer_ceiling: u64) -> Options {
+    Options {
         rate,
         samples: None,
         switches: None,
@@ -51,8 +51,12 @@ pub fn compile(plan: &Plan, capture: CaptureKind, rate: u32) -> Compiled {
         modules: None,
         tracepoints: Vec::new(),
         counters: Vec::new(),
-        buffer_ceiling: plan.buffer_bytes(super::total_memory()),
-    };
+        buffer_ceiling,
+    }
+}
+
+pub fn compile(plan: &Plan, capture: CaptureKind, rate: u32) -> Compiled {
+    let system = nothing(rate, plan.buffer_bytes(super::total_memory()));
     let (python, providers, elements, refusals) = Default::default();
     let out = Compiled { system, python, providers, elements, refusals };
     let mut compiler =

@@ -87,6 +87,11 @@ impl HeldCommand {
         Ok(())
     }
 
+    /// As for [`Self::wait`], only after the recording.
+    pub fn is_running(&mut self) -> bool {
+        self.child.as_mut().is_some_and(|child| matches!(child.try_wait(), Ok(None)))
+    }
+
     /// Call it only after the recording: it would take the stops that a capture waits for.
     pub fn wait(&mut self) -> Result<ExitStatus> {
         Ok(self.child.as_mut().context("the command was never released")?.wait()?)

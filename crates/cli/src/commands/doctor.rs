@@ -1,0 +1,132 @@
+use std::process::{Command, ExitCode, Stdio};
+
+use anyhow::{Result, bail, ensure};
+use serde::Serialize;
+use stackloom_model::{CaptureKind, printable};
+use stackloom_session::{HeldCommand, RecordOptions, Recorder, Support, Target};
+use stackloom_wprp::{Collector, HardwareCounter, Mode, Plan, Provider};
+
+use crate::reading::print;
+
+const AS_ROOT: &str = "stackloom record --sudo -- COMMAND";
+const CONTAINER: &str = "start the container with: --cap-add SYS_PTRACE";
+const PRIVILEGED: &str =
+    "use Linux 5.15 or later with BTF, and start a container with: --privileged";
+
+/// Show what this machine allows, and how to unlock the rest
+#[derive(clap::Args)]
+pub struct Args {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Serialize)]
+struct Finding {
+    name: &'static str,
+    works: bool,
+    /// What it gives, or why it does not work.
+    detail: String,
+    remedy: Option<&'static str>,
+}
+
+fn finding(name: &'static str, gives: &str, outcome: Result<()>, remedy: &'static str) -> Finding {
+    match outcome {
+        Ok(()) => Finding { name, works: true, detail: gives.into(), remedy: None },
+        Err(error) => {
+            Finding { name, works: false, detail: format!("{error:#}"), remedy: Some(remedy) }
+        }
+    }
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let is_root = nix::unistd::geteuid().is_root();
+    let (kernel, portable) = (trial(CaptureKind::Kernel), trial(CaptureKind::Portable));
+    let capture = if kernel.is_ok() { CaptureKind::Kernel } else { CaptureKind::Portable };
+    let (can_record, has_kernel) = (kernel.is_ok() || portable.is_ok(), kernel.is_ok());
+    let attach = if has_kernel { Ok(()) } else { may_attach(is_root, portable.is_ok()) };
+    let unlock = if is_root { PRIVILEGED } else { AS_ROOT };
+    let unless_locked = |remedy| if has_kernel { remedy } else { unlock };
+
+    let providers = vec![Provider { name: "sched:sched_switch".into(), ..Provider::default() }];
+    let counters =
+        vec![HardwareCounter { counted: vec!["TotalCycles".into()], ..Default::default() }];
+    let findings = [
+        finding(
+            "kernel capture",
+            "Python, native and kernel stacks; exact waits; wakers",
+            kernel,
+            unlock,
+        ),
+        finding("portable capture", "Python and native stacks; sampled waits", portable, CONTAINER),
+        finding(
+            "attaching (--pid)",
+            if is_root { "any process" } else { "your own processes" },
+            attach,
+            if is_root { CONTAINER } else { "stackloom record --sudo --pid PID" },
+        ),
+        finding(
+            "tracepoints",
+            "providers such as sched:* and block:*; system calls, disk and file I/O",
+            supports(Collector { providers, ..Collector::default() }, capture),
+            unless_locked("mount -t tracefs tracefs /sys/kernel/tracing"),
+        ),
+        finding(
+            "hardware counters",
+            "cycles, instructions, cache and branch misses",
+            supports(Collector { counters, ..Collector::default() }, capture),
+            unless_locked("use real hardware, or a virtual machine that passes its PMU through"),
+        ),
+        finding(
+            "named sessions",
+            "start, snapshot and live:NAME",
+            stackloom_session::socket_folder().map(drop),
+            "export STACKLOOM_RUNTIME_DIR=$HOME",
+        ),
+        finding(
+            "Python package",
+            "--instrument, --frames and script",
+            stackloom_provider::Installation::find().map(drop),
+            "pip install the stackloom wheel, which holds both it and this command",
+        ),
+    ];
+    print(&findings, args.json, |out, findings| {
+        for Finding { name, works, detail, remedy } in findings {
+            let detail = printable(detail.lines().next().unwrap_or_default());
+            writeln!(out, "{:3}  {name:18}  {detail}", if *works { "yes" } else { "no" })?;
+            if let Some(remedy) = remedy {
+                writeln!(out, "{:25}to unlock it: {remedy}", "")?;
+            }
+        }
+        Ok(())
+    })?;
+    Ok(if can_record { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+/// Records a brief child, since only a real recording meets every sandbox's rules.
+fn trial(capture: CaptureKind) -> Result<()> {
+    let mut command = Command::new(std::env::current_exe()?);
+    command.arg("--version").stdout(Stdio::null());
+    let mut child = HeldCommand::spawn(command, false)?;
+    let profiles = stackloom_wprp::select(&[], Mode::File)?;
+    let options = RecordOptions::new(Target::Launched(child.pid()), profiles);
+    let options = RecordOptions { capture: Some(capture), ..options };
+    Recorder::start_with(options, |_| child.release())?.wait()?;
+    child.wait().map(drop)
+}
+
+fn may_attach(is_root: bool, has_portable: bool) -> Result<()> {
+    ensure!(has_portable, "neither capture works");
+    let scope = std::fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").unwrap_or_default();
+    match scope.trim() {
+        "" | "0" => Ok(()),
+        "1" | "2" if is_root => Ok(()),
+        scope => bail!("kernel.yama.ptrace_scope is {scope}"),
+    }
+}
+
+fn supports(collector: Collector, capture: CaptureKind) -> Result<()> {
+    let elements = stackloom_session::support(&Plan { collectors: vec![collector] }, capture);
+    let missing = elements.into_iter().find(|element| element.support == Support::Unavailable);
+    missing.map_or(Ok(()), |element| bail!(element.detail))
+}
