@@ -50,7 +50,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     }
     let file = args.file.as_deref().map_or_else(ProfileFile::built_in, ProfileFile::load)?;
     file.warnings.iter().for_each(say);
-    let (capture, _) = stackloom_session::available_capture();
+    let capture = stackloom_session::available_capture();
     let listings: Vec<_> = file.profiles.iter().map(|profile| listing(profile, capture)).collect();
     print(&listings, args.json, |out, listings| {
         writeln!(out, "With the {} capture, which this user has here:", capture_name(capture))?;

@@ -67,7 +67,7 @@ pub fn started(started: &Started, profiles: &[String], rate: u32) {
         text += &format!(" at {rate} Hz");
     }
     if let Some(reason) = started.fallback.as_ref().and_then(|reason| reason.lines().next()) {
-        text += &format!(" ({reason})");
+        text += &format!("; not the kernel capture, as {reason}");
     }
     let is_built_in =
         profiles.iter().all(|id| id.starts_with("Default.") || id.starts_with("Minimal."));

@@ -2,8 +2,10 @@
 
 use std::ffi::OsString;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::unistd::{getegid, geteuid, gethostname, setfsgid, setfsuid};
+use stackloom_linux::{KernelCapture, PortableCapture};
 use stackloom_model::{Capture, CaptureKind, Header};
 use stackloom_wprp::{Collector, Plan, Provider};
 
@@ -13,13 +15,12 @@ use super::machine::Calibration;
 use super::plan::{self, Compiled};
 use crate::recording::Captures;
 use crate::{Element, RecordOptions, Started, Support, Target};
-use stackloom_linux::{KernelCapture, PortableCapture};
 
-/// The best capture that this process may use, and why no better one.
-pub fn available_capture() -> (CaptureKind, Option<String>) {
+/// The best capture that this process may use.
+pub fn available_capture() -> CaptureKind {
     match KernelCapture::check() {
-        Ok(()) => (CaptureKind::Kernel, None),
-        Err(error) => (CaptureKind::Portable, Some(format!("{error:#}"))),
+        Ok(()) => CaptureKind::Kernel,
+        Err(_) => CaptureKind::Portable,
     }
 }
 
@@ -39,6 +40,9 @@ pub fn start(options: &RecordOptions) -> Result<(Captures, Header, Option<Proces
     // Under sudo this thread alone acts as root on files.
     setfsuid(geteuid());
     setfsgid(getegid());
+    // Each traced binary and thread can hold a descriptor. A command has been forked by now.
+    let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    setrlimit(Resource::RLIMIT_NOFILE, most, most).ok();
     let calibration = Calibration::take();
     let watch = options.target.pid().map(ProcessWatch::new).transpose()?;
     let mut captures = match options.capture {
@@ -88,7 +92,7 @@ fn start_best(options: &RecordOptions) -> Result<Captures> {
     let kernel = KernelCapture::check().and_then(|()| start_captures(CaptureKind::Kernel, options));
     kernel.or_else(|refusal| match start_captures(CaptureKind::Portable, options) {
         Ok(mut captures) => {
-            captures.started.fallback = Some(format!("{refusal:#}"));
+            captures.started.fallback = Some(refusal.to_string());
             Ok(captures)
         }
         Err(error) if KernelCapture::check().is_err() => Err(error),
@@ -99,7 +103,11 @@ fn start_best(options: &RecordOptions) -> Result<Captures> {
 fn start_captures(capture: CaptureKind, options: &RecordOptions) -> Result<Captures> {
     ensure!(options.rate > 0, "the sampling rate must be at least 1");
     if capture == CaptureKind::Kernel {
-        KernelCapture::check().context("cannot use the kernel capture")?;
+        KernelCapture::check().map_err(|error| {
+            anyhow!(
+                "cannot use the kernel capture: {error:#}\nAdd --sudo, or use --capture portable."
+            )
+        })?;
     }
     let plan = &options.profiles.plan;
     let Compiled { system, python, providers, elements, refusals } =

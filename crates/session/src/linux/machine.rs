@@ -4,15 +4,9 @@ use std::fs::{File, Metadata};
 use std::os::unix::fs::MetadataExt;
 use std::time::{Duration, SystemTime};
 
-use nix::time::{ClockId, clock_gettime};
 use nix::unistd::{SysconfVar, Uid, setfsuid, sysconf};
+use stackloom_linux::now;
 use stackloom_model::{Clock, Nanos};
-
-/// The clock of all captures.
-pub fn now() -> Nanos {
-    let time = clock_gettime(ClockId::CLOCK_MONOTONIC).expect("Linux has a monotonic clock");
-    Duration::from(time).as_nanos() as Nanos
-}
 
 pub fn total_memory() -> u64 {
     let read = |name| sysconf(name).ok().flatten().unwrap_or(0) as u64;

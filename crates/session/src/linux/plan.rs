@@ -3,15 +3,15 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Result, ensure};
-use stackloom_linux::{Counter, Options, Stacks, Tracepoints};
+use stackloom_linux::{Counter, Options, Stacks, Tracepoints, tracepoints_matching};
 use stackloom_model::{CaptureKind, Kind};
 use stackloom_wprp::{CollectorKind, EventDescriptor, HardwareCounter, Plan, Provider, suggestion};
 use uuid::{Uuid, uuid};
 
 use super::keywords;
+
 use crate::recording::KindFilter;
 use crate::{Element, Support};
-use stackloom_linux::tracepoints_matching;
 
 const PYTHON: &str = "Python";
 const PYTHON_GUID: Uuid = uuid!("99a10640-320d-4b37-9e26-c311d86da7ab");
