@@ -1,5 +1,6 @@
 import pytest
 import support
+from recording_support import guest, runtime, spawn, spinner  # noqa: F401
 
 
 @pytest.fixture(autouse=True)

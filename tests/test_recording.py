@@ -1,0 +1,243 @@
+"""What `record` does around a capture: the command, its signals, the file and --sudo."""
+
+import json
+import os
+import pty
+import signal
+import stat
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+import support
+from recording_support import (
+    NOBODY,
+    PYTHON,
+    SPINNER,
+    as_guest,
+    has_ended,
+    profile,
+    state,
+    until,
+)
+from support import STACKLOOM, run, run_json
+
+COUNTS_SIGNALS = """
+import signal, sys, time
+wanted = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
+signal.pthread_sigmask(signal.SIG_BLOCK, wanted)
+print("up", flush=True)
+got = [signal.sigwait(wanted)]
+while more := signal.sigtimedwait(wanted, 0.4):
+    got.append(more.si_signo)
+print(*map(int, got), flush=True)
+sys.exit(7)
+"""
+
+
+def test_the_command_keeps_its_streams_and_status(capture):
+    script = "cat; echo to-stderr >&2; exit 42"
+    result = run("record", "--capture", capture, "--", "sh", "-c", script, input="in", status=42)
+    assert result.stdout == "in"
+    assert "to-stderr" in result.stderr and f"{capture} capture" in result.stderr
+    info = run_json("info")
+    assert (info["complete"], info["capture"]) == (True, capture)
+    assert stat.S_IMODE(os.stat("trace.loom").st_mode) == 0o600
+
+
+def test_a_command_killed_by_a_signal_has_a_shells_status():
+    run("record", "--", "sh", "-c", "kill -TERM $$", status=128 + signal.SIGTERM)
+
+
+def test_the_command_inherits_what_it_would_untraced():
+    script = "grep -E '^Sig(Blk|Ign)' /proc/self/status; ulimit -Sn; ls /proc/self/fd"
+    wrapper = ["sh", "-c", 'ulimit -Sn 500; exec "$@"', "sh"]
+    outputs = [
+        subprocess.check_output([*wrapper, *recorder, "sh", "-c", script])
+        for recorder in ([], [STACKLOOM, "record", "-q", "--"])
+    ]
+    assert outputs[0] == outputs[1]
+
+
+@pytest.mark.parametrize("send", [os.kill, os.killpg])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+def test_a_signal_reaches_the_command_exactly_once(spawn, send, number):
+    job = spawn(STACKLOOM, "record", "--", PYTHON, "-c", COUNTS_SIGNALS)
+    assert job.stdout.readline() == "up\n"
+    send(job.pid, number)
+    assert job.stdout.readline().split() == [str(int(number))]
+    assert job.wait(30) == 7
+    assert run_json("info")["complete"]
+
+
+def test_ctrl_c_at_a_terminal(capture):
+    script = "assert open('/dev/tty').isatty()" + COUNTS_SIGNALS
+    command = [STACKLOOM, "record", "-q", "--capture", capture, "--", PYTHON, "-c", script]
+    pid, terminal = pty.fork()
+    if pid == 0:
+        os.execv(STACKLOOM, command)
+    with open(terminal, "r+b", buffering=0) as screen:
+        assert screen.readline().strip() == b"up"
+        screen.write(b"\x03")
+        assert screen.readline().strip().removeprefix(b"^C") == b"2"
+        assert os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) == 7
+    assert run_json("info")["complete"]
+
+
+def test_when_the_time_is_up_the_trace_is_saved_and_the_command_runs_on(spawn, capture):
+    flags = ["--capture", capture, "--duration", "0.3"]
+    job = spawn(STACKLOOM, "record", *flags, "--", "sh", "-c", "read line; exit 3", stderr=-1)
+    assert any("the time was up" in line for line in job.stderr)
+    info = run_json("info")
+    assert info["complete"] and info["duration_ns"] >= 0.3e9
+    assert job.poll() is None
+    job.stdin.close()
+    assert job.wait(30) == 3
+
+
+def test_attaching_and_stopping_through_standard_input(spawn, spinner, capture):
+    job = spawn(STACKLOOM, "record", "--capture", capture, "--pid", spinner, "--control-stdio")
+    assert job.stdout.readline() == "recording\n"
+    until(lambda: run_json("info")["samples"] > 50)
+    job.stdin.close()
+    assert job.wait(30) == 0
+    assert any(frame.startswith("spin ") for stack, _ in support.folded() for frame in stack)
+    assert state(spinner) in "RS"
+
+
+def test_system_records_the_recorders_pid_namespace(capture):
+    support.need_root()
+    # The spinner ends with its namespace.
+    script = '"$1" -c "$2" & "$0" record --system --capture "$3" --duration 0.5'
+    namespace = [support.tool("unshare"), "--pid", "--fork", "--mount-proc"]
+    subprocess.run(
+        [*namespace, "sh", "-c", script, STACKLOOM, PYTHON, SPINNER, capture], timeout=60
+    )
+    info = run_json("info")
+    assert info["samples"] > 0
+    assert 2 <= len(info["processes"]) and max(p["pid"] for p in info["processes"]) < 20
+
+
+def test_the_previous_trace_is_kept():
+    Path("trace.loom").write_text("first")
+    run("record", "--", "true")
+    assert Path("trace.loom.old").read_text() == "first"
+    assert sorted(os.listdir()) == ["trace.loom", "trace.loom.old"]
+
+
+@pytest.mark.parametrize(
+    ("args", "status", "cause"),
+    [
+        (["--", "./absent"], 1, "cannot run ./absent"),
+        (["--pid", 2**22 + 1], 1, "no process has the pid"),
+        (["--profile", "Defualt", "--", "touch", "ran"], 1, 'did you mean "Default"'),
+        (["--profile", "custom.wprp", "--", "touch", "ran"], 1, "sched:absent cannot start"),
+        (["-o", "absent/trace.loom", "--", "touch", "ran"], 1, "cannot write absent/trace.loom"),
+        (["-o", "/dev/full", "--", "touch", "ran"], 1, "No space left"),
+        ([], 2, "say what to record"),
+        (["--system", "--pid", 1], 2, "cannot be used with"),
+        (["--rate", 0, "--", "touch", "ran"], 2, "--rate"),
+    ],
+)
+def test_a_failed_start_changes_nothing(args, status, cause):
+    Path("trace.loom").write_text("precious")
+    profile(["SampledProfile"], providers=['Name="sched:absent" Strict="true"'])
+    assert cause in run("record", *args, status=status).stderr
+    assert sorted(os.listdir()) == ["custom.wprp", "trace.loom"]
+    assert Path("trace.loom").read_text() == "precious"
+
+
+def test_a_killed_recorder_leaves_a_trace_and_a_running_program(spawn, capture):
+    program = "import os; print(os.getpid())" + SPINNER
+    job = spawn(STACKLOOM, "record", "--capture", capture, "--", PYTHON, "-c", program)
+    pid, _ = int(job.stdout.readline()), job.stdout.readline()
+    until(lambda: Path("trace.loom").exists())
+    began = time.monotonic()
+    time.sleep(1.6)
+    job.kill()
+    elapsed = time.monotonic() - began
+    job.wait()
+    info = run_json("info")
+    assert not info["complete"] and info["samples"] > 0
+    assert info["duration_ns"] / 1e9 >= elapsed - 1
+    until(lambda: state(pid) == "R")
+    os.kill(pid, signal.SIGKILL)
+    until(lambda: has_ended(pid))
+
+
+def test_a_full_disk_ends_the_recording_but_not_the_command():
+    support.need_root()
+    program = SPINNER.replace("while True", "while 'No space' not in open('errors').read()")
+    script = """mkdir disk; mount -t tmpfs -o size=8k none disk
+        "$0" record -o disk/t.loom -- "$1" -c "$2; print('finished')" 2>errors
+        echo $?; cp disk/t.loom ."""
+    command = [support.tool("unshare"), "--mount", "sh", "-c", script, STACKLOOM, PYTHON]
+    output = subprocess.check_output([*command, program.strip()], text=True, timeout=120)
+    assert output.split() == ["up", "finished", "1"]
+    assert "t.loom: No space left on device" in Path("errors").read_text()
+    assert run_json("info", "t.loom")["complete"] is False
+
+
+def test_a_link_that_another_user_planted_is_not_followed():
+    support.need_root()
+    Path("victim").write_text("precious")
+    os.symlink("victim", "trace.loom")
+    os.lchown("trace.loom", NOBODY, NOBODY)
+    run("record", "--", "true")
+    assert Path("victim").read_text() == "precious" and not Path("trace.loom").is_symlink()
+
+
+@pytest.fixture
+def sudoer(guest):
+    """A command prefix under which nobody may use sudo, in a mount namespace of its own."""
+    support.tool("sudo")
+    rules = Path("sudoers").absolute()
+    rules.write_text("Defaults use_pty, !fqdn\nnobody ALL=(ALL) NOPASSWD: ALL\n")
+    rules.chmod(0o440)
+    script = 'mount --bind "$0" /etc/sudoers && exec "$@"'
+    return [support.tool("unshare"), "--mount", "sh", "-c", script, rules]
+
+
+def test_sudo_raises_only_the_recorder(guest, sudoer, monkeypatch):
+    monkeypatch.setenv("VIRTUAL_ENV", "/some/env")
+    script = 'echo "$(id -u) $VIRTUAL_ENV $PATH"; exit 5'
+    result = as_guest(guest, "record", "--sudo", "--", "sh", "-c", script, before=sudoer, status=5)
+    assert result.stdout == f"{NOBODY} /some/env {os.environ['PATH']}\n"
+    trace = guest / "trace.loom"
+    assert (trace.stat().st_uid, trace.stat().st_gid) == (NOBODY, NOBODY)
+    info = run_json("info", trace)
+    assert (info["capture"], info["complete"]) == ("kernel", True)
+
+
+def test_sudo_writes_only_where_the_user_may(guest, sudoer):
+    (guest / "roots").mkdir()
+    flags = ["--sudo", "-o", "roots/t.loom"]
+    result = as_guest(guest, "record", *flags, "--", "true", before=sudoer, status=1)
+    assert "cannot write" in result.stderr and not os.listdir(guest / "roots")
+
+
+def test_a_session_raised_by_sudo_belongs_to_its_user(guest, sudoer):
+    as_guest(guest, "start", "s", "--sudo", "--memory", "--", "sleep", 30, before=sudoer)
+    (status,) = json.loads(as_guest(guest, "status", "--json").stdout)
+    assert status["capture"] == "kernel"
+    assert os.stat(f"/proc/{status['target_pid']}").st_uid == NOBODY
+    as_guest(guest, "stop", "s")
+    os.kill(status["target_pid"], signal.SIGKILL)
+    assert (guest / "trace.loom").stat().st_uid == NOBODY
+
+
+def test_without_root_auto_takes_the_portable_capture_and_says_so(guest):
+    said = as_guest(guest, "record", "--", "true").stderr
+    assert "with the portable capture" in said.splitlines()[0]
+    assert "unavailable: ReadyThread" in said and "--sudo" in said
+    refused = as_guest(guest, "record", "--capture", "kernel", "--", "true", status=1)
+    assert "--sudo" in refused.stderr
+
+
+def test_doctor_tells_each_user_what_works(guest):
+    mine = {finding["name"]: finding for finding in run_json("doctor")}
+    theirs = {f["name"]: f for f in json.loads(as_guest(guest, "doctor", "--json").stdout)}
+    assert mine["kernel capture"]["works"] and mine["tracepoints"]["works"]
+    assert theirs["portable capture"]["works"] and not theirs["kernel capture"]["works"]
+    assert "--sudo" in theirs["kernel capture"]["remedy"]

@@ -1,0 +1,251 @@
+"""Named sessions: control, the flight recorder, live readers, and who may do what."""
+
+import json
+import os
+import signal
+import time
+from pathlib import Path
+
+import pytest
+import support
+from recording_support import NOBODY, PYTHON, as_guest, has_ended, profile, state, status, until
+from support import STACKLOOM, events, run, run_json
+
+pytestmark = pytest.mark.usefixtures("runtime")
+
+# For each number that it reads, makes that many system calls, each with its serial number.
+SEEKER = """
+import os, random, sys
+def ancient(count, file=os.open("/dev/null", 0), serial=[0]):
+    for _ in range(count):
+        os.lseek(file, serial[0] << 32 | random.getrandbits(32), 0)
+        serial[0] += 1
+print("up", flush=True)
+for line in sys.stdin:
+    ancient(int(line))
+    print("done", flush=True)
+"""
+
+
+@pytest.fixture
+def seeker(spawn):
+    support.need_root()
+    job = spawn(PYTHON, "-c", SEEKER)
+    job.stdout.readline()
+
+    def seek(count):
+        print(count, file=job.stdin, flush=True)
+        job.stdout.readline()
+
+    def flags(stack):
+        providers = [f'Name="syscalls:sys_enter_lseek" Stack="{stack}"']
+        return ["--profile", profile(["ProcessThread"], providers=providers), "--pid", job.pid]
+
+    seek.pid, seek.flags = job.pid, flags
+    return seek
+
+
+def serials(recorded):
+    return [e["fields"]["offset"] >> 32 for e in recorded if e["name"] == "sys_enter_lseek"]
+
+
+def marks(recorded):
+    return [event["fields"]["Mark"] for event in recorded if event["name"] == "Mark"]
+
+
+def test_a_file_session_from_start_to_stop(capture):
+    run("start", "s", "-o", "s.loom", "--capture", capture, "--", "sleep", 60)
+    running = status("s")
+    assert (running["mode"], running["lost_events"]) == ("File", 0)
+    assert running["buffers_in_use"] <= running["buffers_total"]
+    run("mark", "s", "halfway")
+    assert "s.loom" in run("snapshot", "s", "-o", "x.loom", status=1).stderr
+    run("stop", "s", "-o", "copy.loom")
+    assert run_json("status") == [] and state(running["target_pid"]) in "RS"
+    os.kill(running["target_pid"], signal.SIGKILL)
+    assert run_json("info", "s.loom")["complete"] and marks(events("s.loom")) == ["halfway"]
+    assert Path("copy.loom").read_bytes() == Path("s.loom").read_bytes()
+    until(lambda: has_ended(running["pid"]))
+
+
+def test_cancel_puts_the_previous_trace_back(spinner):
+    Path("s.loom").write_text("precious")
+    run("start", "s", "-o", "s.loom", "--pid", spinner)
+    run("cancel", "s")
+    assert os.listdir() == ["s.loom"] and Path("s.loom").read_text() == "precious"
+    assert "no session is named s" in run("stop", "s", status=1).stderr
+
+
+def test_a_name_is_refused_while_in_use_and_reclaimed_after_death(spinner):
+    run("start", "s", "--pid", spinner)
+    pid = status("s")["pid"]
+    refusal = run("start", "s", "--", "touch", "ran", status=1).stderr
+    assert f"pid {pid}" in refusal and "stackloom stop s" in refusal and not os.listdir()
+    os.kill(pid, signal.SIGKILL)
+    until(lambda: run_json("status") == [])
+    run("start", "s", "--pid", spinner)
+    assert status("s")["pid"] != pid
+
+
+def test_a_failed_start_leaves_no_session_and_runs_no_command(runtime):
+    strict = profile(["SampledProfile"], providers=['Name="sched:absent" Strict="true"'])
+    run("start", "s", "-o", "s.loom", "--profile", strict, "--", "touch", "ran", status=1)
+    assert "cannot run" in run("start", "s", "--memory", "--", "./absent", status=1).stderr
+    assert run_json("status") == [] and os.listdir() == [strict]
+    assert not list(runtime.glob("*/*.session"))
+
+
+def test_a_session_ends_with_its_target_but_a_ring_waits_to_be_saved():
+    run("start", "file", "-o", "f.loom", "--", "true")
+    run("start", "ring", "--memory", "--", "true")
+    run("start", "both", "--memory", "-o", "b.loom", "--", "true")
+    until(lambda: [(s["name"], bool(s["ended"])) for s in run_json("status")] == [("ring", True)])
+    assert "the target ended" in run("stop", "file").stderr
+    assert "cannot write" in run("stop", "ring", "-o", "/dev/full", status=1).stderr
+    run("stop", "ring")
+    assert all(run_json("info", name)["events"] for name in ("f.loom", "b.loom", "trace.loom"))
+
+
+def test_providers_turn_on_and_off_in_one_of_two_sessions(spinner, capture):
+    def samples(name, since):
+        run("snapshot", name, "-o", "now.loom")
+        names = [e["fields"].get("Mark", e["name"]) for e in events("now.loom")]
+        return names[names.index(since) if since else 0 :].count("SampledProfile")
+
+    run("start", "quiet", "--memory", "--providers-off", "--capture", capture, "--pid", spinner)
+    run("start", "loud", "--memory", "--capture", capture, "--pid", spinner)
+    until(lambda: samples("loud", None) > 50)
+    assert samples("quiet", None) == 0
+    run("enable", "quiet", "sampledprofile")
+    run("disable", "loud", "SampledProfile")
+    assert status("loud")["providers"]["SampledProfile"] is False
+    run("mark", "loud", "off")
+    until(lambda: samples("quiet", None) > 50)
+    assert samples("loud", "off") == 0
+    assert 'did you mean "CSwitch"' in run("disable", "loud", "CSwich", status=1).stderr
+
+
+def test_tracepoints_can_be_added_to_a_running_session(seeker):
+    run("start", "s", "-o", "s.loom", "--profile", "Minimal", "--pid", seeker.pid)
+    for change in ("enable", "disable", "enable"):
+        seeker(2)
+        run(change, "s", "syscalls:sys_enter_lseek")
+    run("enable", "s", "syscalls:*lseek")
+    seeker(2)
+    run("stop", "s")
+    assert serials(events("s.loom")) == [2, 3, 6, 7]
+
+
+def test_a_ring_that_has_wrapped_many_times_still_resolves(seeker):
+    run("start", "s", "--memory", "--ring-size", 0.0625, *seeker.flags(stack=True))
+    for _ in range(60):
+        seeker(1000)
+        time.sleep(0.01)
+    run("snapshot", "s", "-o", "early.loom")
+    seeker(1000)
+    lost = status("s")["lost_events"]
+    run("stop", "s", "-o", "late.loom")
+    early, late = events("early.loom"), events("late.loom")
+    assert 1000 < len(early) < 15_000 and os.path.getsize("early.loom") < 100_000
+    assert [process["pid"] for process in run_json("info", "early.loom")["processes"]] == [
+        seeker.pid
+    ]
+    assert any(frame.startswith("ancient ") for frame in early[len(early) // 2]["stack"])
+    if not lost:
+        assert serials(early)[-1] == 59_999
+        assert serials(late) == list(range(serials(late)[0], 61_000))
+
+
+def test_readers_join_at_any_time_and_end_with_the_session(spawn, spinner, capture):
+    run("start", "s", "--capture", capture, "--pid", spinner)
+    readers = []
+    for number in range(2):
+        with open(f"{number}.json", "w") as out:
+            readers.append(spawn(STACKLOOM, "events", "live:s", "--json", stdout=out))
+        until(lambda: len(status("s")["readers"]) == len(readers))
+        run("mark", "s", f"joined {number}")
+        until(lambda number=number: f"joined {number}" in Path(f"{number}.json").read_text())
+    report = spawn(STACKLOOM, "report", "live:s", "--view", "cpu", "--json")
+    assert len(events("live:s", "--limit", 300)) == 300
+    latency = status("s")["latency_ns"]
+    assert 0 < latency["p50"] <= latency["p99"] <= latency["max"]
+    run("stop", "s")
+    assert [reader.wait(30) for reader in readers] == [0, 0]
+    seen = [map(json.loads, Path(f"{number}.json").read_text().splitlines()) for number in range(2)]
+    assert list(map(marks, seen)) == [["joined 0", "joined 1"], ["joined 1"]]
+    assert "spin" in [function["name"] for function in json.load(report.stdout)["functions"]]
+
+
+def test_a_slow_reader_stalls_nothing_and_is_told_what_it_missed(spawn, seeker):
+    run("start", "s", "-o", "s.loom", *seeker.flags(stack=False))
+    slow, dead = (spawn(STACKLOOM, "info", "live:s", "--json") for _ in range(2))
+    until(lambda: len(status("s")["readers"]) == 2)
+    slow.send_signal(signal.SIGSTOP)
+    dead.kill()
+    made = 0
+    while not status("s")["missed_by_readers"]:
+        seeker(100_000)
+        made += 100_000
+    run("stop", "s")
+    slow.send_signal(signal.SIGCONT)
+    heard, kept = json.load(slow.stdout), run_json("info", "s.loom")
+    for info in (heard, kept):
+        counts = {kind["name"]: kind["count"] for kind in info["event_types"]}
+        assert counts["sys_enter_lseek"] + info["lost_events"] == made
+    assert heard["lost_events"] > kept["lost_events"]
+
+
+def test_only_the_owner_and_root_reach_a_session(guest, spinner):
+    as_guest(guest, "start", "theirs", "--memory", "--", "sleep", 30)
+    run("start", "roots", "--memory", "--pid", spinner)
+    for user, visible, hidden in [(NOBODY, ["theirs"], "roots"), (NOBODY - 1, [], "theirs")]:
+        listed = json.loads(as_guest(guest, "status", "--json", user=user).stdout)
+        assert [session["name"] for session in listed] == visible
+        for name in (hidden, f"0/{hidden}", f"{NOBODY}/{hidden}"):
+            for args in (["cancel", name], ["mark", name, "x"], ["events", f"live:{name}"]):
+                assert "no session" in as_guest(guest, *args, user=user, status=1).stderr
+    target = status("theirs")["target_pid"]
+    run("stop", "theirs", "-o", "theirs.loom")
+    os.kill(target, signal.SIGKILL)
+    assert os.stat("theirs.loom").st_uid == 0 and run_json("info", "theirs.loom")["complete"]
+
+
+def test_a_folder_of_another_users_is_not_used(runtime):
+    support.need_root()
+    (runtime / "stackloom-0").mkdir(0o700)
+    os.chown(runtime / "stackloom-0", NOBODY, NOBODY)
+    assert "not a folder of yours" in run("start", "s", "--", "true", status=1).stderr
+
+
+REQUESTS = """
+import stackloom, sys, time
+print("up", flush=True)
+for line in sys.stdin:
+    with stackloom.mark_range("request"):
+        stackloom.frame()
+        time.sleep(float(line))
+        stackloom.frame()
+    print("done", flush=True)
+"""
+
+
+@pytest.mark.parametrize("rule", ["mark:request>300ms", "frame>300ms"])
+def test_a_rule_saves_the_ring_once_in_its_interval(spawn, rule):
+    job = spawn(PYTHON, "-c", REQUESTS, env=support.python_env())
+    job.stdout.readline()
+    flags = ["--memory", "--snapshot-on", rule, "--snapshot-interval", 60, "--frames"]
+    run("start", "s", *flags, "--pid", job.pid)
+    print("0\n0\n0.35\n0.35", file=job.stdin, flush=True)
+    until(lambda: status("s")["snapshots_skipped"] and status("s")["snapshots"])
+    assert os.listdir() == ["s-0001.loom"]
+    (request,) = run_json("report", "s-0001.loom", "--view", "marks")["marks"]
+    assert request["max_ns"] >= 300e6
+
+
+def test_snapshots_stay_within_their_limit(seeker):
+    rule = ["--snapshot-on", "mark:now", "--snapshot-interval", 0, "--snapshot-limit", 0.25]
+    run("start", "s", "--memory", *rule, *seeker.flags(stack=False))
+    seeker(10_000)
+    until(lambda: run("mark", "s", "now") and status("s")["notes"])
+    sizes = [path.stat().st_size for path in Path().glob("s-*.loom")]
+    assert len(sizes) >= 2 and sum(sizes) <= 1 << 18
