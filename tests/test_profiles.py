@@ -126,7 +126,8 @@ def test_profiles_merge_and_leave_out_the_rest():
 
 def test_providers_name_tracepoints():
     filtered = """Name="sched:sched_process_*">
-        <EventNameFilters FilterIn="false"><EventName Value="sched_process_fork"/></EventNameFilters>"""
+        <EventNameFilters FilterIn="false">
+        <EventName Value="sched_process_fork"/></EventNameFilters>"""
     providers = [
         filtered,
         'Name="syscalls:sys_enter_kill" Stack="true"',

@@ -56,7 +56,6 @@ pub fn account(elements: &[Element], most: usize) -> Vec<String> {
     lines.collect()
 }
 
-/// A profile that is honoured in full needs no account.
 pub fn started(started: &Started, profiles: &[String], rate: u32) {
     let mut text = format!(
         "recording {} with the {} capture",
@@ -69,12 +68,7 @@ pub fn started(started: &Started, profiles: &[String], rate: u32) {
     if let Some(reason) = started.fallback.as_ref().and_then(|reason| reason.lines().next()) {
         text += &format!("; not the kernel capture, as {reason}");
     }
-    let is_built_in =
-        profiles.iter().all(|id| id.starts_with("Default.") || id.starts_with("Minimal."));
-    if !is_built_in || started.elements.iter().any(|element| element.support != Support::Honoured) {
-        text = [vec![text], account(&started.elements, 12)].concat().join("\n");
-    }
-    say(text);
+    say([vec![text], account(&started.elements, 12)].concat().join("\n"));
 }
 
 pub fn losses(status: &Status) -> impl Iterator<Item = String> {

@@ -11,7 +11,6 @@ use stackloom_wprp::{Collector, Plan, Provider};
 
 use super::ProcessWatch;
 use super::machine::Calibration;
-
 use super::plan::{self, Compiled};
 use crate::recording::Captures;
 use crate::{Element, RecordOptions, Started, Support, Target};
@@ -87,16 +86,24 @@ fn command_line(options: &RecordOptions) -> String {
     }
 }
 
-/// Tries the kernel capture itself, since a check cannot foresee every refusal.
 fn start_best(options: &RecordOptions) -> Result<Captures> {
-    let kernel = KernelCapture::check().and_then(|()| start_captures(CaptureKind::Kernel, options));
-    kernel.or_else(|refusal| match start_captures(CaptureKind::Portable, options) {
-        Ok(mut captures) => {
-            captures.started.fallback = Some(refusal.to_string());
-            Ok(captures)
+    let fall_back = |reason: String| {
+        let mut captures = start_captures(CaptureKind::Portable, options)?;
+        captures.started.fallback = Some(reason);
+        Ok(captures)
+    };
+    if let Err(refusal) = KernelCapture::check() {
+        return fall_back(refusal.to_string());
+    }
+    // The check cannot foresee every refusal. But the failure of a provider that only this capture
+    // has must not pass for a success without it.
+    start_captures(CaptureKind::Kernel, options).or_else(|error| {
+        let wanted =
+            plan::compile(&options.profiles.plan, CaptureKind::Kernel, options.rate).system;
+        if wanted.tracepoints.len() + wanted.counters.len() > 0 {
+            return Err(error);
         }
-        Err(error) if KernelCapture::check().is_err() => Err(error),
-        Err(_) => Err(refusal),
+        fall_back(format!("it failed: {error:#}")).map_err(|_: anyhow::Error| error)
     })
 }
 

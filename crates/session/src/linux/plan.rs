@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 use stackloom_linux::{Counter, Options, Stacks, Tracepoints, tracepoints_matching};
 use stackloom_model::{CaptureKind, Kind};
 use stackloom_wprp::{CollectorKind, EventDescriptor, HardwareCounter, Plan, Provider, suggestion};
@@ -17,6 +17,13 @@ const PYTHON: &str = "Python";
 const PYTHON_GUID: Uuid = uuid!("99a10640-320d-4b37-9e26-c311d86da7ab");
 const NEEDS_KERNEL: &str = "needs the kernel capture (--sudo)";
 const NO_EQUIVALENT: &str = "Linux has no equivalent";
+
+/// The starts and the ends of processes, threads and modules, as `Stacks` names them.
+const LIFETIMES: [[&str; 2]; 3] = [
+    ["ProcessCreate", "ProcessDelete"],
+    ["ThreadCreate", "ThreadDelete"],
+    ["ImageLoad", "ImageUnload"],
+];
 
 /// How an element differs from what Windows records, if it does. An error says why it is missing.
 type Outcome = Result<String>;
@@ -69,8 +76,15 @@ pub fn compile(plan: &Plan, capture: CaptureKind, rate: u32) -> Compiled {
         compiler.account("keyword", keyword, outcome, false);
     }
     for stack in plan.stacks() {
-        let is_used = compiler.used_stacks.contains(stack);
-        let outcome = is_used.then(String::new).ok_or(anyhow::anyhow!("its event is not recorded"));
+        let event = compiler.out.elements.iter().find(|element| element.name == stack);
+        let outcome = match event.filter(|event| event.support == Support::Unavailable) {
+            _ if compiler.used_stacks.contains(stack) => Ok(String::new()),
+            Some(event) => Err(anyhow!(event.detail.clone())),
+            None if capture != CaptureKind::Kernel && LIFETIMES.as_flattened().contains(&stack) => {
+                unavailable(NEEDS_KERNEL)
+            }
+            None => unavailable("no such event is recorded"),
+        };
         compiler.account("stack", stack, outcome, false);
     }
     for provider in plan.providers() {
@@ -85,7 +99,7 @@ pub fn compile(plan: &Plan, capture: CaptureKind, rate: u32) -> Compiled {
 }
 
 fn unavailable(why: &'static str) -> Outcome {
-    Err(anyhow::anyhow!(why))
+    Err(anyhow!(why))
 }
 
 fn is_python(provider: &Provider) -> bool {
@@ -107,12 +121,8 @@ pub fn provider_name(name: &str, plan: &Plan) -> String {
 /// The captures have one setting for the start and the end of a process, thread or module.
 pub fn unwanted_stack(plan: &Plan) -> Option<KindFilter> {
     let stacks = plan.stacks();
-    let pairs = [
-        ["ProcessCreate", "ProcessDelete"],
-        ["ThreadCreate", "ThreadDelete"],
-        ["ImageLoad", "ImageUnload"],
-    ];
-    let [process, thread, module] = pairs.map(|pair| pair.map(|name| stacks.contains(&name)));
+
+    let [process, thread, module] = LIFETIMES.map(|pair| pair.map(|name| stacks.contains(&name)));
     let is_unwanted = move |kind: &Kind| match kind {
         Kind::ProcessStart { .. } => !process[0],
         Kind::ProcessEnd { .. } => !process[1],
@@ -164,13 +174,10 @@ impl Compiler<'_> {
         let mut difference = "";
         match keyword {
             "ProcessThread" => {
-                self.out.system.processes =
-                    self.lifetime_stacks(&["ProcessCreate", "ProcessDelete"]);
-                self.out.system.threads = self.lifetime_stacks(&["ThreadCreate", "ThreadDelete"]);
+                self.out.system.processes = self.lifetime_stacks(&LIFETIMES[0]);
+                self.out.system.threads = self.lifetime_stacks(&LIFETIMES[1]);
             }
-            "Loader" => {
-                self.out.system.modules = self.lifetime_stacks(&["ImageLoad", "ImageUnload"])
-            }
+            "Loader" => self.out.system.modules = self.lifetime_stacks(&["ImageLoad"]),
             "SampledProfile" => self.out.system.samples = Some(self.stacks(&[keyword])),
             "CSwitch" => {
                 self.out.system.switches = Some(self.stacks(&[keyword]));
@@ -202,7 +209,7 @@ impl Compiler<'_> {
             return Ok("");
         }
         let (tracepoints, difference) =
-            keywords::tracepoints(keyword).ok_or(anyhow::anyhow!(NO_EQUIVALENT))?;
+            keywords::tracepoints(keyword).ok_or(anyhow!(NO_EQUIVALENT))?;
         self.need_kernel()?;
         let mut is_found = false;
         for (name, stacks) in &tracepoints {
@@ -286,7 +293,7 @@ impl Compiler<'_> {
         if names.is_empty() {
             let all = tracepoints_matching("*:*")?;
             let hint = suggestion(&provider.name, all.iter().map(String::as_str));
-            anyhow::bail!("this kernel has no such tracepoint{hint}");
+            bail!("this kernel has no such tracepoint{hint}");
         }
         for full_name in &names {
             let name = full_name.split_once(':').map_or(full_name.as_str(), |parts| parts.1);

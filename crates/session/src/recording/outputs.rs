@@ -2,28 +2,62 @@
 
 use std::fs::File;
 use std::io::{self, Seek, Write};
-use std::path::PathBuf;
-use std::thread::JoinHandle;
-use std::time::Instant;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use anyhow::{Context, Result, anyhow, bail};
 use stackloom_model::{Batch, Header, Loss, Nanos};
-use stackloom_store::{CircularFile, Ring, Snapshot, Writer};
+use stackloom_store::{Chunk, CircularFile, Ring, Snapshot, Writer};
 
 use super::live::LiveReaders;
-use super::triggers::Watch;
-use super::{RecordOptions, SessionMode, Snapshots, Status};
+use super::triggers::Triggers;
+use super::{RecordOptions, SessionMode, Status};
 use crate::platform;
 use crate::trace_file::{Committed, StagedFile, cannot_write};
 
 #[expect(clippy::large_enum_variant, reason = "a recording has just one")]
 enum Store {
     Nothing,
-    /// With the size at which the recording ends.
-    File(Writer<File>, u64),
+    /// With whether it has reached its limit.
+    File(Writer<Limited>, Arc<AtomicBool>),
     Circular(CircularFile),
     Finished(File),
     Ring(Ring),
+}
+
+/// Takes whole chunks, until one would leave no room for the end.
+struct Limited {
+    file: File,
+    room: u64,
+    is_full: Arc<AtomicBool>,
+}
+
+impl Write for Limited {
+    fn write(&mut self, chunk: &[u8]) -> io::Result<usize> {
+        const END_BYTES: u64 = 256;
+        let len = chunk.len() as u64;
+        if len + END_BYTES > self.room {
+            self.is_full.store(true, Relaxed);
+        }
+        if !self.is_full.load(Relaxed) {
+            self.file.write_all(chunk)?;
+            self.room -= len;
+        }
+        Ok(chunk.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Limited {
+    fn close(mut self, complete: bool) -> io::Result<File> {
+        if self.is_full.load(Relaxed) {
+            self.file.write_all(Chunk::end(complete).bytes())?;
+        }
+        Ok(self.file)
+    }
 }
 
 /// What a session holds, ready to be copied without holding up the recording.
@@ -73,8 +107,12 @@ impl Outputs {
                     Some(limit) if limit.circular && file.metadata()?.is_file() => {
                         CircularFile::new(file, path, header, limit.bytes).map(Store::Circular)
                     }
-                    limit => Writer::new(file, header)
-                        .map(|writer| Store::File(writer, limit.map_or(u64::MAX, |l| l.bytes))),
+                    limit => {
+                        let (room, is_full) =
+                            (limit.map_or(u64::MAX, |limit| limit.bytes), Arc::default());
+                        let file = Limited { file, room, is_full: Arc::clone(&is_full) };
+                        Writer::new(file, header).map(|writer| Store::File(writer, is_full))
+                    }
                 };
                 (SessionMode::File, store.with_context(|| cannot_write(path))?)
             }
@@ -140,7 +178,7 @@ impl Outputs {
 
     /// Whether a file that must not wrap has reached its profile's `MaximumFileSize`.
     pub fn is_full(&self) -> bool {
-        matches!(&self.store, Store::File(writer, limit) if writer.bytes_written() >= *limit)
+        matches!(&self.store, Store::File(_, is_full) if is_full.load(Relaxed))
     }
 
     pub fn wants_generation(&self) -> bool {
@@ -164,7 +202,7 @@ impl Outputs {
         self.readers.end(complete);
         self.triggers.iter_mut().for_each(|triggers| triggers.collect(&mut self.status));
         let file = match std::mem::replace(&mut self.store, Store::Nothing) {
-            Store::File(writer, _) => writer.finish(complete),
+            Store::File(writer, _) => writer.finish(complete).and_then(|file| file.close(complete)),
             Store::Circular(file) => file.finish(complete),
             other => {
                 self.store = other;
@@ -227,79 +265,4 @@ pub fn ring_size(options: &RecordOptions) -> u64 {
     const SMALLEST: u64 = 64 << 10;
     let planned = || options.profiles.plan.buffer_bytes(platform::total_memory());
     options.ring_size.unwrap_or_else(planned).max(SMALLEST)
-}
-
-/// Saves the ring when a rule matches, on a thread of its own.
-struct Triggers {
-    settings: Snapshots,
-    watch: Watch,
-    last: Option<Instant>,
-    saving: Option<JoinHandle<Result<(PathBuf, u64)>>>,
-    saved_bytes: u64,
-    number: u32,
-}
-
-impl Triggers {
-    fn new(settings: Snapshots) -> Self {
-        let watch = Watch::new(settings.rules.clone());
-        Self { settings, watch, last: None, saving: None, saved_bytes: 0, number: 0 }
-    }
-
-    fn check(&mut self, batch: &Batch, ring: &mut Ring, status: &mut Status) -> Result<()> {
-        if self.saving.as_ref().is_some_and(JoinHandle::is_finished) {
-            self.collect(status);
-        }
-        let matches = self.watch.matches(batch);
-        let is_soon = self.last.is_some_and(|last| last.elapsed() < self.settings.interval);
-        if matches == 0 || is_soon || self.saving.is_some() {
-            status.snapshots_skipped += matches;
-            return Ok(());
-        }
-        self.last = Some(Instant::now());
-        let snapshot = ring.snapshot()?;
-        let room = self.settings.limit.saturating_sub(self.saved_bytes);
-        if ring.usage().0 > room {
-            status.snapshots_skipped += matches;
-            status.note("The snapshots have reached --snapshot-limit, so no more are saved.");
-            return Ok(());
-        }
-        let path = self.next_path();
-        self.saving = Some(std::thread::spawn(move || {
-            let mut size = 0;
-            let path = StagedFile::create(&path)?.fill(|file| {
-                snapshot.write_to(&mut *file)?;
-                size = file.stream_position()?;
-                anyhow::ensure!(size <= room, "it would pass --snapshot-limit");
-                Ok(())
-            })?;
-            Ok((path, size))
-        }));
-        Ok(())
-    }
-
-    fn next_path(&mut self) -> PathBuf {
-        loop {
-            self.number += 1;
-            let mut name = self.settings.stem.clone().into_os_string();
-            name.push(format!("-{:04}.loom", self.number));
-            if std::fs::symlink_metadata(&name).is_err() {
-                return name.into();
-            }
-        }
-    }
-
-    /// Waits for the snapshot under way. Its failure does not end the recording.
-    fn collect(&mut self, status: &mut Status) {
-        match self.saving.take().map(super::recorder::joined) {
-            Some(Ok((path, size))) => {
-                self.saved_bytes += size;
-                status.snapshots.push(path);
-            }
-            Some(Err(error)) => {
-                status.snapshots_skipped += 1;
-                status.note(&format!("A snapshot failed: {error:#}"));
-            }
-            None => {}
-        }
-    }
 }
