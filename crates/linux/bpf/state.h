@@ -59,12 +59,12 @@ INLINE long send(struct head *record, u64 size) {
     struct cpu *cpu = row(&cpus, 0);
     if (!cpu)
         return -1;
-    int urgent = record->kind == EXEC;
-    if (record->time - cpu->last_wakeup > 1000000 &&
-        ringbuf_query(&ring, RB_AVAIL_DATA) > ring_size / 8) {
+    u64 calm = record->time - cpu->last_wakeup;
+    // A new thread's name must be read while it lives.
+    int urgent = record->kind == EXEC || (record->kind == FORK && calm > 10000000) ||
+                 (calm > 1000000 && ringbuf_query(&ring, RB_AVAIL_DATA) > ring_size / 8);
+    if (urgent)
         cpu->last_wakeup = record->time;
-        urgent = 1;
-    }
     return ringbuf_output(&ring, record, size, urgent ? RB_FORCE_WAKEUP : RB_NO_WAKEUP);
 }
 

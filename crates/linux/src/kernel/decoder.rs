@@ -3,7 +3,7 @@
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
-use stackloom_model::{Collector, Event, Kind, Loss, StackId, TypeId, Waker};
+use stackloom_model::{Collector, Event, Kind, Loss, Nanos, StackId, TypeId, Waker};
 
 use super::family::Family;
 use super::probes::{Probe, Role};
@@ -20,6 +20,8 @@ pub struct Decoder {
     pub probes: Vec<Probe>,
     /// With what `set_enabled` has changed.
     pub options: Options,
+    /// When a record last showed a new thread or an asyncio task.
+    pub saw_fleeting_at: Nanos,
     probe_types: Vec<TypeId>,
     payload: Vec<u8>,
 }
@@ -27,8 +29,8 @@ pub struct Decoder {
 impl Decoder {
     pub fn new(family: Family, stacks: StackNamer, probes: Vec<Probe>, options: Options) -> Self {
         let probe_types = vec![TypeId::NONE; probes.len()];
-        let (scheduling, payload) = Default::default();
-        Self { family, stacks, scheduling, probes, options, probe_types, payload }
+        let (scheduling, saw_fleeting_at, payload) = Default::default();
+        Self { family, stacks, scheduling, probes, options, saw_fleeting_at, probe_types, payload }
     }
 
     pub fn start_generation(&mut self, out: &Collector) {
@@ -59,6 +61,9 @@ impl Decoder {
             self.family.thread(pid, tid, time, out);
             self.stacks.place(head, &copied, &mut self.family, out)
         });
+        if !place.task.is_none() || matches!(body, Body::Fork(_)) {
+            self.saw_fleeting_at = time;
+        }
         let stack_for =
             |wanted| if wanted == Some(Stacks::With) { place.stack } else { StackId::NONE };
         match body {

@@ -37,6 +37,9 @@ const LATENESS: Nanos = 500_000;
 const MAX_RECORDS: usize = 32_768;
 /// After an exec, polls are this frequent for this long, to find the interpreter before it runs.
 const EAGER: (Nanos, Nanos) = (1_000_000, 20_000_000);
+/// The same after a sign of things that must be read while they last: new threads, asyncio tasks,
+/// and waits without a stack.
+const ATTENTIVE: (Nanos, Nanos) = (10_000_000, 1_000_000_000);
 const CATCH_UP_INTERVAL: Nanos = 1_000_000_000;
 
 pub struct KernelCapture {
@@ -200,6 +203,9 @@ impl KernelCapture {
         let mut patience = patience.as_nanos() as Nanos;
         if time < self.eager_until {
             patience = patience.min(EAGER.0);
+        }
+        if self.ration > 1 || time < self.decoder.saw_fleeting_at + ATTENTIVE.1 {
+            patience = patience.min(ATTENTIVE.0);
         }
         if let Some(due) = self.decoder.scheduling.next_reading(&self.decoder.family) {
             patience = patience.min(due.saturating_sub(time).max(EAGER.0));

@@ -12,11 +12,14 @@ use super::recorder::{Shared, locked};
 use super::{RecordOptions, Started};
 use crate::platform::{self, now};
 
-const PATIENCE: Duration = Duration::from_millis(10);
+/// Each poll starts with cold caches, which costs more than the samples that it brings.
+const PATIENCE: Duration = Duration::from_millis(50);
+/// While a program has a ring of its own, which cannot wake the recorder.
+const RING_PATIENCE: Duration = Duration::from_millis(10);
 /// While somebody waits for each event.
 const LIVE_PATIENCE: Duration = Duration::from_millis(2);
 /// Waking the output thread costs more than a poll, so an idle recording seldom does.
-const DRAIN_PERIOD: Nanos = 80_000_000;
+const DRAIN_PERIOD: Nanos = 190_000_000;
 const WATCH_PERIOD: Nanos = 20_000_000;
 const BATCH_EVENTS: usize = 8192;
 /// Beyond this the loop waits for the outputs, and the captures count what they lose meanwhile.
@@ -136,6 +139,7 @@ impl Poller<'_> {
             patience = match (is_busy, is_live) {
                 (true, _) => Duration::ZERO,
                 (false, true) => LIVE_PATIENCE,
+                _ if self.captures.all[1..].iter().any(|capture| capture.buffer_use().1 > 0) => RING_PATIENCE,
                 (false, false) => PATIENCE,
             };
             if time >= deadline {
