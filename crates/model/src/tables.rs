@@ -259,6 +259,13 @@ impl Interner {
         self.intern(Thread { pid, tid, process, name })
     }
 
+    /// The newest row of a thread that has lately ended, which no producer lists any more.
+    pub fn recent_thread(&self, pid: u32, tid: u32) -> Option<ThreadId> {
+        let mut recent = self.threads.iter().enumerate().rev().take(4096);
+        let (index, _) = recent.find(|(_, row)| (row.pid, row.tid) == (pid, tid))?;
+        Some(ThreadId(index as u32))
+    }
+
     /// A module named for the last part of `path`, in either system's spelling.
     pub fn module(&mut self, path: &str, build_id: &str) -> ModuleId {
         let name = self.string(crate::text::base_name(path));

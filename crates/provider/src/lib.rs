@@ -1,5 +1,29 @@
-//! The shared-memory rings through which a traced process sends its own events.
+//! The shared memory through which a traced process sends marks, calls and presents.
+//!
+//! A process makes its memory at its first event, and tells the recorders that it can reach. A
+//! recorder that starts later finds the memory among the process's open files. Each recorder claims
+//! one slot of it and opens a gate for the events that it wants; with every gate shut, an event
+//! costs three loads. Threads fill chunks of each open slot, and the recorder hands them back.
+//!
+//! [`send`] is the traced process's side, and needs no Python. [`Recorder`] is the other. All that
+//! depends on the operating system is in `os`.
 
+mod clock;
+mod events;
 mod installation;
+mod launch;
+#[cfg_attr(target_os = "linux", path = "os/linux/mod.rs")]
+#[cfg_attr(not(target_os = "linux"), path = "os/unsupported.rs")]
+mod os;
+mod process;
+mod record;
+mod recorder;
+pub mod send;
+mod shared;
+#[cfg(all(test, target_os = "linux"))]
+mod tests;
 
+pub use events::{Events, FRAMES_PROVIDER, PYTHON_GUID, PYTHON_PROVIDER};
 pub use installation::Installation;
+pub use launch::{Instrument, launch_environment, new_token};
+pub use recorder::{Options, Recorder};

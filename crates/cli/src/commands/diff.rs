@@ -84,7 +84,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
 
 impl Args {
     fn profile(&self, path: &Path) -> Result<(Profile, Trace)> {
-        let source = SourceArgs { source: path.into(), more: Vec::new(), flags: self.flags.clone() };
+        let source =
+            SourceArgs { source: path.into(), more: Vec::new(), flags: self.flags.clone() };
         let (profile, trace) = source.open(Needs::STACKS)?.analyse(Profiler::new(self.weight))?;
         ensure!(
             profile.total_nanos() > 0,

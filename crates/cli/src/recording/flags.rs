@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use stackloom_model::CaptureKind;
+use stackloom_provider::Instrument;
 use stackloom_session::{HeldCommand, RecordOptions, Target};
 use stackloom_wprp::Mode;
 
@@ -46,6 +47,15 @@ pub struct CaptureFlags {
     /// Record every Python call and return
     #[arg(long)]
     instrument: bool,
+    /// With --instrument: calls of C functions too
+    #[arg(long, requires = "instrument")]
+    c_calls: bool,
+    /// With --instrument: only files whose paths start with this; may be repeated
+    #[arg(long, value_name = "PREFIX", requires = "instrument")]
+    include: Vec<String>,
+    /// With --instrument: not this file, folder or C module; may be repeated
+    #[arg(long, value_name = "PATH", requires = "instrument")]
+    ignore: Vec<String>,
     /// Record every presented frame
     #[arg(long)]
     frames: bool,
@@ -91,6 +101,14 @@ impl CaptureFlags {
         if self.duration == Some(Duration::ZERO) {
             return Err(wrong_call("--duration must be more than 0; leave it out for no limit"));
         }
+        let (include, ignore) = (self.include.clone(), self.ignore.clone());
+        let calls = Instrument { c_calls: self.c_calls, include, ignore };
+        if calls != Instrument::default() && target.command.is_empty() {
+            return Err(wrong_call(
+                "--c-calls, --include and --ignore need a command; a running program can use \
+                 stackloom.InstrumentedTracer",
+            ));
+        }
         let profiles = stackloom_wprp::select(&self.profile, mode)?;
         profiles.warnings.iter().for_each(say);
         let words: Vec<_> = target.command.iter().map(|word| word.to_string_lossy()).collect();
@@ -104,6 +122,7 @@ impl CaptureFlags {
             rate: self.rate,
             duration: self.duration,
             instrument: self.instrument,
+            calls,
             frames: self.frames,
             ..RecordOptions::new(target.pid.map_or(Target::System, Target::Running), profiles)
         })

@@ -7,7 +7,8 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::unistd::{getegid, geteuid, gethostname, setfsgid, setfsuid};
 use stackloom_linux::{KernelCapture, PortableCapture};
 use stackloom_model::{Capture, CaptureKind, Header};
-use stackloom_wprp::{Collector, Plan, Provider};
+use stackloom_provider::{Events, FRAMES_PROVIDER, Recorder as InProcess};
+use stackloom_wprp::{Collector, EventDescriptor, Plan, Provider};
 
 use super::ProcessWatch;
 use super::machine::Calibration;
@@ -29,9 +30,9 @@ pub fn support(plan: &Plan, capture: CaptureKind) -> Vec<Element> {
 }
 
 /// The variables that a launched command needs for these options.
-pub fn launch_environment(options: &RecordOptions) -> Result<Vec<(OsString, OsString)>> {
-    ensure!(!options.instrument && !options.frames, "this build lacks the in-process provider");
-    Ok(Vec::new())
+pub fn launch_environment(options: &mut RecordOptions) -> Result<Vec<(OsString, OsString)>> {
+    let token = options.token.insert(stackloom_provider::new_token());
+    stackloom_provider::launch_environment(token, options.instrument.then_some(&options.calls))
 }
 
 /// Call it on the thread that will poll.
@@ -117,7 +118,7 @@ fn start_captures(capture: CaptureKind, options: &RecordOptions) -> Result<Captu
         })?;
     }
     let plan = &options.profiles.plan;
-    let Compiled { system, python, providers, elements, refusals } =
+    let Compiled { system, python, mut providers, elements, refusals } =
         plan::compile(plan, capture, options.rate);
     if let Some(refusal) = refusals.first() {
         bail!("{refusal}\nThe profile marks it Strict; remove that to record without it.");
@@ -127,13 +128,43 @@ fn start_captures(capture: CaptureKind, options: &RecordOptions) -> Result<Captu
         bail!("nothing in the profile can be recorded here{}", reasons.collect::<String>());
     }
     let all = vec![start_system(capture, options.target, &system)?];
-    let _ = python;
+    let in_process = start_in_process(&python, options)?;
+    providers.extend(options.frames.then(|| FRAMES_PROVIDER.into()));
     Ok(Captures {
         all,
+        in_process,
         providers: providers.into_iter().map(|name| (name, true)).collect(),
         unwanted_stack: plan::unwanted_stack(plan),
         started: Started { capture, fallback: None, elements },
     })
+}
+
+fn start_in_process(python: &[Provider], options: &RecordOptions) -> Result<Option<InProcess>> {
+    let matching = |test: fn(&Provider, &EventDescriptor) -> bool| {
+        Events::matching(|name, level, keywords| {
+            let event = EventDescriptor { id: None, name, level, keywords };
+            python.iter().any(|provider| provider.admits(&event) && test(provider, &event))
+        })
+    };
+    let (events, stacks) = (matching(|_, _| true), matching(Provider::wants_stack));
+    ensure!(
+        !options.instrument || events.any_of(Events::CALLS),
+        "--instrument needs a profile that admits the Python provider's call events, as Default does"
+    );
+    if events == Events::NONE && !options.frames {
+        return Ok(None);
+    }
+    let RecordOptions { instrument, frames, .. } = *options;
+    let (target, token) = (options.target.pid(), options.token.clone());
+    InProcess::start(stackloom_provider::Options {
+        target,
+        token,
+        events,
+        stacks,
+        instrument,
+        frames,
+    })
+    .map(Some)
 }
 
 fn start_system(

@@ -5,16 +5,14 @@ use std::collections::BTreeSet;
 use anyhow::{Result, anyhow, bail, ensure};
 use stackloom_linux::{Counter, Options, Stacks, Tracepoints, tracepoints_matching};
 use stackloom_model::{CaptureKind, Kind};
+use stackloom_provider::{PYTHON_GUID, PYTHON_PROVIDER as PYTHON};
 use stackloom_wprp::{CollectorKind, EventDescriptor, HardwareCounter, Plan, Provider, suggestion};
-use uuid::{Uuid, uuid};
 
 use super::keywords;
 
 use crate::recording::KindFilter;
 use crate::{Element, Support};
 
-const PYTHON: &str = "Python";
-const PYTHON_GUID: Uuid = uuid!("99a10640-320d-4b37-9e26-c311d86da7ab");
 const NEEDS_KERNEL: &str = "needs the kernel capture (--sudo)";
 const NO_EQUIVALENT: &str = "Linux has no equivalent";
 
@@ -108,7 +106,7 @@ fn is_python(provider: &Provider) -> bool {
 
 /// The name under which a provider is turned on and off, given any name, id or GUID of it.
 pub fn provider_name(name: &str, plan: &Plan) -> String {
-    let guid = Uuid::parse_str(name).ok();
+    let guid = name.parse().ok();
     let mut providers = plan.providers().into_iter();
     match providers.find(|provider| provider.id == name || guid.is_some() && provider.guid == guid)
     {

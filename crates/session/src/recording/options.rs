@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use stackloom_model::CaptureKind;
+use stackloom_provider::Instrument;
 use stackloom_wprp::Selection;
 
 use super::Rule;
@@ -48,7 +49,11 @@ pub struct RecordOptions {
     /// Only processes and modules are recorded until providers are enabled.
     pub providers_off: bool,
     pub instrument: bool,
+    /// Which calls a launched command traces, with `instrument`.
+    pub calls: Instrument,
     pub frames: bool,
+    /// Set by [`crate::launch_environment`].
+    pub token: Option<String>,
 }
 
 impl RecordOptions {
@@ -68,7 +73,9 @@ impl RecordOptions {
             snapshots: None,
             providers_off: false,
             instrument: false,
+            calls: Instrument::default(),
             frames: false,
+            token: None,
         }
     }
 }

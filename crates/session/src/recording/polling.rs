@@ -35,6 +35,8 @@ pub type KindFilter = Box<dyn Fn(&Kind) -> bool>;
 pub struct Captures {
     /// The first one is given the time to wait.
     pub all: Vec<Box<dyn Capture>>,
+    /// Takes what the traced processes themselves send.
+    pub in_process: Option<stackloom_provider::Recorder>,
     /// Whether each is on, by the name that its capture knows.
     pub providers: BTreeMap<String, bool>,
     /// Events that have a stack only because they share a setting with events that should.
@@ -46,8 +48,21 @@ pub struct Captures {
 const LIFETIME_PROVIDERS: [&str; 2] = ["ProcessThread", "Loader"];
 
 impl Captures {
+    fn each(&mut self) -> impl Iterator<Item = &mut dyn Capture> {
+        let in_process = self.in_process.iter_mut().map(|capture| capture as &mut dyn Capture);
+        self.all.iter_mut().map(|capture| &mut **capture as &mut dyn Capture).chain(in_process)
+    }
+
+    /// At the end, a backlog of calls still goes out in batches of the usual size.
+    fn has_last_events(&mut self, collector: &mut Collector) -> bool {
+        self.in_process.as_mut().is_some_and(|in_process| {
+            in_process.shut(collector);
+            in_process.backlog()
+        })
+    }
+
     fn set_enabled(&mut self, provider: &str, enabled: bool) -> Result<()> {
-        for capture in &mut self.all {
+        for capture in self.each() {
             capture.set_enabled(provider, enabled)?;
         }
         self.providers.insert(provider.into(), enabled);
@@ -108,7 +123,7 @@ impl Poller<'_> {
         let mut collector = Collector::default();
         let mut result = self.poll_until_end(&mut collector, watch);
         let end = now();
-        for capture in &mut self.captures.all {
+        for capture in self.captures.each() {
             result = result.and(capture.finish(&mut collector));
         }
         let mut batch = Batch::default();
@@ -129,7 +144,10 @@ impl Poller<'_> {
         let (mut drained, mut watched, mut generation_began) = (self.start, self.start, self.start);
         let mut patience = Duration::ZERO;
 
-        while self.shared.ending.get().is_none() {
+        while self.shared.ending.get().is_none() || self.captures.has_last_events(collector) {
+            if self.shared.ending.get().is_some() {
+                patience = Duration::ZERO;
+            }
             while let Ok((order, reply)) = self.orders.try_recv() {
                 // Whoever asked may have left.
                 let _ = reply.send(self.obey(order, collector));
@@ -175,7 +193,7 @@ impl Poller<'_> {
                 generation_began = time;
             }
             self.deliver(batch, ends_generation);
-            let uses = self.captures.all.iter().map(|capture| capture.buffer_use());
+            let uses = self.captures.each().map(|capture| capture.buffer_use());
             *locked(&self.shared.buffer_use) = uses.fold((0, 0), |a, b| (a.0 + b.0, a.1 + b.1));
         }
         Ok(())
@@ -190,7 +208,12 @@ impl Poller<'_> {
         for capture in others {
             horizon = horizon.min(capture.poll(collector, Duration::ZERO)?);
         }
-        Ok((horizon, collector.pending() - before >= MANY_EVENTS))
+        let mut is_busy = collector.pending() - before >= MANY_EVENTS;
+        if let Some(in_process) = &mut self.captures.in_process {
+            horizon = horizon.min(in_process.poll_until(collector, horizon));
+            is_busy |= in_process.backlog();
+        }
+        Ok((horizon, is_busy))
     }
 
     fn obey(&mut self, order: Order, collector: &mut Collector) -> Result<()> {

@@ -1,0 +1,177 @@
+//! The memfd and its mapping.
+//!
+//! Locks on its first bytes say who is alive: byte N is held by the recorder in slot N, and the one
+//! after those by the process. The kernel drops such a lock when its holder dies or runs `exec`.
+
+use std::fs::{File, OpenOptions};
+use std::io::{self, ErrorKind};
+use std::ops::Deref;
+use std::os::fd::{AsRawFd, FromRawFd, RawFd};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::Path;
+use std::ptr::{self, NonNull};
+use std::sync::atomic::Ordering::Acquire;
+
+use nix::errno::Errno;
+use nix::sys::memfd::{MFdFlags, memfd_create};
+use nix::sys::resource::{Resource, getrlimit};
+use nix::sys::statfs::{TMPFS_MAGIC, fstatfs};
+
+use crate::shared::{MAGIC, SLOTS, Shared};
+
+const NAME: &str = "stackloom-provider";
+/// How `/proc` shows a descriptor of it.
+pub const LINK: &str = "/memfd:stackloom-provider (deleted)";
+const SIZE: usize = size_of::<Shared>();
+const OWNER_BYTE: usize = SLOTS;
+
+pub struct Memory {
+    shared: NonNull<Shared>,
+    /// A traced program may close this, and reuse its number.
+    file: File,
+    /// The device and the inode.
+    pub id: (u64, u64),
+}
+
+// SAFETY: the mapping holds only atomics.
+unsafe impl Send for Memory {}
+// SAFETY: as above.
+unsafe impl Sync for Memory {}
+
+impl Memory {
+    pub fn create() -> io::Result<Self> {
+        // Going past this limit would raise SIGXFSZ.
+        if getrlimit(Resource::RLIMIT_FSIZE)?.0 < SIZE as u64 {
+            return Err(Errno::EFBIG.into());
+        }
+        let first = memfd_create(NAME, MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING)?;
+        // A clone is never 0, 1 or 2, which a program without them would write to.
+        let file = File::from(first.try_clone()?);
+        file.set_len(SIZE as u64)?;
+        control(
+            &file,
+            libc::F_ADD_SEALS,
+            libc::F_SEAL_SHRINK | libc::F_SEAL_GROW | libc::F_SEAL_SEAL,
+        )?;
+        let memory = Self::map(file)?;
+        memory.lock(libc::F_OFD_SETLK, libc::F_WRLCK, OWNER_BYTE)?;
+        Ok(memory)
+    }
+
+    /// Opens another process's descriptor, which could be anything at all. `None` means that the
+    /// process has not finished making its memory.
+    pub fn open(descriptor: &Path) -> io::Result<Option<Self>> {
+        let refuse = |why| Err(io::Error::new(ErrorKind::InvalidData, why));
+        // This does not open the thing itself, so a device or a FIFO has no effect.
+        let handle = OpenOptions::new().read(true).custom_flags(libc::O_PATH).open(descriptor)?;
+        let pinned = format!("/proc/self/fd/{}", handle.as_raw_fd());
+        if std::fs::read_link(&pinned)? != Path::new(LINK)
+            || fstatfs(&handle)?.filesystem_type() != TMPFS_MAGIC
+            || !handle.metadata()?.is_file()
+        {
+            return refuse("it offered something other than a provider's memory");
+        }
+        let file = OpenOptions::new().read(true).write(true).open(pinned)?;
+        // Without the seal, the process could shrink the file and crash its reader.
+        if control(&file, libc::F_GET_SEALS, 0)? & libc::F_SEAL_SHRINK == 0 {
+            return Ok(None);
+        }
+        let other_version = "it uses another version of stackloom than this command";
+        if file.metadata()?.len() != SIZE as u64 {
+            return refuse(other_version);
+        }
+        let memory = Self::map(file)?;
+        match memory.magic.load(Acquire) {
+            0 => Ok(None),
+            MAGIC => Ok(Some(memory)),
+            _ => refuse(other_version),
+        }
+    }
+
+    fn map(file: File) -> io::Result<Self> {
+        let metadata = file.metadata()?;
+        let access = libc::PROT_READ | libc::PROT_WRITE;
+        // SAFETY: a new mapping at an address of the kernel's choice disturbs nothing.
+        let address = unsafe {
+            libc::mmap(ptr::null_mut(), SIZE, access, libc::MAP_SHARED, file.as_raw_fd(), 0)
+        };
+        let shared = NonNull::new(address.cast()).filter(|_| address != libc::MAP_FAILED);
+        let shared = shared.ok_or_else(io::Error::last_os_error)?;
+        // SAFETY: this only keeps the mapping out of core dumps, which would allocate all of it.
+        unsafe { libc::madvise(address, SIZE, libc::MADV_DONTDUMP) };
+        Ok(Self { shared, file, id: (metadata.dev(), metadata.ino()) })
+    }
+
+    pub fn descriptor(&self) -> RawFd {
+        self.file.as_raw_fd()
+    }
+
+    /// Unmaps and closes, in place of a drop.
+    ///
+    /// # Safety
+    /// Nothing may use this or its memory afterwards, or drop it.
+    pub unsafe fn abandon(&self) {
+        // SAFETY: by the contract, and since the descriptor is still this file's.
+        unsafe {
+            libc::munmap(self.shared.as_ptr().cast(), SIZE);
+            if self.still_has_file() {
+                drop(File::from_raw_fd(self.descriptor()));
+            }
+        }
+    }
+
+    fn still_has_file(&self) -> bool {
+        let now = nix::sys::stat::fstat(&self.file);
+        now.is_ok_and(|now| (now.st_dev, now.st_ino) == self.id)
+    }
+
+    /// Takes a slot, unless a living recorder has it.
+    pub fn claim(&self, slot: usize) -> bool {
+        self.still_has_file() && self.lock(libc::F_OFD_SETLK, libc::F_WRLCK, slot).is_ok()
+    }
+
+    /// Gives up a claimed slot, and frees its pages.
+    pub fn release(&self, slot: usize) {
+        let chunks = &self.slots[slot].chunks;
+        // SAFETY: the chunks are whole pages of atomics, for which zeros are valid.
+        unsafe {
+            libc::madvise(chunks.as_ptr().cast_mut().cast(), size_of_val(chunks), libc::MADV_REMOVE)
+        };
+        let _ = self.lock(libc::F_OFD_SETLK, libc::F_UNLCK, slot);
+    }
+
+    pub fn owner_lives(&self) -> bool {
+        let found = self.lock(libc::F_OFD_GETLK, libc::F_WRLCK, OWNER_BYTE);
+        found.is_ok_and(|kind| kind != libc::F_UNLCK)
+    }
+
+    fn lock(&self, command: i32, kind: i32, byte: usize) -> io::Result<i32> {
+        let (l_type, l_start) = (kind as i16, byte as libc::off_t);
+        let mut lock = libc::flock { l_type, l_whence: 0, l_start, l_len: 1, l_pid: 0 };
+        // SAFETY: the locking commands take a pointer to this struct.
+        Errno::result(unsafe { libc::fcntl(self.descriptor(), command, &raw mut lock) })?;
+        Ok(lock.l_type.into())
+    }
+}
+
+fn control(file: &File, command: i32, argument: i32) -> io::Result<i32> {
+    // SAFETY: the sealing commands take an integer.
+    Ok(Errno::result(unsafe { libc::fcntl(file.as_raw_fd(), command, argument) })?)
+}
+
+impl Deref for Memory {
+    type Target = Shared;
+
+    #[inline]
+    fn deref(&self) -> &Shared {
+        // SAFETY: the mapping lives as long as `self`, cannot shrink, and holds only atomics.
+        unsafe { self.shared.as_ref() }
+    }
+}
+
+impl Drop for Memory {
+    fn drop(&mut self) {
+        // SAFETY: nothing borrows the mapping any more.
+        unsafe { libc::munmap(self.shared.as_ptr().cast(), SIZE) };
+    }
+}

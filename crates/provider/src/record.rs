@@ -1,0 +1,99 @@
+//! The records in a chunk. Each is one word, and some have a body in the words that follow.
+
+/// How many ticks after its chunk's base a record can be.
+pub const MAX_ELAPSED: u64 = (1 << 40) - 1;
+/// Each thread has this many places for the names of functions. A call names only the place.
+pub const PLACES: usize = 1 << 14;
+/// The longest name, file or text value, in bytes.
+pub const MAX_TEXT: usize = 1024;
+/// The most that a mark's fields may take, in bytes.
+pub const MAX_FIELDS: usize = 6 * 1024;
+
+pub mod tag {
+    /// The argument is the function's place.
+    pub const CALL: u8 = 0;
+    pub const RETURN: u8 = 1;
+    pub const THREAD_START: u8 = 2;
+    pub const THREAD_STOP: u8 = 3;
+
+    // From here on the argument is the body's length in bytes. A body is two words and two runs
+    // of bytes; the low 32 bits of the first word are the length of the first run.
+
+    /// The line, the key and whether it is Python code; the name; the file.
+    pub const FUNCTION: u8 = 4;
+    /// One frame of the next event's stack, root first: as `FUNCTION`, with the line being run in
+    /// place of the key. One without a name stands for the frames that were cut off.
+    pub const FRAME: u8 = 5;
+    /// The phase and the range; the name; the tagged fields.
+    pub const MARK: u8 = 6;
+    /// As `MARK`.
+    pub const STACK_SAMPLE: u8 = 7;
+    /// The swap chain; the encoded `Present`.
+    pub const PRESENT: u8 = 8;
+    /// A sentence for the user.
+    pub const NOTE: u8 = 9;
+}
+
+/// A record's first word: 40 bits of elapsed ticks, 20 of argument and 4 of tag.
+#[derive(Clone, Copy)]
+pub struct Head(pub u64);
+
+impl Head {
+    #[inline]
+    pub fn new(tag: u8, argument: usize, elapsed: u64) -> Self {
+        Self(elapsed << 24 | (argument as u64) << 4 | u64::from(tag))
+    }
+
+    #[inline]
+    pub fn tag(self) -> u8 {
+        self.0 as u8 & 0xf
+    }
+
+    #[inline]
+    pub fn argument(self) -> usize {
+        (self.0 >> 4 & 0xf_ffff) as usize
+    }
+
+    #[inline]
+    pub fn elapsed(self) -> u64 {
+        self.0 >> 24
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Body<'a> {
+    pub small: u32,
+    pub large: u64,
+    pub first: &'a [u8],
+    pub second: &'a [u8],
+}
+
+impl<'a> Body<'a> {
+    /// In bytes. The second run starts on a word.
+    pub fn len(&self) -> usize {
+        16 + self.first.len().next_multiple_of(8) + self.second.len()
+    }
+
+    #[inline]
+    pub fn for_each_word(&self, mut put: impl FnMut(u64)) {
+        put(u64::from(self.small) << 32 | self.first.len() as u64);
+        put(self.large);
+        for run in [self.first, self.second] {
+            let (whole, rest) = run.as_chunks();
+            whole.iter().for_each(|&word| put(u64::from_le_bytes(word)));
+            if !rest.is_empty() {
+                put(rest.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte)));
+            }
+        }
+    }
+
+    /// Splits `words` into the body of `head` and what follows it.
+    pub fn split(head: Head, words: &'a [u64]) -> Option<(Self, &'a [u64])> {
+        let (body, rest) = words.split_at_checked(head.argument().div_ceil(8))?;
+        let bytes = bytemuck::cast_slice::<u64, u8>(body)[..head.argument()].get(16..)?;
+        let first_len = body[0] as u32 as usize;
+        let (first, second) =
+            (bytes.get(..first_len)?, bytes.get(first_len.next_multiple_of(8)..)?);
+        Some((Self { small: (body[0] >> 32) as u32, large: body[1], first, second }, rest))
+    }
+}

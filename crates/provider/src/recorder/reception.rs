@@ -1,0 +1,69 @@
+//! What becomes of a process's memory once it has been found.
+
+use std::fmt::Display;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU8, Ordering};
+use std::sync::mpsc::Sender;
+
+use super::traced::Traced;
+use crate::shared::SLOTS;
+use crate::{Events, os};
+
+/// A fault that hits every child of a server should not fill the screen.
+const MAX_NOTES: usize = 8;
+
+pub(super) enum Arrival {
+    Process(Box<Traced>),
+    Note(String),
+}
+
+/// Belongs to the thread that finds processes.
+pub struct Reception {
+    announce: Sender<Arrival>,
+    gate: Arc<AtomicU8>,
+    stacks: Events,
+    notes: Vec<String>,
+}
+
+impl Reception {
+    pub(super) fn new(announce: Sender<Arrival>, gate: Arc<AtomicU8>, stacks: Events) -> Self {
+        Self { announce, gate, stacks, notes: Vec::new() }
+    }
+
+    /// Claims a slot and opens its gate. `is_late` means that the process has already run on, during
+    /// the recording, with the gate shut.
+    pub fn admit(
+        &mut self,
+        pid: u32,
+        identity: os::Identity,
+        memory: Arc<os::Memory>,
+        is_late: bool,
+    ) -> bool {
+        let Some(slot) = (0..SLOTS).find(|&slot| memory.claim(slot)) else {
+            self.refuse(pid, format_args!("{SLOTS} sessions already listen to it; stop one"));
+            return false;
+        };
+        let process = Traced::new(pid, identity, memory, slot, self.stacks);
+        process.set_gate(Events(self.gate.load(Ordering::Acquire)));
+        if is_late {
+            self.note(format!(
+                "process {pid} could not reach the recorder, as from another network namespace, \
+                 so its first marks, calls and frames are missing"
+            ));
+        }
+        self.announce.send(Arrival::Process(Box::new(process))).is_ok()
+    }
+
+    pub fn refuse(&mut self, pid: u32, why: impl Display) {
+        self.note(format!("the marks, calls and frames of process {pid} are missing: {why}"));
+    }
+
+    fn note(&mut self, note: String) {
+        if self.notes.len() < MAX_NOTES && !self.notes.contains(&note) {
+            self.notes.push(note.clone());
+            let more =
+                if self.notes.len() == MAX_NOTES { " (no more of these are shown)" } else { "" };
+            let _ = self.announce.send(Arrival::Note(note + more));
+        }
+    }
+}

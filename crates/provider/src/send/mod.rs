@@ -1,0 +1,249 @@
+//! The traced process's side: ask who [`Listeners::of`] an event are, and send it to them.
+//!
+//! ```
+//! use stackloom_model::Present;
+//! use stackloom_provider::{Events, send::Listeners};
+//!
+//! let listeners = Listeners::of(Events::PRESENT);
+//! if listeners.any() {
+//!     listeners.present(1, &Present::default());
+//! }
+//! ```
+//!
+//! Any thread may send, also after a fork, but no signal handler.
+
+mod lane;
+
+use std::borrow::Cow;
+use std::cell::RefCell;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::sync::atomic::{AtomicU32, AtomicU64};
+
+use lane::Lane;
+use stackloom_model::{Phase, Present};
+
+use crate::Events;
+use crate::process::Process;
+use crate::record::{Body, tag};
+pub use crate::record::{MAX_FIELDS, MAX_TEXT};
+use crate::shared::{Chunk, SLOTS};
+
+/// The most frames that a stack should have.
+pub const MAX_FRAMES: usize = 2048;
+
+pub struct Function {
+    /// Consecutive, so that the functions of one program rarely share a place. Never 0.
+    key: u32,
+    name: String,
+    /// For a function that is not Python code, its module.
+    file: String,
+    first_line: u32,
+    is_python: bool,
+}
+
+impl Function {
+    pub fn new(name: &str, file: &str, first_line: u32, is_python: bool) -> Self {
+        static NEXT_KEY: AtomicU32 = AtomicU32::new(1);
+        let (name, file) = (shortened(name).into(), shortened(file).into());
+        Self { key: NEXT_KEY.fetch_add(1, Relaxed).max(1), name, file, first_line, is_python }
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn is_python(&self) -> bool {
+        self.is_python
+    }
+
+    pub fn file(&self) -> &str {
+        &self.file
+    }
+
+    fn body(&self, number: u32) -> Body<'_> {
+        Body {
+            small: self.first_line,
+            large: u64::from(self.is_python) << 32 | u64::from(number),
+            first: self.name.as_bytes(),
+            second: self.file.as_bytes(),
+        }
+    }
+}
+
+/// Cuts a text that is longer than [`MAX_TEXT`], and shows that it was cut.
+#[inline]
+pub fn shortened(text: &str) -> Cow<'_, str> {
+    match text.len() {
+        ..=MAX_TEXT => text.into(),
+        _ => format!("{}…", &text[..text.floor_char_boundary(MAX_TEXT - '…'.len_utf8())]).into(),
+    }
+}
+
+/// A number that pairs the beginning of a range with its end. Never 0.
+pub fn new_range() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(1);
+    NEXT.fetch_add(1, Relaxed)
+}
+
+/// A set of sessions: one bit in the byte of each one's slot.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Listeners(u64);
+
+impl Listeners {
+    pub const NONE: Self = Self(0);
+
+    /// The sessions that want any of `events`. The first call in a process makes it known to them.
+    #[inline]
+    pub fn of(events: Events) -> Self {
+        Process::get().map_or(Self::NONE, |process| Self::within(&process.memory.gate, events))
+    }
+
+    /// Those of these sessions that want a stack with `events`.
+    #[inline]
+    pub fn wanting_stack(self, events: Events) -> Self {
+        let wanting = |process: &Process| Self::within(&process.memory.stacks, events);
+        self.and(Process::current().map_or(Self::NONE, wanting))
+    }
+
+    #[inline]
+    fn within(bytes: &AtomicU64, events: Events) -> Self {
+        const EACH: u64 = u64::MAX / 0xff;
+        let wanted = bytes.load(Acquire) & (EACH * u64::from(events.0));
+        // Sets the top bit of each byte that is not zero.
+        Self((((wanted & (EACH * 0x7f)) + EACH * 0x7f) | wanted) & (EACH * 0x80))
+    }
+
+    #[inline]
+    pub fn and(self, other: Self) -> Self {
+        Self(self.0 & other.0)
+    }
+
+    #[inline]
+    pub fn any(self) -> bool {
+        self.0 != 0
+    }
+
+    #[inline]
+    pub fn call(self, function: &Function) {
+        self.each(|lane, now| lane.call(now, function));
+    }
+
+    /// Ends the thread's innermost call.
+    #[inline]
+    pub fn leave(self) {
+        self.each(|lane, now| lane.put(now, tag::RETURN, 0));
+    }
+
+    /// `fields` are [`stackloom_model::Tagged`] entries. More than [`MAX_FIELDS`] are left out.
+    #[inline]
+    pub fn mark(self, name: &str, phase: Phase, range: u64, fields: &[u8]) {
+        let name = shortened(name);
+        let second = if fields.len() <= MAX_FIELDS { fields } else { &[] };
+        let body = Body { small: phase as u32, large: range, first: name.as_bytes(), second };
+        self.body(tag::MARK, body);
+    }
+
+    pub fn stack_sample(self, name: &str) {
+        self.text(tag::STACK_SAMPLE, name);
+    }
+
+    /// Gives the thread's next event a stack: functions and lines, root first.
+    pub fn stack(self, frames: &[(Function, u32)], is_cut: bool) {
+        if is_cut {
+            self.body(tag::FRAME, Body::default());
+        }
+        for (function, line) in frames {
+            self.body(tag::FRAME, function.body(*line));
+        }
+    }
+
+    /// Says that tracing begins or ends in this thread. Without it, that is at its first event and
+    /// at its end.
+    pub fn thread(self, starts: bool) {
+        let tag = if starts { tag::THREAD_START } else { tag::THREAD_STOP };
+        self.each(|lane, now| lane.put(now, tag, 0));
+    }
+
+    /// Send it as the present call returns: the event's time is now, less `present.in_call`.
+    pub fn present(self, swapchain: u64, present: &Present) {
+        let mut payload = Vec::new();
+        present.encode(&mut payload);
+        self.body(tag::PRESENT, Body { large: swapchain, first: &payload, ..Body::default() });
+    }
+
+    /// Tells the user of something that the trace lacks.
+    pub fn note(self, sentence: &str) {
+        self.text(tag::NOTE, sentence);
+    }
+
+    fn text(self, tag: u8, text: &str) {
+        self.body(tag, Body { first: shortened(text).as_bytes(), ..Body::default() });
+    }
+
+    #[inline]
+    fn body(self, tag: u8, body: Body) {
+        self.each(|lane, now| {
+            lane.put_body(now, tag, body);
+        });
+    }
+
+    #[inline]
+    fn each(self, mut write: impl FnMut(&mut Lane, u64)) {
+        let Some(process) = Process::current().filter(|_| self.any()) else { return };
+        // A thread that is being torn down has closed its lanes.
+        let _ = THREAD.try_with(|thread| {
+            let Ok(mut thread) = thread.try_borrow_mut() else { return };
+            let (mut left, now) = (self.0, process.now());
+            while left != 0 {
+                write(thread.lane(process, left.trailing_zeros() as usize / 8 % SLOTS), now);
+                left &= left - 1;
+            }
+        });
+    }
+}
+
+thread_local! {
+    static THREAD: RefCell<Thread> =
+        const { RefCell::new(Thread { process: None, lanes: [const { None }; SLOTS] }) };
+}
+
+struct Thread {
+    /// After a fork, this is the parent, whose memory is gone.
+    process: Option<&'static Process>,
+    lanes: [Option<Lane>; SLOTS],
+}
+
+impl Thread {
+    #[inline]
+    fn lane(&mut self, process: &'static Process, slot: usize) -> &mut Lane {
+        let serial = process.memory.serials[slot].load(Acquire);
+        if !self.belongs_to(process) || self.lanes[slot].as_ref().is_none_or(|l| l.serial != serial)
+        {
+            self.replace_lane(process, slot, serial);
+        }
+        self.lanes[slot].as_mut().expect("the lane has just been made")
+    }
+
+    #[cold]
+    fn replace_lane(&mut self, process: &'static Process, slot: usize, serial: u32) {
+        if !self.belongs_to(process) {
+            (self.process, self.lanes) = (Some(process), Default::default());
+        }
+        if let Some(mut old) = self.lanes[slot].replace(Lane::new(process, slot, serial)) {
+            old.close(0);
+        }
+    }
+
+    #[inline]
+    fn belongs_to(&self, process: &Process) -> bool {
+        self.process.is_some_and(|own| std::ptr::eq(own, process))
+    }
+}
+
+impl Drop for Thread {
+    fn drop(&mut self) {
+        if Process::current().is_some_and(|process| self.belongs_to(process)) {
+            self.lanes.iter_mut().flatten().for_each(|lane| lane.close(Chunk::THREAD_ENDED));
+        }
+    }
+}

@@ -1,0 +1,86 @@
+//! The layout of the memory that a process shares with its recorders.
+//!
+//! It consists of atomics alone, and starts as zeros, so whatever one side writes, the other side's
+//! view of it is sound. Only the pages that a backlog reaches are ever allocated.
+
+use std::sync::atomic::Ordering::{AcqRel, Release};
+use std::sync::atomic::{AtomicU32, AtomicU64};
+
+use crate::Events;
+
+/// Changes with the layout and with the records.
+pub const MAGIC: u64 = u64::from_le_bytes(*b"loomprv1");
+/// How many sessions can listen to one process, as in ETW.
+pub const SLOTS: usize = 8;
+/// A thread that has sent an event holds one chunk, so this also limits such threads.
+pub const CHUNKS: usize = 2048;
+pub const CHUNK_WORDS: usize = 1021;
+pub const LOG_ENTRIES: usize = 2 * CHUNKS;
+
+#[repr(C)]
+pub struct Shared {
+    pub magic: AtomicU64,
+    /// A byte for each slot: the [`Events`] that its session wants.
+    pub gate: AtomicU64,
+    /// The same, for the events that are to carry a stack.
+    pub stacks: AtomicU64,
+    /// Counts each slot's sessions, so that a thread notices a new one.
+    pub serials: [AtomicU32; SLOTS],
+    /// The process's id for itself.
+    pub owner: AtomicU32,
+    /// 1 if times are in cycles, and 0 if they are in nanoseconds.
+    pub in_cycles: AtomicU32,
+    /// 1 once the process has stopped waiting for recorders, and runs on.
+    pub settled: AtomicU32,
+    pub slots: [Slot; SLOTS],
+}
+
+#[repr(C)]
+pub struct Slot {
+    /// How many events were dropped, and when the latest gap began.
+    pub lost: AtomicU64,
+    pub lost_since: AtomicU64,
+    /// How many chunks threads have taken. Each has an entry in `log`: the session's serial, and
+    /// below it the chunk's index.
+    pub taken: AtomicU32,
+    pub log: [AtomicU64; LOG_ENTRIES],
+    /// A bit for each chunk, set by the process as it takes it, and cleared by the recorder.
+    pub unread: [AtomicU64; CHUNKS / 64],
+    pub chunks: [Chunk; CHUNKS],
+}
+
+/// Records of one thread, in time order.
+#[repr(C, align(4096))]
+pub struct Chunk {
+    /// How many words are complete, with [`Chunk::CLOSED`] and [`Chunk::THREAD_ENDED`].
+    pub state: AtomicU32,
+    /// In the thread's own pid namespace.
+    pub tid: AtomicU32,
+    /// 1 if this is the thread's first chunk, or its first after a gap.
+    pub fresh: AtomicU32,
+    /// The time from which the records count.
+    pub base: AtomicU64,
+    pub words: [AtomicU64; CHUNK_WORDS],
+}
+
+impl Chunk {
+    pub const USED: u32 = 0xffff;
+    pub const CLOSED: u32 = 1 << 16;
+    pub const THREAD_ENDED: u32 = 1 << 17;
+}
+
+impl Shared {
+    pub fn set_gate(&self, slot: usize, events: Events) {
+        set_byte(&self.gate, slot, events);
+    }
+
+    pub fn set_stacks(&self, slot: usize, events: Events) {
+        set_byte(&self.stacks, slot, events);
+    }
+}
+
+/// In two steps and not in a loop, which the other side could keep from ending.
+fn set_byte(word: &AtomicU64, slot: usize, events: Events) {
+    word.fetch_and(!(u64::from(!events.0) << (8 * slot)), AcqRel);
+    word.fetch_or(u64::from(events.0) << (8 * slot), Release);
+}

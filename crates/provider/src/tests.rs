@@ -1,0 +1,195 @@
+//! This process sends to recorders of itself. Whole programs are tested from `tests/`.
+
+use std::path::Path;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use stackloom_model::{Batch, Capture, Collector, Header, Kind, Loss, Phase, Present, Trace};
+
+use crate::process::Process;
+use crate::record::{Head, PLACES};
+use crate::send::{Function, Listeners};
+use crate::shared::{CHUNK_WORDS, CHUNKS, Chunk, LOG_ENTRIES};
+use crate::{Events, Options, Recorder, os};
+
+/// All tests share this process's gates.
+fn alone() -> MutexGuard<'static, ()> {
+    static TURN: Mutex<()> = Mutex::new(());
+    let turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+    Listeners::of(Events::MARK);
+    turn
+}
+
+struct Session {
+    recorder: Recorder,
+    collector: Collector,
+    trace: Trace,
+    /// The marks' names, the called functions' names, and ")" for each return.
+    seen: Vec<String>,
+    last: u64,
+}
+
+impl Session {
+    fn start(events: Events) -> Self {
+        let options = Options { target: Some(std::process::id()), events, ..Options::default() };
+        let (recorder, trace) = (Recorder::start(options).unwrap(), Trace::new(Header::default()));
+        Self { recorder, collector: Collector::default(), trace, seen: Vec::new(), last: 0 }
+    }
+
+    fn poll(&mut self) {
+        let horizon = self.recorder.poll(&mut self.collector, Duration::ZERO).unwrap();
+        self.drain(horizon);
+        if self.recorder.backlog() {
+            self.poll();
+        }
+    }
+
+    fn drain(&mut self, horizon: u64) {
+        let mut batch = Batch::default();
+        self.collector.drain(horizon, &mut batch);
+        self.trace.absorb(&batch);
+        let tables = &self.trace.tables;
+        for event in &batch.events {
+            if !matches!(event.kind, Kind::Present { .. }) {
+                assert!(std::mem::replace(&mut self.last, event.time) <= event.time);
+            }
+            self.seen.extend(match event.kind {
+                Kind::Mark { name, .. } => Some(tables[name].to_string()),
+                Kind::Call { frame } => Some(tables[tables.function_of(frame).name].to_string()),
+                Kind::Return => Some(")".into()),
+                Kind::Present { swapchain } => Some(format!("present {swapchain}")),
+                _ => None,
+            });
+        }
+    }
+
+    fn finish(mut self) -> (Vec<String>, Trace) {
+        self.recorder.finish(&mut self.collector).unwrap();
+        self.drain(u64::MAX);
+        (self.seen, self.trace)
+    }
+}
+
+const ALL: Events = Events::CALLS.with(Events::MARK).with(Events::THREAD);
+
+fn mark(name: &str) {
+    Listeners::of(Events::MARK).mark(name, Phase::Instant, 0, &[]);
+}
+
+fn call(function: &Function, inside: impl FnOnce()) {
+    Listeners::of(Events::CALLS).call(function);
+    inside();
+    Listeners::of(Events::CALLS).leave();
+}
+
+#[test]
+fn each_session_gets_what_it_asks_for_while_it_listens() {
+    let _turn = alone();
+    let function = Function::new("f", "f.py", 1, true);
+    mark("unheard");
+    let everything = Session::start(ALL);
+    call(&function, || mark("first"));
+    let marks = Session::start(Events::MARK);
+    call(&function, || mark("second"));
+    Listeners::of(Events::PRESENT).present(7, &Present::default());
+    assert_eq!(everything.finish().0, ["f", "first", ")", "f", "second", ")", "present 7"]);
+    let successor = Session::start(ALL);
+    call(&function, || mark("third"));
+    assert_eq!(marks.finish().0, ["second", "present 7", "third"]);
+    assert_eq!(successor.finish().0, ["f", "third", ")"]);
+    assert!(!Listeners::of(ALL).any());
+}
+
+#[test]
+fn times_lie_between_readings_of_the_monotonic_clock() {
+    let _turn = alone();
+    let mut session = Session::start(Events::MARK);
+    let before = os::monotonic();
+    mark("now");
+    let after = os::monotonic();
+    std::thread::sleep(Duration::from_millis(20));
+    session.poll();
+    assert!((before - 2000..after + 2000).contains(&session.last));
+}
+
+#[test]
+fn names_outlive_shared_places_and_new_generations() {
+    let _turn = alone();
+    let functions: Vec<_> =
+        (0..=PLACES).map(|n| Function::new(&n.to_string(), "", 0, true)).collect();
+    let mut session = Session::start(ALL);
+    for number in [0, PLACES, 0, 5, 5] {
+        call(&functions[number], || {});
+        session.poll();
+        session.collector.start_generation();
+        session.trace = Trace::new(Header::default());
+        assert_eq!(std::mem::take(&mut session.seen), [&number.to_string(), ")"]);
+    }
+}
+
+#[test]
+fn calls_stay_balanced_when_the_provider_is_turned_off_and_on() {
+    let _turn = alone();
+    let [outer, inner] = ["outer", "inner"].map(|name| Function::new(name, "", 0, true));
+    let mut session = Session::start(ALL);
+    session.poll();
+    call(&outer, || {
+        session.recorder.set_enabled("python", false).unwrap();
+        call(&inner, || mark("unheard"));
+        session.poll();
+        session.recorder.set_enabled("99A10640-320D-4B37-9E26-C311D86DA7AB", true).unwrap();
+        call(&inner, || {});
+    });
+    assert_eq!(session.finish().0, ["outer", ")", "inner", ")"]);
+}
+
+#[test]
+fn a_full_ring_drops_and_counts() {
+    let _turn = alone();
+    let mut session = Session::start(Events::MARK);
+    let (name, sent) = ("x".repeat(1000), 10 * CHUNKS);
+    (0..sent).for_each(|_| mark(&name));
+    session.poll();
+    mark("after");
+    let (seen, trace) = session.finish();
+    assert!(trace.lost_events() > 0);
+    assert_eq!(seen.len() + trace.lost_events() as usize, sent + 1);
+    assert_eq!(seen.last().unwrap(), "after");
+}
+
+#[test]
+fn nonsense_in_the_ring_is_counted_and_leaves_the_trace_in_order() {
+    let _turn = alone();
+    let process = Process::current().unwrap();
+    let mut random = fastrand::Rng::with_seed(6);
+    let mut session = Session::start(ALL);
+    let (ring, serial) = (&process.memory.slots[0], process.memory.serials[0].load(Relaxed));
+    for _ in 0..2000 {
+        let index = random.usize(..16);
+        let chunk = &ring.chunks[index];
+        for word in &chunk.words[..random.usize(..=CHUNK_WORDS)] {
+            let head = Head::new(random.u8(..11), random.usize(..64), random.u64(..100));
+            word.store([head.0, random.u64(..24), random.u64(..)][random.usize(..5) / 2], Relaxed);
+        }
+        chunk.state.store(random.u32(..2 * Chunk::THREAD_ENDED), Relaxed);
+        chunk.tid.store(random.u32(..4), Relaxed);
+        chunk.fresh.store(random.u32(..2), Relaxed);
+        chunk.base.store([process.now() - 200, random.u64(..)][random.usize(..20) / 19], Relaxed);
+        let taken = ring.taken.fetch_add([1, random.u32(..)][random.usize(..500) / 499], Relaxed);
+        ring.log[taken as usize % LOG_ENTRIES]
+            .store(u64::from(serial) << 32 | index as u64, Relaxed);
+        ring.lost.store(random.u64(..), Relaxed);
+        ring.lost_since.store(random.u64(..), Relaxed);
+        session.poll();
+    }
+    ring.lost.store(0, Relaxed);
+    assert!(session.finish().1.losses[&Loss::Undecodable] > 0);
+}
+
+#[test]
+fn only_a_providers_memory_is_opened() {
+    for other in ["/dev/null", "/proc/self/exe", "/dev/shm"] {
+        assert!(os::Memory::open(Path::new(other)).is_err());
+    }
+}
