@@ -123,7 +123,8 @@ impl Inspector {
         name.or_else(|| is_main().then(|| "MainThread".into()))
     }
 
-    /// The asyncio task whose outermost coroutine is, or a moment ago was, `coroutine`.
+    /// The asyncio task whose outermost coroutine is, or a moment ago was, at the address of
+    /// `coroutine`. If that frame is not fresh, the task may be a later one with other code.
     pub fn task_of(
         &mut self,
         memory: &impl Memory,

@@ -102,14 +102,13 @@ impl Tasks {
     ) -> Option<Arc<RawTask>> {
         self.begin(walker);
         let before = self.by_frame.get(&coroutine.address).copied();
-        let task = match self.locate(heap, coroutine.address) {
+        match self.locate(heap, coroutine.address) {
             Some(task) => self.describe(heap, walker, task, MAX_AWAITERS),
             None => {
                 let ended = self.described.get(&before?)?;
                 (ended.seen_at.elapsed() < AFTERLIFE).then(|| ended.task.clone())
             }
-        };
-        task.filter(|task| task.coroutine == Some(coroutine.code))
+        }
     }
 
     /// Tries what is known, then the running tasks, then all of them.

@@ -1,6 +1,7 @@
 //! The kernel and portable captures on Linux.
 #![cfg(target_os = "linux")]
 
+mod budget;
 mod kernel;
 pub mod observer;
 mod options;

@@ -1,20 +1,17 @@
 //! Reads from a live process, without stopping it, what a copied stack does not hold.
 
-use std::time::Instant;
-
 use rustc_hash::FxHashMap;
 use stackloom_cpython::{Memory, PythonFrame};
 use stackloom_model::{Collector, Event, Gil, Kind, Nanos, StackId, TaskId, TypeId, WaitReason};
 use stackloom_resolve::{Registers, Resolver};
 
+use crate::budget::{Budget, cpu_time};
 use crate::procfs::{Blocked, Gauge, Stat, Status};
 use crate::remote::Remote;
 use crate::thread_copy::{ThreadCopy, Trail};
 use crate::waits::Wait;
 
 const TASK_INTERVAL: Nanos = 10_000_000;
-/// Sampling suspended tasks takes at most one part in this many of the time.
-const TASK_SHARE: u64 = 200;
 
 /// A thread in a wait.
 pub struct Seen {
@@ -33,7 +30,7 @@ pub struct Observer {
     /// The thread of each process that was last seen in a task.
     loop_threads: FxHashMap<u32, u32>,
     tasks_sampled_at: Option<Nanos>,
-    tasks_due_at: Nanos,
+    tasks_budget: Budget<150, 10_000_000>,
 }
 
 impl Observer {
@@ -142,10 +139,11 @@ impl Observer {
         event_type: TypeId,
         now: Nanos,
     ) {
-        if now < self.tasks_due_at {
+        if now < self.tasks_budget.open_at().max(self.tasks_sampled_at.unwrap_or(0) + TASK_INTERVAL)
+        {
             return;
         }
-        let began = Instant::now();
+        let used = cpu_time();
         let since = self.tasks_sampled_at.replace(now);
         let duration = since.map_or(0, |since| now - since);
         let processes = resolver.python_processes();
@@ -158,8 +156,7 @@ impl Observer {
                 out.push(Event { time: now, thread, stack, event_type, kind, ..Event::default() });
             }
         }
-        let cost = began.elapsed().as_nanos() as Nanos;
-        self.tasks_due_at = now + TASK_INTERVAL.max(cost * TASK_SHARE);
+        self.tasks_budget.spend(cpu_time() - used, now);
     }
 }
 

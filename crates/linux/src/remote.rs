@@ -16,6 +16,10 @@ const BLOCK: usize = 512;
 const FETCH: usize = 4096;
 /// The copy starts afresh when it has grown this large.
 const MAX_BYTES: usize = 4 << 20;
+/// A hostile process can lay out its objects to make a search all but endless. So reads fail after
+/// this much work, about half a second's, where a block costs 1 and a system call `FETCH_WORK`.
+const MAX_WORK: u32 = 50_000_000;
+const FETCH_WORK: u32 = 100;
 /// One less than the kernel's limit on the pieces of a call.
 const MAX_RUNS: usize = 1023;
 
@@ -32,6 +36,7 @@ struct Blocks {
     pid: i32,
     bytes: Vec<u8>,
     used: usize,
+    work: u32,
     /// Where each block lies in `bytes`, and whether it has been touched.
     places: FxHashMap<u64, (usize, bool)>,
     touched: Vec<u64>,
@@ -42,7 +47,7 @@ struct Blocks {
 impl Remote {
     pub fn begin(&mut self, pid: u32) -> &Self {
         let blocks = self.0.get_mut();
-        blocks.pid = pid.cast_signed();
+        (blocks.pid, blocks.work) = (pid.cast_signed(), 0);
         blocks.clear();
         self
     }
@@ -107,6 +112,7 @@ impl Blocks {
 
     #[inline]
     fn place(&mut self, block: u64) -> Option<usize> {
+        self.work = Some(self.work + 1).filter(|&work| work < MAX_WORK)?;
         if let Some((_, place)) = self.last.filter(|last| last.0 == block) {
             return Some(place);
         }
@@ -126,6 +132,7 @@ impl Blocks {
         if self.used >= MAX_BYTES {
             self.clear();
         }
+        self.work += FETCH_WORK;
         let base = block as usize * BLOCK / FETCH * FETCH;
         self.runs.splice(.., [RemoteIoVec { base, len: FETCH }]);
         (self.fetch() == FETCH).then_some(())?;
@@ -149,5 +156,33 @@ impl Memory for Remote {
             address = address.checked_add(piece.len() as u64)?;
         }
         Some(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reads_give_the_process_s_bytes_with_or_without_a_footprint() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut bytes = vec![0; 1 << 16];
+        let (mut remote, mut footprint) = (Remote::default(), Footprint::default());
+        for round in 0..50 {
+            random.fill(&mut bytes);
+            if round % 5 == 0 {
+                // A block that is no longer mapped.
+                footprint.0.insert(0, 1);
+            }
+            let start = bytes.as_ptr() as u64;
+            assert_eq!(remote.begin_with(std::process::id(), &footprint, start, 999), bytes[..999]);
+            for _ in 0..20 {
+                let (at, mut read) = (random.usize(..60_000), vec![0; random.usize(..3000)]);
+                remote.read(start + at as u64, &mut read).unwrap();
+                assert_eq!(read, bytes[at..][..read.len()]);
+            }
+            assert_eq!((remote.u64(8), remote.u64(u64::MAX - 3)), (None, None));
+            remote.note_footprint(&mut footprint);
+        }
     }
 }

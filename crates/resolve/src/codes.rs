@@ -42,6 +42,12 @@ impl Codes {
         self.get(key).map_or(UNKNOWN_CODE, |code| &code.qualname)
     }
 
+    /// Two captures give the same code different keys.
+    pub fn are_same(&self, one: CodeKey, other: CodeKey) -> bool {
+        let name = |key| self.defined.get(&key).map(|(code, _)| (&code.qualname, code.first_line));
+        one == other || name(one) == name(other)
+    }
+
     fn get(&mut self, key: CodeKey) -> Option<&Code> {
         let (code, used) = self.defined.get_mut(&key)?;
         *used = self.epoch;

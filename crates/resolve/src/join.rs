@@ -82,3 +82,39 @@ fn by_count(
         });
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::Role::*;
+    use super::*;
+
+    /// The native frames are 100 bytes each.
+    fn joined(roles: &[Role], entries: &[u64], is_whole: bool) -> Vec<usize> {
+        let native = (1..=roles.len() as u64).map(|index| NativeFrame { ip: 0, sp: 100 * index });
+        let python = entries.iter().map(|&entry| PythonFrame { entry, ..PythonFrame::default() });
+        let (native, python): (Vec<_>, Vec<_>) = (native.collect(), python.collect());
+        let mut inner = Vec::new();
+        join(&native, roles, &python, is_whole, &mut inner);
+        inner
+    }
+
+    #[test]
+    fn an_evaluator_that_has_no_frame_yet_gets_none() {
+        let roles = [Evaluator, Builtin, Evaluator, Api, Evaluator, Launcher];
+        assert_eq!(joined(&roles, &[0, 350, 550], true), [0, 0, 2, 2, 3, 3]);
+        assert_eq!(joined(&roles, &[1, 1], true), [0, 0, 1, 1, 2, 2]);
+    }
+
+    #[test]
+    fn frames_beyond_a_cut_are_left_for_the_root() {
+        let roles = [Evaluator, Builtin, Api];
+        assert_eq!(joined(&roles, &[150, 0, 950], false), [1, 1, 1]);
+        assert_eq!(joined(&roles, &[1, 1, 1], false), [1, 1, 1]);
+    }
+
+    #[test]
+    fn the_nameless_cold_part_of_the_evaluator_counts_as_it() {
+        let roles = [Foreign, Unnamed, Builtin, Evaluator, Launcher];
+        assert_eq!(joined(&roles, &[1, 1], true), [0, 1, 1, 2, 2]);
+    }
+}

@@ -162,18 +162,10 @@ impl Resolver {
         let names = &mut out.names;
         self.scratch.frames.clear();
         self.scratch.native.clear();
-        let mut is_whole = raw.registers.is_none_or(|registers| {
+        let unwound = raw.registers.is_none_or(|registers| {
             self.symbols.unwind(Arch::HOST, raw.pid, registers, raw.stack, &mut self.scratch.native)
         });
-        if raw.python.is_empty() {
-            for native in &self.scratch.native {
-                let inlines = self.python(raw.pid).is_none_or(|it| !it.code.contains(native.ip));
-                let frames = self.symbols.frames(raw.pid, native.ip, inlines, names);
-                self.scratch.frames.extend(frames.iter().rev());
-            }
-        } else {
-            is_whole = self.add_mixed_frames(raw, is_whole, names);
-        }
+        let is_whole = self.add_frames(raw, unwound, names);
         if !is_whole || raw.python_cut {
             self.scratch.frames.push(names.cut_frame());
             out.lose(Loss::CutStack, 1, time, time);
@@ -182,7 +174,7 @@ impl Resolver {
     }
 
     /// Says whether the native frames reach the root, which for a greenlet is its own.
-    fn add_mixed_frames(&mut self, raw: &RawStack, unwound: bool, names: &mut Interner) -> bool {
+    fn add_frames(&mut self, raw: &RawStack, unwound: bool, names: &mut Interner) -> bool {
         let Scratch { native, casts, roles, inner, frames } = &mut self.scratch;
         let python = self.processes.get(&raw.pid).and_then(|process| process.python.as_ref());
         let minor = python.map_or(0, Python::minor);
@@ -231,7 +223,9 @@ impl Resolver {
             placed = inner[index];
             let (cast, ip) = (casts[index], native[index].ip);
             match cast.role {
-                _ if is_hidden => frames.push(cast.hidden),
+                // With no Python frame, as while it starts, the interpreter is all there is to see.
+                _ if is_hidden && !raw.python.is_empty() => frames.push(cast.hidden),
+                // The debug information of the interpreter and the C library is slow to load.
                 Role::Foreign => {
                     frames.extend(self.symbols.frames(raw.pid, ip, true, names).iter().rev());
                 }
@@ -257,7 +251,7 @@ impl Resolver {
         })
     }
 
-    /// Without `task`, an outermost `coroutine` gives a task that has no name.
+    /// An outermost `coroutine` that is not the `task`'s gives a task that has no name.
     pub fn task(
         &mut self,
         pid: u32,
@@ -265,6 +259,10 @@ impl Resolver {
         coroutine: Option<PythonFrame>,
         out: &mut Collector,
     ) -> TaskId {
+        let runs = |task: &RawTask, frame: PythonFrame| {
+            task.coroutine.is_some_and(|code| self.codes.are_same(code, frame.code))
+        };
+        let task = task.filter(|task| coroutine.is_none_or(|frame| runs(task, frame)));
         let (mut row, code) = match (task, coroutine) {
             (Some(task), _) => {
                 let row = Task {

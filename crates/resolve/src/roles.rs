@@ -63,6 +63,11 @@ impl Roles {
                     if let Some((_, name)) = builtin.filter(|_| function.unnamed) {
                         (function.name, function.unnamed) = (names.string(name), false);
                     }
+                    let symbol = names[function.name].clone();
+                    // Compilers add suffixes such as `.cold` and `.lto_priv.0`.
+                    if let Some((name, _)) = symbol.split_once('.').filter(|_| !function.unnamed) {
+                        function.name = names.string(name);
+                    }
                     role_inside(&function, builtin.is_some(), names)
                 }
             };
@@ -92,16 +97,14 @@ fn role_outside(function: &Function, names: &Interner) -> Role {
     match function.kind {
         FunctionKind::Python => Role::Trampoline,
         _ if begins(module, &["_provider.", "libstackloom_pyprovider."]) => Role::Trampoline,
-        _ if begins(module, &["libc.", "libc-", "libpthread", "ld-musl"]) => Role::CLibrary,
+        _ if begins(module, &["libc.", "libc-", "libpthread", "ld-"]) => Role::CLibrary,
         _ if module.starts_with("_greenlet.") => Role::Greenlet,
         _ => Role::Foreign,
     }
 }
 
 fn role_inside(function: &Function, has_method_entry: bool, names: &Interner) -> Role {
-    // Compilers add suffixes such as `.cold` and `.constprop.0`.
-    let symbol = &*names[function.name];
-    match symbol.split('.').next().unwrap_or(symbol) {
+    match &*names[function.name] {
         _ if function.unnamed => Role::Unnamed,
         "_PyEval_EvalFrameDefault" => Role::Evaluator,
         "Py_BytesMain" | "Py_Main" | "Py_RunMain" => Role::Launcher,

@@ -28,7 +28,9 @@ pub enum Activity {
     Running {
         early_wake: Option<Cause>,
     },
-    Runnable { since: Nanos },
+    Runnable {
+        since: Nanos,
+    },
     Blocked {
         since: Nanos,
         lacks_stack: bool,
@@ -74,15 +76,27 @@ impl Scheduling {
     #[inline]
     pub fn saw_running(head: &Head, family: &mut Family, out: &mut Collector) {
         let Some(thread) = family.threads.get_mut(&head.tid) else { return };
-        let (Activity::Runnable { since } | Activity::Blocked { since, .. }) = thread.activity else { return };
+        let (Activity::Runnable { since } | Activity::Blocked { since, .. }) = thread.activity
+        else {
+            return;
+        };
         thread.activity = Activity::Running { early_wake: None };
         let (to, (state, reason, gil, task, step)) = (thread.id, Default::default());
-        let kind = Kind::Switch { from: ThreadId::NONE, to, state, reason, gil, task, step, weight: 1 };
+        let kind =
+            Kind::Switch { from: ThreadId::NONE, to, state, reason, gil, task, step, weight: 1 };
         let payload = out.tagged(|fields| _ = fields.put("inferred", &Value::Bool(true)));
         let event_type = family.types.id(SystemEvent::CSwitch, &mut out.names);
         // Had it run for much longer, the timer would have seen it sooner.
         let time = head.time.saturating_sub(super::LATENESS).max(since);
-        out.push(Event { time, thread: to, event_type, cpu: Some(head.cpu), payload, kind, ..Event::default() });
+        out.push(Event {
+            time,
+            thread: to,
+            event_type,
+            cpu: Some(head.cpu),
+            payload,
+            kind,
+            ..Event::default()
+        });
     }
 
     pub fn switch(

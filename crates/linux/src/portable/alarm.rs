@@ -1,10 +1,10 @@
-//! A timer that interrupts whatever its thread is waiting in.
+//! A deadline that can interrupt whatever its thread is waiting in.
 //!
 //! A tracer learns of a stop by `waitid`, which takes no timeout.
 
 use std::io;
 use std::mem::zeroed;
-use std::ptr::{null, null_mut};
+use std::ptr::null_mut;
 
 use nix::errno::Errno;
 use stackloom_model::Nanos;
@@ -17,6 +17,7 @@ const REPEAT: Nanos = 2_000_000;
 pub struct Alarm {
     timer: libc::timer_t,
     deadline: Nanos,
+    is_armed: bool,
 }
 
 pub fn signal() -> i32 {
@@ -46,13 +47,26 @@ impl Alarm {
             event.sigev_notify_thread_id = nix::unistd::gettid().as_raw();
             let mut timer = null_mut();
             Errno::result(libc::timer_create(libc::CLOCK_MONOTONIC, &mut event, &mut timer))?;
-            Ok(Self { timer, deadline: 0 })
+            Ok(Self { timer, deadline: 0, is_armed: false })
         }
     }
 
     pub fn set(&mut self, deadline: Nanos) {
         self.deadline = deadline;
-        let when = libc::itimerspec { it_value: timespec(deadline), it_interval: timespec(REPEAT) };
+        if std::mem::take(&mut self.is_armed) {
+            self.set_timer(0);
+        }
+    }
+
+    /// Has the deadline end any wait. This costs more than a sample does, so it is done on demand.
+    pub fn arm(&mut self) {
+        if !std::mem::replace(&mut self.is_armed, true) {
+            self.set_timer(self.deadline);
+        }
+    }
+
+    fn set_timer(&self, time: Nanos) {
+        let when = libc::itimerspec { it_value: timespec(time), it_interval: timespec(REPEAT) };
         // SAFETY: the timer lives as long as `self`.
         unsafe { libc::timer_settime(self.timer, libc::TIMER_ABSTIME, &when, null_mut()) };
     }
@@ -61,10 +75,11 @@ impl Alarm {
         now() >= self.deadline
     }
 
-    /// Returns at the next signal.
+    /// Returns at the deadline, or at a signal.
     pub fn sleep(&self) {
-        // SAFETY: with no descriptors and no timeout, the call touches no memory.
-        unsafe { libc::ppoll(null_mut(), 0, null(), null()) };
+        let (clock, deadline) = (libc::CLOCK_MONOTONIC, timespec(self.deadline));
+        // SAFETY: the call reads `deadline` and writes nothing.
+        unsafe { libc::clock_nanosleep(clock, libc::TIMER_ABSTIME, &deadline, null_mut()) };
     }
 }
 

@@ -23,6 +23,8 @@ pub struct Family {
     own_pid: u32,
     /// Orphans of the launched command become this process's children, and so stay in sight.
     adopts: bool,
+    /// The children that this process had already, and reaps itself.
+    helpers: Vec<u32>,
     last_id_file: Option<Gauge>,
     last_id: u64,
     /// Ids that had no thread, each with its next try and the number of its tries.
@@ -38,8 +40,19 @@ impl Family {
         let adopts = matches!(target, Target::Launched(pid) if is_child(pid))
             && prctl::set_child_subreaper(true).is_ok();
         let last_id_file = Gauge::open("/proc/sys/kernel/ns_last_pid").ok();
+        let helpers = if adopts { procfs::descendants(own_pid) } else { Vec::new() };
         let (last_id, missing) = (u64::MAX, Vec::new());
-        Self { target, own_pid, adopts, last_id_file, last_id, missing, sweep_at: 0, reap_at: 0 }
+        Self {
+            target,
+            own_pid,
+            adopts,
+            helpers,
+            last_id_file,
+            last_id,
+            missing,
+            sweep_at: 0,
+            reap_at: 0,
+        }
     }
 
     /// Whether a process that is not yet recorded should be.
@@ -49,7 +62,9 @@ impl Family {
             Target::Launched(root) | Target::Running(root) => {
                 status.pid == root
                     || has_recorded_parent
-                    || self.adopts && status.parent == self.own_pid
+                    || self.adopts
+                        && status.parent == self.own_pid
+                        && !self.helpers.contains(&status.pid)
             }
         };
         is_wanted && status.pid != self.own_pid
@@ -99,7 +114,7 @@ impl Family {
         let exits = libc::WEXITED | libc::WNOHANG;
         while let Ok(Some(child)) = wait(None, exits | libc::WNOWAIT)
             && child.has_ended
-            && self.target != Target::Launched(child.tid)
+            && !self.helpers.contains(&child.tid)
             && wait(Some(child.tid), exits).is_ok()
         {}
     }

@@ -98,7 +98,7 @@ impl Looker {
         if blocked.is_none() {
             self.tell_unreadable(thread);
             if is_ready {
-                self.count_ready(thread, None);
+                self.count_unstopped(thread, None);
             } else {
                 self.count_blocked(thread, None, WaitReason::Other);
             }
@@ -150,7 +150,7 @@ impl Looker {
             return;
         }
         if !self.sample_stacks {
-            return self.count_ready(thread, None);
+            return self.count_unstopped(thread, None);
         }
         let start = now();
         if self.tracer.holds(thread.tid)
@@ -170,7 +170,7 @@ impl Looker {
         if thread.refusals >= PATIENT_REFUSALS {
             let mut copy = self.copy(thread, process, None);
             if self.complete(thread, process, &mut copy) {
-                self.count_ready(thread, Some(copy));
+                self.count_unstopped(thread, Some(copy));
             }
         }
     }
@@ -199,8 +199,7 @@ impl Looker {
         if let Some(mut copy) = copy
             && self.complete(thread, process, &mut copy)
         {
-            thread.end_wait(&mut self.out);
-            self.count_known_ready(thread, Some(copy));
+            self.count_ready(thread, Some(copy), queued);
         }
     }
 
@@ -258,13 +257,14 @@ impl Looker {
         thread.count_wait(self.out.time, &mut self.out);
     }
 
-    fn count_ready(&mut self, thread: &mut Thread, copy: Option<Box<ThreadCopy>>) {
+    fn count_unstopped(&mut self, thread: &mut Thread, copy: Option<Box<ThreadCopy>>) {
         thread.read_schedule();
-        self.count_known_ready(thread, copy);
+        self.count_ready(thread, copy, 0);
     }
 
-    fn count_known_ready(&mut self, thread: &mut Thread, copy: Option<Box<ThreadCopy>>) {
-        let (running, runnable) = thread.count_ready(self.out.time, self.out.period);
+    fn count_ready(&mut self, thread: &mut Thread, copy: Option<Box<ThreadCopy>>, queued: Nanos) {
+        thread.end_wait(&mut self.out);
+        let (running, runnable) = thread.count_ready(self.out.time, self.out.period, queued);
         self.samples += u64::from(running > 0);
         self.sampled += running;
         if running + runnable > 0 {

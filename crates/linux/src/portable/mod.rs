@@ -7,7 +7,7 @@ mod alarm;
 #[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
 #[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
 mod arch;
-mod budget;
+
 mod dump;
 mod events;
 mod facts;
@@ -61,6 +61,8 @@ impl PortableCapture {
         let sampler = std::thread::Builder::new().name("sampler".into()).spawn(move || {
             let _ = SigSet::all().thread_block();
             ask_for_short_turns();
+            // With slack, a tick would often come with a timer of the program's.
+            let _ = nix::sys::prctl::set_timerslack(1);
             match Sampler::new(target, &options, files, samplers) {
                 Ok(sampler) => {
                     let _ = started.send(Ok(()));

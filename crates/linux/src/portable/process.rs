@@ -8,8 +8,8 @@ use stackloom_model::Nanos;
 use stackloom_resolve::Mapped;
 use stackloom_resolve::linux::Files;
 
-use super::budget::Budget;
 use super::facts::{Fact, Outbox};
+use crate::budget::{Budget, cpu_time};
 use crate::now;
 use crate::procfs::{self, Gauge, Stat};
 
@@ -35,7 +35,7 @@ pub struct Process {
     auxv: Option<Vec<u8>>,
     maps: Vec<Mapped>,
     maps_due: Nanos,
-    maps_budget: Budget<40, 20_000_000>,
+    maps_budget: Budget<40, 50_000_000>,
 }
 
 impl Process {
@@ -86,9 +86,10 @@ impl Process {
             }
         }
         if self.maps_due == 0 && !self.is_held_back && start >= self.maps_budget.open_at() {
+            let used = cpu_time();
             self.read_maps(tid, files, out);
             self.maps_due = start + MAPS_LIFE;
-            self.maps_budget.spend(now() - start, start);
+            self.maps_budget.spend(cpu_time() - used, start);
         }
         is_new_program
     }

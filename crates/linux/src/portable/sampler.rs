@@ -4,18 +4,18 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Context, Result};
-use nix::time::{ClockId, clock_gettime};
+
 use rustc_hash::FxHashMap;
 use stackloom_model::Nanos;
 use stackloom_resolve::linux::Files;
 
-use super::budget::Budget;
 use super::facts::{Fact, MAX_BACKLOG_BYTES, Outbox, Shared};
 use super::family::Family;
 use super::look::{Looker, Outcome};
 use super::process::Process;
 use super::thread::Thread;
 use super::tracer::Tracer;
+use crate::budget::{Budget, cpu_time};
 use crate::procfs::{self, Stat, Status};
 use crate::{Options, Target, now};
 
@@ -79,12 +79,15 @@ impl Sampler {
 
     pub fn run(mut self) {
         let period = self.looker.out.period;
-        let mut random = fastrand::Rng::new();
+        let (mut random, mut phase) = (fastrand::Rng::new(), period / 2);
         while !self.shared.is_ending.load(Relaxed) {
             let (start, last_time) = (now(), self.looker.out.time);
             let period_end = self.enter_period(start);
-            // A random moment in each period cannot fall into step with the program.
-            let next = period_end.max(self.budget.open_at()) + random.u64(..period);
+            // The moment within the period wanders, so as not to fall into step with the program,
+            // but slowly, so that whatever lasts a period is seen.
+            phase = (phase + random.u64(..=period / 5)).abs_diff(period / 10).min(period * 3 / 4);
+            let late = self.budget.open_at().saturating_sub(period_end).next_multiple_of(period);
+            let next = period_end + late + phase;
             self.looker.tracer.alarm.set(next);
 
             self.looker.tracer.bury();
@@ -94,16 +97,14 @@ impl Sampler {
             if self.shared.backlog_bytes.load(Relaxed) < MAX_BACKLOG_BYTES {
                 self.look_at_threads();
             }
+            self.take_stops();
             while !self.looker.tracer.alarm.has_rung() && !self.shared.is_ending.load(Relaxed) {
                 self.take_stops();
             }
-            self.take_stops();
             self.publish();
 
-            let cpu_time =
-                clock_gettime(ClockId::CLOCK_THREAD_CPUTIME_ID).map(std::time::Duration::from);
-            let cpu_time = cpu_time.map_or(0, |time| time.as_nanos() as Nanos);
-            self.budget.spend(cpu_time - std::mem::replace(&mut self.cpu_time, cpu_time), start);
+            let used = cpu_time();
+            self.budget.spend(used - std::mem::replace(&mut self.cpu_time, used), start);
         }
         self.finish();
     }
@@ -200,7 +201,6 @@ impl Sampler {
 
     fn take_stops(&mut self) {
         while let Some(stop) = self.looker.tracer.next_stop() {
-            self.enter_period(now());
             let thread = self.threads.get_mut(&stop.tid);
             match thread.and_then(|thread| Some((self.processes.get_mut(&thread.pid)?, thread))) {
                 Some((process, thread)) => self.looker.sample(stop, thread, process),

@@ -8,8 +8,8 @@ use std::io;
 
 use stackloom_model::Nanos;
 
-use super::budget::Budget;
 use super::facts::{Dated, Fact, Outbox};
+use crate::budget::Budget;
 use crate::procfs::{Blocked, Gauge, Schedule};
 use crate::thread_copy::Trail;
 
@@ -32,7 +32,7 @@ pub struct Thread {
     owed_running: i64,
     owed_runnable: i64,
     wait: Option<Wait>,
-    pub stop_budget: Budget<20, 5_000_000>,
+    pub stop_budget: Budget<14, 5_000_000>,
     /// When it was last asked to stop.
     pub interrupted_at: Nanos,
     pub refusals: u32,
@@ -153,21 +153,22 @@ impl Thread {
     }
 
     /// Counts the time up to `to` as that of a ready thread: how much it ran, and how much not.
-    pub fn count_ready(&mut self, to: Nanos, period: Nanos) -> (Nanos, Nanos) {
-        let span = to - std::mem::replace(&mut self.counted_to, to);
+    ///
+    /// A thread that has `queued` for a CPU stops where it was preempted. That is no fair sample of
+    /// where it runs, so it stands for the queueing first.
+    pub fn count_ready(&mut self, to: Nanos, period: Nanos, queued: Nanos) -> (Nanos, Nanos) {
+        let mut left = to - std::mem::replace(&mut self.counted_to, to);
         if self.schedule.turns == 0 {
-            return (span, 0);
+            return (left, 0);
         }
-        let (mut running, mut runnable) = (0, 0);
-        while running + runnable < span && self.owed_running.max(self.owed_runnable) > 0 {
-            let (owed, counted) = match self.owed_running >= self.owed_runnable {
-                true => (&mut self.owed_running, &mut running),
-                false => (&mut self.owed_runnable, &mut runnable),
-            };
-            *owed -= period.cast_signed();
-            *counted += period;
-        }
-        (running, runnable)
+        let mut take = |owed: &mut i64| {
+            let taken = (*owed).max(0).cast_unsigned().next_multiple_of(period).min(left);
+            *owed -= taken.cast_signed();
+            left -= taken;
+            taken
+        };
+        let runnable = if queued > period / 4 { take(&mut self.owed_runnable) } else { 0 };
+        (take(&mut self.owed_running), runnable + take(&mut self.owed_runnable))
     }
 
     /// A thread mostly gets its name as it starts, so the looks at it grow rarer.

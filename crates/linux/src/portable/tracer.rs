@@ -18,6 +18,10 @@ use crate::now;
 
 /// How long the end of a recording waits for a transfer, and then for a thread to stop.
 const PARTING_PATIENCE: Nanos = 80_000_000;
+/// A thread on another CPU stops within this. Waking a sleeping tracer would take as long again,
+/// with the thread standing still. One that shares the tracer's CPU cannot stop during a spin.
+const SPIN: Nanos = 40_000;
+const MAX_SPIN_BACKOFF: u32 = 6;
 const INTERRUPTED: i64 = -(libc::EINTR as i64);
 /// Only the stops of this thread's tracees, and not the children of the recorder's other threads.
 const OWN_TRACEES: i32 = libc::__WALL | libc::__WNOTHREAD;
@@ -54,11 +58,16 @@ pub struct Tracer {
     held: FxHashMap<u32, Hold>,
     /// A child of the recorder, whose exit status is not this tracer's to take.
     launched: Option<u32>,
+    spin_until: Nanos,
+    /// How many spins in a row have seen no stop, and how many stops to go without one for that.
+    vain_spins: u32,
+    spinless: u32,
 }
 
 impl Tracer {
     pub fn new(launched: Option<u32>) -> io::Result<Self> {
-        Ok(Self { alarm: Alarm::new()?, held: FxHashMap::default(), launched })
+        let (alarm, held) = (Alarm::new()?, FxHashMap::default());
+        Ok(Self { alarm, held, launched, spin_until: 0, vain_spins: 0, spinless: 0 })
     }
 
     pub fn holds(&self, tid: u32) -> bool {
@@ -70,27 +79,53 @@ impl Tracer {
         let options = libc::PTRACE_O_TRACEEXEC | libc::PTRACE_O_TRACESYSGOOD;
         request(libc::PTRACE_SEIZE as _, tid, options as usize)?;
         self.held.insert(tid, Hold::Interrupted);
-        request(libc::PTRACE_INTERRUPT as _, tid, 0)
+        request(libc::PTRACE_INTERRUPT as _, tid, 0)?;
+        match self.spinless {
+            0 => self.spin_until = now() + SPIN,
+            _ => self.spinless -= 1,
+        }
+        Ok(())
     }
 
     /// `None` once the alarm has rung or another signal has come. Each stop must be released.
     pub fn next_stop(&mut self) -> Option<Stop> {
         loop {
-            let patience = if self.alarm.has_rung() { libc::WNOHANG } else { 0 };
-            let found = match self.held.is_empty() {
-                true => Err(Errno::ECHILD),
-                false => wait(None, libc::WSTOPPED | OWN_TRACEES | patience),
-            };
-            match found {
+            match self.next_change() {
                 Ok(Some(change)) => match self.take(change.tid, change.status) {
                     Some(stop) => return Some(stop),
                     None => continue,
                 },
-                Err(Errno::ECHILD) if !self.alarm.has_rung() => self.alarm.sleep(),
+                Err(Errno::ECHILD) => self.alarm.sleep(),
                 _ => {}
             }
             return None;
         }
+    }
+
+    fn next_change(&mut self) -> nix::Result<Option<Change>> {
+        if self.held.is_empty() {
+            return Err(Errno::ECHILD);
+        }
+        let stops = libc::WSTOPPED | OWN_TRACEES;
+        let spin_until = std::mem::take(&mut self.spin_until);
+        loop {
+            if let Some(change) = wait(None, stops | libc::WNOHANG)? {
+                self.vain_spins = if spin_until == 0 { self.vain_spins } else { 0 };
+                return Ok(Some(change));
+            }
+            if now() >= spin_until {
+                break;
+            }
+        }
+        if spin_until != 0 {
+            self.vain_spins = (self.vain_spins + 1).min(MAX_SPIN_BACKOFF);
+            self.spinless = (1 << self.vain_spins) - 2;
+        }
+        if self.alarm.has_rung() {
+            return Ok(None);
+        }
+        self.alarm.arm();
+        wait(None, stops)
     }
 
     fn take(&mut self, tid: u32, status: i32) -> Option<Stop> {
