@@ -20,3 +20,13 @@ def capture(request):
     if request.param == "kernel":
         support.need_root()
     return request.param
+
+
+@pytest.fixture
+def libraries(python, monkeypatch):
+    """Lets the recorded interpreter import numpy and, on some versions, gevent and uvloop."""
+    version = next(v for v in support.PYTHONS if support.interpreter(v) == python)
+    folder = support.CACHE / "libraries" / version
+    if not folder.exists():
+        support.missing(".ci/setup.d/libraries.sh")
+    monkeypatch.setenv("PYTHONPATH", str(folder))

@@ -48,6 +48,13 @@ def interpreter(version):
     return tool(f"python{version}")
 
 
+def compile_program(output, source, *flags):
+    """Builds a C or C++ program, and returns its full path."""
+    compiler = tool("c++" if str(source).endswith(".cc") else "cc")
+    subprocess.run([compiler, "-O1", source, "-o", output, *flags], check=True)
+    return Path(output).resolve()
+
+
 def run(*args, status=0, **options):
     """Runs stackloom, and checks its exit status unless `status` is None."""
     options = {"capture_output": True, "text": True, "timeout": 120, **options}

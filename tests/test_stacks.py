@@ -1,0 +1,233 @@
+"""Names, lines and order of frames, for every kind of interpreter and of native program."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import recording_support
+import support
+
+spawn = recording_support.spawn
+
+PROGRAMS = support.ROOT / "tests" / "programs"
+BURN = """
+import time
+def burn(seconds=0.25):
+    end = time.thread_time() + seconds
+    while time.thread_time() < end:
+        for _ in range(1000): pass
+"""
+
+
+def python_frames(stack):
+    return [frame for frame in stack if re.search(r" \(.*:\d+\)$", frame)]
+
+
+def names(stack):
+    return [frame.split(" (")[0] for frame in stack]
+
+
+def record(capture, *command):
+    return support.run("record", "--capture", capture, "--", *command)
+
+
+def stacks_in(function):
+    """The names in each stack that has `function`, without the process, and their total count."""
+    found = [(names(stack[1:]), count) for stack, count in support.folded()]
+    found = [(stack, count) for stack, count in found if function in stack]
+    return [stack for stack, _ in found], sum(count for _, count in found)
+
+
+def test_dump_agrees_with_python_itself(python, spawn):
+    job = spawn(python, PROGRAMS / "places.py")
+    truth = json.loads(job.stdout.readline())
+    dump = support.run_json("dump", "--pid", job.pid)
+    threads = {thread["name"]: thread for thread in dump["threads"]}
+    for name, stack in truth.items():
+        assert python_frames(threads[name]["stack"]) == stack
+        assert threads[name]["stack"][0] == stack[0]
+        assert threads[name]["state"] == "blocked"
+        assert threads[name]["reason"] == name.replace("loop", "lock")
+    calling = names(threads["sleep"]["stack"])
+    start = next(index for index, name in enumerate(calling) if name.endswith("__init__"))
+    assert "sorted" in calling[start + 1]
+
+    main = threads["MainThread"]
+    assert (main["state"], names(python_frames(main["stack"]))) == ("running", ["<module>", "main"])
+    assert main["gil"] == ("unknown" if dump["python"].endswith("t") else "held")
+
+    assert threads["loop"]["task"] == "blocker"
+    tasks = {task["name"]: task for task in dump["tasks"]}
+    ways = ["direct", "gathers", "waits", "limits", "shields"]
+    for way in ways + ["groups"] * (dump["python"] not in ("3.9", "3.10")):
+        assert tasks[f"under {way}"]["awaited_by"] == way
+        assert names(tasks[f"under {way}"]["stack"]) == ["nested", "forever"]
+        assert tasks[way]["awaited_by"] == "Task-1"
+
+    text = support.run("dump", "--pid", job.pid).stdout
+    assert '"pipe": blocked (pipe)' in text and "301 times" in text
+
+
+def test_recorded_lines_and_names_agree_with_python_itself(python, capture, spawn):
+    command = ["record", "--capture", capture, "--", python, PROGRAMS / "places.py"]
+    recorder = spawn(support.STACKLOOM, *command)
+    truth = json.loads(recorder.stdout.readline())
+    os.killpg(recorder.pid, 15)
+    recorder.wait(30)
+    waits = support.run_json("report", "--view", "waits")["waits"]
+    for name, stack in truth.items():
+        assert (name, stack) in [(wait["thread"], python_frames(wait["stack"])) for wait in waits]
+
+
+@pytest.mark.parametrize("python", ["3.9", "system", "3.13"], indirect=True)
+def test_gevent_shows_the_running_greenlet(python, libraries, capture):
+    script = (
+        "from gevent import monkey, spawn, joinall\nmonkey.patch_all()"
+        + BURN
+        + """
+def first():
+    for _ in range(5): burn(0.04), time.sleep(0)
+def second():
+    for _ in range(5): sorted([0.02], key=burn), time.sleep(0)
+joinall([spawn(first), spawn(second)])
+"""
+    )
+    record(capture, python, "-c", script)
+    for function, milliseconds in [("first", 200), ("second", 100)]:
+        stacks, count = stacks_in(function)
+        assert count == pytest.approx(milliseconds, rel=0.25)
+        assert not [stack for stack in stacks if {"<module>", "[cut]"} & set(stack)]
+    burning = [stack for stack in stacks_in("second")[0] if "burn" in stack]
+    assert all("sorted" in stack[stack.index("second") + 1] for stack in burning)
+
+
+@pytest.mark.parametrize("python", ["3.9", "system", "3.13"], indirect=True)
+def test_uvloop_samples_carry_their_task(python, libraries, capture):
+    script = (
+        BURN
+        + """
+import asyncio, uvloop
+async def worker():
+    burn(0.2)
+    await asyncio.sleep(0.1)
+async def main():
+    await asyncio.gather(asyncio.create_task(worker(), name="busy"))
+uvloop.run(main())
+"""
+    )
+    record(capture, python, "-c", script)
+    report = support.run_json("report", "--view", "tasks")
+    (busy,) = [task for task in report["tasks"] if task["name"] == "busy"]
+    assert busy["coroutine"] == "worker"
+    assert busy["running_ns"] == pytest.approx(200e6, rel=0.25)
+    assert "busy" in [stall["task"] for stall in report["stalls"]]
+
+
+def test_an_embedded_interpreter_under_another_name(capture):
+    home = Path(support.interpreter("3.12")).parent.parent
+    library = next(home.glob("lib/libpython3.12.so.1*"), None) or support.missing("libpython3.12")
+    shutil.copy(library, "engine.bin")
+    Path("host.c").write_text("""#include <dlfcn.h>
+        #include <unistd.h>
+        __attribute__((noinline)) int run_script(char *script) {
+            void *engine = dlopen("./engine.bin", RTLD_NOW | RTLD_GLOBAL);
+            ((void (*)(void))dlsym(engine, "Py_Initialize"))();
+            unlink("engine.bin");
+            return !!((int (*)(char *))dlsym(engine, "PyRun_SimpleString"))(script);
+        }
+        int main(int count, char **arguments) { return !!run_script(arguments[1]); }""")
+    host = support.compile_program("host", "host.c", "-ldl")
+    record(capture, "env", f"PYTHONHOME={home}", host, BURN + "burn()")
+    stacks, count = stacks_in("burn")
+    assert count == pytest.approx(250, rel=0.2)
+    assert all(stack[stack.index("run_script") + 1] == "<module>" for stack in stacks)
+
+
+def test_a_process_in_other_namespaces_from_outside(capture, spawn):
+    support.need_root()
+    Path("private").mkdir()
+    python = Path(support.interpreter("system")).resolve()
+    inside = f'mount -t tmpfs none private && cp {python} private/app && exec private/app -c "$0"'
+    script = (
+        BURN
+        + """
+import threading
+threading.Thread(target=burn, args=(100,), name="burner").start()
+print(flush=True)
+"""
+    )
+    unshare = [support.tool("unshare"), "--mount", "--pid", "--fork", "--kill-child"]
+    job = spawn(*unshare, "sh", "-c", inside, script)
+    job.stdout.readline()
+    support.run("record", "--capture", capture, "--duration", 0.5, "--pid", job.pid)
+    assert stacks_in("burn")[1] > 20
+    assert "burner" in support.run("report", "--view", "cpu", "--by", "thread").stdout
+
+
+def test_an_unknown_python_gets_native_frames_and_a_message(capture):
+    Path("future.c").write_text("""#include <time.h>
+        const unsigned long Py_Version = 0x036300f0;
+        char _PyRuntime[4096] = {1};
+        __attribute__((noinline)) void PyEval_EvalCode(void) { while (clock() < 100000) continue; }
+        int main(void) { PyEval_EvalCode(); }""")
+    result = record(capture, support.compile_program("future", "future.c", "-rdynamic"))
+    assert "Python 3.99 is newer" in result.stderr
+    assert stacks_in("PyEval_EvalCode")[1] > 50
+
+
+NATIVE = """#include <time.h>
+namespace app {
+static inline __attribute__((always_inline)) void inlined() {
+    for (volatile int i = 0; i < 1000000; i = i + 1) continue;
+}
+template <class T> __attribute__((noinline)) void work() { while (clock() < 200000) inlined(); }
+}
+int main() { app::work<int>(); }
+"""
+
+
+def test_cpp_with_a_separate_debug_file_is_demangled_and_has_inlined_frames(capture):
+    Path("app.cc").write_text(NATIVE)
+    app = support.compile_program("app", "app.cc", "-g")
+    subprocess.run(["objcopy", "--only-keep-debug", app, "app.debug"], check=True)
+    subprocess.run(["objcopy", "--strip-all", "--add-gnu-debuglink=app.debug", app], check=True)
+    record(capture, app)
+    stack, count = max(support.folded(), key=lambda entry: entry[1])
+    assert count > 150 and stack[1] == "_start"
+    assert re.search(r"main;(void )?app::work<int>.*;(app::)?inlined", ";".join(stack))
+
+
+def test_a_static_musl_program(capture):
+    Path("app.c").write_text("""#include <time.h>
+        __attribute__((noinline)) void work(void) {
+            while (clock() < 200000) for (volatile int i = 0; i < 1000000; i++) continue;
+        }
+        int main(void) { work(); }""")
+    subprocess.run([support.tool("musl-gcc"), "-O1", "-static", "app.c", "-o", "app"], check=True)
+    record(capture, "./app")
+    stack, count = max(support.folded(), key=lambda entry: entry[1])
+    assert count > 150 and stack[-2:] == ["main", "work"]
+
+
+@pytest.mark.skipif(os.uname().machine != "x86_64", reason="has x86-64 machine code")
+def test_generated_code_is_named_by_its_perf_map(capture):
+    script = """
+import ctypes, mmap, os, time
+page = mmap.mmap(-1, 4096, flags=mmap.MAP_PRIVATE, prot=7)
+page.write(bytes.fromhex("b9 00001000 ffc9 75fc c3"))  # Counts down from a million, and returns.
+address = ctypes.addressof(ctypes.c_char.from_buffer(page))
+with open(f"/tmp/perf-{os.getpid()}.map", "w") as perf_map:
+    print(f"{address:x} a countdown", file=perf_map)
+while time.thread_time() < 0.4:
+    ctypes.CFUNCTYPE(None)(address)()
+time.sleep(0.3)
+os.unlink(perf_map.name)
+"""
+    record(capture, sys.executable, "-c", script)
+    stacks, count = stacks_in("countdown")
+    assert count > 150 and all("<module>" in stack for stack in stacks)
