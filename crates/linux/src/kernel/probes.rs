@@ -95,7 +95,9 @@ pub fn plan(options: &Options) -> Result<Vec<Probe>> {
         let (id, _) = tracefs
             .describe("syscalls", "sys_enter_mmap")
             .context("cannot take stacks of image loads")?;
-        probes.push(probe("Loader", Role::MapCall { id }, Stacks::With));
+        let mut probe = probe("Loader", Role::MapCall { id }, Stacks::With);
+        measure(&Layout::Opaque, &mut probe.settings);
+        probes.push(probe);
     }
     Ok(probes)
 }
