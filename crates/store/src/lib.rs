@@ -12,6 +12,7 @@ mod definitions;
 mod encoder;
 mod events;
 mod feed;
+mod open_waits;
 mod past;
 mod reader;
 mod remarks;

@@ -1,5 +1,5 @@
 //! What a reader needs of the part of a stream that it does not get: the definitions, the notes,
-//! and the processes and modules that are still there.
+//! and the processes, modules and waits that are still there.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -11,6 +11,7 @@ use uuid::Uuid;
 
 use crate::chunk::{Chunk, Head, Unpacker, kind};
 use crate::encoder::Encoder;
+use crate::open_waits::OpenWaits;
 use crate::{definitions, events, remarks};
 
 /// The first notes say how the recording was made, so those are the ones to keep.
@@ -21,6 +22,7 @@ pub struct Past {
     tables: Tables,
     /// By pid, and then by address, after the process's own start.
     facts: BTreeMap<u32, BTreeMap<Option<u64>, Arc<Fact>>>,
+    waits: OpenWaits,
     notes: Vec<String>,
     reached: Nanos,
 }
@@ -39,7 +41,13 @@ struct Fact {
 
 impl Default for Past {
     fn default() -> Self {
-        Self { tables: Tables::initial(), facts: BTreeMap::new(), notes: Vec::new(), reached: 0 }
+        Self {
+            tables: Tables::initial(),
+            facts: BTreeMap::new(),
+            waits: OpenWaits::default(),
+            notes: Vec::new(),
+            reached: 0,
+        }
     }
 }
 
@@ -48,6 +56,7 @@ impl Past {
         self.tables.extend(&batch.definitions);
         self.notes.extend(batch.notes.iter().take(MAX_NOTES - self.notes.len()).cloned());
         for event in &batch.events {
+            self.waits.absorb(event, &self.tables);
             match event.kind {
                 Kind::ProcessStart { command, .. } => {
                     self.facts.remove(&self.tables[event.thread].pid);
@@ -97,7 +106,7 @@ impl Past {
             kind::REMARKS => {
                 remarks::decode(unpacker.unpack(head, chunk)?, &self.tables, &mut batch)?;
             }
-            kind::EVENTS if head.lasting => {
+            kind::EVENTS => {
                 events::decode(unpacker.unpack(head, chunk)?, &self.tables, &mut batch)?;
             }
             kind::GENERATION => self.start_generation(),
@@ -109,6 +118,7 @@ impl Past {
     }
 
     pub fn start_generation(&mut self) {
+        self.waits.start_generation(&self.tables);
         self.tables = Tables::initial();
     }
 
@@ -130,7 +140,7 @@ impl Past {
         let mut encoder = Encoder::new()?;
         encoder.ready.push(Chunk::opening(header)?);
         encoder.push(&self.restated(header.start))?;
-        if !self.facts.is_empty() {
+        if !(self.facts.is_empty() && self.waits.is_empty()) {
             encoder.start_generation()?;
         }
         encoder.define(&self.tables, 1)?;
@@ -163,6 +173,7 @@ impl Past {
                 out.push(event);
             }
         }
+        self.waits.restate(&self.tables, start, &mut out);
         let mut batch = Batch::default();
         out.drain(Nanos::MAX, &mut batch);
         Batch { notes: self.notes.clone(), ..batch }
