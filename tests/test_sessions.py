@@ -156,6 +156,30 @@ def test_a_ring_that_has_wrapped_many_times_still_resolves(seeker):
         assert serials(late) == list(range(serials(late)[0], 61_000))
 
 
+def test_a_wait_that_began_before_the_ring_did_is_in_its_snapshot(spawn):
+    support.need_root()
+    program = """
+import itertools, threading, time
+def hang():
+    time.sleep(600)
+threading.Thread(target=hang, name="hung").start()
+for number in itertools.count():
+    exec(f"def f{number}(): time.sleep(0.0002)\\nf{number}()", {"time": time})
+"""
+    job = spawn(PYTHON, "-c", program)
+    run("start", "s", "--memory", "--ring-size", 0.0625, "--pid", job.pid)
+
+    def has_wrapped():
+        run("snapshot", "s")
+        return run_json("info")["duration_ns"] + 6e9 < status("s")["duration_ns"]
+
+    until(lambda: time.sleep(0.5) or has_wrapped())
+    waits = run_json("report", "--view", "waits")["waits"]
+    (hung,) = (wait for wait in waits if wait["thread"] == "hung")
+    assert any(frame.startswith("hang ") for frame in hung["stack"])
+    assert hung["total_ns"] == pytest.approx(run_json("info")["duration_ns"], rel=0.01)
+
+
 def test_readers_join_at_any_time_and_end_with_the_session(spawn, spinner, capture):
     run("start", "s", "--capture", capture, "--pid", spinner)
     readers = []
