@@ -3,7 +3,7 @@
 //! A definition is built by applying its chain of bases, oldest first, to an empty value.
 
 use std::cell::Cell;
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::hash::Hash;
 
 use anyhow::Result;
@@ -15,6 +15,7 @@ use crate::plan::*;
 use crate::vocabulary::suggestion;
 
 const MAX_BASES: usize = 64;
+const MAX_SETTINGS: usize = 256;
 /// Inheritance lets a small file describe a huge plan.
 const MAX_EXPANDED_BYTES: usize = 64 << 20;
 
@@ -113,6 +114,11 @@ impl<'a> Resolver<'a> {
             }
             chain.push(base);
             last = base;
+        }
+        if let Some(crowded) = chain.iter().find(|link| link.children.len() > MAX_SETTINGS) {
+            return Err(
+                crowded.error(format!("a definition can have at most {MAX_SETTINGS} children"))
+            );
         }
         let bytes = chain.iter().map(|link| link.weight).sum::<usize>();
         self.expanded_bytes.set(self.expanded_bytes.get() + bytes);
@@ -425,10 +431,7 @@ fn edit_members<'a, T>(
     match operation(list)? {
         Operation::Set => *members = listed.into_iter().collect(),
         Operation::Add => members.extend(listed),
-        Operation::Remove => {
-            let listed: HashMap<_, _> = listed.into_iter().collect();
-            members.retain(|id, _| !listed.contains_key(id));
-        }
+        Operation::Remove => listed.iter().for_each(|(id, _)| _ = members.swap_remove(id)),
     }
     Ok(())
 }

@@ -14,7 +14,7 @@ use stackloom_session::{HeldCommand, Link, RecordOptions, Recorder, Session, Sta
 
 use super::background::{self, Job};
 use super::flags::{TargetFlags, command_of, hold};
-use super::signals::{Signals, Witness};
+use super::signals::{Dismissal, Signals, Witness};
 
 pub type Stopper = Arc<dyn Fn() + Send + Sync>;
 
@@ -29,6 +29,7 @@ pub struct Foreground {
     command: Option<HeldCommand>,
     is_cut_short: Arc<AtomicBool>,
     pub stop: Stopper,
+    _dismissal: Option<Dismissal>,
 }
 
 impl Foreground {
@@ -42,10 +43,10 @@ impl Foreground {
         announce: impl FnOnce(&Started),
     ) -> Result<Self> {
         let is_cut_short = Arc::new(AtomicBool::new(options.duration.is_some()));
-        let (mut command, mut witness) = (None, None);
+        let (mut command, mut witness, mut _dismissal) = (None, None, None);
         if let Some(mut launched) = command_of(&target.command) {
             prepare(&mut launched)?;
-            witness = Some(Witness::spawn()?);
+            (witness, _dismissal) = Some(Witness::spawn()?).unzip();
             command = Some(hold(launched, &mut options, false)?);
         }
         let relayed = command.as_ref().map(HeldCommand::pid).zip(witness);
@@ -72,7 +73,7 @@ impl Foreground {
             was_signalled.store(true, Relaxed);
             stopper();
         });
-        Ok(Self { place: Some(place), command, is_cut_short, stop })
+        Ok(Self { place: Some(place), command, is_cut_short, stop, _dismissal })
     }
 
     pub fn follow(&self) -> Result<Box<dyn Source>> {

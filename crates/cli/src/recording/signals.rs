@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::Result;
 use nix::sys::signal::Signal::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGXFSZ};
 use nix::sys::signal::{SigSet, SigmaskHow, Signal, kill};
+use nix::sys::wait::waitpid;
 use nix::unistd::{ForkResult, Pid, fork, getpgid, getpgrp};
 
 const RELAYED: [Signal; 6] = [SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2];
@@ -15,15 +16,23 @@ const RELAYED: [Signal; 6] = [SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2
 /// group, and so to the command too; but then the witness has it as well.
 pub struct Witness(UnixStream);
 
+/// Ends and reaps the witness when dropped.
+pub struct Dismissal(Pid);
+
+impl Drop for Dismissal {
+    fn drop(&mut self) {
+        let _ = kill(self.0, Signal::SIGKILL).and_then(|()| waitpid(self.0, None));
+    }
+}
+
 impl Witness {
     /// Call it before the command is held, so that it inherits none of that one's descriptors.
-    pub fn spawn() -> Result<Self> {
+    pub fn spawn() -> Result<(Self, Dismissal)> {
         let (outer, mut inner) = UnixStream::pair()?;
         outer.set_read_timeout(Some(Duration::from_secs(1)))?;
         let mask = SigSet::from_iter(RELAYED).thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
         // SAFETY: the child makes only async-signal-safe calls, and leaves by `_exit`.
-        let forked = unsafe { fork() };
-        if let Ok(ForkResult::Child) = forked {
+        let ForkResult::Parent { child } = (unsafe { fork() })? else {
             drop(outer);
             let mut number = [0];
             while inner.read_exact(&mut number).is_ok() {
@@ -31,11 +40,10 @@ impl Witness {
                 let _ = inner.write_all(&[has_it.into()]);
             }
             // SAFETY: as above.
-            unsafe { libc::_exit(0) };
-        }
+            unsafe { libc::_exit(0) }
+        };
         mask.thread_set_mask()?;
-        forked?;
-        Ok(Self(outer))
+        Ok((Self(outer), Dismissal(child)))
     }
 
     fn also_got(&mut self, signal: Signal) -> bool {

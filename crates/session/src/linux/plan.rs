@@ -43,6 +43,9 @@ struct Compiler<'a> {
     stacks: Vec<&'a str>,
     /// The listed stacks that some recorded event has taken up.
     used_stacks: BTreeSet<&'a str>,
+    accounted: BTreeSet<(String, String, Support)>,
+    /// Finding the nearest tracepoint is slow, so only the first few misses get a suggestion.
+    suggestions_left: usize,
 }
 
 pub fn nothing(rate: u32, buffer_ceiling: u64) -> Options {
@@ -64,8 +67,14 @@ pub fn compile(plan: &Plan, capture: CaptureKind, rate: u32) -> Compiled {
     let system = nothing(rate, plan.buffer_bytes(super::total_memory()));
     let (python, providers, elements, refusals) = Default::default();
     let out = Compiled { system, python, providers, elements, refusals };
-    let mut compiler =
-        Compiler { out, capture, stacks: plan.stacks(), used_stacks: BTreeSet::new() };
+    let mut compiler = Compiler {
+        out,
+        capture,
+        stacks: plan.stacks(),
+        used_stacks: BTreeSet::new(),
+        accounted: BTreeSet::new(),
+        suggestions_left: 4,
+    };
 
     let counters: Vec<_> = plan.collectors.iter().flat_map(|c| &c.counters).collect();
     counters.iter().for_each(|counters| compiler.hardware(counters));
@@ -144,9 +153,13 @@ impl Compiler<'_> {
         if strict && support == Support::Unavailable {
             self.out.refusals.push(format!("the {kind} {name} cannot start: {detail}"));
         }
-        let element = Element { kind: kind.into(), name: name.into(), support, detail };
-        if !self.out.elements.contains(&element) {
-            self.out.elements.push(element);
+        if self.accounted.insert((kind.into(), name.into(), support)) {
+            self.out.elements.push(Element {
+                kind: kind.into(),
+                name: name.into(),
+                support,
+                detail,
+            });
         }
     }
 
@@ -289,7 +302,9 @@ impl Compiler<'_> {
         self.need_kernel()?;
         let names = tracepoints_matching(&provider.name)?;
         if names.is_empty() {
-            let all = tracepoints_matching("*:*")?;
+            let all =
+                if self.suggestions_left > 0 { tracepoints_matching("*:*")? } else { Vec::new() };
+            self.suggestions_left = self.suggestions_left.saturating_sub(1);
             let hint = suggestion(&provider.name, all.iter().map(String::as_str));
             bail!("this kernel has no such tracepoint{hint}");
         }

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, ErrorKind, Read, Write};
+use std::net::Shutdown;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
 use std::os::unix::net::UnixStream;
@@ -18,6 +19,7 @@ pub struct HeldCommand {
     program: String,
     gate: UnixStream,
     spawned: Receiver<io::Result<Child>>,
+    is_released: bool,
     child: Option<Child>,
     /// Keeps the parent thread alive, whose end would set off a child's `PR_SET_PDEATHSIG`.
     _parent: Sender<()>,
@@ -61,7 +63,8 @@ impl HeldCommand {
         let mut pid = [0; 4];
         let announced = gate.read_exact(&mut pid);
         let pid = u32::from_le_bytes(pid);
-        let mut held = Self { pid, program, gate, spawned, child: None, _parent };
+        let mut held =
+            Self { pid, program, gate, spawned, is_released: false, child: None, _parent };
         if let Err(error) = announced {
             held.release()?;
             bail!(error);
@@ -77,6 +80,7 @@ impl HeldCommand {
     pub fn release(&mut self) -> Result<()> {
         // If the child is gone, the result of the spawn says why.
         let _ = self.gate.write_all(&[1]);
+        self.is_released = true;
         let program = &self.program;
         self.child = Some(self.spawned.recv()?.map_err(|error| match error.kind() {
             ErrorKind::NotFound => {
@@ -95,6 +99,18 @@ impl HeldCommand {
     /// Call it only after the recording: it would take the stops that a capture waits for.
     pub fn wait(&mut self) -> Result<ExitStatus> {
         Ok(self.child.as_mut().context("the command was never released")?.wait()?)
+    }
+}
+
+impl Drop for HeldCommand {
+    fn drop(&mut self) {
+        let _ = self.gate.shutdown(Shutdown::Both);
+
+        if !self.is_released
+            && let Ok(Ok(mut child)) = self.spawned.recv()
+        {
+            let _ = child.wait();
+        }
     }
 }
 

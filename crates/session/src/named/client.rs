@@ -42,12 +42,18 @@ impl Session {
             _ => (None, name),
         };
         let own = Address::own(name)?;
-        let (mut found, others): (Vec<_>, Vec<_>) = Self::all().into_iter().partition(|session| {
-            session.address.name == name
-                && owner.is_none_or(|uid: u32| uid == session.address.owner)
+        let (alike, others): (Vec<_>, Vec<_>) = Address::all().into_iter().partition(|address| {
+            address.name == name && owner.is_none_or(|uid: u32| uid == address.owner)
         });
-        if found.len() == 1 || found.first().is_some_and(|first| first.address.owner == user()) {
-            return Ok(found.swap_remove(0));
+        let mut found = Vec::new();
+        for session in alike.into_iter().filter_map(Self::connect) {
+            if session.address.owner == user() {
+                return Ok(session);
+            }
+            found.push(session);
+        }
+        if found.len() == 1 {
+            return Ok(found.remove(0));
         }
         if !found.is_empty() {
             let names: Vec<_> = found.iter().map(Self::name).collect();
@@ -59,24 +65,23 @@ impl Session {
                 "the session {name} has ended: {cause}\n`stackloom stop {name}` tells what it left."
             );
         }
-        let hint = stackloom_wprp::suggestion(name, others.iter().map(|s| s.address.name.as_str()));
+        let hint = stackloom_wprp::suggestion(name, others.iter().map(|other| other.name.as_str()));
         bail!("no session is named {name}{hint}\n`stackloom status` lists those that are running.")
     }
 
     /// Those that this user may see.
     pub fn all() -> Vec<Self> {
-        let all = Address::all().into_iter();
-        all.filter_map(|address| Some(Self { link: address.connect()?, address })).collect()
+        Address::all().into_iter().filter_map(Self::connect).collect()
+    }
+
+    fn connect(address: Address) -> Option<Self> {
+        Some(Self { link: address.connect()?, address })
     }
 
     /// With the owner's id before it, if that is another user.
     pub fn name(&self) -> String {
         let Address { name, owner } = &self.address;
         if *owner == user() { name.clone() } else { format!("{owner}/{name}") }
-    }
-
-    pub fn owner(&self) -> u32 {
-        self.address.owner
     }
 
     pub fn status(&mut self) -> Result<Status> {

@@ -2,11 +2,14 @@
 
 use std::fs::{self, DirBuilder, File};
 use std::io::ErrorKind;
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::{DirBuilderExt, FileTypeExt, MetadataExt};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use nix::sys::socket::{AddressFamily, SockFlag, SockType, UnixAddr, connect, socket};
 
 use super::Link;
 use crate::platform::user;
@@ -101,7 +104,7 @@ impl Address {
         if !is_socket || !is_private(&folder_of(self.owner), self.owner) {
             return None;
         }
-        let link = Link::new(UnixStream::connect(path).ok()?);
+        let link = Link::new(connect_soon(&path).ok()?);
         // A recorder raised by sudo listens with its user's identity too.
         (link.peer().ok()?.uid() == self.owner).then_some(link)
     }
@@ -126,6 +129,15 @@ impl Address {
         let listener = crate::platform::as_user(|| UnixListener::bind(&path));
         Ok((listener.with_context(|| format!("cannot listen at {}", path.display()))?, Claim(path)))
     }
+}
+
+/// A plain connect waits for as long as the listener's queue is full.
+fn connect_soon(path: &Path) -> Result<UnixStream> {
+    let socket = socket(AddressFamily::Unix, SockType::Stream, SockFlag::SOCK_CLOEXEC, None)?;
+    let socket = UnixStream::from(socket);
+    socket.set_write_timeout(Some(Duration::from_secs(5)))?;
+    connect(socket.as_raw_fd(), &UnixAddr::new(path)?)?;
+    Ok(socket)
 }
 
 /// Frees the name when dropped.

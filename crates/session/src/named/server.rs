@@ -61,7 +61,7 @@ impl Server {
         });
 
         let Attendant { address, control, halters, .. } = &attendant;
-        let mut is_settled = false;
+
         let (result, client) = loop {
             match cues.recv()? {
                 Cue::Ended if halters.load(SeqCst) > 0 => {}
@@ -73,14 +73,15 @@ impl Server {
                         }
                         break (Ok(status), None);
                     }
-                    _ => is_settled = true,
+                    // The ring waits to be saved or discarded.
+                    _ => {}
                 },
                 Cue::Close(discard, client) => {
                     control.stop();
                     control.wait();
                     break match &client {
                         _ if discard => (control.discard().map(|()| attendant.status()), client),
-                        None if !is_settled => (attendant.settle(), None),
+                        None => (attendant.settle(), None),
                         _ => (Ok(attendant.status()), client),
                     };
                 }

@@ -157,7 +157,9 @@ impl Poller<'_> {
             patience = match (is_busy, is_live) {
                 (true, _) => Duration::ZERO,
                 (false, true) => LIVE_PATIENCE,
-                _ if self.captures.all[1..].iter().any(|capture| capture.buffer_use().1 > 0) => RING_PATIENCE,
+                _ if self.captures.all[1..].iter().any(|capture| capture.buffer_use().1 > 0) => {
+                    RING_PATIENCE
+                }
                 (false, false) => PATIENCE,
             };
             if time >= deadline {
