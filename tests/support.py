@@ -1,5 +1,6 @@
 """What the end-to-end tests share: the command, the interpreters and the outside files."""
 
+import importlib
 import json
 import os
 import shutil
@@ -30,6 +31,13 @@ def need_root():
 
 def tool(name):
     return shutil.which(name) or missing(name)
+
+
+def package(name):
+    try:
+        return importlib.import_module(name)
+    except ImportError:
+        return missing(name)
 
 
 def shared(path):

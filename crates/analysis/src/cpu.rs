@@ -4,7 +4,9 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 
 use serde::Serialize;
-use stackloom_model::{Batch, FrameId, FunctionId, FunctionKind, Nanos, Needs, Tables, Trace};
+use stackloom_model::{
+    Batch, FrameId, FunctionId, FunctionKind, Nanos, Needs, StringId, Tables, Trace,
+};
 
 use crate::names::{module_name, thread_name};
 use crate::profile::Cost;
@@ -139,8 +141,11 @@ impl Cpu {
     }
 }
 
+/// The name, the kind, the module's name and, for Python, the file and the first line.
+pub type FunctionKey = (StringId, FunctionKind, StringId, Option<(StringId, u32)>);
+
 /// Native code is one function wherever it was inlined, and whatever its debug info says.
-fn function_key(tables: &Tables, frame: FrameId) -> impl std::hash::Hash + Eq + use<> {
+pub fn function_key(tables: &Tables, frame: FrameId) -> FunctionKey {
     let function = tables.function_of(frame);
     let python =
         (function.kind == FunctionKind::Python).then_some((function.file, function.first_line));

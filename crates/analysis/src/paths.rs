@@ -22,7 +22,7 @@ impl PathId {
 pub struct Paths {
     plumbing: bool,
     /// Tell native frames apart by line, as Python's always are.
-    pub(crate) native_lines: bool,
+    pub native_lines: bool,
     /// The caller, the function, and the line.
     nodes: IndexSet<(PathId, FunctionId, u32), FxBuildHasher>,
     /// By node: the first frame that was seen there.

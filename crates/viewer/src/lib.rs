@@ -1,1 +1,17 @@
-//! Serves the viewer's page and answers its queries.
+//! The viewer. An [`Index`] holds a trace in memory and answers the page's questions, whose shapes
+//! are in `page/answers.d.ts`. A [`Server`] passes them on; a saved page carries likely answers.
+
+mod answers;
+mod index;
+mod lanes;
+mod page;
+mod saved;
+mod server;
+mod sources;
+mod sums;
+mod tree;
+
+pub use index::Index;
+pub use saved::write_saved_page;
+pub use server::{Server, Shared};
+pub use sources::Sources;

@@ -37,7 +37,7 @@ pub struct ThreadLog {
 #[derive(Clone, Copy, Debug)]
 pub struct CpuSample {
     pub time: Nanos,
-    /// In microseconds.
+    /// In nanoseconds, or 1 if it stands for something other than time.
     pub weight: u32,
     pub stack: StackId,
 }
@@ -111,7 +111,7 @@ impl Follower for Timeline {
         self.gil.event(tables, event);
         match (event.kind, event.cpu) {
             (Kind::Sample { duration, .. }, _) => {
-                let weight = (duration / 1000).clamp(1, u32::MAX.into()) as u32;
+                let weight = duration.clamp(1, u32::MAX.into()) as u32;
                 let samples = &mut self.log(tables, event.thread).samples;
                 let time = samples.last().map_or(event.time, |last| last.time.max(event.time));
                 samples.push(CpuSample { time, weight, stack: event.stack });

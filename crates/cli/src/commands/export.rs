@@ -9,6 +9,7 @@ use stackloom_export::firefox::Firefox;
 use stackloom_export::{self as export, Exporter, Redacted, SampleLog};
 use stackloom_model::Needs;
 
+use super::view;
 use crate::output;
 use crate::reading::{Reading, SourceArgs, wrong_call};
 
@@ -50,6 +51,8 @@ enum Format {
     Firefox,
     /// Tables, for DuckDB, Spark and the like
     Parquet,
+    /// The viewer as one file, to attach to a report
+    Html,
     /// A trace that opens without the source's binaries
     Loom,
 }
@@ -62,6 +65,7 @@ impl Format {
     fn needs(self) -> Needs {
         match self {
             Self::Parquet => Needs::FIELDS,
+            Self::Html => view::NEEDS,
             Self::Loom => Needs { lines: true, ..Needs::FIELDS },
             _ => Needs::STACKS,
         }
@@ -137,6 +141,15 @@ fn write(args: &Args, reading: Reading, out: &mut dyn Write) -> Result<()> {
             export::Loom::new(out, &reading.reader.trace().header, &reading.filter)?,
             reading,
         ),
+        Format::Html => {
+            let mut index = view::new_index("trace".into(), &reading);
+            let (trace, _) = reading.run(|_, batch, _| {
+                index.feed(batch);
+                Ok(ControlFlow::Continue(()))
+            })?;
+            index.finish(trace.complete);
+            stackloom_viewer::write_saved_page(out, index)
+        }
         Format::Parquet => unreachable!("it is written to a folder"),
     }
 }

@@ -39,6 +39,7 @@ mod start;
 mod status;
 mod stop;
 mod top;
+mod view;
 mod why;
 
 commands! {
@@ -49,6 +50,7 @@ commands! {
     Why => why,
     Diff => diff,
     Export => export,
+    View => view,
     Top => top,
     Start => start,
     Status => status,

@@ -1,0 +1,69 @@
+use std::io::Write;
+use std::ops::ControlFlow;
+use std::path::PathBuf;
+use std::process::{Command, ExitCode, Stdio};
+
+use anyhow::Result;
+use stackloom_model::Needs;
+use stackloom_viewer::{Index, Server, Shared, Sources};
+
+use crate::reading::{Reading, SourceArgs};
+
+pub const NEEDS: Needs = Needs { lines: true, ..Needs::STACKS };
+
+/// Explore a trace or a live session in the browser
+#[derive(clap::Args)]
+pub struct Args {
+    /// Only print the address
+    #[arg(long)]
+    no_open: bool,
+    /// The port on 127.0.0.1 [default: any that is free]
+    #[arg(long, value_name = "N")]
+    port: Option<u16>,
+    /// Also show source files in this folder, besides those in the working folder
+    #[arg(long, value_name = "FOLDER")]
+    source_root: Vec<PathBuf>,
+    #[command(flatten)]
+    source: SourceArgs,
+}
+
+pub fn run(mut args: Args) -> Result<ExitCode> {
+    args.source_root.push(".".into());
+    let sources = Sources::within(&args.source_root)?;
+    let mut reading = args.source.open(NEEDS)?;
+    let mut server = Server::bind(args.port.unwrap_or(0), sources)?;
+    writeln!(std::io::stdout(), "{}", server.address())?;
+    if !args.no_open {
+        open_browser(server.ticket());
+    }
+    eprintln!("stackloom: serving the viewer at that address; Ctrl-C ends it");
+
+    let index = Shared::new(new_index(args.source.source.display().to_string(), &reading));
+    // Ctrl-C is to end the viewer, not only the following of a live session.
+    (reading.live, reading.show_progress) = (false, false);
+    let shared = index.clone();
+    let serving = std::thread::spawn(move || server.run(&shared));
+    let (trace, _) = reading.run(|_, batch, _| {
+        index.lock().feed(batch);
+        Ok(ControlFlow::Continue(()))
+    })?;
+    index.lock().finish(trace.complete);
+    serving.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+    Ok(ExitCode::SUCCESS)
+}
+
+pub fn new_index(name: String, reading: &Reading) -> Index {
+    Index::new(name, reading.live, reading.reader.trace(), reading.filter.clone())
+}
+
+/// Failing is no harm: the address has been printed.
+fn open_browser(address: String) {
+    let opener = match std::env::consts::OS {
+        "windows" => "explorer",
+        "macos" => "open",
+        _ => "xdg-open",
+    };
+    let mut command = Command::new(opener);
+    command.arg(address).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+    std::thread::spawn(move || command.status());
+}

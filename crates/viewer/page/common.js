@@ -1,0 +1,129 @@
+// What every part of the page uses: elements, numbers, colours and canvases.
+// Text from a trace only ever becomes a text node or canvas text, never markup.
+
+/** @param {string} id */
+const byId = (id) => /** @type {HTMLElement} */ (document.getElementById(id));
+
+/**
+ * @param {string} tag A tag, and classes after dots.
+ * @param {(Node | string)[]} children
+ */
+function make(tag, ...children) {
+  const [name, ...classes] = tag.split(".");
+  const element = document.createElement(name);
+  element.classList.add(...classes);
+  element.append(...children);
+  return element;
+}
+
+/** @type {(tag: string, action: (event: MouseEvent) => void, ...children: (Node | string)[]) => HTMLElement} */
+function clickable(tag, action, ...children) {
+  const element = make(tag, ...children);
+  element.addEventListener("click", action);
+  return element;
+}
+
+/** @type {(value: number, low: number, high: number) => number} */
+const clamp = (value, low, high) => Math.max(low, Math.min(high, value));
+
+/** @param {number} nanos */
+function duration(nanos) {
+  const step = clamp(Math.floor(Math.log10(nanos * 1.0005 || 1) / 3), 0, 3);
+  const value = nanos / 1000 ** step;
+  return `${step === 0 || value >= 99.95 ? value.toFixed(0) : value.toPrecision(3)} ${["ns", "µs", "ms", "s"][step]}`;
+}
+
+/** A time in seconds, to the digit that `resolution` changes. @type {(nanos: number, resolution: number) => string} */
+function moment(nanos, resolution) {
+  return `${(nanos / 1e9).toFixed(clamp(9 - Math.floor(Math.log10(resolution || 1)), 0, 9))} s`;
+}
+
+/** @type {(value: number, unit: "ns" | "samples") => string} */
+const amount = (value, unit) => (unit === "ns" ? duration(value) : value.toLocaleString("en"));
+
+/** @type {(part: number, whole: number) => string} */
+const percent = (part, whole) => `${((100 * part) / (whole || 1)).toFixed(1)}%`;
+
+/** An amount and its share, over a bar. @type {(part: number, whole: number, unit: "ns" | "samples") => HTMLElement} */
+function share(part, whole, unit) {
+  const element = make("span.share", amount(part, unit), make("span.faint", percent(part, whole)));
+  element.style.setProperty("--share", percent(part, whole));
+  return element;
+}
+
+/** A function's name, which opens its details. @type {(named: NamedFunction, withPlace?: boolean) => HTMLElement} */
+function functionButton({ id, name, kind, place }, withPlace = true) {
+  const badge = make(`span.kind.${kind}`, { python: "Py", native: "N", kernel: "K" }[kind]);
+  const button = clickable("button.function.clip", () => update({ function: id }), badge, name);
+  if (withPlace) button.append(make("span.faint", place));
+  button.title = `${name}\n${place}`;
+  return button;
+}
+
+/** @type {Map<string, string>} */
+const colours = new Map();
+
+/** A colour of the style sheet, in the present theme. @param {string} name */
+function colour(name) {
+  if (!colours.has(name)) {
+    const probe = document.body.appendChild(make("i"));
+    probe.style.color = `var(--${name})`;
+    colours.set(name, getComputedStyle(probe).color);
+    probe.remove();
+  }
+  return colours.get(name) ?? "";
+}
+
+const MONO = '11px ui-monospace, Menlo, Consolas, "DejaVu Sans Mono", monospace';
+
+/** Clears a canvas, at the screen's resolution. @type {(id: string, width: number, height: number) => CanvasRenderingContext2D} */
+function freshCanvas(id, width, height) {
+  const canvas = /** @type {HTMLCanvasElement} */ (byId(id));
+  Object.assign(canvas, { width: width * devicePixelRatio, height: height * devicePixelRatio });
+  Object.assign(canvas.style, { width: `${width}px`, height: `${height}px` });
+  const pen = /** @type {CanvasRenderingContext2D} */ (canvas.getContext("2d"));
+  pen.scale(devicePixelRatio, devicePixelRatio);
+  pen.textBaseline = "middle";
+  pen.font = MONO;
+  return pen;
+}
+
+/**
+ * Draws a box with as much of its text as fits. A frame's kind decides its shape and type style.
+ * @type {(pen: CanvasRenderingContext2D, x: number, y: number, width: number, height: number,
+ *   fill: string, text: string, kind?: string) => void}
+ */
+function drawBox(pen, x, y, width, height, fill, text, kind = fill) {
+  pen.fillStyle = colour(fill);
+  const drawn = width > 4 ? width - 1 : Math.max(width, 0.5);
+  pen.beginPath();
+  pen.roundRect(x, y, drawn, height, kind === "python" && width > 4 ? 6 : 0);
+  pen.fill();
+  if (kind === "kernel") {
+    pen.fillStyle = STRIPES;
+    pen.fill();
+  }
+  const room = Math.floor((width - 8) / 6.65);
+  if (room < 3 || !text) return;
+  pen.font = `${kind === "python" ? "bold" : kind === "kernel" ? "italic" : ""} ${MONO}`;
+  pen.fillStyle = colour("ink");
+  pen.fillText(text.length > room ? `${text.slice(0, room - 1)}…` : text, x + 4, y + height / 2 + 0.5, width - 6);
+}
+
+const STRIPES = (() => {
+  const tile = new OffscreenCanvas(8, 8);
+  const pen = /** @type {OffscreenCanvasRenderingContext2D} */ (tile.getContext("2d"));
+  Object.assign(pen, { strokeStyle: "#8884", lineWidth: 2 });
+  pen.stroke(new Path2D("M-2 10L10 -2M-2 2L2 -2M6 10L10 6"));
+  return /** @type {CanvasPattern} */ (pen.createPattern(tile, "repeat"));
+})();
+
+/** Shows a heading and lines beside the pointer, or with none hides them. @type {(event: MouseEvent, ...lines: string[]) => void} */
+function showTip(event, ...lines) {
+  const tip = byId("tip");
+  tip.hidden = lines.length === 0;
+  tip.replaceChildren(...lines.map((line, index) => make(index ? "div.faint" : "div", line)));
+  tip.style.left = "0";
+  tip.style.top = `${Math.min(event.clientY + 16, innerHeight - tip.offsetHeight - 4)}px`;
+  tip.style.left = `${Math.min(event.clientX + 12, innerWidth - tip.offsetWidth - 4)}px`;
+}

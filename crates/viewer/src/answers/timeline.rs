@@ -1,0 +1,155 @@
+//! What to draw of some tracks, at the page's present scale.
+
+use std::borrow::Cow;
+use std::sync::LazyLock;
+
+use indexmap::IndexSet;
+use serde::Serialize;
+use stackloom_analysis::events::Word;
+use stackloom_analysis::text;
+use stackloom_analysis::why::{Span, ThreadLog};
+use stackloom_model::{FrameId, StackId, StringId, WaitReason};
+
+use crate::index::{Index, TrackId};
+use crate::lanes::{self, Lane, LaneKind, LaneName, Piece, RUNNABLE, Run, Samples, States};
+
+/// Narrower spans than this many pixels are not drawn one by one.
+const COLUMN: u64 = 2;
+const WIDEST: u32 = 40_000;
+/// How many samples name the function that a thread ran in a span.
+const PROBES: usize = 15;
+
+#[derive(Serialize)]
+pub struct Drawing<'a> {
+    labels: Vec<Cow<'a, str>>,
+    tracks: Vec<DrawnTrack>,
+}
+
+#[derive(Serialize)]
+struct DrawnTrack {
+    id: TrackId,
+    lanes: Vec<DrawnLane>,
+}
+
+#[derive(Serialize)]
+struct DrawnLane {
+    name: LaneName,
+    runs: Vec<DrawnRun>,
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+enum DrawnRun {
+    /// With its class and its label.
+    One(u64, u64, u8, usize),
+    /// With -1, and the percentage of each class.
+    Many(u64, u64, i8, u8, u8, u8, u8),
+}
+
+impl Index {
+    pub(crate) fn log(&self, track: TrackId) -> &ThreadLog {
+        static EMPTY: LazyLock<ThreadLog> = LazyLock::new(ThreadLog::default);
+        u32::try_from(track).ok().and_then(|tid| self.timeline.threads.get(&tid)).unwrap_or(&EMPTY)
+    }
+
+    pub(crate) fn states(&self, track: TrackId) -> Option<States<'_>> {
+        let unfinished =
+            self.unfinished.get(&u32::try_from(track).ok()?).map_or(&[][..], Vec::as_slice);
+        Some(States { log: self.log(track), sums: &self.tracks.all.get(&track)?.sums, unfinished })
+    }
+
+    pub(super) fn lane(&self, id: TrackId, name: LaneName) -> Option<Box<dyn Lane + '_>> {
+        let track = self.tracks.all.get(&id)?;
+        Some(match name.0 {
+            LaneKind::States => Box::new(self.states(id)?),
+            LaneKind::Samples => Box::new(Samples {
+                samples: &self.log(id).samples,
+                sums: &track.sums.samples,
+                tree: &self.tree,
+            }),
+            _ => Box::new(track.lanes.get(&name)?),
+        })
+    }
+
+    pub(super) fn draw(&self, range: Span, width: u32, tracks: &[TrackId]) -> Drawing<'_> {
+        let column =
+            ((range.1 - range.0) / u64::from(width.clamp(1, WIDEST))).max(1).saturating_mul(COLUMN);
+        let mut labels = IndexSet::new();
+        let mut drawn = |id, name: LaneName, run| match run {
+            Run::One(piece) => {
+                let (start, end) = self.since_start((piece.start, piece.end));
+                DrawnRun::One(
+                    start,
+                    end,
+                    piece.class,
+                    labels.insert_full(self.label(id, name.0, piece)).0,
+                )
+            }
+            Run::Many(span, cover) => {
+                let whole = cover
+                    .iter()
+                    .map(|&part| part as f64)
+                    .sum::<f64>()
+                    .max((span.1 - span.0) as f64);
+                let [a, b, c, d] = cover.map(|part| (100.0 * part as f64 / whole).ceil() as u8);
+                let (start, end) = self.since_start(span);
+                DrawnRun::Many(start, end, -1, a, b, c, d)
+            }
+        };
+        let tracks = tracks.iter().filter_map(|&id| {
+            let own = self.tracks.all.get(&id)?.lanes.keys().copied();
+            let lanes =
+                own.chain([(LaneKind::States, 0), (LaneKind::Samples, 0)]).filter_map(|name| {
+                    let runs = lanes::runs(&*self.lane(id, name)?, range, column);
+                    Some(DrawnLane {
+                        name,
+                        runs: runs.into_iter().map(|run| drawn(id, name, run)).collect(),
+                    })
+                });
+            Some(DrawnTrack { id, lanes: lanes.collect() })
+        });
+        Drawing { tracks: tracks.collect(), labels: labels.into_iter().collect() }
+    }
+
+    pub(super) fn label(&self, track: TrackId, lane: LaneKind, piece: Piece) -> Cow<'_, str> {
+        let tables = &self.trace.tables;
+        let name = |frame| &*tables[tables.function_of(frame).name];
+        let (state, function) = match lane {
+            LaneKind::Frames => return text::duration(piece.end - piece.start).into(),
+            LaneKind::Marks => return (*tables[StringId(piece.value)]).into(),
+            LaneKind::Gil => return "holds the GIL".into(),
+            LaneKind::Calls => return name(FrameId(piece.value)).into(),
+            LaneKind::Samples => {
+                return name(self.tree.paths.leaf(self.tree.path_of(StackId(piece.value)))).into();
+            }
+            LaneKind::States => match self.states(track).and_then(|states| states.wait(piece)) {
+                None => ("running", self.usual_function(track, piece)),
+                Some(_) if piece.class == RUNNABLE => ("runnable", ""),
+                Some(wait) => match wait.reason {
+                    WaitReason::Other => ("blocked", self.own_function(wait.stack)),
+                    WaitReason::Gil => ("GIL wait", self.own_function(wait.stack)),
+                    reason => (reason.word(), self.own_function(wait.stack)),
+                },
+            },
+        };
+        if function.is_empty() { state.into() } else { format!("{state} in {function}").into() }
+    }
+
+    fn own_function(&self, stack: StackId) -> &str {
+        let (tables, paths) = (&self.trace.tables, &self.tree.paths);
+        &tables
+            [tables.function_of(paths.leaf(paths.own_code(tables, self.tree.path_of(stack)))).name]
+    }
+
+    /// The function that most of a few samples within the piece are in, or else none.
+    fn usual_function(&self, track: TrackId, piece: Piece) -> &str {
+        let samples = &self.log(track).samples;
+        let [first, last] = [piece.start, piece.end]
+            .map(|time| samples.partition_point(|sample| sample.time <= time));
+        let probes = samples[first..last].iter().step_by((last - first) / PROBES + 1);
+        let mut names: Vec<_> = probes.map(|sample| self.own_function(sample.stack)).collect();
+        names.sort_unstable();
+        let usual = names.chunk_by(|a, b| a == b).find(|equal| 3 * equal.len() > 2 * names.len());
+        usual.map_or("", |equal| equal[0])
+    }
+}

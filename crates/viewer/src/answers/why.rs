@@ -1,0 +1,113 @@
+//! The `why` tree of a range, cut down to what fits a page.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use indexmap::IndexMap;
+use serde::Serialize;
+use stackloom_analysis::events::Word;
+use stackloom_analysis::why::{Activity, Part, Span};
+use stackloom_analysis::{StackText, text};
+use stackloom_model::{Nanos, WaitReason, Waker};
+
+use crate::index::{Index, TrackId};
+
+const MOST_PARTS: usize = 8;
+
+#[derive(Serialize)]
+pub struct Explanation {
+    nanos: Nanos,
+    causes: Vec<(String, Nanos)>,
+    parts: Vec<ShownPart>,
+    note: Option<&'static str>,
+}
+
+#[derive(Serialize)]
+struct ShownPart {
+    state: Option<Activity>,
+    what: String,
+    function: Arc<str>,
+    thread: Arc<str>,
+    nanos: Nanos,
+    /// Root first.
+    stack: StackText,
+    parts: Vec<ShownPart>,
+}
+
+impl Index {
+    pub(super) fn why(&self, track: TrackId, range: Span) -> Result<Explanation> {
+        let log = u32::try_from(track).ok().and_then(|tid| self.timeline.threads.get(&tid));
+        let log = log.context("The trace has no samples or switches of this track.")?;
+        let why =
+            self.timeline.explain(&self.trace, log.thread, range, self.scope.filter().plumbing);
+        let least = why.duration_ns / 200;
+        let causes =
+            why.causes.iter().filter(|cause| cause.part.total_ns >= why.duration_ns / 20).take(3);
+        Ok(Explanation {
+            nanos: why.duration_ns,
+            causes: causes
+                .map(|cause| (text::cause_sentence(&why, cause), cause.part.total_ns))
+                .collect(),
+            note: why.evidence.caveat(),
+            parts: shown(why.parts, least),
+        })
+    }
+}
+
+/// Joins the running parts of one function, under its heaviest stack, and sums up the small rest.
+fn shown(parts: Vec<Part>, least: Nanos) -> Vec<ShownPart> {
+    let mut joined = IndexMap::<_, Part>::new();
+    for (index, part) in parts.into_iter().enumerate() {
+        let apart = (part.state != Activity::Running).then_some(index);
+        let (key, nanos) =
+            ((apart, part.thread.tid, part.location.function.clone()), part.total_ns);
+        joined.entry(key).and_modify(|first| first.total_ns += nanos).or_insert(part);
+    }
+    let mut parts: Vec<_> = joined.into_values().collect();
+    parts.sort_by_key(|part| Reverse(part.total_ns));
+    let rest =
+        parts.split_off(parts.partition_point(|part| part.total_ns >= least).min(MOST_PARTS));
+    let mut parts = Vec::from_iter(parts.into_iter().map(|part| ShownPart {
+        state: Some(part.state),
+        what: what(&part),
+        function: part.location.function,
+        thread: part.thread.thread,
+        nanos: part.total_ns,
+        stack: part.location.stack,
+        parts: shown(part.parts, least),
+    }));
+    let nanos = rest.iter().map(|part| part.total_ns).sum();
+    if nanos >= least.max(1) {
+        let (what, none) =
+            (text::counted(rest.len() as u64, "smaller part"), Arc::<str>::default());
+        parts.push(ShownPart {
+            state: None,
+            what,
+            function: none.clone(),
+            thread: none,
+            nanos,
+            stack: Vec::new(),
+            parts: Vec::new(),
+        });
+    }
+    parts
+}
+
+fn what(part: &Part) -> String {
+    let state = match (part.state, part.reason) {
+        (Activity::Running, _) => return "running".into(),
+        (Activity::Runnable, _) => "waiting for a CPU",
+        (Activity::Blocked, None) => return "not in the trace".into(),
+        (Activity::Blocked, Some(WaitReason::Other)) => "blocked",
+        (Activity::Blocked, Some(WaitReason::Gil)) => "GIL wait",
+        (Activity::Blocked, Some(reason)) => reason.word(),
+    };
+    let until = match part.woken_by {
+        Some(Waker::Timer) if part.reason != Some(WaitReason::Sleep) => " until a timer",
+        _ => "",
+    };
+    let times =
+        if part.count > 1 { format!(" ({}×)", text::count(part.count)) } else { String::new() };
+    format!("{state}{until}{times}")
+}
