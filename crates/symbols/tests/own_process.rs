@@ -1,0 +1,143 @@
+//! Unwinds and names this test's own stack.
+
+#![cfg(all(target_os = "linux", target_arch = "x86_64"))]
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+
+use stackloom_model::Interner;
+use stackloom_symbols::{Arch, Binary, Detail, Files, Kallsyms, Mapping, Registers, Symbols};
+
+/// Gives the files on disk, or the same bytes for every one.
+struct Disk(Option<Vec<u8>>);
+
+impl Files for Disk {
+    fn binary(&self, _: u32, mapping: &Mapping) -> Option<Binary> {
+        match &self.0 {
+            Some(bytes) => Binary::from_bytes(bytes.clone()),
+            None => Binary::open(File::open(&*mapping.path).ok()?),
+        }
+    }
+
+    fn debug_file(&self, _: u32, _: &Path) -> Option<Binary> {
+        None
+    }
+
+    fn perf_map(&self, _: u32) -> Option<File> {
+        None
+    }
+
+    fn jitdump(&self, _: u32, _: &Mapping) -> Option<File> {
+        None
+    }
+
+    fn kallsyms(&self) -> Option<Kallsyms> {
+        None
+    }
+}
+
+fn own_mappings() -> Vec<Mapping> {
+    let number = |text: &str| u64::from_str_radix(text, 16).unwrap();
+    let mapping = |line: &str| {
+        let columns: Vec<_> = line.split_whitespace().collect();
+        let (start, end) = columns[0].split_once('-').unwrap();
+        Mapping {
+            start: number(start),
+            end: number(end),
+            offset: number(columns[2]),
+            path: columns.get(5).copied().unwrap_or_default().into(),
+            data: !columns[1].contains('x'),
+            ..Mapping::default()
+        }
+    };
+    std::fs::read_to_string("/proc/self/maps").unwrap().lines().map(mapping).collect()
+}
+
+#[inline(never)]
+fn snapshot() -> (Registers, Vec<u8>) {
+    let (ip, sp, fp): (u64, u64, u64);
+    // SAFETY: only copies registers.
+    unsafe {
+        std::arch::asm!("lea {}, [rip]", "mov {}, rsp", "mov {}, rbp", out(reg) ip, out(reg) sp, out(reg) fp);
+    }
+    let end = own_mappings().iter().find(|at| (at.start..at.end).contains(&sp)).unwrap().end;
+    let mut stack = vec![0; (end - sp) as usize];
+    File::open("/proc/self/mem").unwrap().read_exact_at(&mut stack, sp).unwrap();
+    (Registers { ip, sp, fp: Some(fp), lr: 0 }, stack)
+}
+
+/// An over-aligned local makes the compiler address the frame through the frame pointer.
+#[inline(never)]
+fn with_frame_pointer() -> (Registers, Vec<u8>) {
+    #[repr(align(64))]
+    struct Aligned(#[allow(dead_code)] [u8; 64]);
+    let local = std::hint::black_box(Aligned([1; 64]));
+    let taken = snapshot();
+    std::hint::black_box(&local);
+    taken
+}
+
+fn names(registers: Registers, stack: &[u8]) -> (Vec<String>, bool) {
+    let mut symbols = Symbols::new(Box::new(Disk(None)), Detail::default());
+    own_mappings().into_iter().for_each(|mapping| symbols.map(1, mapping));
+    let (mut frames, mut interner) = (Vec::new(), Interner::default());
+    let complete = symbols.unwind(Arch::X86_64, 1, registers, stack, &mut frames);
+    let name = |frame: &stackloom_symbols::NativeFrame| {
+        let frame = symbols.frames(1, frame.ip, false, &mut interner)[0];
+        interner[interner[interner[frame].function].name].to_string()
+    };
+    (frames.iter().map(name).collect(), complete)
+}
+
+#[test]
+fn a_stack_unwinds_to_its_root_unless_it_is_cut() {
+    let (registers, stack) = with_frame_pointer();
+    let (whole, complete) = names(registers, &stack);
+    assert!(complete, "{whole:?}");
+    assert_eq!(whole[..2], ["own_process::snapshot", "own_process::with_frame_pointer"]);
+
+    let (cut, complete) = names(registers, &stack[..1024]);
+    assert!(!complete && cut.len() < whole.len() && whole.starts_with(&cut));
+}
+
+#[test]
+fn an_unknown_frame_pointer_is_recovered() {
+    let (registers, mut stack) = with_frame_pointer();
+    let expected = names(registers, &stack);
+    let mut symbols = Symbols::new(Box::new(Disk(None)), Detail::default());
+    own_mappings().into_iter().for_each(|mapping| symbols.map(1, mapping));
+    let mut frames = Vec::new();
+    symbols.unwind(Arch::X86_64, 1, registers, &stack, &mut frames);
+
+    stack.drain(..(frames[1].sp - registers.sp) as usize);
+    let caller = Registers { ip: frames[1].ip + 1, sp: frames[1].sp, fp: None, lr: 0 };
+    assert_eq!(names(caller, &stack), (expected.0[1..].to_vec(), true));
+}
+
+#[test]
+fn a_damaged_binary_or_stack_causes_no_panic() {
+    let mut random = fastrand::Rng::with_seed(1);
+    let original = std::fs::read("/bin/true").unwrap();
+    let end = original.len() as u64;
+    for _ in 0..300 {
+        let mut bytes = original.clone();
+        for _ in 0..40 {
+            let ranges = [0..1024, 0..bytes.len(), bytes.len() - 2048..bytes.len()];
+            let range = random.choice(ranges).unwrap();
+            let at = random.usize(range);
+            bytes[at] = if random.bool() { 0xff } else { random.u8(..) };
+        }
+        let detail = Detail { lines: true, sites: true, perf_names: false, debug_budget: 1 << 20 };
+        let mut symbols = Symbols::new(Box::new(Disk(Some(bytes))), detail);
+        symbols.map(1, Mapping { end, path: "/true".into(), ..Mapping::default() });
+        let stack: Vec<u8> = (0..64).flat_map(|_| random.u64(..end).to_le_bytes()).collect();
+        let (mut frames, mut interner) = (Vec::new(), Interner::default());
+        for _ in 0..20 {
+            let fp = random.bool().then(|| random.u64(..512));
+            let registers = Registers { ip: random.u64(..end), sp: 0, fp, lr: 0 };
+            symbols.unwind(Arch::X86_64, 1, registers, &stack, &mut frames);
+            assert!(!symbols.frames(1, registers.ip, true, &mut interner).is_empty());
+        }
+    }
+}
