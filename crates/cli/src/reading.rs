@@ -52,6 +52,8 @@ pub struct ReadFlags {
     #[arg(long)]
     pub plumbing: bool,
     #[command(flatten)]
+    perf: PerfFlags,
+    #[command(flatten)]
     etl: EtlFlags,
 }
 
@@ -67,6 +69,23 @@ struct EtlFlags {
     /// Fetch missing PDBs from here, such as https://msdl.microsoft.com/download/symbols
     #[arg(long, value_name = "URL")]
     symbol_server: Option<String>,
+}
+
+#[derive(Clone, clap::Args)]
+#[command(next_help_heading = "For perf.data")]
+struct PerfFlags {
+    /// Look for the recorded binaries under this folder first
+    #[arg(long, value_name = "FOLDER")]
+    symfs: Option<PathBuf>,
+    /// A copy of the recorded kernel's /proc/kallsyms
+    #[arg(long, value_name = "FILE")]
+    kallsyms: Option<PathBuf>,
+    /// The event whose samples stand for CPU time [default: a clock, or cycles]
+    #[arg(long, value_name = "NAME")]
+    event: Option<String>,
+    /// Leave out inlined functions
+    #[arg(long)]
+    no_inline: bool,
 }
 
 /// How a result is printed.
@@ -110,9 +129,14 @@ impl ReadFlags {
     }
 
     pub fn open(&self, source: &Path, needs: Needs) -> Result<Box<dyn Source>> {
+        stackloom_session::open(source, &self.options(needs))
+    }
+
+    pub fn options(&self, needs: Needs) -> OpenOptions {
         let EtlFlags { with: more_files, symbols, symbol_server } = self.etl.clone();
-        let etl = EtlOptions { more_files, symbols, symbol_server };
-        stackloom_session::open(source, &OpenOptions { etl, ..OpenOptions::new(needs) })
+        let PerfFlags { symfs, kallsyms, event, no_inline } = self.perf.clone();
+        let perf = stackloom_perfdata::Options { symfs, kallsyms, event, no_inline, script: None };
+        OpenOptions { needs, etl: EtlOptions { more_files, symbols, symbol_server }, perf }
     }
 }
 

@@ -65,7 +65,7 @@ impl Tagged<'_> {
             Value::Float(number) => self.number(name, FLOAT, number.to_bits()),
             Value::Bool(flag) => self.number(name, BOOL, (*flag).into()),
             Value::Text(text) => self.text(name, text),
-            Value::Bytes(bytes) => self.sized(name, BYTES, |out| out.0.extend_from_slice(bytes)),
+            Value::Bytes(bytes) => self.bytes(name, bytes),
             Value::List(items) => self.list(name, |out| {
                 for item in items {
                     out.put("", item);
@@ -86,6 +86,11 @@ impl Tagged<'_> {
 
     pub fn text(&mut self, name: &str, text: &str) {
         self.sized(name, TEXT, |out| out.0.extend_from_slice(text.as_bytes()));
+    }
+
+    #[inline]
+    pub fn bytes(&mut self, name: &str, bytes: &[u8]) {
+        self.sized(name, BYTES, |out| out.0.extend_from_slice(bytes));
     }
 
     /// The names of the entries that `items` writes are ignored.

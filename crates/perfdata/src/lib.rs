@@ -1,5 +1,22 @@
 //! Reads perf.data.
+//!
+//! `format` knows the bytes: it finds the records and puts them in perf's order. `convert` gives
+//! them their meaning, as events with named threads and stacks.
 
+pub mod attributes;
+mod convert;
+mod files;
+mod format;
+mod options;
+mod source;
 mod tracepoint;
 
+pub use files::SourceLines;
+pub use format::attr::{Attr, sample_type};
+pub use format::is_perf_data;
+pub use options::{Options, ScriptStacks};
+pub use source::PerfData;
 pub use tracepoint::{FORMAT_ATTRIBUTE, declared_fields, tracepoint_type};
+
+/// The provider of every event that is no tracepoint.
+pub const PROVIDER: &str = "perf";

@@ -6,6 +6,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use stackloom_model::{Needs, Source};
+use stackloom_perfdata::PerfData;
 use stackloom_store::Loom;
 
 use crate::open_etl::{self, EtlOptions};
@@ -20,11 +21,12 @@ const HEAD_BYTES: u64 = 4096;
 pub struct OpenOptions {
     pub needs: Needs,
     pub etl: EtlOptions,
+    pub perf: stackloom_perfdata::Options,
 }
 
 impl OpenOptions {
     pub fn new(needs: Needs) -> Self {
-        Self { etl: EtlOptions::default(), needs }
+        Self { needs, etl: EtlOptions::default(), perf: Default::default() }
     }
 }
 
@@ -39,6 +41,9 @@ pub fn open(source: impl AsRef<Path>, options: &OpenOptions) -> Result<Box<dyn S
 }
 
 fn open_stored(path: &Path, options: &OpenOptions) -> Result<Box<dyn Source>> {
+    if path.join("data").is_file() {
+        return Ok(Box::new(PerfData::open_folder(path, options.needs, &options.perf)?));
+    }
     let (head, input) = Input::open(path)?;
     match head.as_slice() {
         [] => bail!("it is empty"),
@@ -55,6 +60,10 @@ fn open_stored(path: &Path, options: &OpenOptions) -> Result<Box<dyn Source>> {
             }
             Input::Pipe(pipe) => Box::new(Loom::open(pipe, None)?),
         }),
+        head if stackloom_perfdata::is_perf_data(head) => Ok(Box::new(match input {
+            Input::File(file) => PerfData::open_file(file, options.needs, &options.perf)?,
+            Input::Pipe(pipe) => PerfData::open_pipe(pipe, options.needs, &options.perf)?,
+        })),
         _ => bail!("it is not a .loom trace, a perf.data file, an .etl file or a frame log"),
     }
 }

@@ -6,8 +6,8 @@ use stackloom_model::{Frame, FrameId, Function, FunctionKind, Interner, ModuleId
 use crate::dwarf::SourceFrame;
 use crate::image::{FileImage, Image, JitImage};
 use crate::jit::python_function;
-use crate::space::Region;
-use crate::{Files, KERNEL_PID, Mapping, Symbols, demangle, hex};
+use crate::space::{AddressSpace, Region};
+use crate::{Files, KERNEL_PID, Kallsyms, Mapping, Symbols, demangle, hex};
 
 /// The module of the kernel proper, under the name that perf gives it.
 pub const KERNEL_PATH: &str = "[kernel.kallsyms]";
@@ -20,7 +20,7 @@ pub struct Detail {
     /// Fill [`Frame::site`].
     pub sites: bool,
     /// Name functions as `perf script` does: from DWARF wherever inlined frames are asked for,
-    /// and with `py::` names left as they are.
+    /// with `??` for an unknown file, and with `py::` names left as they are.
     pub perf_names: bool,
     /// How many bytes of DWARF may be loaded in all. Files beyond it are named by their symbols.
     pub debug_budget: u64,
@@ -85,8 +85,7 @@ impl Symbols {
         }
     }
 
-    /// The frame at a kernel address. The kernel's mappings are optional: those of
-    /// [`KERNEL_PID`] give modules their paths and frames their sites.
+    /// The frame at a kernel address. Modules are the mappings of [`KERNEL_PID`].
     pub fn kernel_frame(&mut self, address: u64, names: &mut Interner) -> FrameId {
         let key = (self.version(KERNEL_PID), address);
         if let Some(&frame) = self.cache.in_kernel.get(&key) {
@@ -98,45 +97,59 @@ impl Symbols {
     }
 
     fn name_in_kernel(&mut self, address: u64, names: &mut Interner) -> FrameId {
-        let kind = FunctionKind::Kernel;
-        let mapping = self.mapping(KERNEL_PID, address).cloned();
-        let is_unmapped = mapping.is_none() && self.processes.contains_key(&KERNEL_PID);
-        let files = &*self.files;
-        let mut namer = Namer { files, detail: &mut self.detail, names, pid: KERNEL_PID, address };
-        if is_unmapped {
-            return namer.unmapped(kind);
-        }
-        let in_module = mapping.as_ref().is_some_and(|mapping| &*mapping.path != KERNEL_PATH);
-        // Modules lie elsewhere after each boot, so a table from another boot cannot name them.
+        let (kind, files) = (FunctionKind::Kernel, &*self.files);
         let kallsyms = self.kallsyms.get_or_init(|| files.kallsyms()).as_ref();
+        let space = self.processes.get(&KERNEL_PID).map(|kernel| &kernel.space);
+        let mut namer = Namer { files, detail: &mut self.detail, names, pid: KERNEL_PID, address };
+        let Some(mapping) = kernel_mapping(space, kallsyms, address) else {
+            return namer.unmapped(kind);
+        };
+        let in_module = &*mapping.path != KERNEL_PATH;
+        // Modules lie elsewhere after each boot, so a table from another boot cannot name them.
         let found = kallsyms.filter(|it| it.shift == 0 || !in_module).and_then(|kallsyms| {
             let symbol = kallsyms.table.find(address.wrapping_add(kallsyms.shift))?;
-            Some((symbol, kallsyms.table.name(&symbol), kallsyms.shift))
+            let start = symbol.start.wrapping_sub(kallsyms.shift);
+            (start >= mapping.start).then(|| (symbol, start, kallsyms.table.name(&symbol)))
         });
-        let whole_kernel = |path: &str| Mapping { path: path.into(), ..Mapping::default() };
-        let Some((symbol, text, shift)) = found else {
-            let mapping = mapping.unwrap_or_else(|| whole_kernel(KERNEL_PATH));
+        let Some((symbol, start, text)) = found else {
             return namer.without_symbols(&mapping, address - mapping.start, kind);
         };
-        let (name, module) = text.split_once('\t').unwrap_or((&text, KERNEL_PATH));
-        let mapping = mapping.unwrap_or_else(|| whole_kernel(module));
+        let name = namer.names.string(&demangle(text.split('\t').next().unwrap_or_default()));
         let module = namer.names.module(&mapping.path, &hex(&mapping.build_id));
-        let function = Function {
-            name: namer.names.string(&demangle(name)),
-            kind,
-            module,
-            ..Function::default()
-        };
-        let base = if in_module { mapping.start.wrapping_add(shift) } else { 0 };
+        let base = if in_module { mapping.start } else { 0 };
         let site = Site {
             symbol_start: symbol.start.wrapping_sub(base),
             symbol_end: symbol.end.wrapping_sub(base),
-            symbol_offset: address.wrapping_add(shift) - symbol.start,
+            symbol_offset: address.wrapping_sub(start),
             binding: symbol.binding,
             ..namer.site(&mapping)
         };
-        namer.frame(function, site, 0, false)
+        namer.frame(Function { name, kind, module, ..Function::default() }, site, 0, false)
     }
+}
+
+/// The kernel proper reaches as far as its symbols do, which is beyond its recorded text.
+fn kernel_mapping(
+    space: Option<&AddressSpace>,
+    kallsyms: Option<&Kallsyms>,
+    address: u64,
+) -> Option<Mapping> {
+    let own = kallsyms.map(|it| {
+        it.own_range.start.wrapping_sub(it.shift)..it.own_range.end.wrapping_sub(it.shift)
+    });
+    let Some(own) = own.filter(|own| own.contains(&address)) else {
+        return Some(space?.find(address)?.mapping.clone());
+    };
+    let mut regions = space.into_iter().flat_map(AddressSpace::regions);
+    let recorded = regions.find(|region| &*region.mapping.path == KERNEL_PATH);
+    let build_id = recorded.map(|region| region.mapping.build_id.clone()).unwrap_or_default();
+    Some(Mapping {
+        start: own.start,
+        end: own.end,
+        path: KERNEL_PATH.into(),
+        build_id,
+        ..Mapping::default()
+    })
 }
 
 struct Namer<'a> {
@@ -165,12 +178,14 @@ impl Namer<'_> {
                 self.unnamed(module, file.call_frames().function_start(address).unwrap_or(address))
             }
         };
-        let budget = &mut self.detail.debug_budget;
-        let debug_info =
-            (inlines && *budget > 0).then(|| file.debug_info(self.files, self.pid, budget));
-        let source = debug_info.flatten().map(|info| info.frames(address)).unwrap_or_default();
-        if source.is_empty() {
+        if !inlines || host.unnamed && self.detail.perf_names {
             return [self.frame(host, site, 0, false)].into();
+        }
+        let budget = &mut self.detail.debug_budget;
+        let debug_info = (*budget > 0).then(|| file.debug_info(self.files, self.pid, budget));
+        let mut source = debug_info.flatten().map(|info| info.frames(address)).unwrap_or_default();
+        if source.is_empty() {
+            source.push(SourceFrame { function: None, file: "", line: 0 });
         }
         let frames = source.iter().rev().enumerate();
         frames.map(|(depth, source)| self.source_frame(source, host, site, depth > 0)).collect()
@@ -192,7 +207,8 @@ impl Namer<'_> {
         if !self.detail.lines {
             return self.frame(function, site, 0, inlined);
         }
-        function.file = self.names.string(source.file);
+        let is_unknown = source.file.is_empty() && self.detail.perf_names;
+        function.file = self.names.string(if is_unknown { "??" } else { source.file });
         self.frame(function, site, source.line, inlined)
     }
 

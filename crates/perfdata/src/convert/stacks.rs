@@ -1,0 +1,267 @@
+//! From a sample's call chain, branch records or copy of the stack to named frames.
+
+use rustc_hash::FxHashMap;
+use stackloom_model::{FrameId, Interner, Span, Stack, StackId};
+use stackloom_symbols::{Arch, KERNEL_PID, NativeFrame, Registers, Symbols};
+
+use crate::attributes::Location;
+use crate::format::attr::{Attr, branch_type, sample_type};
+use crate::format::cursor::words;
+use crate::format::record::{KERNEL_MODE, Sample, USER_MODE};
+use crate::{Options, ScriptStacks};
+
+/// Words of a call chain from here on say whose the following addresses are.
+const CONTEXT_MAX: u64 = -4095i64 as u64;
+const CONTEXT_KERNEL: u64 = -128i64 as u64;
+const CONTEXT_USER: u64 = -512i64 as u64;
+/// The user's part follows in a record of its own.
+const CONTEXT_USER_DEFERRED: u64 = -640i64 as u64;
+
+/// The default of `kernel.perf_event_max_stack`.
+const KERNEL_DEPTH_LIMIT: usize = 127;
+
+/// Stands for a hypervisor or a guest, whose mappings are not followed.
+const FOREIGN_PID: u32 = u32::MAX - 1;
+
+const MAX_CACHED: usize = 1 << 20;
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Space {
+    Kernel,
+    User,
+    /// User code whose inlined frames are wanted.
+    UserInlined,
+    Foreign,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Address {
+    ip: u64,
+    space: Space,
+}
+
+pub(super) struct Stacks {
+    pub symbols: Symbols,
+    arch: Option<Arch>,
+    script: Option<ScriptStacks>,
+    inlines: bool,
+    /// Leaf first.
+    addresses: Vec<Address>,
+    unwound: Vec<NativeFrame>,
+    /// What one more address makes of a stack, by the version of the address space.
+    steps: FxHashMap<(StackId, u64, Address), StackId>,
+    locations: FxHashMap<(u64, Address), Span>,
+    encoded_locations: Vec<u8>,
+}
+
+impl Stacks {
+    pub fn new(symbols: Symbols, arch: &str, options: &Options) -> Self {
+        let arch = match arch {
+            "x86_64" => Some(Arch::X86_64),
+            "aarch64" | "arm64" => Some(Arch::Aarch64),
+            "i386" | "i486" | "i586" | "i686" | "x86" => Some(Arch::X86),
+            "" => Some(Arch::HOST),
+            _ => None,
+        };
+        Self {
+            symbols,
+            arch,
+            script: options.script,
+            inlines: !options.no_inline,
+            addresses: Vec::new(),
+            unwound: Vec::new(),
+            steps: FxHashMap::default(),
+            locations: FxHashMap::default(),
+            encoded_locations: Vec::new(),
+        }
+    }
+
+    /// Also says whether the stack lacks its outer frames.
+    pub fn stack(&mut self, sample: &Sample, attr: &Attr, names: &mut Interner) -> (StackId, bool) {
+        let pid = sample.origin.pid;
+        self.addresses.clear();
+        let mut is_cut = self.add_callchain(sample);
+        if attr.branch_type & branch_type::CALL_STACK != 0 && !sample.branches.is_empty() {
+            self.add_branch_stack(sample);
+        } else if !sample.user_stack.is_empty()
+            && self.addresses.last().is_none_or(|last| last.space == Space::Kernel)
+        {
+            is_cut = !self.add_unwound(sample);
+        }
+        let mut stack = StackId::NONE;
+        if self.script.is_none() {
+            is_cut |= self.drop_stray_callers(pid);
+            if self.addresses.is_empty() && attr.samples(sample_type::IP) {
+                let space = self.space(sample.cpu_mode, self.inlines);
+                self.addresses.push(Address { ip: sample.ip, space });
+            }
+            if is_cut {
+                let frame = names.cut_frame();
+                stack = names.stack([frame]);
+            }
+        }
+
+        if self.steps.len() > MAX_CACHED {
+            self.steps.clear();
+        }
+        let versions = [self.symbols.version(pid), self.symbols.version(KERNEL_PID)];
+        for &address in self.addresses.iter().rev() {
+            let version = versions[usize::from(address.space == Space::Kernel)];
+            stack = *self.steps.entry((stack, version, address)).or_insert_with(|| {
+                let mut kernel = [FrameId::NONE];
+                let frames = frames(&mut self.symbols, pid, address, &mut kernel, names);
+                frames.iter().fold(stack, |caller, &frame| names.intern(Stack { caller, frame }))
+            });
+        }
+        (stack, is_cut)
+    }
+
+    /// Where the encoded [`Location`] of an address is, for [`Self::encoded`].
+    pub fn locate(&mut self, pid: u32, cpu_mode: u8, ip: u64, names: &mut Interner) -> Span {
+        let address = Address { ip, space: self.space(cpu_mode, false) };
+        let pid = if address.space == Space::Kernel { KERNEL_PID } else { pid };
+        *self.locations.entry((self.symbols.version(pid), address)).or_insert_with(|| {
+            let frame = frames(&mut self.symbols, pid, address, &mut [FrameId::NONE], names)[0];
+            let (function, site) = (names[names[frame].function], names[names[frame].site]);
+            let start = self.encoded_locations.len() as u32;
+            if site.map_end != 0 {
+                let module = names[function.module];
+                let location = Location {
+                    path: &names[module.path],
+                    build_id: &names[module.build_id],
+                    map_start: site.map_start,
+                    map_end: site.map_end,
+                    map_offset: self.symbols.mapping(pid, ip).map_or(0, |mapping| mapping.offset),
+                    symbol: (!function.unnamed)
+                        .then(|| (&*names[function.name], site.symbol_offset)),
+                };
+                location.encode(&mut self.encoded_locations);
+            }
+            Span { start, len: self.encoded_locations.len() as u32 - start }
+        })
+    }
+
+    /// As [`Self::locate`], for an address that may be the kernel's or the process's.
+    pub fn locate_anywhere(&mut self, pid: u32, ip: u64, names: &mut Interner) -> Span {
+        let is_users = self.symbols.mapping(pid, ip).is_some() || ip >> 31 == 0;
+        self.locate(pid, if is_users { USER_MODE } else { KERNEL_MODE }, ip, names)
+    }
+
+    pub fn encoded(&self, location: Span) -> &[u8] {
+        location.of(&self.encoded_locations)
+    }
+
+    /// Call it between samples, since it ends the life of spans.
+    pub fn limit_locations(&mut self) {
+        if self.locations.len() > MAX_CACHED / 8 {
+            self.locations.clear();
+            self.encoded_locations.clear();
+        }
+    }
+
+    fn space(&self, cpu_mode: u8, inlines: bool) -> Space {
+        match cpu_mode {
+            KERNEL_MODE => Space::Kernel,
+            USER_MODE if inlines => Space::UserInlined,
+            USER_MODE => Space::User,
+            _ => Space::Foreign,
+        }
+    }
+
+    fn max_stack(&self) -> usize {
+        self.script.map_or(usize::MAX, |script| script.max_stack)
+    }
+
+    fn recorded_user_space(&self) -> Space {
+        self.space(USER_MODE, self.inlines && self.script.is_none())
+    }
+
+    /// Says whether the chain is known to stop short.
+    fn add_callchain(&mut self, sample: &Sample) -> bool {
+        let (user, limit) = (self.recorded_user_space(), self.max_stack());
+        // A return address can lie in the next function, or in the next inlined call.
+        let into_call = u64::from(self.script.is_none());
+        let (mut space, mut back) = (user, 0);
+        for word in words(sample.callchain) {
+            match word {
+                ..CONTEXT_MAX if self.addresses.len() >= limit => break,
+                ..CONTEXT_MAX => {
+                    self.addresses.push(Address { ip: word.saturating_sub(back), space });
+                    back = into_call;
+                }
+                CONTEXT_USER_DEFERRED => return true,
+                CONTEXT_KERNEL => (space, back) = (Space::Kernel, 0),
+                CONTEXT_USER => (space, back) = (user, 0),
+                _ => (space, back) = (Space::Foreign, 0),
+            }
+        }
+        self.addresses.len() == KERNEL_DEPTH_LIMIT
+    }
+
+    /// With `--call-graph lbr`, the CPU keeps the calls that have not returned.
+    fn add_branch_stack(&mut self, sample: &Sample) {
+        let space = self.recorded_user_space();
+        let kernel = self.addresses.iter().take_while(|at| at.space == Space::Kernel).count();
+        self.addresses.truncate(kernel + 1);
+        if self.script.is_some() || self.addresses.len() == kernel {
+            self.addresses.truncate(kernel);
+            self.addresses.extend(words(sample.branches).nth(1).map(|ip| Address { ip, space }));
+        }
+        self.addresses.extend(words(sample.branches).step_by(3).map(|ip| Address { ip, space }));
+    }
+
+    /// Says whether it reached the root.
+    fn add_unwound(&mut self, sample: &Sample) -> bool {
+        let set = &sample.user_registers;
+        let (arch, [ip, sp, fp], lr) = match (self.arch, set.is_32_bit) {
+            (Some(Arch::X86_64), false) => (Some(Arch::X86_64), [8, 7, 6], None),
+            (Some(Arch::X86_64 | Arch::X86), _) => (Some(Arch::X86), [8, 7, 6], None),
+            (Some(Arch::Aarch64), false) => (Some(Arch::Aarch64), [32, 31, 29], set.get(30)),
+            _ => (None, [0; 3], None),
+        };
+        let space = self.space(USER_MODE, self.inlines);
+        let (Some(arch), Some(ip), Some(sp)) = (arch, set.get(ip), set.get(sp)) else {
+            self.addresses
+                .extend((sample.cpu_mode == USER_MODE).then_some(Address { ip: sample.ip, space }));
+            return false;
+        };
+        let registers = Registers { ip, sp, fp: set.get(fp), lr: lr.unwrap_or(0) };
+        let (pid, limit) = (sample.origin.pid, self.max_stack());
+        let is_whole =
+            self.symbols.unwind(arch, pid, registers, sample.user_stack, &mut self.unwound);
+        if self.symbols.mapping(pid, ip).is_some() || sample.cpu_mode == USER_MODE {
+            self.addresses
+                .extend(self.unwound.iter().take(limit).map(|at| Address { ip: at.ip, space }));
+        }
+        is_whole
+    }
+
+    /// Code without frame pointers sends the kernel's walk astray, into words that are no code.
+    fn drop_stray_callers(&mut self, pid: u32) -> bool {
+        let depth = self.addresses.len();
+        while let [_, .., outermost] = self.addresses[..]
+            && matches!(outermost.space, Space::User | Space::UserInlined)
+            && self.symbols.mapping(pid, outermost.ip).is_none_or(|mapping| mapping.data)
+        {
+            self.addresses.pop();
+        }
+        self.addresses.len() < depth
+    }
+}
+
+fn frames<'a>(
+    symbols: &'a mut Symbols,
+    pid: u32,
+    Address { ip, space }: Address,
+    kernel: &'a mut [FrameId; 1],
+    names: &mut Interner,
+) -> &'a [FrameId] {
+    match space {
+        Space::Kernel => {
+            *kernel = [symbols.kernel_frame(ip, names)];
+            kernel
+        }
+        Space::Foreign => symbols.frames(FOREIGN_PID, ip, false, names),
+        _ => symbols.frames(pid, ip, space == Space::UserInlined, names),
+    }
+}

@@ -1,0 +1,311 @@
+//! Records in the order in which perf itself would process them.
+//!
+//! perf copies each CPU's ring in turn, and marks the end of each round. Whatever is older than
+//! the newest record of the round before the last is then known to be there, and can be sorted.
+
+use std::collections::VecDeque;
+
+use anyhow::{Context, Result, bail, ensure};
+use zstd::stream::raw::{Decoder, InBuffer, Operation, OutBuffer};
+
+use super::cursor::Cursor;
+use super::input::{Block, Input};
+use super::record::{HEADER_SIZE, Record, kind};
+use super::recording::Recording;
+
+/// Records that need no sorting are handed on in runs of this length.
+const RUN_LENGTH: usize = 4096;
+/// Beyond either limit on what waits to be sorted, the older half goes out early.
+const MAX_WAITING: usize = 16 << 20;
+const MAX_HELD_BYTES: usize = 1 << 30;
+const MAX_TRACING_DATA: u32 = 64 << 20;
+const MAX_DECOMPRESSED: usize = 256 << 20;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Entry {
+    /// 0 if the record has none.
+    pub time: u64,
+    block: u32,
+    offset: u32,
+    /// The index of its event.
+    pub event: u32,
+}
+
+/// The blocks that entries point into, by serial number.
+#[derive(Default)]
+struct Blocks {
+    held: VecDeque<Option<Block>>,
+    first: u32,
+    owned_bytes: usize,
+}
+
+impl Blocks {
+    fn push(&mut self, block: Block) -> u32 {
+        self.owned_bytes += if let Block::Owned(bytes) = &block { bytes.len() } else { 0 };
+        self.held.push_back(Some(block));
+        self.first + self.held.len() as u32 - 1
+    }
+
+    #[inline]
+    fn get(&self, serial: u32) -> &[u8] {
+        self.held[(serial - self.first) as usize].as_deref().unwrap_or_default()
+    }
+
+    fn keep_only(&mut self, serials: impl Iterator<Item = u32>) {
+        let mut used = vec![false; self.held.len()];
+        serials.for_each(|serial| used[(serial - self.first) as usize] = true);
+        for (block, _) in self.held.iter_mut().zip(used).filter(|(_, used)| !used) {
+            if let Some(Block::Owned(bytes)) = block.take() {
+                self.owned_bytes -= bytes.len();
+            }
+        }
+        while self.held.pop_front_if(|block| block.is_none()).is_some() {
+            self.first += 1;
+        }
+    }
+}
+
+/// All compressed records of an input are one zstd stream, cut anywhere.
+struct Decompressor {
+    decoder: Decoder<'static>,
+    /// The start of a record whose end has not come yet.
+    partial: Vec<u8>,
+}
+
+pub(crate) struct Stream {
+    pub recording: Recording,
+    /// False once it is known that the recording was cut short or is damaged.
+    pub complete: bool,
+    pub notes: Vec<String>,
+    pub undecodable: u64,
+    /// In order. They stay valid until the next [`Self::refill`].
+    pub ready: Vec<Entry>,
+    waiting: Vec<Entry>,
+    newest: u64,
+    newest_of_last_round: u64,
+    /// False where several inputs were written side by side.
+    has_rounds: bool,
+    inputs: VecDeque<Input>,
+    size: Option<u64>,
+    blocks: Blocks,
+    block: u32,
+    offset: u64,
+    decompressor: Option<Decompressor>,
+    has_hardware_trace: bool,
+}
+
+impl Stream {
+    pub(super) fn new(recording: Recording, input: Input) -> Self {
+        let mut blocks = Blocks::default();
+        Self {
+            recording,
+            complete: true,
+            notes: Vec::new(),
+            undecodable: 0,
+            ready: Vec::new(),
+            waiting: Vec::new(),
+            newest: 0,
+            newest_of_last_round: 0,
+            has_rounds: true,
+            size: input.unread(),
+            inputs: [input].into(),
+            block: blocks.push(Block::Owned(Vec::new())),
+            blocks,
+            offset: 0,
+            decompressor: None,
+            has_hardware_trace: false,
+        }
+    }
+
+    pub(super) fn append(&mut self, input: Input) {
+        self.size = self.size.zip(input.unread()).map(|(size, more)| size + more);
+        self.inputs.push_back(input);
+        self.has_rounds = false;
+    }
+
+    #[inline]
+    pub fn record(&self, entry: &Entry) -> Option<Record<'_>> {
+        Record::parse(&self.blocks.get(entry.block)[entry.offset as usize..])
+    }
+
+    /// Whether `ready` holds the last records.
+    pub fn is_exhausted(&self) -> bool {
+        self.inputs.is_empty()
+    }
+
+    /// The share of the bytes that has been scanned.
+    pub fn progress(&self) -> Option<f32> {
+        let unread: u64 = self.inputs.iter().filter_map(Input::unread).sum();
+        Some(1.0 - unread as f32 / self.size?.max(1) as f32)
+    }
+
+    /// Replaces `ready` with the next records.
+    pub fn refill(&mut self) {
+        self.ready.clear();
+        self.blocks.keep_only(self.waiting.iter().map(|entry| entry.block).chain([self.block]));
+        self.scan();
+    }
+
+    /// Adds the next records to `ready`.
+    pub fn scan(&mut self) {
+        let before = self.ready.len();
+        while !self.is_exhausted() {
+            match self.next_record() {
+                Ok(true) if self.ready.len() > before => return,
+                Ok(_) if self.ready.len() >= before + RUN_LENGTH => return,
+                Ok(_) => {}
+                Err(damage) => {
+                    self.notes
+                        .push(format!("the rest of the recording cannot be read: {damage:#}"));
+                    self.complete = false;
+                    self.end_input();
+                }
+            }
+        }
+        self.release(u64::MAX);
+    }
+
+    /// Takes in one record, and says whether it ended a round.
+    #[inline]
+    fn next_record(&mut self) -> Result<bool> {
+        let bytes = self.blocks.get(self.block).get(self.offset as usize..).unwrap_or_default();
+        let Some(record) = Record::parse(bytes) else {
+            let size = Record::claimed_size(bytes).unwrap_or(HEADER_SIZE);
+            ensure!(size >= HEADER_SIZE, "a record claims a size of {size} bytes");
+            self.load(size)?;
+            return Ok(false);
+        };
+        let (mut size, mut body) = (record.size() as u64, Cursor(record.body));
+        let mut ends_round = false;
+        match record.kind {
+            kind::COMPRESSED | kind::COMPRESSED2 => ends_round = self.decompress()?,
+            kind::AUXTRACE => {
+                size = size.saturating_add(body.u64().unwrap_or(0));
+                if !std::mem::replace(&mut self.has_hardware_trace, true) {
+                    let note = "the recording's hardware trace (such as Intel PT or ARM ETM) is \
+                        skipped; `perf inject --itrace` turns it into samples";
+                    self.notes.push(note.into());
+                }
+            }
+            kind::HEADER_TRACING_DATA | kind::SIMPLEPERF_TRACING_DATA => {
+                let len = body.u32().unwrap_or(0);
+                ensure!(len <= MAX_TRACING_DATA, "its tracepoint formats take more than 64 MB");
+                // perf puts the data after the record, and simpleperf inside it.
+                let mut data = body.0;
+                if data.len() < len as usize {
+                    size += u64::from(len);
+                    let Some(after) = bytes.get(record.size()..size as usize) else {
+                        self.load(size as usize)?;
+                        return Ok(false);
+                    };
+                    data = after;
+                }
+                self.recording.add_tracing_data(data);
+            }
+            _ => ends_round = self.accept(self.block, self.offset as usize).1,
+        }
+        self.offset = self.offset.saturating_add(size);
+        Ok(ends_round)
+    }
+
+    /// Moves on to a block with at least `wanted` bytes, or to the next input.
+    fn load(&mut self, wanted: usize) -> Result<()> {
+        let block = self.inputs[0].next_block(self.blocks.get(self.block), self.offset, wanted)?;
+        if block.len() < wanted {
+            self.complete &= block.is_empty();
+            self.end_input();
+        } else {
+            (self.block, self.offset) = (self.blocks.push(block), 0);
+        }
+        Ok(())
+    }
+
+    fn end_input(&mut self) {
+        self.inputs.pop_front();
+        self.complete &= self.decompressor.take().is_none_or(|it| it.partial.is_empty());
+        (self.block, self.offset) = (self.blocks.push(Block::Owned(Vec::new())), 0);
+    }
+
+    /// Files the whole record at a place. Gives its size, or 0, and whether it ended a round.
+    #[inline]
+    fn accept(&mut self, block: u32, offset: usize) -> (usize, bool) {
+        let Some(record) = Record::parse(&self.blocks.get(block)[offset..]) else {
+            return (0, false);
+        };
+        let (size, entry) =
+            (record.size(), Entry { time: 0, block, offset: offset as u32, event: 0 });
+        match record.kind {
+            ..kind::HEADER_ATTR => match self.recording.event_of(&record) {
+                None => self.undecodable += 1,
+                Some(event) => {
+                    let time = record.time(&self.recording.events[event].attr);
+                    let list = if time == 0 { &mut self.ready } else { &mut self.waiting };
+                    list.push(Entry { time, event: event as u32, ..entry });
+                    self.newest = self.newest.max(time);
+                    if self.waiting.len() > MAX_WAITING {
+                        return (size, self.release_half());
+                    }
+                }
+            },
+            kind::FINISHED_ROUND if self.has_rounds => {
+                let limit = std::mem::replace(&mut self.newest_of_last_round, self.newest);
+                self.release(limit);
+                return (size, true);
+            }
+            kind::STAT | kind::STAT_ROUND | kind::STAT_CONFIG => self.ready.push(entry),
+            _ => _ = self.recording.add_record(record),
+        }
+        (size, false)
+    }
+
+    fn decompress(&mut self) -> Result<bool> {
+        let record = Record::parse(&self.blocks.get(self.block)[self.offset as usize..]);
+        let Some(Record { kind, body, .. }) = record else { return Ok(false) };
+        let mut body = Cursor(body);
+        let data = match kind {
+            kind::COMPRESSED2 => body.u64().and_then(|len| body.bytes(len)),
+            _ => Some(body.0),
+        };
+        let mut input = InBuffer::around(data.context("a compressed record is cut short")?);
+        let mut state = match self.decompressor.take() {
+            Some(state) => state,
+            None => Decompressor { decoder: Decoder::new()?, partial: Vec::new() },
+        };
+        let mut bytes = std::mem::take(&mut state.partial);
+        loop {
+            ensure!(bytes.len() < MAX_DECOMPRESSED, "a compressed record holds more than 256 MB");
+            bytes.reserve(input.src.len() * 4 + 1024);
+            let len = bytes.len();
+            let mut output = OutBuffer::around_pos(&mut bytes, len);
+            state.decoder.run(&mut input, &mut output).context("a compressed record is damaged")?;
+            if input.pos() == input.src.len() && bytes.len() < bytes.capacity() {
+                break;
+            }
+        }
+        bytes.shrink_to_fit();
+
+        let (block, mut offset, mut ends_round) = (self.blocks.push(Block::Owned(bytes)), 0, false);
+        while let (size @ 1.., ended) = self.accept(block, offset) {
+            offset += size;
+            ends_round |= ended;
+        }
+        state.partial = self.blocks.get(block)[offset..].to_vec();
+        if let Some(size @ ..HEADER_SIZE) = Record::claimed_size(&state.partial) {
+            bail!("a record claims a size of {size} bytes");
+        }
+        self.decompressor = Some(state);
+        Ok(ends_round || self.blocks.owned_bytes > MAX_HELD_BYTES && self.release_half())
+    }
+
+    fn release_half(&mut self) -> bool {
+        self.waiting.sort_by_key(|entry| entry.time);
+        self.release(self.waiting.get(self.waiting.len() / 2).map_or(0, |middle| middle.time));
+        true
+    }
+
+    fn release(&mut self, limit: u64) {
+        self.waiting.sort_by_key(|entry| entry.time);
+        let count = self.waiting.partition_point(|entry| entry.time <= limit);
+        self.ready.extend(self.waiting.drain(..count));
+    }
+}
