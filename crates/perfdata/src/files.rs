@@ -8,11 +8,9 @@ use std::sync::{Arc, OnceLock};
 use std::thread::JoinHandle;
 use std::time::SystemTime;
 
-use stackloom_model::Interner;
-use stackloom_symbols::{Binary, Detail, Files, Kallsyms, Mapping, Symbols, hex};
+use stackloom_symbols::{Binary, Files, Kallsyms, Mapping, hex};
 
 use crate::Options;
-use crate::attributes::Location;
 use crate::format::recording::Recording;
 
 /// The recorded kernel, from its mmap record.
@@ -29,7 +27,7 @@ pub(crate) struct RecordedFiles {
     /// perf's build-id cache.
     cache: Option<PathBuf>,
     given_kallsyms: bool,
-    same_host: bool,
+    pub same_host: bool,
     same_release: bool,
     /// When the recording was last written to.
     written: Option<SystemTime>,
@@ -222,39 +220,4 @@ fn inode(metadata: &std::fs::Metadata) -> Option<u64> {
 #[cfg(not(unix))]
 fn inode(_: &std::fs::Metadata) -> Option<u64> {
     None
-}
-
-/// Looks up single source lines, for a consumer that wants few of them.
-pub struct SourceLines {
-    symbols: Symbols,
-    names: Interner,
-}
-
-impl SourceLines {
-    pub fn new(options: &Options) -> Self {
-        let files = RecordedFiles::new(options, &Recording::default(), None);
-        let detail = Detail { lines: true, debug_budget: u64::MAX, ..Detail::default() };
-        let symbols = Symbols::new(Box::new(RecordedFiles { same_host: true, ..files }), detail);
-        Self { symbols, names: Interner::default() }
-    }
-
-    /// The file and line of the innermost function at `address`.
-    pub fn find(&mut self, location: &Location, address: u64) -> Option<(&str, u32)> {
-        location.symbol?;
-        let digits = location.build_id.as_bytes().chunks(2);
-        let build_id =
-            digits.filter_map(|pair| u8::from_str_radix(str::from_utf8(pair).ok()?, 16).ok());
-        let mapping = Mapping {
-            start: location.map_start,
-            end: location.map_end,
-            offset: location.map_offset,
-            path: location.path.into(),
-            build_id: build_id.collect(),
-            ..Mapping::default()
-        };
-        self.symbols.map(0, mapping);
-        let frame = *self.symbols.frames(0, address, true, &mut self.names).last()?;
-        let frame = self.names[frame];
-        (frame.line > 0).then(|| (&*self.names[self.names[frame.function].file], frame.line))
-    }
 }

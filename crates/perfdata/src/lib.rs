@@ -4,6 +4,7 @@
 //! them their meaning, as events with named threads and stacks.
 
 pub mod attributes;
+mod code;
 mod convert;
 mod files;
 mod format;
@@ -11,7 +12,7 @@ mod options;
 mod source;
 mod tracepoint;
 
-pub use files::SourceLines;
+pub use code::RecordedCode;
 pub use format::attr::{Attr, sample_type};
 pub use format::is_perf_data;
 pub use options::{Options, ScriptStacks};

@@ -86,12 +86,14 @@ impl FileImage {
         self.call_frames.get_or_init(|| CallFrames::new(self.binary.clone()))
     }
 
-    pub fn symbol(&self, files: &dyn Files, pid: u32, address: u64) -> Option<(Symbol, String)> {
+    pub fn symbol(&self, files: &dyn Files, pid: u32, address: u64, perf_aliases: bool) -> Option<(Symbol, String)> {
         let mut table = self.symbols.get_or_init(|| {
-            (self.binary.symbol_table(".symtab"))
+            let mut table = (self.binary.symbol_table(".symtab"))
                 .or_else(|| self.debug_file(files, pid)?.symbol_table(".symtab"))
                 .or_else(|| self.binary.symbol_table(".dynsym"))
-                .unwrap_or_default()
+                .unwrap_or_default();
+            table.perf_aliases = perf_aliases;
+            table
         });
         if self.binary.is_stub(address) {
             table = self.stubs.get_or_init(|| self.binary.stub_table(table).unwrap_or_default());
@@ -102,7 +104,9 @@ impl FileImage {
         if !symbol.sized && self.call_frames().function_start(address).is_some_and(later) {
             return None;
         }
-        Some((symbol, table.name(&symbol).into_owned()))
+        let name = table.name(&symbol);
+        let versioned = name.split_once('@').filter(|(_, version)| !perf_aliases && *version != "plt");
+        Some((symbol, versioned.map_or(&*name, |parts| parts.0).into()))
     }
 
     pub fn debug_info(&self, files: &dyn Files, pid: u32, budget: &mut u64) -> Option<&DebugInfo> {

@@ -19,6 +19,9 @@ pub struct Detail {
     pub lines: bool,
     /// Fill [`Frame::site`].
     pub sites: bool,
+    /// Of a function's several symbols, take the one that perf would, with its version. Otherwise
+    /// take the one that callers know: `write` in place of `__GI___libc_write`.
+    pub perf_aliases: bool,
     /// Name functions as `perf script` does: from DWARF wherever inlined frames are asked for,
     /// with `??` for an unknown file, and with `py::` names left as they are.
     pub perf_names: bool,
@@ -166,7 +169,7 @@ impl Namer<'_> {
         let address = file.binary.address_of_offset(offset).unwrap_or(offset);
         let module = self.names.module(&mapping.path, &hex(file.binary.build_id()));
         let mut site = self.site(mapping);
-        let host = match file.symbol(self.files, self.pid, address) {
+        let host = match file.symbol(self.files, self.pid, address, self.detail.perf_aliases) {
             Some((symbol, name)) => {
                 site.symbol_offset = address - symbol.start;
                 site.symbol_start = offset.wrapping_sub(site.symbol_offset);

@@ -1,9 +1,8 @@
 //! Symbols by address.
 
 use std::borrow::Cow;
-use std::cmp::Reverse;
 
-use object::elf::{STB_GLOBAL, STB_WEAK};
+use object::elf::{STB_GLOBAL, STB_LOCAL, STB_WEAK};
 
 use crate::bytes::{Bytes, c_string};
 
@@ -24,6 +23,8 @@ pub(crate) struct SymbolTable {
     /// By start. Aliases keep their order in the file.
     symbols: Vec<Symbol>,
     names: Bytes,
+    /// See [`crate::Detail::perf_aliases`].
+    pub perf_aliases: bool,
 }
 
 /// How many labels and nested symbols may lie between an address and its function's start.
@@ -40,7 +41,7 @@ impl SymbolTable {
             }
             next_start = aliases[0].start;
         }
-        Self { symbols, names }
+        Self { symbols, names, perf_aliases: true }
     }
 
     pub fn find(&self, address: u64) -> Option<Symbol> {
@@ -62,7 +63,7 @@ impl SymbolTable {
         c_string(&self.names, symbol.name as usize)
     }
 
-    /// Picks among the names of one address as perf does, so that both tools show the same one.
+    /// Picks among the names of one address.
     fn best(&self, aliases: &[Symbol]) -> Symbol {
         let any_sized = aliases.iter().any(|symbol| symbol.sized);
         // Of labels at one address, only the last has a length.
@@ -70,8 +71,11 @@ impl SymbolTable {
         let rank = |symbol: &&Symbol| {
             let name = self.name_bytes(symbol);
             let underscores = name.iter().take_while(|&&byte| byte == b'_').count();
-            let (weak, global) = (symbol.binding == STB_WEAK, symbol.binding == STB_GLOBAL);
-            (!symbol.sized, weak, !global, underscores, Reverse(name.len()))
+            let (len, binding) = (name.len() as isize, symbol.binding);
+            match self.perf_aliases {
+                true => (!symbol.sized, binding == STB_WEAK, binding != STB_GLOBAL, underscores, -len),
+                false => (!symbol.sized, false, binding == STB_LOCAL, underscores, len),
+            }
         };
         *candidates.iter().min_by_key(rank).unwrap_or(&aliases[0])
     }

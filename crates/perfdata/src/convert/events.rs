@@ -5,7 +5,7 @@ use stackloom_model::{EventType, Interner, Layout, Nanos, Tagged, TypeId};
 
 use super::scheduler::Tracepoint;
 use crate::attributes::{ARCH, ATTR, EVENT_NAME};
-use crate::format::attr::{Attr, sample_type};
+use crate::format::attr::Attr;
 use crate::format::recording::Recording;
 use crate::{PROVIDER, tracepoint_type};
 
@@ -82,6 +82,7 @@ impl Meaning {
         recording: &Recording,
         index: usize,
         cpu_event: Option<usize>,
+        is_sample: bool,
         names: &mut Interner,
     ) -> Self {
         let (attr, name) = (&recording.events[index].attr, recording.event_name(index));
@@ -95,8 +96,7 @@ impl Meaning {
             }
             None => EventType { layout: Layout::Opaque, ..EventType::new(PROVIDER, &name) },
         });
-        // perf counts a group's record once, however many counters it holds.
-        event_type.is_sample = attr.takes_samples() || !attr.samples(sample_type::READ);
+        event_type.is_sample = is_sample;
         let mut attributes = Tagged(&mut event_type.attributes);
         attributes.bytes(ATTR, &attr.bytes);
         attributes.text(EVENT_NAME, &name);

@@ -69,13 +69,14 @@ impl Converter {
         let detail = Detail {
             lines: needs.lines,
             sites: needs.addresses,
+            perf_aliases: true,
             perf_names: options.script.is_some(),
             debug_budget: u64::MAX,
         };
         let mut scheduler = Scheduler::default();
         scheduler.has_switch_records =
             recording.events.iter().any(|it| it.attr.has(flag::CONTEXT_SWITCH));
-        Self {
+        let mut converter = Self {
             out: Collector::default(),
             needs,
             is_for_script: options.script.is_some(),
@@ -91,7 +92,14 @@ impl Converter {
             counters: FxHashMap::default(),
             lost: (0, 0),
             scratch: Vec::new(),
+        };
+        // A starting script has handlers also for the tracepoints that never fired.
+        for (index, event) in recording.events.iter().enumerate() {
+            if converter.is_for_script && event.attr.is_tracepoint() {
+                converter.meaning(index, true, recording);
+            }
         }
+        converter
     }
 
     /// `event` is the index of the event that wrote the record.

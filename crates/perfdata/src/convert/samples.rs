@@ -23,18 +23,21 @@ impl Converter {
             return Some(());
         }
         let sample = Sample::parse(record, attr)?;
-        if sample.counters.is_empty() {
+        if !attr.samples(sample_type::READ) {
             self.push_sample(&sample, sample.period, index, attr, recording);
             return Some(());
         }
         // A record that reads counters stands for a sample of each that has grown.
         let mut is_counted = false;
+        self.meaning(index, true, recording);
         for counter in &sample.counters {
             let member = recording.event_with_id(counter.id).unwrap_or(index);
             let owner = if attr.has(flag::INHERIT) { sample.origin.tid } else { 0 };
             let before = self.counters.insert((counter.id, owner), counter.value).unwrap_or(0);
             if counter.value != before {
                 is_counted |= member == index;
+                // perf counts the record once, however many counters it holds.
+                self.meaning(member, false, recording);
                 if !self.fold(member, recording) {
                     self.push_sample(
                         &sample,
@@ -46,17 +49,17 @@ impl Converter {
                 }
             }
         }
-        self.meaning(index, recording).folded += u64::from(!is_counted);
+        self.meaning(index, true, recording).folded += u64::from(!is_counted);
         Some(())
     }
 
     #[inline]
-    fn meaning(&mut self, index: usize, recording: &Recording) -> &mut Meaning {
+    pub(super) fn meaning(&mut self, index: usize, is_sample: bool, recording: &Recording) -> &mut Meaning {
         if self.meanings.len() <= index {
             self.meanings.resize_with(index + 1, || None);
         }
         self.meanings[index].get_or_insert_with(|| {
-            let meaning = Meaning::new(recording, index, self.cpu_event, &mut self.out.names);
+            let meaning = Meaning::new(recording, index, self.cpu_event, is_sample, &mut self.out.names);
             let (name, is_tracepoint) =
                 (recording.event_name(index), recording.events[index].attr.is_tracepoint());
             // These concern only the consumers that add up CPU time.
@@ -83,7 +86,7 @@ impl Converter {
     #[inline]
     fn fold(&mut self, index: usize, recording: &Recording) -> bool {
         let wants_generic = self.needs.generic;
-        let meaning = self.meaning(index, recording);
+        let meaning = self.meaning(index, true, recording);
         let is_folded = !wants_generic && meaning.weight.is_none() && meaning.tracepoint.is_none();
         meaning.folded += u64::from(is_folded);
         is_folded
@@ -207,7 +210,7 @@ impl Converter {
             branches,
             interrupt_registers: sample.interrupt_registers.values,
             // Registers can hold secrets, and are of no use once the stack is unwound.
-            user_registers: if sample.user_stack.is_empty() {
+            user_registers: if sample.user_stack.is_empty() || attr.samples(sample_type::REGS_INTR) {
                 sample.user_registers.values
             } else {
                 &[]

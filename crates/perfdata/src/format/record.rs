@@ -30,8 +30,9 @@ pub(crate) mod kind {
     pub const HEADER_FEATURE: u32 = 80;
     pub const COMPRESSED: u32 = 81;
     pub const COMPRESSED2: u32 = 83;
-    /// Android's simpleperf stores tracing data under a number of its own.
-    pub const SIMPLEPERF_TRACING_DATA: u32 = 32775;
+    /// Android's simpleperf has records of its own, whose `misc` is the upper half of their size.
+    pub const SIMPLEPERF_FIRST: u32 = 32769;
+    pub const SIMPLEPERF_TRACING_DATA: u32 = 32777;
 }
 
 pub(crate) const HEADER_SIZE: usize = 8;

@@ -180,13 +180,11 @@ impl Recording {
 
     fn add_event_names(&mut self, mut cursor: Cursor) -> Option<()> {
         let (count, attr_size) = (cursor.u32()?, cursor.u32()?);
-        for _ in 0..count {
+        for event in self.events.iter_mut().take(count as usize) {
             cursor.bytes(attr_size.into())?;
             let (id_count, name) = (cursor.u32()?, cursor.padded_text()?);
-            let first_id = words(cursor.bytes(u64::from(id_count) * 8)?).next();
-            if let Some(index) = first_id.and_then(|id| self.event_with_id(id)) {
-                self.events[index].name.get_or_insert(name.into());
-            }
+            cursor.bytes(u64::from(id_count) * 8)?;
+            event.name.get_or_insert(name.into());
         }
         Some(())
     }

@@ -18,7 +18,7 @@ const RUN_LENGTH: usize = 4096;
 /// Beyond either limit on what waits to be sorted, the older half goes out early.
 const MAX_WAITING: usize = 16 << 20;
 const MAX_HELD_BYTES: usize = 1 << 30;
-const MAX_TRACING_DATA: u32 = 64 << 20;
+const MAX_TRACING_DATA: u64 = 64 << 20;
 const MAX_DECOMPRESSED: usize = 256 << 20;
 
 #[derive(Clone, Copy)]
@@ -176,6 +176,9 @@ impl Stream {
             return Ok(false);
         };
         let (mut size, mut body) = (record.size() as u64, Cursor(record.body));
+        if record.kind >= kind::SIMPLEPERF_FIRST {
+            size += u64::from(record.misc) << 16;
+        }
         let mut ends_round = false;
         match record.kind {
             kind::COMPRESSED | kind::COMPRESSED2 => ends_round = self.decompress()?,
@@ -189,17 +192,16 @@ impl Stream {
             }
             kind::HEADER_TRACING_DATA | kind::SIMPLEPERF_TRACING_DATA => {
                 let len = body.u32().unwrap_or(0);
-                ensure!(len <= MAX_TRACING_DATA, "its tracepoint formats take more than 64 MB");
+                ensure!(size + u64::from(len) <= MAX_TRACING_DATA, "its tracepoint formats take more than 64 MB");
                 // perf puts the data after the record, and simpleperf inside it.
-                let mut data = body.0;
-                if data.len() < len as usize {
-                    size += u64::from(len);
-                    let Some(after) = bytes.get(record.size()..size as usize) else {
-                        self.load(size as usize)?;
-                        return Ok(false);
-                    };
-                    data = after;
-                }
+                let is_inside = size >= 12 + u64::from(len);
+                let start = if is_inside { 12 } else { size as usize };
+                let end = start + len as usize;
+                size = size.max(end as u64);
+                let Some(data) = bytes.get(start..end) else {
+                    self.load(end)?;
+                    return Ok(false);
+                };
                 self.recording.add_tracing_data(data);
             }
             _ => ends_round = self.accept(self.block, self.offset as usize).1,
