@@ -51,6 +51,7 @@ impl RecordedCode {
             build_id: location.build_id.as_bytes().chunks(2).filter_map(byte).collect(),
             ..Mapping::default()
         };
-        (location.symbol.is_some() || !mapping.build_id.is_empty()).then(|| self.symbols.map(PID, mapping))
+        (location.symbol.is_some() || !mapping.build_id.is_empty())
+            .then(|| self.symbols.map(PID, mapping))
     }
 }

@@ -3,13 +3,14 @@
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
+use std::sync::Arc;
 use std::sync::mpsc::{Receiver, channel};
 use std::thread::JoinHandle;
 use std::time::SystemTime;
 
 use anyhow::{Context, Result, ensure};
 use stackloom_model::{Batch, Clock, Format, Header, Loss, Nanos, Needs, Progress, Source};
-use stackloom_symbols::Kallsyms;
+use stackloom_symbols::{KERNEL_PATH, Kallsyms};
 use uuid::Uuid;
 
 use crate::Options;
@@ -58,8 +59,8 @@ impl PerfData {
         if let Some(symfs) = &options.symfs {
             ensure!(symfs.is_dir(), "--symfs takes a folder, and {} is none", symfs.display());
         }
-        let kallsyms =
-            (needs.stacks || needs.addresses).then(|| load_kallsyms(options)).transpose()?;
+        let loading = Arc::new(());
+        let kallsyms = needs.stacks.then(|| load_kallsyms(options, loading.clone())).transpose()?;
         let mut stream = open()?;
         let start = first_time(&mut stream);
         let recording = &stream.recording;
@@ -70,7 +71,11 @@ impl PerfData {
             .with_notes(sender)
             .with_kallsyms(kallsyms);
         let cpu_event = cpu_event(recording, options.event.as_deref())?;
-        let converter = Converter::new(recording, files, needs, options, cpu_event, start);
+        let mut converter = Converter::new(recording, files, needs, options, cpu_event, start);
+        // The first sample in the kernel would wait for its symbols anyway.
+        if recording.build_ids.contains_key(KERNEL_PATH) {
+            converter.preload(recording, || Arc::strong_count(&loading) > 1);
+        }
         Ok(Self { header: header(&stream, start), stream, done: 0, converter, notes })
     }
 }
@@ -112,12 +117,16 @@ impl Source for PerfData {
     }
 }
 
-fn load_kallsyms(options: &Options) -> Result<JoinHandle<Option<Kallsyms>>> {
+/// Holds on to `token` until it is done.
+fn load_kallsyms(options: &Options, token: Arc<()>) -> Result<JoinHandle<Option<Kallsyms>>> {
     let read = |path: &Path| {
         std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))
     };
     let given = options.kallsyms.as_deref().map(read).transpose()?;
-    Ok(std::thread::spawn(|| given.map_or_else(Kallsyms::of_running_kernel, Kallsyms::parse)))
+    Ok(std::thread::spawn(move || {
+        let _token = token;
+        given.map_or_else(Kallsyms::of_running_kernel, Kallsyms::parse)
+    }))
 }
 
 /// Reads ahead to the first record that has a time. In a pipe, the header has come by then.

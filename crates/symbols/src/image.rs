@@ -86,7 +86,13 @@ impl FileImage {
         self.call_frames.get_or_init(|| CallFrames::new(self.binary.clone()))
     }
 
-    pub fn symbol(&self, files: &dyn Files, pid: u32, address: u64, perf_aliases: bool) -> Option<(Symbol, String)> {
+    pub fn symbol(
+        &self,
+        files: &dyn Files,
+        pid: u32,
+        address: u64,
+        perf_aliases: bool,
+    ) -> Option<(Symbol, String)> {
         let mut table = self.symbols.get_or_init(|| {
             let mut table = (self.binary.symbol_table(".symtab"))
                 .or_else(|| self.debug_file(files, pid)?.symbol_table(".symtab"))
@@ -105,7 +111,8 @@ impl FileImage {
             return None;
         }
         let name = table.name(&symbol);
-        let versioned = name.split_once('@').filter(|(_, version)| !perf_aliases && *version != "plt");
+        let versioned =
+            name.split_once('@').filter(|(_, version)| !perf_aliases && *version != "plt");
         Some((symbol, versioned.map_or(&*name, |parts| parts.0).into()))
     }
 

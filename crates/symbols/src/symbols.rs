@@ -166,6 +166,15 @@ impl Symbols {
         }
     }
 
+    /// Loads a file's symbols, and with `inlines` its DWARF, before anything has mapped it.
+    pub fn preload(&mut self, file: &Mapping, inlines: bool) {
+        let (image, files) = (self.file_image(file), &*self.files);
+        if let Image::File(file) = self.images[image].open(files, 0, file) {
+            file.symbol(files, 0, 0, self.detail.perf_aliases);
+            inlines.then(|| file.debug_info(files, 0, &mut self.detail.debug_budget));
+        }
+    }
+
     /// Forgets every interned id. Call it when the interner has started afresh.
     pub fn forget_ids(&mut self) {
         self.cache = FrameCache::default();
@@ -187,6 +196,7 @@ impl Symbols {
 
     fn file_image(&mut self, mapping: &Mapping) -> usize {
         let Mapping { path, device, inode, build_id, .. } = mapping.clone();
+        let (device, inode) = if build_id.is_empty() { (device, inode) } else { (0, 0) };
         let key = FileKey { path, device, inode, build_id };
         let image =
             self.by_file.get(&key).copied().unwrap_or_else(|| self.add_image(Image::Unopened));

@@ -73,7 +73,9 @@ impl SymbolTable {
             let underscores = name.iter().take_while(|&&byte| byte == b'_').count();
             let (len, binding) = (name.len() as isize, symbol.binding);
             match self.perf_aliases {
-                true => (!symbol.sized, binding == STB_WEAK, binding != STB_GLOBAL, underscores, -len),
+                true => {
+                    (!symbol.sized, binding == STB_WEAK, binding != STB_GLOBAL, underscores, -len)
+                }
                 false => (!symbol.sized, false, binding == STB_LOCAL, underscores, len),
             }
         };

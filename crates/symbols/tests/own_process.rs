@@ -128,7 +128,8 @@ fn a_damaged_binary_or_stack_causes_no_panic() {
             let at = random.usize(range);
             bytes[at] = if random.bool() { 0xff } else { random.u8(..) };
         }
-        let detail = Detail { lines: true, sites: true, debug_budget: 1 << 20, ..Detail::default() };
+        let detail =
+            Detail { lines: true, sites: true, debug_budget: 1 << 20, ..Detail::default() };
         let mut symbols = Symbols::new(Box::new(Disk(Some(bytes))), detail);
         symbols.map(1, Mapping { end, path: "/true".into(), ..Mapping::default() });
         let stack: Vec<u8> = (0..64).flat_map(|_| random.u64(..end).to_le_bytes()).collect();

@@ -14,7 +14,7 @@ use rustc_hash::FxHashMap;
 use stackloom_model::{
     Collector, Event, EventType, Kind, Loss, Nanos, Needs, State, Tagged, ThreadId, TypeId, Value,
 };
-use stackloom_symbols::{Detail, Symbols};
+use stackloom_symbols::{Detail, Mapping, Symbols};
 
 use self::events::Meaning;
 pub(crate) use self::events::cpu_event;
@@ -24,7 +24,7 @@ use self::stat::Stat;
 use self::threads::Threads;
 use crate::attributes::{CONTEXT_SWITCH, THROTTLE, UNTHROTTLE};
 use crate::files::{KernelImage, RecordedFiles};
-use crate::format::attr::flag;
+use crate::format::attr::{flag, sample_type};
 use crate::format::cursor::Cursor;
 use crate::format::record::{Origin, Record, kind};
 use crate::format::recording::Recording;
@@ -100,6 +100,16 @@ impl Converter {
             }
         }
         converter
+    }
+
+    /// Loads the files that the header lists, for as long as there is `spare_time`.
+    pub fn preload(&mut self, recording: &Recording, spare_time: impl Fn() -> bool) {
+        let is_unwound = recording.events.iter().any(|it| it.attr.samples(sample_type::STACK_USER));
+        let files = recording.build_ids.iter().filter(|(path, _)| !path.contains(".ko"));
+        for (path, build_id) in files.take_while(|_| spare_time()) {
+            let (path, build_id) = (path.as_str().into(), build_id.clone());
+            self.stacks.preload(&Mapping { path, build_id, ..Mapping::default() }, is_unwound);
+        }
     }
 
     /// `event` is the index of the event that wrote the record.

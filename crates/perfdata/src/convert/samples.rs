@@ -54,12 +54,18 @@ impl Converter {
     }
 
     #[inline]
-    pub(super) fn meaning(&mut self, index: usize, is_sample: bool, recording: &Recording) -> &mut Meaning {
+    pub(super) fn meaning(
+        &mut self,
+        index: usize,
+        is_sample: bool,
+        recording: &Recording,
+    ) -> &mut Meaning {
         if self.meanings.len() <= index {
             self.meanings.resize_with(index + 1, || None);
         }
         self.meanings[index].get_or_insert_with(|| {
-            let meaning = Meaning::new(recording, index, self.cpu_event, is_sample, &mut self.out.names);
+            let meaning =
+                Meaning::new(recording, index, self.cpu_event, is_sample, &mut self.out.names);
             let (name, is_tracepoint) =
                 (recording.event_name(index), recording.events[index].attr.is_tracepoint());
             // These concern only the consumers that add up CPU time.
@@ -112,7 +118,7 @@ impl Converter {
         if self.needs.stacks {
             let is_cut;
             (event.stack, is_cut) = self.stacks.stack(sample, attr, &mut self.out.names);
-            if is_cut && !self.is_for_script {
+            if is_cut {
                 self.lose(Loss::CutStack, 1);
             }
         }
@@ -210,7 +216,8 @@ impl Converter {
             branches,
             interrupt_registers: sample.interrupt_registers.values,
             // Registers can hold secrets, and are of no use once the stack is unwound.
-            user_registers: if sample.user_stack.is_empty() || attr.samples(sample_type::REGS_INTR) {
+            user_registers: if sample.user_stack.is_empty() || attr.samples(sample_type::REGS_INTR)
+            {
                 sample.user_registers.values
             } else {
                 &[]

@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 use stackloom_model::{FrameId, Interner, Span, Stack, StackId};
-use stackloom_symbols::{Arch, KERNEL_PID, NativeFrame, Registers, Symbols};
+use stackloom_symbols::{Arch, KERNEL_PID, Mapping, NativeFrame, Registers, Symbols};
 
 use crate::attributes::Location;
 use crate::format::attr::{Attr, branch_type, sample_type};
@@ -45,11 +45,15 @@ pub(super) struct Stacks {
     arch: Option<Arch>,
     script: Option<ScriptStacks>,
     inlines: bool,
-    /// Leaf first.
+    /// Leaf first, until they are named.
     addresses: Vec<Address>,
     unwound: Vec<NativeFrame>,
-    /// What one more address makes of a stack, by the version of the address space.
-    steps: FxHashMap<(StackId, u64, Address), StackId>,
+    /// The digests of the addresses from the root down to each of them.
+    digests: Vec<u64>,
+    /// Stacks by digest. Most samples share all but a frame or two with an earlier one, so a
+    /// search from the leaf ends at once, where a walk from the root would miss the cache at each
+    /// frame. Two of a million digests are equal in one recording out of thirty million.
+    known: FxHashMap<u64, StackId>,
     locations: FxHashMap<(u64, Address), Span>,
     encoded_locations: Vec<u8>,
 }
@@ -70,10 +74,16 @@ impl Stacks {
             inlines: !options.no_inline,
             addresses: Vec::new(),
             unwound: Vec::new(),
-            steps: FxHashMap::default(),
+            digests: Vec::new(),
+            known: FxHashMap::default(),
             locations: FxHashMap::default(),
             encoded_locations: Vec::new(),
         }
+    }
+
+    /// `is_unwound` says whether the recording has copies of stacks.
+    pub fn preload(&mut self, file: &Mapping, is_unwound: bool) {
+        self.symbols.preload(file, self.inlines && (is_unwound || self.script.is_none()));
     }
 
     /// Also says whether the stack lacks its outer frames.
@@ -88,32 +98,45 @@ impl Stacks {
         {
             is_cut = !self.add_unwound(sample);
         }
-        let mut stack = StackId::NONE;
         if self.script.is_none() {
             is_cut |= self.drop_stray_callers(pid);
             if self.addresses.is_empty() && attr.samples(sample_type::IP) {
                 let space = self.space(sample.cpu_mode, self.inlines);
                 self.addresses.push(Address { ip: sample.ip, space });
             }
-            if is_cut {
-                let frame = names.cut_frame();
-                stack = names.stack([frame]);
-            }
         }
+        let is_cut = is_cut && self.script.is_none();
+        (self.name_addresses(pid, is_cut, names), is_cut)
+    }
 
-        if self.steps.len() > MAX_CACHED {
-            self.steps.clear();
+    fn name_addresses(&mut self, pid: u32, is_cut: bool, names: &mut Interner) -> StackId {
+        if self.addresses.is_empty() {
+            return StackId::NONE;
         }
+        if self.known.len() > MAX_CACHED {
+            self.known.clear();
+        }
+        self.addresses.reverse();
         let versions = [self.symbols.version(pid), self.symbols.version(KERNEL_PID)];
-        for &address in self.addresses.iter().rev() {
-            let version = versions[usize::from(address.space == Space::Kernel)];
-            stack = *self.steps.entry((stack, version, address)).or_insert_with(|| {
-                let mut kernel = [FrameId::NONE];
-                let frames = frames(&mut self.symbols, pid, address, &mut kernel, names);
-                frames.iter().fold(stack, |caller, &frame| names.intern(Stack { caller, frame }))
-            });
+        let mut digest = mix(mix(is_cut.into(), versions[0]), versions[1]);
+        self.digests.clear();
+        self.digests.extend(self.addresses.iter().map(|address| {
+            digest = mix(digest.wrapping_add(address.space as u64), address.ip);
+            digest
+        }));
+        let mut prefixes = self.digests.iter().enumerate().rev();
+        let longest = prefixes.find_map(|(at, digest)| Some((at + 1, *self.known.get(digest)?)));
+        let (named, mut stack) = longest.unwrap_or_else(|| {
+            let root = is_cut.then(|| names.cut_frame());
+            (0, names.stack(root))
+        });
+        for (&address, &digest) in self.addresses.iter().zip(&self.digests).skip(named) {
+            for &frame in frames(&mut self.symbols, pid, address, &mut [FrameId::NONE], names) {
+                stack = names.intern(Stack { caller: stack, frame });
+            }
+            self.known.insert(digest, stack);
         }
-        (stack, is_cut)
+        stack
     }
 
     /// Where the encoded [`Location`] of an address is, for [`Self::encoded`].
@@ -247,6 +270,16 @@ impl Stacks {
         }
         self.addresses.len() < depth
     }
+}
+
+/// One round of a multiply-and-fold hash.
+#[inline]
+fn mix(digest: u64, word: u64) -> u64 {
+    let fold = |a: u64, b: u64| {
+        let product = u128::from(a) * u128::from(b);
+        product as u64 ^ (product >> 64) as u64
+    };
+    fold(digest ^ fold(word ^ 0xa076_1d64_78bd_642f, 0xe703_7ed1_a0b4_28db), 0x9e37_79b9_7f4a_7c15)
 }
 
 fn frames<'a>(

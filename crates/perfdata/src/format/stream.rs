@@ -192,7 +192,10 @@ impl Stream {
             }
             kind::HEADER_TRACING_DATA | kind::SIMPLEPERF_TRACING_DATA => {
                 let len = body.u32().unwrap_or(0);
-                ensure!(size + u64::from(len) <= MAX_TRACING_DATA, "its tracepoint formats take more than 64 MB");
+                ensure!(
+                    size + u64::from(len) <= MAX_TRACING_DATA,
+                    "its tracepoint formats take more than 64 MB"
+                );
                 // perf puts the data after the record, and simpleperf inside it.
                 let is_inside = size >= 12 + u64::from(len);
                 let start = if is_inside { 12 } else { size as usize };

@@ -25,6 +25,8 @@ pub struct Binary {
 
 impl Binary {
     /// Copies what it needs when it needs it, so the file may change or shrink at any time.
+    /// Compressed sections are left out: inflating the C library's debug information would stall
+    /// a running recording for tens of milliseconds.
     pub fn open(file: File) -> Option<Self> {
         Self::new(Contents::File(Mutex::new(file)))
     }
@@ -141,10 +143,11 @@ impl Binary {
     /// A section's contents, decompressed, if they take at most `limit` bytes.
     pub(crate) fn section_data(&self, name: &str, limit: u64) -> Option<Bytes> {
         let section = self.section(name).filter(|section| section.size <= limit)?;
-        let stored = self.stored(section)?;
         if section.flags & u64::from(SHF_COMPRESSED) == 0 {
-            return Some(stored);
+            return self.stored(section);
         }
+        let Contents::Memory(file) = &self.contents else { return None };
+        let stored = file.part(section.offset, section.size)?;
         let (kind, uncompressed_size, data) = self.headers.compression(&stored)?;
         let format = match kind {
             ELFCOMPRESS_ZLIB => CompressionFormat::Zlib,
