@@ -9,7 +9,7 @@ use stackloom_model::{
 };
 
 /// What the user asked for. The default selects everything but the interpreter's plumbing.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Filter {
     /// Empty for all.
     pub pids: Vec<u32>,

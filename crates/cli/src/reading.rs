@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use stackloom_analysis::{Analysis, Filter, Scope, text};
-use stackloom_model::{Batch, Nanos, Needs, Progress, Reader, Source, Trace, printable};
+use stackloom_model::{Batch, Nanos, Needs, Progress, Reader, Source, Trace};
 use stackloom_session::{DEFAULT_SOURCE, EtlOptions, OpenOptions};
 
 /// Quicker work than this shows no progress bar.
@@ -239,12 +239,9 @@ fn progress_bar(live: bool, knows_share: bool) -> ProgressBar {
 }
 
 fn warn(trace: &Trace, cut_short: bool) {
-    let losses = trace.losses.iter();
-    let losses = losses.map(|(loss, &count)| format!("{} {}", text::count(count), loss.describe()));
-    let cut = cut_short.then(|| "the trace is incomplete; this is all that it holds".to_string());
-    for line in trace.notes.iter().cloned().chain(losses).chain(cut) {
+    for line in text::warnings(trace, cut_short) {
         // A closed standard error is no reason to withhold the result.
-        let _ = writeln!(std::io::stderr(), "stackloom: {}", printable(&line));
+        let _ = writeln!(std::io::stderr(), "stackloom: {line}");
     }
 }
 

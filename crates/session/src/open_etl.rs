@@ -11,7 +11,7 @@ use stackloom_symbols::pe::PeSearch;
 use crate::OpenOptions;
 use crate::open::Input;
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
 pub struct EtlOptions {
     /// The recording's other files, such as the kernel's log beside the user's.
     pub more_files: Vec<PathBuf>,

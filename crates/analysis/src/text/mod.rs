@@ -114,3 +114,12 @@ fn sum<T>(items: impl IntoIterator<Item = T>, value: impl Fn(T) -> u64) -> u64 {
 fn write_line(out: &mut dyn Write, line: &str) -> Result<()> {
     writeln!(out, "{}", printable(line))
 }
+
+/// What the user should be told of a trace: its notes, its losses, and whether it was cut short.
+pub fn warnings(trace: &stackloom_model::Trace, cut_short: bool) -> Vec<String> {
+    let losses = trace.losses.iter();
+    let losses = losses.map(|(loss, &number)| format!("{} {}", count(number), loss.describe()));
+    let cut = cut_short.then(|| "the trace is incomplete; this is all that it holds".to_string());
+    let notes = trace.notes.iter().map(|note| stackloom_model::printable(note).into());
+    notes.chain(losses).chain(cut).collect()
+}

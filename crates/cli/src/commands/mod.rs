@@ -34,6 +34,7 @@ mod profiles;
 mod record;
 mod recorder;
 mod report;
+mod script;
 mod snapshot;
 mod start;
 mod status;
@@ -49,6 +50,7 @@ commands! {
     Report => report,
     Why => why,
     Diff => diff,
+    Script => script,
     Export => export,
     View => view,
     Top => top,

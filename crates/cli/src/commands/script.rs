@@ -1,0 +1,149 @@
+use std::ffi::OsString;
+use std::ops::ControlFlow;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode};
+
+use anyhow::{Context, Result};
+use stackloom_model::{Nanos, Needs, Reader};
+use stackloom_provider::Installation;
+use stackloom_script::{Numbers, Request, Selection, TimeRanges};
+use stackloom_session::{DEFAULT_SOURCE, OpenOptions};
+
+use crate::reading::{ReadFlags, wrong_call};
+
+const PERF_SOURCE: &str = "perf.data";
+const STARTER: &str = "perf-script.py";
+
+/// Run a `perf script` Python handler
+#[derive(clap::Args)]
+#[command(mut_arg("symbols", |folders| folders.long("symbol-path")))]
+pub struct Args {
+    /// Any source [default: perf.data if it exists, else trace.loom]
+    #[arg(short, long, value_name = "SOURCE")]
+    input: Option<PathBuf>,
+    /// The handler
+    #[arg(short, long, value_name = "HANDLER.py")]
+    script: Option<OsString>,
+    /// Write perf-script.py, with a handler for each of the source's events
+    #[arg(short, long, value_name = "LANGUAGE", value_parser = ["python", "py"], conflicts_with = "script")]
+    gen_script: Option<String>,
+    /// Give handlers empty call chains
+    #[arg(short = 'G', long)]
+    hide_call_graph: bool,
+    /// The most frames in a call chain, not counting inlined ones [default: 127 in perf.data]
+    #[arg(long, value_name = "N")]
+    max_stack: Option<usize>,
+    /// Accepted for perf's sake; no file needs forcing
+    #[arg(short, long, hide = true)]
+    force: bool,
+    /// The handler's own arguments. Put -- before any that starts with a dash
+    #[arg(trailing_var_arg = true)]
+    args: Vec<OsString>,
+    #[command(flatten)]
+    filters: PerfFilters,
+    #[command(flatten)]
+    flags: ReadFlags,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "perf's filters")]
+struct PerfFilters {
+    /// START,STOP in seconds on the recording's clock, or a share such as 10%/2 or 0%-10%
+    #[arg(long, value_name = "RANGE")]
+    time: Option<TimeRanges>,
+    /// Only these CPUs, such as 0,2-3
+    #[arg(short = 'C', long, value_delimiter = ',')]
+    cpu: Vec<Numbers>,
+    /// Only threads of these names
+    #[arg(short, long, value_name = "NAME", value_delimiter = ',')]
+    comms: Vec<String>,
+    /// Only samples in these modules
+    #[arg(short, long, value_name = "NAME", value_delimiter = ',')]
+    dsos: Vec<String>,
+    /// Only samples in these functions
+    #[arg(short = 'S', long = "symbols", value_name = "NAME", value_delimiter = ',')]
+    functions: Vec<String>,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let default = if Path::new(PERF_SOURCE).exists() { PERF_SOURCE } else { DEFAULT_SOURCE };
+    let source = args.input.unwrap_or(default.into());
+    let mut filter = args.flags.filter()?;
+    let PerfFilters { time, cpu, comms, dsos, functions: symbols } = args.filters;
+    let selection = Selection {
+        times: time
+            .map_or(Ok(Vec::new()), |time| time.resolve(|| sample_times(&source, &args.flags)))?,
+        cpus: cpu.into_iter().map(|numbers| numbers.0).collect(),
+        pids: std::mem::take(&mut filter.pids),
+        tids: std::mem::take(&mut filter.tids),
+        comms,
+        dsos,
+        symbols,
+    };
+    let OpenOptions { etl, perf, .. } = args.flags.options(Needs::ALL);
+    let max_stack = if args.hide_call_graph { Some(0) } else { args.max_stack };
+    let request = Request { etl, perf, filter, selection, max_stack };
+    if args.gen_script.is_some() {
+        return write_starter(&source, Request { max_stack: Some(0), ..request });
+    }
+
+    // As in perf, the handler may also be the first argument.
+    let handler_and_args: Vec<_> = args.script.into_iter().chain(args.args).collect();
+    if handler_and_args.is_empty() {
+        return Err(wrong_call(
+            "give a handler with -s HANDLER.py; -g python writes one to start from",
+        ));
+    }
+    let mut python = Installation::find()?.python_command("stackloom._script");
+    python.arg(serde_json::to_string(&request)?).arg(source).args(handler_and_args);
+    let interpreter = Path::new(python.get_program()).display().to_string();
+    hand_over_to(python).with_context(|| {
+        format!("cannot run {interpreter}; STACKLOOM_PYTHON names the Python for handlers")
+    })
+}
+
+/// Signals and the exit status then need no passing on.
+#[cfg(unix)]
+fn hand_over_to(mut command: Command) -> std::io::Result<ExitCode> {
+    Err(std::os::unix::process::CommandExt::exec(&mut command))
+}
+
+#[cfg(not(unix))]
+fn hand_over_to(mut command: Command) -> std::io::Result<ExitCode> {
+    Ok(ExitCode::from(command.status()?.code().unwrap_or(1) as u8))
+}
+
+fn write_starter(source: &Path, request: Request) -> Result<ExitCode> {
+    if source.to_str().is_some_and(|name| name.starts_with("live:")) {
+        return Err(wrong_call(
+            "-g reads its source to the end; give it a snapshot of the session",
+        ));
+    }
+    let script = stackloom_script::starter(request.open(source)?)?;
+    if Path::new(STARTER).exists() {
+        let old = format!("{STARTER}.old");
+        std::fs::rename(STARTER, &old)
+            .with_context(|| format!("cannot move {STARTER} to {old}"))?;
+        eprintln!("stackloom: the earlier {STARTER} is now {old}");
+    }
+    crate::output::write(Path::new(STARTER), source, |out| Ok(out.write_all(script.as_bytes())?))?;
+    eprintln!("generated Python script: {STARTER}");
+    Ok(ExitCode::SUCCESS)
+}
+
+/// The times of the first sample and the last.
+fn sample_times(source: &Path, flags: &ReadFlags) -> Result<(Nanos, Nanos)> {
+    if source == "-" || source.to_str().is_some_and(|name| name.starts_with("live:")) {
+        return Err(wrong_call("--time with a share needs a file, whose length is known"));
+    }
+    let needs = Needs { events: true, generic: true, ..Needs::COUNTS };
+    let mut times = None;
+    Reader::new(flags.open(source, needs)?).run(|trace, batch| {
+        for event in batch.events.iter().filter(|event| trace.tables[event.event_type].is_sample) {
+            let (first, last) = times.unwrap_or((event.time, event.time));
+            times = Some((first.min(event.time), last.max(event.time)));
+        }
+        Ok(ControlFlow::Continue(()))
+    })?;
+    Ok(times.unwrap_or_default())
+}
