@@ -370,9 +370,10 @@ impl Decoder {
         let Some(stack) = stack else {
             out.lose(Loss::MissingStack, 1, owner_time, owner_time);
             // Whichever half this was, the next user half is another stack's.
-            return self.queue.leave_kernel(tid, owner_time, RawStackId::default());
+            return self.queue.leave_kernel(tid, time, RawStackId::default());
         };
-        let Some(held) = self.queue.join(owner_time, (pid, tid), stack, &mut self.catalog) else {
+        let Some(held) = self.queue.join((owner_time, time), (pid, tid), stack, &mut self.catalog)
+        else {
             return;
         };
         // The stack record knows the thread even where the trace does not describe it.

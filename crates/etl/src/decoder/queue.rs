@@ -1,7 +1,8 @@
 //! Holds events, in time order, until their stacks have come.
 //!
 //! A stack follows its event in up to two records. The kernel half comes at once. The user half is
-//! walked only when the thread leaves the kernel, and then once for all its events in there.
+//! walked only when the thread leaves the kernel: it names the first of the thread's events in
+//! there, and holds for all up to its own time.
 
 use std::collections::VecDeque;
 
@@ -42,6 +43,8 @@ pub struct Queue {
     bytes: VecDeque<u8>,
     /// By tid, the numbers of the events that await a user half.
     in_kernel: FxHashMap<u32, VecDeque<usize>>,
+    /// By tid, the last user half and when it was walked. A late one is known ahead of that time.
+    user_halves: FxHashMap<u32, (Nanos, RawStackId)>,
 }
 
 impl Queue {
@@ -57,7 +60,7 @@ impl Queue {
     /// Gives `stack` to the event that `tid` logged at `time`, and returns that event.
     pub fn join(
         &mut self,
-        time: Nanos,
+        (time, walked): (Nanos, Nanos),
         (pid, tid): (u32, u32),
         stack: RawStackId,
         catalog: &mut Catalog,
@@ -67,7 +70,8 @@ impl Queue {
         // The threads of Idle and System have no user side.
         let is_half = is_kernel && catalog.is_kernel(*frames.last()?) && pid > 4;
         if !is_kernel {
-            self.leave_kernel(tid, time, stack);
+            self.leave_kernel(tid, walked, stack);
+            self.user_halves.insert(tid, (walked, stack));
         }
 
         let end = match self.held.back() {
@@ -94,6 +98,8 @@ impl Queue {
             held.user = if held.user.is_empty() { stack } else { held.user };
         } else if held.kernel.is_empty() {
             held.kernel = stack;
+            let known = self.user_halves.get(&tid).filter(|known| is_half && time < known.0);
+            held.user = known.map_or(held.user, |known| known.1);
             held.awaits_user_half = is_half && held.user.is_empty();
             if held.awaits_user_half {
                 self.in_kernel.entry(tid).or_default().push_back(self.released + index);
