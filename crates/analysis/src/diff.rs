@@ -13,6 +13,7 @@ use stackloom_model::{FunctionKind, Nanos};
 
 use crate::OrderedMap;
 use crate::cpu::{Cpu, FunctionTime};
+use crate::frames::FramesChange;
 
 /// Standard deviations of sampling noise. High, since thousands of functions are compared.
 const SIGMAS: f64 = 3.5;
@@ -37,6 +38,9 @@ pub struct Diff {
     /// Whether the total grew by more than the limit.
     pub over_limit: bool,
     pub limit_percent: Option<f64>,
+    /// Where both traces have frames.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub frames: Vec<FramesChange>,
 }
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -84,11 +88,19 @@ impl Diff {
             functions,
             over_limit: delta_ns as f64 > limit,
             limit_percent,
+            frames: Vec::new(),
         }
     }
 
     pub fn drop_noise(&mut self) {
         self.functions.retain(|change| change.significant || change.over_limit);
+    }
+
+    /// The first swap chain whose mean frame time grew by more than the limit.
+    pub fn frames_over_limit(&self) -> Option<&FramesChange> {
+        let factor = 1.0 + self.limit_percent? / 100.0;
+        let mean = |of: &crate::frames::ChainFigures| of.pacing.mean_ns as f64;
+        self.frames.iter().find(|change| mean(&change.b) > factor * mean(&change.a))
     }
 
     pub fn fails(&self) -> bool {

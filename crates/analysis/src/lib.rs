@@ -9,6 +9,7 @@ pub mod cpu;
 pub mod diff;
 pub mod events;
 mod filter;
+pub mod frames;
 pub mod gil;
 pub mod info;
 pub mod marks;
@@ -42,6 +43,20 @@ pub trait Analysis {
     fn feed(&mut self, trace: &Trace, batch: &Batch, scope: &Scope);
 
     fn finish(self, trace: &Trace, scope: &Scope) -> Self::Output;
+}
+
+/// Two analyses of one reading.
+impl<A: Analysis, B: Analysis> Analysis for (A, B) {
+    type Output = (A::Output, B::Output);
+
+    fn feed(&mut self, trace: &Trace, batch: &Batch, scope: &Scope) {
+        self.0.feed(trace, batch, scope);
+        self.1.feed(trace, batch, scope);
+    }
+
+    fn finish(self, trace: &Trace, scope: &Scope) -> Self::Output {
+        (self.0.finish(trace, scope), self.1.finish(trace, scope))
+    }
 }
 
 /// A hash map that keeps its order, so that equal rows of a report come out the same each time.

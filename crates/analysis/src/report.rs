@@ -5,6 +5,7 @@ use stackloom_model::{Batch, Nanos, Trace};
 
 use crate::calls::{Calls, CallsAnalysis};
 use crate::cpu::{Cpu, CpuAnalysis};
+use crate::frames::{Frames, FramesAnalysis};
 use crate::gil::{GilTotals, GilUse};
 use crate::marks::{Marks, MarksAnalysis};
 use crate::states::Tracked;
@@ -28,6 +29,8 @@ pub struct Summary {
     pub calls: Option<Calls>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub marks: Option<Marks>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub frames: Option<Frames>,
 }
 
 /// Makes a [`Summary`].
@@ -37,12 +40,14 @@ pub struct SummaryAnalysis {
     states: Tracked<(WaitTotals, (GilTotals, TaskTotals))>,
     calls: CallsAnalysis,
     marks: MarksAnalysis,
+    frames: FramesAnalysis,
 }
 
 impl SummaryAnalysis {
     pub fn new(cpu: CpuAnalysis, tasks: TaskTotals) -> Self {
         let states = Tracked::new((WaitTotals::default(), (GilTotals::default(), tasks)));
-        Self { cpu, states, calls: CallsAnalysis::default(), marks: MarksAnalysis::default() }
+        let (calls, marks, frames) = Default::default();
+        Self { cpu, states, calls, marks, frames }
     }
 }
 
@@ -54,6 +59,7 @@ impl Analysis for SummaryAnalysis {
         self.states.feed(trace, batch, scope);
         self.calls.feed(trace, batch, scope);
         self.marks.feed(trace, batch, scope);
+        self.frames.feed(trace, batch, scope);
     }
 
     fn finish(self, trace: &Trace, scope: &Scope) -> Summary {
@@ -68,6 +74,8 @@ impl Analysis for SummaryAnalysis {
             calls: Some(self.calls.finish(trace, scope))
                 .filter(|calls| !calls.functions.is_empty()),
             marks: Some(self.marks.finish(trace, scope)).filter(|marks| !marks.marks.is_empty()),
+            frames: Some(self.frames.finish(trace, scope))
+                .filter(|frames| !frames.swapchains.is_empty()),
         }
     }
 }

@@ -8,6 +8,7 @@ mod loom;
 mod parquet;
 mod perfetto;
 pub mod pprof;
+pub mod presentmon;
 mod redact;
 mod sample_log;
 pub mod speedscope;

@@ -5,6 +5,7 @@ use std::io::{Cursor, Read, Seek};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
+use stackloom_framelog::FrameLog;
 use stackloom_model::{Needs, Source};
 use stackloom_perfdata::PerfData;
 use stackloom_store::Loom;
@@ -64,6 +65,13 @@ fn open_stored(path: &Path, options: &OpenOptions) -> Result<Box<dyn Source>> {
             Input::File(file) => PerfData::open_file(file, options.needs, &options.perf)?,
             Input::Pipe(pipe) => PerfData::open_pipe(pipe, options.needs, &options.perf)?,
         })),
+        head if stackloom_framelog::is_frame_log(head) => {
+            let name = path.file_name().unwrap_or_default().to_string_lossy();
+            Ok(Box::new(match input {
+                Input::File(file) => FrameLog::open(file, &name)?,
+                Input::Pipe(pipe) => FrameLog::open(pipe, &name)?,
+            }))
+        }
         _ => bail!("it is not a .loom trace, a perf.data file, an .etl file or a frame log"),
     }
 }

@@ -11,7 +11,7 @@ fn signed(delta: i64) -> String {
     format!("{sign}{}", duration(delta.unsigned_abs()))
 }
 
-fn growth(a: Nanos, b: Nanos) -> String {
+pub(super) fn growth(a: Nanos, b: Nanos) -> String {
     match (a, b) {
         (0, _) => "new".into(),
         (_, 0) => "gone".into(),
@@ -21,6 +21,15 @@ fn growth(a: Nanos, b: Nanos) -> String {
 
 pub fn write_diff(out: &mut dyn Write, diff: &Diff, detail: Detail) -> Result<()> {
     let (a, b) = (diff.a_total_ns, diff.b_total_ns);
+    for change in diff.frames.iter().take(detail.rows) {
+        super::frames::write_frames_change(out, change)?;
+    }
+    if a == 0 || b == 0 {
+        return Ok(());
+    }
+    if !diff.frames.is_empty() {
+        writeln!(out)?;
+    }
     let (before, after, change) = (duration(a), duration(b), signed(diff.delta_ns));
     writeln!(out, "Total: {before} in A, {after} in B: {change} ({})", growth(a, b))?;
     if (diff.drift - 1.0).abs() >= 0.05 {

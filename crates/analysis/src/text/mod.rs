@@ -3,6 +3,7 @@
 mod cpu;
 mod diff;
 mod events;
+mod frames;
 mod info;
 mod python;
 mod summary;
@@ -16,6 +17,7 @@ use std::io::{Result, Write};
 pub use cpu::{write_calls, write_cpu};
 pub use diff::write_diff;
 pub use events::write_event;
+pub use frames::write_frames;
 pub use info::write_info;
 pub use python::{write_gil, write_marks, write_tasks};
 use stackloom_model::printable;

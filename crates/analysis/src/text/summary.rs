@@ -10,8 +10,9 @@ pub fn write_summary(
     rows: Option<usize>,
     stacks: bool,
 ) -> Result<()> {
-    let Summary { command, duration_ns, cpu, waits, gil, tasks, calls, marks } = summary;
-    let crowded = [tasks.is_some(), calls.is_some(), marks.is_some()].contains(&true);
+    let Summary { command, duration_ns, cpu, waits, gil, tasks, calls, marks, frames } = summary;
+    let crowded =
+        [tasks.is_some(), calls.is_some(), marks.is_some(), frames.is_some()].contains(&true);
     let detail = |roomy, tight| Detail {
         rows: rows.unwrap_or(if crowded { tight } else { roomy }),
         stacks,
@@ -50,10 +51,14 @@ pub fn write_summary(
         begin(out, "marks")?;
         super::write_marks(out, marks, detail(4, 4))?;
     }
+    if let Some(frames) = frames {
+        begin(out, "frames")?;
+        super::write_frames(out, frames, detail(2, if cpu.is_some() { 1 } else { 4 }))?;
+    }
     if views.is_empty() {
         return writeln!(
             out,
-            "No samples, waits, calls or marks. `stackloom info` counts the events."
+            "No samples, waits, calls, marks or frames. `stackloom info` counts the events."
         );
     }
     writeln!(out, "\nMore: stackloom report --view {}", views.join("|"))

@@ -25,6 +25,9 @@ pub fn write_why(out: &mut dyn Write, why: &Why, detail: Detail) -> Result<()> {
             subject => format!("{subject} {took} {} on {thread}", duration(whole)),
         },
     )?;
+    if let Some(typical) = why.typical_ns.map(duration) {
+        writeln!(out, "A typical frame takes {typical}. Beyond what that does:")?;
+    }
 
     for (rank, cause) in why.causes.iter().enumerate().take(3) {
         let time = cause.part.total_ns;

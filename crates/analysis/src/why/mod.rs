@@ -2,6 +2,7 @@
 
 mod causes;
 mod explain;
+mod frame;
 #[cfg(test)]
 mod tests;
 mod timeline;
@@ -11,6 +12,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use explain::{Explainer, Node};
+pub use frame::{FrameChoice, FrameWhyAnalysis};
 use serde::Serialize;
 use stackloom_model::{Batch, Nanos, ThreadId, Trace, WaitReason, Waker};
 pub use timeline::{CpuSample, Span, ThreadLog, Timeline};
@@ -31,6 +33,11 @@ pub struct Why {
     /// From the trace's start.
     pub time_ns: Nanos,
     pub duration_ns: Nanos,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub frame: Option<u64>,
+    /// A frame's swap chain's median frame time. Its causes are of its time beyond a typical frame.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub typical_ns: Option<Nanos>,
     /// The greatest first.
     pub causes: Vec<Cause>,
     /// They add up to the duration; the greatest first.
@@ -112,6 +119,8 @@ impl Timeline {
             thread: names.thread(thread),
             time_ns: trace.since_start(span.0),
             duration_ns,
+            frame: None,
+            typical_ns: None,
             causes: causes::causes(&nodes, &mut names),
             parts: nodes.iter().map(|node| node.named(&mut names)).collect(),
             evidence,

@@ -1,9 +1,10 @@
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, bail};
 use stackloom_analysis::cpu::{Cpu, Grouping};
 use stackloom_analysis::diff::Diff;
+use stackloom_analysis::frames::{Frames, FramesAnalysis};
 use stackloom_analysis::{Profile, Profiler, Weight, text};
 use stackloom_model::{Needs, Trace};
 
@@ -50,10 +51,21 @@ pub fn run(args: Args) -> Result<ExitCode> {
     if args.a.as_os_str() == "-" && args.b.as_os_str() == "-" {
         return Err(wrong_call("only one of the traces can come from standard input"));
     }
-    let ((profile_a, a), (profile_b, b)) = (args.profile(&args.a)?, args.profile(&args.b)?);
+    let ((profile_a, frames_a), a) = args.read(&args.a)?;
+    let ((profile_b, frames_b), b) = args.read(&args.b)?;
+    let frames = frames_a.changes_to(&frames_b);
+    let timeless = [(&profile_a, &args.a), (&profile_b, &args.b)];
+    let timeless = timeless.into_iter().find(|(profile, _)| profile.total_nanos() == 0);
+    if let Some((_, path)) = timeless.filter(|_| frames.is_empty() || args.svg.is_some()) {
+        bail!("{} has no time to compare; `stackloom info` shows what it holds", path.display());
+    }
     let by_function = |profile, trace: &Trace| Cpu::of(profile, &trace.tables, Grouping::Function);
     let mut diff =
         Diff::new(&by_function(&profile_a, &a), &by_function(&profile_b, &b), args.fail_above);
+    diff.frames = frames;
+    if timeless.is_some() {
+        (diff.functions, diff.over_limit) = (Vec::new(), false);
+    }
     if !args.all {
         diff.drop_noise();
     }
@@ -79,19 +91,17 @@ pub fn run(args: Args) -> Result<ExitCode> {
         let what = function.map_or("the total", |change| &change.name);
         bail!("{what} grew by more than {limit}% of A's total");
     }
+    if let Some((limit, change)) = args.fail_above.zip(diff.frames_over_limit()) {
+        bail!("the mean frame time of {} grew by more than {limit}%", change.process);
+    }
     printed.map(|()| ExitCode::SUCCESS)
 }
 
 impl Args {
-    fn profile(&self, path: &Path) -> Result<(Profile, Trace)> {
+    fn read(&self, path: &Path) -> Result<((Profile, Frames), Trace)> {
         let source =
             SourceArgs { source: path.into(), more: Vec::new(), flags: self.flags.clone() };
-        let (profile, trace) = source.open(Needs::STACKS)?.analyse(Profiler::new(self.weight))?;
-        ensure!(
-            profile.total_nanos() > 0,
-            "{} has no time to compare; `stackloom info` shows what it holds",
-            path.display()
-        );
-        Ok((profile, trace))
+        let analyses = (Profiler::new(self.weight), FramesAnalysis::default());
+        source.open(Needs::STACKS)?.analyse(analyses)
     }
 }

@@ -6,6 +6,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use stackloom_analysis::{Profiler, Weight};
 use stackloom_export::firefox::Firefox;
+use stackloom_export::presentmon::{Columns, PresentMon};
 use stackloom_export::{self as export, Exporter, Redacted, SampleLog};
 use stackloom_model::Needs;
 
@@ -31,6 +32,9 @@ pub struct Args {
     /// For parquet: a release or any other text, to tell traces apart by in queries
     #[arg(long, value_name = "TEXT")]
     label: Option<String>,
+    /// For presentmon-csv: current (the default), v1 or v2
+    #[arg(long, value_name = "SET")]
+    columns: Option<Columns>,
     #[command(flatten)]
     source: SourceArgs,
 }
@@ -53,6 +57,8 @@ enum Format {
     Parquet,
     /// The viewer as one file, to attach to a report
     Html,
+    /// Frames, as PresentMon logs them
+    PresentmonCsv,
     /// A trace that opens without the source's binaries
     Loom,
 }
@@ -67,6 +73,7 @@ impl Format {
             Self::Parquet => Needs::FIELDS,
             Self::Html => view::NEEDS,
             Self::Loom => Needs { lines: true, ..Needs::FIELDS },
+            Self::PresentmonCsv => Needs { stacks: false, ..Needs::STACKS },
             _ => Needs::STACKS,
         }
     }
@@ -84,6 +91,8 @@ impl Args {
             "--weight is only for folded, svg, speedscope and pprof"
         } else if self.label.is_some() && self.format != Format::Parquet {
             "--label is only for parquet"
+        } else if self.columns.is_some() && self.format != Format::PresentmonCsv {
+            "--columns is only for presentmon-csv"
         } else {
             return Ok(());
         }))
@@ -149,6 +158,11 @@ fn write(args: &Args, reading: Reading, out: &mut dyn Write) -> Result<()> {
             })?;
             index.finish(trace.complete);
             stackloom_viewer::write_saved_page(out, index)
+        }
+        Format::PresentmonCsv => {
+            let (header, columns) =
+                (&reading.reader.trace().header, args.columns.unwrap_or_default());
+            stream(PresentMon::new(out, header, columns), reading)
         }
         Format::Parquet => unreachable!("it is written to a folder"),
     }

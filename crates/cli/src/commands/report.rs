@@ -3,6 +3,7 @@ use std::process::ExitCode;
 
 use stackloom_analysis::calls::CallsAnalysis;
 use stackloom_analysis::cpu::{CpuAnalysis, Grouping};
+use stackloom_analysis::frames::FramesAnalysis;
 use stackloom_analysis::gil::GilAnalysis;
 use stackloom_analysis::marks::MarksAnalysis;
 use stackloom_analysis::report::SummaryAnalysis;
@@ -43,6 +44,7 @@ enum View {
     Tasks,
     Calls,
     Marks,
+    Frames,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -76,6 +78,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         Some(View::Tasks) => args.show(stacks, TasksAnalysis::new(tasks), text::write_tasks),
         Some(View::Calls) => args.show(stacks, CallsAnalysis::default(), text::write_calls),
         Some(View::Marks) => args.show(no_stacks, MarksAnalysis::default(), text::write_marks),
+        Some(View::Frames) => args.show(stacks, FramesAnalysis::default(), text::write_frames),
         None => args.show(stacks, SummaryAnalysis::new(cpu, tasks), |out, summary, detail| {
             text::write_summary(out, summary, args.detail.limit, detail.stacks)
         }),
