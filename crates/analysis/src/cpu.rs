@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
+use rustc_hash::FxHashMap;
 use serde::Serialize;
 use stackloom_model::{
     Batch, FrameId, FunctionId, FunctionKind, Nanos, Needs, StringId, Tables, Trace,
@@ -48,6 +49,9 @@ pub struct FunctionTime {
     pub times: Times,
     pub file: Arc<str>,
     pub first_line: u32,
+    /// Of native and kernel code: the Python function under which it spent most of its self time.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub under: Option<Arc<str>>,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -125,14 +129,17 @@ impl Analysis for CpuAnalysis {
 impl Cpu {
     pub fn of(profile: &Profile, tables: &Tables, grouping: Grouping) -> Self {
         let by_function = Folded::new(profile, |frame| Some(function_key(tables, frame)));
-        let functions = by_function.flat().into_iter();
+        let callers = by_function.python_callers(tables);
+        let functions = by_function.flat().into_iter().map(|(frame, times)| {
+            let caller = callers.get(&frame).filter(|(cost, _)| cost.nanos > times.self_ns / 2);
+            let under = caller.map(|&(_, caller)| tables[tables.function_of(caller).name].clone());
+            FunctionTime { under, ..function_time(tables, frame, times) }
+        });
         Self {
             total_ns: profile.total_nanos(),
             samples: profile.rows.iter().map(|row| row.samples).sum(),
             weight: profile.weight,
-            functions: functions
-                .map(|(frame, times)| function_time(tables, frame, times))
-                .collect(),
+            functions: functions.collect(),
             tree: (grouping == Grouping::Tree).then(|| by_function.tree(tables)),
             lines: (grouping == Grouping::Line).then(|| lines(profile, tables)),
             threads: (grouping == Grouping::Thread).then(|| threads(profile, tables)),
@@ -162,6 +169,7 @@ fn function_time(tables: &Tables, frame: FrameId, times: Times) -> FunctionTime 
         times,
         file: tables[function.file].clone(),
         first_line: function.first_line,
+        under: None,
     }
 }
 
@@ -294,6 +302,27 @@ impl Folded {
         flat.retain(|(_, (_, total))| *total != Cost::default());
         flat.sort_by_key(|&(_, costs)| Reverse(costs));
         flat.into_iter().map(|(frame, (own, total))| (frame, times(own, total))).collect()
+    }
+
+    /// By the frame of a group that is not Python: its greatest self cost under one Python function,
+    /// and that function's frame.
+    fn python_callers(&self, tables: &Tables) -> FxHashMap<FrameId, (Cost, FrameId)> {
+        let (mut costs, mut callers) = (FxHashMap::<_, Cost>::default(), vec![FrameId::NONE]);
+        self.walk(|depth, node| {
+            let (frame, caller) = (self.groups[node.group], callers[depth]);
+            let is_python = tables.function_of(frame).kind == FunctionKind::Python;
+            callers.truncate(depth + 1);
+            callers.push(if is_python { frame } else { caller });
+            if !is_python && !caller.is_none() && node.own != Cost::default() {
+                costs.entry((frame, caller)).or_default().add(node.own.nanos, node.own.samples);
+            }
+        });
+        let mut greatest = FxHashMap::<_, (Cost, FrameId)>::default();
+        for ((frame, caller), cost) in costs {
+            let best = greatest.entry(frame).or_default();
+            *best = (cost, caller).max(*best);
+        }
+        greatest
     }
 
     fn tree(&self, tables: &Tables) -> Vec<TreeNode> {

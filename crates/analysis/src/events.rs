@@ -2,13 +2,14 @@
 
 use std::fmt::Write;
 
+use rustc_hash::FxHashMap;
 use serde::ser::{Serialize, SerializeMap, Serializer};
 use stackloom_model::{
     Batch, Event, FrameId, Gil, Kind, Phase, State, Tables, TaskId, ThreadId, Trace, Value,
     WaitReason, Waker,
 };
 
-use crate::Paths;
+use crate::{PathId, Paths};
 
 /// The word that JSON uses for a value.
 pub trait Word: Copy {
@@ -173,11 +174,17 @@ pub struct StackNames {
     /// By frame id; empty until it is asked for.
     texts: Vec<String>,
     leaf_first: Vec<FrameId>,
+    own_frames: FxHashMap<PathId, FrameId>,
 }
 
 impl StackNames {
     pub fn new(plumbing: bool) -> Self {
-        Self { paths: Paths::new(plumbing), texts: Vec::new(), leaf_first: Vec::new() }
+        Self {
+            paths: Paths::new(plumbing),
+            texts: Vec::new(),
+            leaf_first: Vec::new(),
+            own_frames: FxHashMap::default(),
+        }
     }
 
     /// The event, ready to be serialized or printed.
@@ -197,6 +204,10 @@ impl StackNames {
                 self.texts[frame.index()] = tables.frame_text(frame);
             }
         }
+        let own = self
+            .own_frames
+            .entry(path)
+            .or_insert_with(|| self.paths.leaf(self.paths.own_code(tables, path)));
         let (thread, event_type) = (&tables[event.thread], &tables[event.event_type]);
         Decoded {
             time_ns: trace.since_start(event.time),
@@ -209,6 +220,7 @@ impl StackNames {
             thread: &tables[thread.name],
             fields: fields(event, batch, tables),
             stack: self.leaf_first.iter().rev().map(|frame| &*self.texts[frame.index()]).collect(),
+            own_frame: &self.texts[own.index()],
         }
     }
 }
@@ -229,6 +241,9 @@ pub struct Decoded<'a> {
     /// Root first.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub stack: Vec<&'a str>,
+    /// The innermost frame of the program's own code, or empty.
+    #[serde(skip)]
+    pub own_frame: &'a str,
 }
 
 pub fn serialize_fields<S: Serializer>(

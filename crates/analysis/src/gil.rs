@@ -116,8 +116,8 @@ impl Follower for GilTotals {
             self.add(wait.thread, Tally { held: 0, waited, waits: 1, longest: waited });
             let span = (wait.start.max(scope.bounds().0), wait.end.min(scope.bounds().1));
             let mut selected = Shares::new(waited, span.1 - span.0);
-            self.owners.blame(tables, wait, span, |thread, stack, nanos| {
-                let total = self.blamed.entry((thread, stack)).or_default();
+            self.owners.blame(tables, wait, span, |held, nanos| {
+                let total = self.blamed.entry((held.thread, held.stack)).or_default();
                 *total = total.saturating_add(selected.next(nanos));
             });
         }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::Serialize;
-use stackloom_model::{Batch, CaptureKind, Format, Kind, Loss, Nanos, Needs, Trace};
+use stackloom_model::{Batch, CaptureKind, Format, Kind, Loss, Nanos, Needs, ThreadId, Trace};
 use uuid::Uuid;
 
 use crate::{Analysis, Filter, OrderedMap, Scope};
@@ -58,6 +58,7 @@ pub struct Counter {
     /// By type id.
     counts: Vec<u64>,
     processes: BTreeMap<u32, ProcessInfo>,
+    has_announced: bool,
 }
 
 impl Counter {
@@ -82,10 +83,9 @@ impl Analysis for Counter {
         }
         for event in &batch.events {
             self.counts[event.event_type.index()] += u64::from(scope.admits(event));
-            if let Kind::ProcessStart { command, .. } = event.kind
-                && !event.thread.is_none()
-                && scope.admits_thread(event.thread)
-            {
+            let Kind::ProcessStart { command, .. } = event.kind else { continue };
+            self.has_announced = true;
+            if !event.thread.is_none() && scope.admits_thread(event.thread) {
                 let (pid, name) = (tables[event.thread].pid, &tables[tables[event.thread].process]);
                 let command = tables[command].to_string();
                 self.processes.insert(pid, ProcessInfo { pid, name: name.to_string(), command });
@@ -95,9 +95,13 @@ impl Analysis for Counter {
 
     fn finish(mut self, trace: &Trace, scope: &Scope) -> Info {
         let (header, tables) = (&trace.header, &trace.tables);
-        // A process that never announced itself has the last name that its threads had.
+        // Other processes' threads appear too, as wakers and rivals for a CPU. They are listed only if
+        // the trace announces none. A process without a name takes that of its last thread.
+
         for (index, thread) in tables.threads.iter().enumerate().skip(1).rev() {
-            if scope.admits_thread(stackloom_model::ThreadId(index as u32)) {
+            if scope.admits_thread(ThreadId(index as u32))
+                && (!self.has_announced || self.processes.contains_key(&thread.pid))
+            {
                 let process = self.processes.entry(thread.pid).or_insert_with(|| ProcessInfo {
                     pid: thread.pid,
                     name: String::new(),

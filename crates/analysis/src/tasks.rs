@@ -31,8 +31,10 @@ pub struct TaskTime {
     pub coroutine: Arc<str>,
     pub pid: u32,
     pub running_ns: Nanos,
-    /// Off the CPU without yielding to the loop.
+    /// Blocked without yielding to the loop.
     pub blocking_ns: Nanos,
+    /// Waiting for a CPU or the GIL in the middle of a step.
+    pub delayed_ns: Nanos,
     pub awaiting_ns: Nanos,
     /// The task that awaits this one, the one that awaits that, and so on.
     pub awaited_by: Vec<Awaiter>,
@@ -79,6 +81,7 @@ pub struct TaskTotals {
 struct Tally {
     running: Nanos,
     blocking: Nanos,
+    delayed: Nanos,
     awaiting: Nanos,
     first: Nanos,
     last: Nanos,
@@ -86,7 +89,7 @@ struct Tally {
 
 impl Default for Tally {
     fn default() -> Self {
-        Self { running: 0, blocking: 0, awaiting: 0, first: Nanos::MAX, last: 0 }
+        Self { running: 0, blocking: 0, delayed: 0, awaiting: 0, first: Nanos::MAX, last: 0 }
     }
 }
 
@@ -94,6 +97,7 @@ impl Tally {
     fn add(&mut self, more: Tally) {
         self.running = self.running.saturating_add(more.running);
         self.blocking = self.blocking.saturating_add(more.blocking);
+        self.delayed = self.delayed.saturating_add(more.delayed);
         self.awaiting = self.awaiting.saturating_add(more.awaiting);
         (self.first, self.last) = (self.first.min(more.first), self.last.max(more.last));
     }
@@ -215,20 +219,17 @@ impl Follower for TaskTotals {
         {
             return;
         }
-        let blocking = scope.overlap(wait.thread, wait.start, wait.end);
-        if blocking == 0 {
+        let selected = scope.overlap(wait.thread, wait.start, wait.end);
+        if selected == 0 {
             return;
         }
         self.sampled |= wait.evidence == Evidence::Sampled;
         let (thread, task, step, stack) = (wait.thread, wait.task, wait.step, wait.stack);
         let (start, end, reason) = (wait.start, wait.end, Some(wait.reason));
-        self.count(
-            tables,
-            thread,
-            task,
-            Tally { blocking, first: start, last: end, ..Tally::default() },
-        );
-        let own = if wait.reason == WaitReason::Gil { 0 } else { wait.ready - wait.start };
+        let own = if wait.reason == WaitReason::Gil { 0 } else { wait.ready - start };
+        let blocking = scope.overlap(thread, start, start + own);
+        let tally = Tally { blocking, delayed: selected - blocking, ..Tally::default() };
+        self.count(tables, thread, task, Tally { first: start, last: end, ..tally });
         self.see(tables, Sighting { thread, task, step, start, end, stack, reason, own });
     }
 
@@ -247,7 +248,7 @@ impl Follower for TaskTotals {
             total.add(tally);
         }
         let task_time = |((pid, ..), (task, tally)): ((u32, _, _), (TaskId, Tally))| {
-            let busy = tally.running.saturating_add(tally.blocking);
+            let busy = tally.running.saturating_add(tally.blocking).saturating_add(tally.delayed);
             let between = tally.last.saturating_sub(tally.first).saturating_sub(busy);
             let awaiters = awaiters(tables, task).map(|(awaiter, stack)| {
                 let path = names.path(stack);
@@ -263,6 +264,7 @@ impl Follower for TaskTotals {
                 pid,
                 running_ns: tally.running,
                 blocking_ns: tally.blocking,
+                delayed_ns: tally.delayed,
                 awaiting_ns: if self.has_task_samples { tally.awaiting } else { between },
                 awaited_by: awaiters.collect(),
             }

@@ -1,7 +1,7 @@
 //! Who held each process's GIL, and when: sampled while the holder runs, timed while it waits.
 
 use rustc_hash::FxHashMap;
-use stackloom_model::{Event, Gil, Kind, Nanos, StackId, Tables, ThreadId, WaitReason};
+use stackloom_model::{Event, Gil, Kind, Nanos, StackId, State, Tables, ThreadId, WaitReason};
 
 use super::{Evidence, Wait};
 
@@ -11,6 +11,8 @@ pub struct Holding {
     pub end: Nanos,
     pub thread: ThreadId,
     pub stack: StackId,
+    /// Why the holder was off the CPU, if it was.
+    pub waiting: Option<WaitReason>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -29,11 +31,20 @@ impl GilOwners {
     /// Returns the holding that the event shows, if any.
     #[inline]
     pub fn event(&mut self, tables: &Tables, event: &Event) -> Option<Holding> {
+        let waiting = match event.kind {
+            Kind::WaitSample { state, reason, .. }
+            | Kind::Switch { state, reason, .. }
+            | Kind::Waiting { state, reason, .. } => {
+                Some(if state == State::Runnable { WaitReason::Preempted } else { reason })
+            }
+            _ => None,
+        };
         let held = Holding {
             start: event.time,
             end: event.time,
             thread: event.thread,
             stack: event.stack,
+            waiting,
         };
         match event.kind {
             Kind::Sample { duration, gil: Gil::Held, .. }
@@ -64,8 +75,13 @@ impl GilOwners {
         let Wait { start, end, thread, stack, .. } = *wait;
         let history = self.of(tables, thread);
         history.open = None;
-        let held =
-            (wait.reason != WaitReason::Gil).then_some(Holding { start, end, thread, stack })?;
+        let held = (wait.reason != WaitReason::Gil).then_some(Holding {
+            start,
+            end,
+            thread,
+            stack,
+            waiting: Some(wait.reason),
+        })?;
         history.push(held);
         Some(held)
     }
@@ -95,7 +111,7 @@ impl GilOwners {
         tables: &Tables,
         wait: &Wait,
         (start, end): (Nanos, Nanos),
-        mut charge: impl FnMut(ThreadId, StackId, Nanos),
+        mut charge: impl FnMut(&Holding, Nanos),
     ) {
         let waiter = tables[wait.thread];
         let others = || {
@@ -105,11 +121,12 @@ impl GilOwners {
         let seen: Nanos = others().map(|held| held.end - held.start).sum();
         let mut shares = crate::Shares::new(end - start, seen);
         for held in others() {
-            charge(held.thread, held.stack, shares.next(held.end - held.start));
+            charge(&held, shares.next(held.end - held.start));
         }
         // A wait shorter than the sampling period can miss all samples. Its waker let the GIL go.
         if seen == 0 && !wait.waker.is_none() {
-            charge(wait.waker, wait.waker_stack, end - start);
+            let (thread, stack) = (wait.waker, wait.waker_stack);
+            charge(&Holding { start, end, thread, stack, waiting: None }, end - start);
         }
     }
 
@@ -125,7 +142,8 @@ impl History {
     #[inline]
     fn push(&mut self, mut held: Holding) {
         if let Some(last) = self.holdings.last_mut() {
-            if held.start <= last.end && (last.thread, last.stack) == (held.thread, held.stack) {
+            let what = |held: &Holding| (held.thread, held.stack, held.waiting);
+            if held.start <= last.end && what(last) == what(&held) {
                 last.end = last.end.max(held.end);
                 return;
             }

@@ -13,6 +13,7 @@ use crate::cpu::{Cpu, FunctionTime, Times, TreeNode};
 const LONGEST_NAME: usize = 64;
 /// A call tree shows the calls that have at least this part of the whole.
 const TREE_SHARE: u64 = 100;
+const DEEPEST_INDENT: usize = 40;
 
 /// Samples of a counter, such as page faults, stand for no time, and are shown as they are.
 #[derive(Clone, Copy)]
@@ -118,17 +119,25 @@ pub fn write_cpu(out: &mut dyn Write, cpu: &Cpu, detail: Detail) -> Result<()> {
             .functions
             .iter()
             .filter(|function| !detail.brief || scale.pick(&function.times).0 > 0);
-        (table, rows) = (Scale::table(&["function", "module"]), cpu.functions.len());
+        let mut shown = cpu.functions.iter().take(detail.rows);
+        let under =
+            if shown.any(|function| function.under.is_some()) { "mostly under" } else { "" };
+        (table, rows) = (Scale::table(&["function", "module", under]), cpu.functions.len());
         for function in working.take(detail.rows) {
-            scale.row(&mut table, &function.times, name_and_source(function));
+            let under = function.under.as_deref().unwrap_or_default().to_string();
+            scale.row(
+                &mut table,
+                &function.times,
+                name_and_source(function).into_iter().chain([under]),
+            );
         }
     }
     table.write(out)?;
     detail.write_rest(out, rows)
 }
 
-/// A call that takes all of its caller's shown time is not indented, and a run of equal calls is
-/// one row, so that deep stacks stay on the screen.
+/// So that deep stacks stay on the screen, an only callee is indented little or not at all, and a
+/// run of equal calls is one row.
 fn write_tree(out: &mut dyn Write, tree: &[TreeNode], scale: Scale, detail: Detail) -> Result<()> {
     let least = scale.whole / TREE_SHARE.max(detail.rows.saturating_mul(4) as u64);
     let shown: Vec<_> =
@@ -149,7 +158,12 @@ fn write_tree(out: &mut dyn Write, tree: &[TreeNode], scale: Scale, detail: Deta
     let mut row = 0;
     while let Some(node) = shown.get(row) {
         let (branch, below) = match siblings[row] {
-            (false, false) => ("", ""),
+            (false, false)
+                if node.depth == 0 || indents[node.depth].chars().count() > DEEPEST_INDENT =>
+            {
+                ("", "")
+            }
+            (false, false) => (" ", " "),
             (true, _) => ("├ ", "│ "),
             (false, true) => ("└ ", "  "),
         };

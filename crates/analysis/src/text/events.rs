@@ -22,8 +22,8 @@ pub fn write_event(out: &mut impl Write, event: &Decoded, stack: bool) -> Result
         for frame in event.stack.iter().rev() {
             write!(out, "\n\t{}", printable(frame))?;
         }
-    } else if let Some(leaf) = event.stack.last() {
-        write!(out, " in {}", printable(leaf))?;
+    } else if !event.own_frame.is_empty() {
+        write!(out, " in {}", printable(event.own_frame))?;
     }
     writeln!(out)
 }

@@ -57,11 +57,13 @@ pub fn write_why(out: &mut dyn Write, why: &Why, detail: Detail) -> Result<()> {
 /// Such as "worker was running in parse (app.py:12)". It is not escaped.
 pub fn cause_sentence(why: &Why, cause: &Cause) -> String {
     let (part, labels) = (&cause.part, ThreadLabels { only_pid: Some(why.thread.pid) });
-    let thread = labels.one(&part.thread);
+    let holds_gil = cause.via.last().is_some_and(|wait| wait.reason == Some(WaitReason::Gil));
+    let mut thread = labels.one(&part.thread);
+    if holds_gil && part.state != Activity::Running {
+        thread += " held the GIL and";
+    }
     match part.state {
         Activity::Running => {
-            let holds_gil =
-                cause.via.last().is_some_and(|wait| wait.reason == Some(WaitReason::Gil));
             let verb = if holds_gil { "held the GIL" } else { "was running" };
             if cause.focus_ns >= part.total_ns - part.total_ns / 10 {
                 format!("{thread} {verb}{}", at(part))
@@ -140,10 +142,14 @@ impl Tree {
             let (branch, below) = branches(indent, within.is_some(), is_last);
             let part = group[0].1;
             let thread = self.labels.one(&part.thread);
+            let holds_gil = within.is_some_and(|wait| wait.reason == Some(WaitReason::Gil));
             if part.state == Activity::Running {
-                let holds_gil = within.is_some_and(|wait| wait.reason == Some(WaitReason::Gil));
-                let head =
-                    format!("{branch}{thread} {}", if holds_gil { "held it" } else { "ran" });
+                let verb = match within {
+                    Some(wait) if wait.state == Activity::Runnable => "had it",
+                    _ if holds_gil => "held it",
+                    _ => "ran",
+                };
+                let head = format!("{branch}{thread} {verb}");
                 self.add_running(*time, group.iter().map(|row| row.1), &head, &below);
                 continue;
             }
@@ -157,7 +163,8 @@ impl Tree {
                 }
                 _ => format!("{}{}{}", waited(part), at(part), ending(part, self.labels)),
             };
-            self.add_row(*time, &format!("{branch}{thread} {what}{times}"));
+            let held = if holds_gil { "held it and " } else { "" };
+            self.add_row(*time, &format!("{branch}{thread} {held}{what}{times}"));
             self.add_stack(part, &below);
             self.add_parts(&part.parts, &below, Some(part));
         }

@@ -219,16 +219,30 @@ impl Explainer<'_> {
     }
 
     fn gil_holders(&mut self, log: &ThreadLog, pieces: &Pieces) -> Vec<Node> {
-        let mut held = OrderedMap::<_, Nanos>::default();
+        let mut held = OrderedMap::<_, (Nanos, (Nanos, StackId))>::default();
         for &(index, span) in pieces {
             let (tables, wait) = (self.names.tables, &log.waits[index as usize]);
-            self.timeline.gil.blame(tables, wait, span, |thread, stack, nanos| {
-                let key = (self.names.final_thread(thread), self.names.path(stack));
-                *held.entry(key).or_default() += nanos;
+            self.timeline.gil.blame(tables, wait, span, |by, nanos| {
+                // Where a holder was preempted is chance.
+                let stack = if by.waiting == Some(WaitReason::Preempted) {
+                    StackId::NONE
+                } else {
+                    by.stack
+                };
+                let key = (self.names.final_thread(by.thread), by.waiting, self.names.path(stack));
+                let (total, most) = held.entry(key).or_default();
+                (*total, *most) = (*total + nanos, (nanos, by.stack).max(*most));
             });
         }
         held.sort_by(|_, a, _, b| b.cmp(a));
-        let node = |((thread, path), nanos)| Node { thread, path, nanos, ..Node::default() };
+        let node = |((thread, waiting, _), (nanos, (_, stack)))| {
+            let (state, reason) = match waiting {
+                None => (Activity::Running, None),
+                Some(WaitReason::Preempted) => (Activity::Runnable, None),
+                reason => (Activity::Blocked, reason),
+            };
+            Node { state, thread, path: self.names.path(stack), nanos, reason, ..Node::default() }
+        };
         held.into_iter().map(node).collect()
     }
 }
