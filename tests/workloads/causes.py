@@ -70,7 +70,7 @@ def chain():
         jobs.put(0.4 * slow)
         return results.get()
 
-    threading.Thread(target=work, name="worker").start()
+    threading.Thread(target=work, name="worker", daemon=True).start()
     yield ask
     jobs.put(None)
 
@@ -145,7 +145,7 @@ def tick():
 @contextlib.contextmanager
 def gil():
     stop = []
-    threading.Thread(target=spin, args=(stop,), name="hog").start()
+    threading.Thread(target=spin, args=(stop,), name="hog", daemon=True).start()
     yield lambda slow: sum(tick() for _ in range(50 * slow))
     stop.append(True)
 

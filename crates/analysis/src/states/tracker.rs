@@ -111,6 +111,7 @@ impl Tracker {
             | Kind::Waiting { .. }
             | Kind::Wake { .. }
             | Kind::ThreadStart
+            | Kind::ProcessStart { .. }
             | Kind::ThreadEnd => self.change(trace, event, emit),
             _ => {}
         }
@@ -152,7 +153,7 @@ impl Tracker {
                     machine.describe_wait(wait, emit);
                 }
             }
-            Kind::ThreadStart => {
+            Kind::ThreadStart | Kind::ProcessStart { .. } => {
                 if let Some(machine) = self.machine(trace, event.thread) {
                     machine.followed = true;
                     if machine.has_ended || matches!(machine.now, Now::Unknown) {
