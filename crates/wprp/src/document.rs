@@ -82,6 +82,8 @@ impl Element {
 /// Unknown names are warnings, since WPR keeps gaining them.
 pub fn parse(file: &str, bytes: &[u8], warnings: &mut Vec<String>) -> Result<Element> {
     let (whole, ..) = encoding_rs::UTF_8.decode(bytes);
+    // Profiles are often pasted from web pages, which indent with no-break spaces.
+    let whole = whole.replace('\u{a0}', " ");
     let text = whole.trim_start();
     let skipped_lines = whole[..whole.len() - text.len()].matches('\n').count();
     let line_ends = text.match_indices('\n').map(|(offset, _)| offset).collect();

@@ -68,7 +68,7 @@ pub fn started(started: &Started, profiles: &[String], rate: u32) {
     if let Some(reason) = started.fallback.as_ref().and_then(|reason| reason.lines().next()) {
         text += &format!("; not the kernel capture, as {reason}");
     }
-    say([vec![text], account(&started.elements, 12)].concat().join("\n"));
+    say([vec![text], account(&started.elements, 8)].concat().join("\n"));
 }
 
 pub fn losses(status: &Status) -> impl Iterator<Item = String> {

@@ -18,6 +18,7 @@ struct Wait {
 
 /// Which events are recorded, of those that the sampler reports in any case.
 pub struct Wanted {
+    pub samples: bool,
     pub waits: bool,
     sample_stacks: bool,
     pub processes: bool,
@@ -38,6 +39,7 @@ pub struct Events {
 impl Events {
     pub fn new(resolver: Resolver, options: &Options) -> Self {
         let wanted = Wanted {
+            samples: options.samples.is_some(),
             waits: options.switches.is_some(),
             sample_stacks: options.samples != Some(Stacks::Without),
             processes: options.processes.is_some(),
@@ -177,7 +179,7 @@ impl Events {
             let kind = Kind::WaitSample { duration: runnable, state, reason, task, step, gil };
             self.push(SystemEvent::SampledWait, time - running, tid, stack, kind, out);
         }
-        if running > 0 {
+        if running > 0 && self.wanted.samples {
             let kind = Kind::Sample { duration: running, period: running, task, step, gil };
             self.push(SystemEvent::SampledProfile, time, tid, stack, kind, out);
             if stack.is_none() && self.wanted.sample_stacks {

@@ -121,7 +121,10 @@ impl Capture for PortableCapture {
     fn set_enabled(&mut self, provider: &str, enabled: bool) -> Result<bool> {
         let wanted = &mut self.events.wanted;
         match provider.to_ascii_lowercase().as_str() {
-            "sampledprofile" => self.shared.samples.store(enabled, Relaxed),
+            "sampledprofile" => {
+                wanted.samples = enabled;
+                self.shared.samples.store(enabled, Relaxed);
+            }
             "cswitch" => {
                 wanted.waits = enabled;
                 self.shared.waits.store(enabled, Relaxed);
