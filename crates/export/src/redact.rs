@@ -27,7 +27,8 @@ pub struct Redacted {
 }
 
 impl Redacted {
-    pub fn new(source: Box<dyn Source>) -> Self {
+    /// `user` is one name to remove besides those that the trace shows.
+    pub fn new(source: Box<dyn Source>, user: &str) -> Self {
         let old = source.header().clone();
         let mut redacted = Self {
             source,
@@ -44,13 +45,9 @@ impl Redacted {
         };
         redacted.add_secret(&old.host, "HOST");
         redacted.add_secret(old.host.split('.').next().unwrap_or_default(), "HOST");
+        redacted.add_secret(user, "USER");
         redacted.learn_users(&old.command);
-        for (name, value) in &old.facts {
-            match name.as_str() {
-                "user" => redacted.add_secret(value, "USER"),
-                _ => redacted.learn_users(value),
-            }
-        }
+        old.facts.iter().for_each(|fact| redacted.learn_users(&fact.1));
         redacted
     }
 

@@ -22,6 +22,7 @@ mod writer;
 pub use chunk::{Chunk, is_loom};
 pub use circular::CircularFile;
 pub use feed::Feed;
+pub use past::starting_at;
 pub use reader::Loom;
 pub use ring::{Ring, Snapshot};
 pub use writer::Writer;

@@ -39,6 +39,19 @@ struct Fact {
     texts: [Arc<str>; 3],
 }
 
+/// The header of a trace's part from `start` on, with the other clocks moved on to then.
+pub fn starting_at(header: &Header, start: Nanos) -> Header {
+    let later = start.saturating_sub(header.start);
+    let advance = |(count, rate): (u64, u64)| {
+        let ticks = u128::from(later) * u128::from(rate) / 1_000_000_000;
+        (count.wrapping_add(ticks as u64), rate)
+    };
+    let Clock { wall, cycles, raw } = header.clock;
+    let wall = wall.map(|wall| wall.saturating_add(later));
+    let clock = Clock { wall, cycles: cycles.map(advance), raw: raw.map(advance) };
+    Header { start: header.start + later, clock, ..header.clone() }
+}
+
 impl Default for Past {
     fn default() -> Self {
         Self {
@@ -124,15 +137,7 @@ impl Past {
 
     /// The header of the trace that begins where the absorbed chunks end.
     pub fn header_after(&self, header: &Header) -> Header {
-        let later = self.reached.saturating_sub(header.start);
-        let advance = |(count, rate): (u64, u64)| {
-            let ticks = u128::from(later) * u128::from(rate) / 1_000_000_000;
-            (count.wrapping_add(ticks as u64), rate)
-        };
-        let Clock { wall, cycles, raw } = header.clock;
-        let wall = wall.map(|wall| wall.saturating_add(later));
-        let clock = Clock { wall, cycles: cycles.map(advance), raw: raw.map(advance) };
-        Header { id: Uuid::new_v4(), start: header.start + later, clock, ..header.clone() }
+        Header { id: Uuid::new_v4(), ..starting_at(header, self.reached) }
     }
 
     /// The start of a stream that goes on with the chunks that follow the past.

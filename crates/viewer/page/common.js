@@ -88,6 +88,9 @@ function freshCanvas(id, width, height) {
   return pen;
 }
 
+/** How many characters fit into a box. @param {number} width */
+const roomIn = (width) => Math.floor((width - 8) / 6.65);
+
 /**
  * Draws a box with as much of its text as fits. A frame's kind decides its shape and type style.
  * @type {(pen: CanvasRenderingContext2D, x: number, y: number, width: number, height: number,
@@ -95,7 +98,7 @@ function freshCanvas(id, width, height) {
  */
 function drawBox(pen, x, y, width, height, fill, text, kind = fill) {
   pen.fillStyle = colour(fill);
-  const drawn = width > 4 ? width - 1 : Math.max(width, 0.5);
+  const drawn = width > 4 ? width - 1 : Math.max(width, 1);
   pen.beginPath();
   pen.roundRect(x, y, drawn, height, kind === "python" && width > 4 ? 6 : 0);
   pen.fill();
@@ -103,8 +106,8 @@ function drawBox(pen, x, y, width, height, fill, text, kind = fill) {
     pen.fillStyle = STRIPES;
     pen.fill();
   }
-  const room = Math.floor((width - 8) / 6.65);
-  if (room < 3 || !text) return;
+  const room = roomIn(width);
+  if (room < Math.min(4, text.length) || !text) return;
   pen.font = `${kind === "python" ? "bold" : kind === "kernel" ? "italic" : ""} ${MONO}`;
   pen.fillStyle = colour("ink");
   pen.fillText(text.length > room ? `${text.slice(0, room - 1)}…` : text, x + 4, y + height / 2 + 0.5, width - 6);

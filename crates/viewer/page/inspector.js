@@ -42,11 +42,12 @@ function overview() {
     return make("tr", make("td", button), make("td.cost", duration(nanos)));
   });
   const help = [
-    ["drag", "select a range"],
-    ["click a name", "select a thread (Ctrl adds); with a range, see why it took so long"],
+    ["drag", "select a range; with one thread, see why it took so long"],
+    ["click a name", "select a thread; Ctrl adds another"],
     ["click a span", "a wait and its waker, or why a mark or frame was slow"],
-    ["wheel, Shift-drag", "zoom, pan"],
-    ...KEYS.map(([keys, does]) => [keys.slice(0, 2).join("  or  ").toUpperCase().replace("ARROWLEFT", "←").replace("ARROWRIGHT", "→"), does]),
+    ["wheel, W and S", "zoom; F fits the selection, 0 shows everything"],
+    ["Shift-drag, A and D", "pan"],
+    ["Esc", "clear the selection"],
   ];
   return [
     make("h2", view.range ? "Select a thread to see why this range took so long" : "Where did the time go?"),

@@ -137,17 +137,17 @@ function listenToTimeline() {
   byId("scroller").addEventListener("scroll", renderTimeline);
 }
 
-/** @type {[keys: string[], does: string, action: () => void][]} */
+/** @type {[keys: string[], action: () => void][]} */
 const KEYS = [
-  [["w", "+", "="], "zoom in", () => zoomBy(0.7, pointerX ?? plotWidth() / 2)],
-  [["s", "-"], "zoom out", () => zoomBy(1 / 0.7, pointerX ?? plotWidth() / 2)],
-  [["a", "arrowleft"], "pan left", () => panBy(-plotWidth() / 8)],
-  [["d", "arrowright"], "pan right", () => panBy(plotWidth() / 8)],
-  [["f"], "fit the selection", () => zoomAround(span.answer ? [span.answer.start, span.answer.end] : (view.range ?? [0, summary.end]))],
-  [["0"], "show the whole trace", () => update({ zoom: null })],
-  [["escape"], "clear the selection", clearSelection],
-  [["/"], "search", () => byId("search").focus()],
-  [["t"], "light or dark", switchTheme],
+  [["w", "+", "="], () => zoomBy(0.7, pointerX ?? plotWidth() / 2)],
+  [["s", "-"], () => zoomBy(1 / 0.7, pointerX ?? plotWidth() / 2)],
+  [["a", "arrowleft"], () => panBy(-plotWidth() / 8)],
+  [["d", "arrowright"], () => panBy(plotWidth() / 8)],
+  [["f"], () => zoomAround(span.answer ? [span.answer.start, span.answer.end] : (view.range ?? [0, summary.end]))],
+  [["0"], () => update({ zoom: null })],
+  [["escape"], clearSelection],
+  [["/"], () => byId("search").focus()],
+  [["t"], switchTheme],
 ];
 
 /** @param {KeyboardEvent} event */
@@ -159,5 +159,5 @@ function onKey(event) {
   }
   const entry = KEYS.find(([keys]) => keys.includes(event.key.toLowerCase()));
   if (entry) event.preventDefault();
-  entry?.[2]();
+  entry?.[1]();
 }

@@ -168,7 +168,12 @@ function drawTimeline() {
 function drawRun(pen, [, , kind, ...rest], left, right, { name, top, height }) {
   const classes = CLASSES[name[0]];
   if (kind >= 0) {
-    const label = height > 10 ? (timeline.answer?.labels[rest[0]] ?? "") : "";
+    let label = height > 10 ? (timeline.answer?.labels[rest[0]] ?? "") : "";
+    // A state is named whole or not at all, and its function only if enough of that fits.
+    if (name[0] === "states") {
+      const [state, room] = [label.split(" in ")[0], roomIn(right - left)];
+      label = room >= Math.min(label.length, state.length + 10) ? label : room >= state.length ? state : "";
+    }
     drawBox(pen, left, top, Math.max(right - left, name[0] === "marks" ? 2 : 0), height, classes[kind], label);
     return;
   }

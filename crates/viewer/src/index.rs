@@ -60,6 +60,8 @@ pub struct Index {
     /// Changes whenever an answer may have.
     pub(crate) revision: u64,
     pub(crate) events: u64,
+    /// Records that the source left out, which `info` counts among the events.
+    pub(crate) folded: u64,
     /// Whether samples stand for time, and not for a count of something else.
     pub(crate) is_timed: bool,
     pub(crate) gaps: Vec<Span>,
@@ -100,6 +102,7 @@ impl Index {
             finished: false,
             revision: 0,
             events: 0,
+            folded: 0,
             is_timed: false,
             gaps: Vec::new(),
             forgotten_until: 0,
@@ -152,6 +155,8 @@ impl Index {
             .filter(|lost| lost.cause.is_event() || lost.cause == Loss::BuffersLost);
         self.gaps.extend(gaps.map(|lost| (lost.from, lost.to)));
         self.events += batch.events.len() as u64;
+        self.folded =
+            batch.folded.iter().fold(self.folded, |sum, folded| sum.saturating_add(folded.1));
         self.revision += 1;
         self.unfinished.clear();
         if self.live && self.events - self.checkpoint.0 > LIVE_EVENTS {

@@ -101,7 +101,12 @@ impl Args {
     fn open(&self) -> Result<Reading> {
         let stateless = self.format.has_weight() && self.weight.unwrap_or_default() == Weight::Cpu;
         self.source.open_as(self.format.needs(), stateless, |source| {
-            if self.redact { Box::new(Redacted::new(source)) } else { source }
+            let user = std::env::var("USER").or_else(|_| std::env::var("USERNAME"));
+            if self.redact {
+                Box::new(Redacted::new(source, &user.unwrap_or_default()))
+            } else {
+                source
+            }
         })
     }
 }

@@ -14,6 +14,7 @@ use crate::index::{CALL_LANES, Index, MARK_LANES, TrackId};
 use crate::lanes::{LaneKind, LaneName};
 
 const MOST_TRACKS: usize = 2000;
+const FEW_TRACKS: usize = 8;
 const MOST_SLOWEST: usize = 12;
 const MOST_GAPS: usize = 2000;
 
@@ -61,7 +62,10 @@ impl Index {
         });
         let lost = self.trace.lost_events();
         let lost = (lost > 0).then(|| format!("{} lost", text::count(lost)));
-        let sizes = [text::duration(end - start), text::counted(self.events, "event")];
+        let sizes = [
+            text::duration(end - start),
+            text::counted(self.events.saturating_add(self.folded), "event"),
+        ];
         let mut tracks = self.track_rows();
         let notes = self.notes(tracks.len());
         tracks.truncate(MOST_TRACKS);
@@ -109,7 +113,8 @@ impl Index {
             .collect()
     }
 
-    /// The busiest process first; in it swap chains, and then threads in the order of their ids.
+    /// The busiest process first; in it swap chains, and then threads: the busiest first, or if there
+    /// are few, in the order of their ids.
     fn track_rows(&self) -> Vec<TrackRow> {
         let (tables, mut busy_processes) = (&self.trace.tables, FxHashMap::<u32, Nanos>::default());
         let final_threads = final_threads(tables);
@@ -133,20 +138,27 @@ impl Index {
             lanes.sort();
             let total = busy_processes.entry(names.pid).or_default();
             *total = total.saturating_add(busy);
+            let name = match names.thread == names.process {
+                true => format!("thread {}", names.tid).into(),
+                false => names.thread,
+            };
             let (name, note) = match track.lanes.get(&(LaneKind::Frames, 0)) {
                 Some(frames) => ("Frames".into(), text::count(frames.len() as u64)),
                 None if self.is_timed && busy > 0 => {
-                    (names.thread, format!("{} CPU", text::duration(busy)))
+                    (name, format!("{} CPU", text::duration(busy)))
                 }
-                None => (names.thread, format!("tid {id}")),
+                None => (name, String::new()),
             };
             TrackRow { id, pid: names.pid, process: names.process, name, note, lanes, busy }
         }));
         rows.retain(|row| !row.lanes.is_empty());
         // While the trace grows, rows that changed places would be hard to follow.
-        let rank = |pid| if self.finished { busy_processes[&pid] } else { 0 };
+        let rank = |busy| Reverse(if self.finished { busy } else { 0 });
+        let is_crowded = rows.len() > FEW_TRACKS;
         rows.sort_by_key(|row| {
-            (Reverse(rank(row.pid)), row.pid, row.lanes[0].0 != LaneKind::Frames, row.id)
+            let thread =
+                (row.lanes[0].0 != LaneKind::Frames, is_crowded.then(|| rank(row.busy)), row.id);
+            (rank(busy_processes[&row.pid]), row.pid, thread)
         });
         rows
     }

@@ -13,7 +13,9 @@ use stackloom_model::{Nanos, WaitReason, Waker};
 
 use crate::index::{Index, TrackId};
 
-const MOST_PARTS: usize = 8;
+const MOST_PARTS: usize = 6;
+/// Of the threads that had the CPU while another waited for it.
+const MOST_AHEAD: usize = 2;
 
 #[derive(Serialize)]
 pub struct Explanation {
@@ -50,13 +52,13 @@ impl Index {
                 .map(|cause| (text::cause_sentence(&why, cause), cause.part.total_ns))
                 .collect(),
             note: why.evidence.caveat(),
-            parts: shown(why.parts, least),
+            parts: shown(why.parts, least, MOST_PARTS),
         })
     }
 }
 
 /// Joins the running parts of one function, under its heaviest stack, and sums up the small rest.
-fn shown(parts: Vec<Part>, least: Nanos) -> Vec<ShownPart> {
+fn shown(parts: Vec<Part>, least: Nanos, most: usize) -> Vec<ShownPart> {
     let mut joined = IndexMap::<_, Part>::new();
     for (index, part) in parts.into_iter().enumerate() {
         let apart = (part.state != Activity::Running).then_some(index);
@@ -66,8 +68,7 @@ fn shown(parts: Vec<Part>, least: Nanos) -> Vec<ShownPart> {
     }
     let mut parts: Vec<_> = joined.into_values().collect();
     parts.sort_by_key(|part| Reverse(part.total_ns));
-    let rest =
-        parts.split_off(parts.partition_point(|part| part.total_ns >= least).min(MOST_PARTS));
+    let rest = parts.split_off(parts.partition_point(|part| part.total_ns >= least).min(most));
     let mut parts = Vec::from_iter(parts.into_iter().map(|part| ShownPart {
         state: Some(part.state),
         what: what(&part),
@@ -75,7 +76,11 @@ fn shown(parts: Vec<Part>, least: Nanos) -> Vec<ShownPart> {
         thread: part.thread.thread,
         nanos: part.total_ns,
         stack: part.location.stack,
-        parts: shown(part.parts, least),
+        parts: shown(
+            part.parts,
+            least,
+            if part.state == Activity::Runnable { MOST_AHEAD } else { MOST_PARTS },
+        ),
     }));
     let nanos = rest.iter().map(|part| part.total_ns).sum();
     if nanos >= least.max(1) {
