@@ -9,7 +9,7 @@ use arrow_array::cast::AsArray;
 use arrow_array::types::{Int32Type, Int64Type};
 use arrow_array::{Array, RecordBatch};
 use arrow_schema::DataType;
-use parquet::basic::{Compression, Encoding};
+use parquet::basic::Encoding;
 use parquet::data_type::{self, ByteArray, ByteArrayType};
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::file::writer::{SerializedColumnWriter, SerializedFileWriter};
@@ -75,9 +75,10 @@ impl TableFile {
     fn new(table: Table, folder: &Path, name: &str) -> Result<Self> {
         fs::create_dir_all(folder)?;
         let (file, staged) = tempfile::NamedTempFile::new_in(folder)?.into_parts();
-        let mut properties = WriterProperties::builder()
-            .set_compression(Compression::SNAPPY)
-            .set_statistics_enabled(EnabledStatistics::Chunk);
+        // Dictionaries and deltas make the columns small. Snappy would add little, and Spark cannot
+        // load its decoder on a machine that has both glibc and musl.
+        let mut properties =
+            WriterProperties::builder().set_statistics_enabled(EnabledStatistics::Chunk);
         let mut columns = String::new();
         for field in table.schema().fields() {
             let name = field.name();
