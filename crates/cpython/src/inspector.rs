@@ -25,6 +25,8 @@ pub struct Inspector {
     interpreter: Interpreter,
     walker: Walker,
     threads: ThreadList,
+    /// The main interpreter and its GIL, from 3.12. They never move.
+    main_gil: Option<(u64, u64)>,
     active_threads: Global,
     tasks: Tasks,
 }
@@ -35,6 +37,7 @@ impl Inspector {
             interpreter,
             walker: Walker::default(),
             threads: ThreadList::default(),
+            main_gil: None,
             active_threads: Global::default(),
             tasks: Tasks::new(interpreter.runtime),
         }
@@ -78,12 +81,19 @@ impl Inspector {
     }
 
     /// Where the struct of the thread's GIL lies. A wait on an address in it is a wait for the GIL.
-    pub fn gil_range(&self, memory: &impl Memory, state: ThreadState) -> Option<Range<u64>> {
+    pub fn gil_range(&mut self, memory: &impl Memory, state: ThreadState) -> Option<Range<u64>> {
         let heap = Heap::new(memory, &self.interpreter.offsets);
         let start = match heap.layout.runtime_gil {
             ABSENT => {
                 let interpreter = heap.pointer(state.address, heap.layout.thread_interpreter)?;
-                heap.pointer(interpreter, heap.layout.interpreter_gil)?
+                if self.main_gil.is_none() {
+                    let main = heap.interpreters(self.interpreter.runtime).last()?;
+                    self.main_gil = Some((main, heap.pointer(main, heap.layout.interpreter_gil)?));
+                }
+                let known = self.main_gil.filter(|&(main, _)| main == interpreter);
+                known
+                    .map(|(_, gil)| gil)
+                    .or_else(|| heap.pointer(interpreter, heap.layout.interpreter_gil))?
             }
             offset => at(self.interpreter.runtime, offset),
         };
@@ -91,9 +101,10 @@ impl Inspector {
         enabled.then(|| start..at(start, heap.layout.gil_size))
     }
 
-    pub fn gil(&self, memory: &impl Memory, state: ThreadState) -> Gil {
+    pub fn gil(&mut self, memory: &impl Memory, state: ThreadState) -> Gil {
+        let range = self.gil_range(memory, state);
         let heap = Heap::new(memory, &self.interpreter.offsets);
-        let holder = self.gil_range(memory, state).and_then(|gil| {
+        let holder = range.and_then(|gil| {
             let locked = heap.int(gil.start, heap.layout.gil_locked)?;
             Some((locked, heap.word(gil.start, heap.layout.gil_last_holder)?))
         });

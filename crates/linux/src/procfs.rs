@@ -53,6 +53,8 @@ pub struct Stat {
     pub parent: u32,
     /// It has run no program since its fork.
     pub is_fork: bool,
+    /// The stack pointer that the program began with, or 0.
+    pub stack_start: u64,
     /// As `waitpid` gives it, for a zombie.
     pub exit_status: i32,
 }
@@ -66,6 +68,7 @@ impl Stat {
             state: fields.first()?.bytes().next()?,
             parent: fields.get(1)?.parse().ok()?,
             is_fork: fields.get(6)?.parse::<u32>().ok()? & PF_FORKNOEXEC != 0,
+            stack_start: fields.get(25)?.parse().ok()?,
             exit_status: fields.get(49).and_then(|field| field.parse().ok()).unwrap_or(0),
         })
     }

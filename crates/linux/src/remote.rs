@@ -5,6 +5,7 @@
 
 use std::cell::RefCell;
 use std::io::IoSliceMut;
+use std::ops::Range;
 
 use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use nix::unistd::Pid;
@@ -41,6 +42,8 @@ struct Blocks {
     places: FxHashMap<u64, (usize, bool)>,
     touched: Vec<u64>,
     last: Option<(u64, usize)>,
+    /// The address of the stack that was fetched with the blocks, and where it lies in `bytes`.
+    stack: (u64, Range<usize>),
     runs: Vec<RemoteIoVec>,
 }
 
@@ -52,8 +55,8 @@ impl Remote {
         self
     }
 
-    /// Begins with the blocks of `expected`, and gives what can be read of `length` bytes at
-    /// `address`.
+    /// Begins with the blocks of `expected`, and gives what can be read of a stack of `length`
+    /// bytes at `address`.
     pub fn begin_with(
         &mut self,
         pid: u32,
@@ -81,7 +84,9 @@ impl Remote {
             blocks.runs.splice(.., [extra]);
             (read, total) = (blocks.fetch(), 0);
         }
-        blocks.bytes[blocks.used..][..read - total].to_vec()
+        let place = blocks.used..blocks.used + read - total;
+        (blocks.stack, blocks.used) = ((address, place.clone()), place.end);
+        blocks.bytes[place].to_vec()
     }
 
     pub fn note_footprint(&mut self, footprint: &mut Footprint) {
@@ -93,7 +98,7 @@ impl Remote {
 impl Blocks {
     fn clear(&mut self) {
         self.used = 0;
-        self.last = None;
+        (self.last, self.stack) = Default::default();
         self.touched.clear();
         // Clearing costs as much as the table is large, so one big search must not leave it so.
         self.places.clear();
@@ -112,7 +117,6 @@ impl Blocks {
 
     #[inline]
     fn place(&mut self, block: u64) -> Option<usize> {
-        self.work = Some(self.work + 1).filter(|&work| work < MAX_WORK)?;
         if let Some((_, place)) = self.last.filter(|last| last.0 == block) {
             return Some(place);
         }
@@ -148,6 +152,14 @@ impl Memory for Remote {
     #[inline]
     fn read(&self, mut address: u64, mut into: &mut [u8]) -> Option<()> {
         let mut blocks = self.0.borrow_mut();
+        blocks.work =
+            Some(blocks.work + 1 + (into.len() / BLOCK) as u32).filter(|&it| it < MAX_WORK)?;
+        let (stack, within) =
+            (blocks.stack.1.clone(), address.wrapping_sub(blocks.stack.0) as usize);
+        if within < stack.len() && into.len() <= stack.len() - within {
+            into.copy_from_slice(&blocks.bytes[stack.start + within..][..into.len()]);
+            return Some(());
+        }
         while !into.is_empty() {
             let within = address as usize % BLOCK;
             let place = blocks.place(address / BLOCK as u64)? + within;

@@ -7,6 +7,7 @@ use stackloom_cpython::{Inspector, PythonFrame, RawTask, ThreadClues, ThreadStat
 use stackloom_model::{Collector, Gil, Nanos, StackId, TaskId};
 use stackloom_resolve::{RawStack, Registers, Resolver};
 
+use crate::procfs::Stat;
 use crate::remote::{Footprint, Remote};
 
 /// Native frames further than this from the innermost are cut, and counted.
@@ -16,6 +17,8 @@ const MAX_STACK_BYTES: u64 = 256 << 10;
 #[derive(Default)]
 pub struct Trail {
     pub clues: ThreadClues,
+    /// For a first thread, an address just above its outermost frame.
+    stack_end: Option<u64>,
     footprint: Footprint,
     frames: usize,
 }
@@ -23,7 +26,9 @@ pub struct Trail {
 impl Trail {
     pub fn new(pid: u32, tid: u32, own_tid: u32) -> Self {
         let clues = ThreadClues { native_id: own_tid, is_first: pid == tid, ..Default::default() };
-        Self { clues, ..Self::default() }
+        let stat = clues.is_first.then(|| Stat::read(pid, tid)).flatten();
+        let stack_end = stat.map(|stat| stat.stack_start.wrapping_add(16));
+        Self { clues, stack_end, ..Self::default() }
     }
 }
 
@@ -51,8 +56,9 @@ impl ThreadCopy {
         registers: Option<Registers>,
     ) -> Self {
         let sp = registers.map_or(0, |registers| registers.sp);
-        // A thread's record ends its stack. The first thread's stack ends with its mapping.
-        let used = trail.clues.pointer.and_then(|pointer| pointer.checked_sub(sp));
+        // Any other thread has its record at the end of its stack.
+        let ends = [trail.stack_end, trail.clues.pointer].into_iter().flatten();
+        let used = ends.filter_map(|end| end.checked_sub(sp)).min();
         let length = registers.map_or(0, |_| used.unwrap_or(u64::MAX).min(MAX_STACK_BYTES));
         let stack = memory.begin_with(pid, &trail.footprint, sp, length as usize);
         let mut copy = Self { registers, stack, ..Self::default() };

@@ -39,7 +39,7 @@ pub struct Sampler {
     /// The sampler's own use of a core.
     budget: Budget<4, 20_000_000>,
     cpu_time: Nanos,
-    idle_turn: usize,
+    ticks: usize,
     code_epoch: u32,
     ready: Vec<u32>,
     ended: Vec<u32>,
@@ -68,7 +68,7 @@ impl Sampler {
             origin,
             budget: Budget::default(),
             cpu_time: 0,
-            idle_turn: 0,
+            ticks: 0,
             code_epoch: 0,
             ready: Vec::new(),
             ended: Vec::new(),
@@ -90,6 +90,7 @@ impl Sampler {
             let next = period_end + late + phase;
             self.looker.tracer.alarm.set(next);
 
+            self.ticks = self.ticks.wrapping_add(1);
             self.looker.tracer.bury();
             self.family.reap_orphans(start);
             self.discover(start, last_time);
@@ -103,8 +104,11 @@ impl Sampler {
             }
             self.publish();
 
-            let used = cpu_time();
-            self.budget.spend(used - std::mem::replace(&mut self.cpu_time, used), start);
+            // The clock costs a system call.
+            if self.ticks.is_multiple_of(8) {
+                let used = cpu_time();
+                self.budget.spend(used - std::mem::replace(&mut self.cpu_time, used), start);
+            }
         }
         self.finish();
     }
@@ -174,10 +178,9 @@ impl Sampler {
         let idle = self.threads.values().filter(|thread| thread.is_idle()).count();
         let ticks_in_round = (IDLE_ROUND / self.looker.out.period).max(1) as usize;
         let stride = idle.div_ceil(IDLE_LOOKS).clamp(1, ticks_in_round);
-        self.idle_turn = self.idle_turn.wrapping_add(1);
 
         for (index, thread) in self.threads.values_mut().enumerate() {
-            let is_due = !thread.is_idle() || index.wrapping_add(self.idle_turn) % stride == 0;
+            let is_due = !thread.is_idle() || index.wrapping_add(self.ticks) % stride == 0;
             if let Some(process) = self.processes.get_mut(&thread.pid).filter(|_| is_due) {
                 match self.looker.look(thread, process) {
                     Outcome::Counted => {}
