@@ -26,7 +26,8 @@ pub(crate) enum Role {
     Internal,
     /// Internal, and without a symbol.
     Unnamed,
-    /// What `python -X perf`, or stackloom's call tracer, puts between two Python frames.
+    /// Plumbing outside the interpreter: that of `python -X perf`, of stackloom's call tracer,
+    /// and of thread-local variables.
     Trampoline,
 }
 
@@ -96,6 +97,7 @@ fn role_outside(function: &Function, names: &Interner) -> Role {
     let module = &names[names[function.module].name];
     match function.kind {
         FunctionKind::Python => Role::Trampoline,
+        _ if names[function.name].starts_with("__tls_get_addr") => Role::Trampoline,
         _ if begins(module, &["_provider.", "libstackloom_pyprovider."]) => Role::Trampoline,
         _ if begins(module, &["libc.", "libc-", "libpthread", "ld-"]) => Role::CLibrary,
         _ if module.starts_with("_greenlet.") => Role::Greenlet,
@@ -110,7 +112,9 @@ fn role_inside(function: &Function, has_method_entry: bool, names: &Interner) ->
         "Py_BytesMain" | "Py_Main" | "Py_RunMain" => Role::Launcher,
         "gc_collect_main" | "_PyGC_Collect" => Role::Builtin,
         "main" => Role::Main,
-        name if begins(name, &["Py", "_Py", "_TAIL_CALL_"]) => Role::Api,
+        name if begins(name, &["Py", "_Py", "_TAIL_CALL_"]) || name.contains("vectorcall") => {
+            Role::Api
+        }
         name if has_method_entry || name.starts_with("builtin_") => Role::Builtin,
         // CPython has no C++ or Rust, so this is the program that embeds it.
         name if name.contains("::") => Role::Foreign,
@@ -122,8 +126,9 @@ fn role_inside(function: &Function, has_method_entry: bool, names: &Interner) ->
 /// below the innermost Python frame.
 pub(crate) fn plumbing(roles: &[Role], leaves: usize) -> impl Iterator<Item = bool> {
     use Role::*;
-    // What a builtin does to get its own work done is not plumbing.
-    let working = roles[..leaves].iter().rposition(|&role| role == Builtin).unwrap_or(0);
+    // What a builtin does to get its own work done is not plumbing, until it calls the C API.
+    let builtin = roles[..leaves].iter().position(|&role| role == Builtin).unwrap_or(0);
+    let working = roles[..builtin].iter().rposition(|&role| role == Api).unwrap_or(0)..builtin;
     let outermost = roles.iter().rposition(|role| matches!(role, Launcher | Api | Evaluator));
     let root = outermost.map_or(roles.len(), |index| index + 1);
     let is_embedded = outermost.is_some_and(|index| roles[index] != Launcher)
@@ -131,7 +136,7 @@ pub(crate) fn plumbing(roles: &[Role], leaves: usize) -> impl Iterator<Item = bo
     roles.iter().enumerate().map(move |(index, role)| match role {
         _ if index >= root => !is_embedded && !matches!(role, Builtin),
         Foreign | CLibrary | Builtin | Main => false,
-        Internal => index >= working,
+        Internal => !working.contains(&index),
         Greenlet | Evaluator | Launcher | Api | Unnamed | Trampoline => true,
     })
 }

@@ -20,8 +20,9 @@ use crate::{Options, Stacks, now};
 
 /// Another recorder holds a thread only for a moment, so a refusal must repeat to count.
 const PATIENT_REFUSALS: u32 = 3;
-/// One slow stop is more likely the recorder's own wait for a CPU than a cost that will repeat.
-const MAX_STOP_COST: Nanos = 1_000_000;
+/// A sample costs a thread its stop and, where no CPU is idle, its wait behind the sampler. More
+/// than this of either is the doing of other programs.
+const MAX_STOP_COST: Nanos = 200_000;
 const MAX_NOTES: usize = 32;
 
 pub enum Outcome {
@@ -34,6 +35,8 @@ pub enum Outcome {
 pub struct Looker {
     pub tracer: Tracer,
     pub out: Outbox,
+    /// Until then, sampling has cost some thread more than its budget.
+    pub rest_until: Nanos,
     files: Files,
     shared: Arc<Shared>,
     sample_stacks: bool,
@@ -56,6 +59,7 @@ impl Looker {
         Self {
             tracer,
             out,
+            rest_until: 0,
             files,
             shared,
             sample_stacks: options.samples != Some(Stacks::Without),
@@ -153,9 +157,7 @@ impl Looker {
             return self.count_unstopped(thread, None);
         }
         let start = now();
-        if self.tracer.holds(thread.tid)
-            || start < process.stoppable_from.max(thread.stop_budget.open_at())
-        {
+        if self.tracer.holds(thread.tid) || start < process.stoppable_from {
             return;
         }
         thread.interrupted_at = start;
@@ -188,8 +190,9 @@ impl Looker {
         let end = now();
         let queued = thread.read_schedule().map_or(0, |growth| growth.runnable);
         if cause == Cause::Interrupt {
-            let cost = (end - thread.interrupted_at).saturating_sub(queued);
-            thread.stop_budget.spend(cost.min(MAX_STOP_COST), end);
+            let stopped = (end - thread.interrupted_at).saturating_sub(queued);
+            thread.stop_budget.spend(stopped.min(MAX_STOP_COST) + queued.min(MAX_STOP_COST), end);
+            self.rest_until = self.rest_until.max(thread.stop_budget.open_at());
         }
         if let Some((number, ..)) =
             context.call().filter(|call| call.0 != libc::SYS_restart_syscall)

@@ -40,6 +40,9 @@ pub struct Sampler {
     budget: Budget<4, 20_000_000>,
     cpu_time: Nanos,
     ticks: usize,
+    idle_threads: usize,
+    /// Every thread has been counted up to here.
+    horizon: Nanos,
     code_epoch: u32,
     ready: Vec<u32>,
     ended: Vec<u32>,
@@ -69,6 +72,8 @@ impl Sampler {
             budget: Budget::default(),
             cpu_time: 0,
             ticks: 0,
+            idle_threads: 0,
+            horizon: origin,
             code_epoch: 0,
             ready: Vec::new(),
             ended: Vec::new(),
@@ -86,7 +91,8 @@ impl Sampler {
             // The moment within the period wanders, so as not to fall into step with the program,
             // but slowly, so that whatever lasts a period is seen.
             phase = (phase + random.u64(..=period / 5)).abs_diff(period / 10).min(period * 3 / 4);
-            let late = self.budget.open_at().saturating_sub(period_end).next_multiple_of(period);
+            let open_at = self.budget.open_at().max(self.looker.rest_until);
+            let late = open_at.saturating_sub(period_end).next_multiple_of(period);
             let next = period_end + late + phase;
             self.looker.tracer.alarm.set(next);
 
@@ -175,13 +181,17 @@ impl Sampler {
     }
 
     fn look_at_threads(&mut self) {
-        let idle = self.threads.values().filter(|thread| thread.is_idle()).count();
+        let idle = std::mem::take(&mut self.idle_threads);
         let ticks_in_round = (IDLE_ROUND / self.looker.out.period).max(1) as usize;
         let stride = idle.div_ceil(IDLE_LOOKS).clamp(1, ticks_in_round);
 
+        self.horizon = self.looker.out.time;
         for (index, thread) in self.threads.values_mut().enumerate() {
-            let is_due = !thread.is_idle() || index.wrapping_add(self.ticks) % stride == 0;
-            if let Some(process) = self.processes.get_mut(&thread.pid).filter(|_| is_due) {
+            self.horizon = self.horizon.min(thread.counted_to);
+            self.idle_threads += usize::from(thread.is_idle());
+            if (!thread.is_idle() || index.wrapping_add(self.ticks).is_multiple_of(stride))
+                && let Some(process) = self.processes.get_mut(&thread.pid)
+            {
                 match self.looker.look(thread, process) {
                     Outcome::Counted => {}
                     Outcome::Ready => self.ready.push(thread.tid),
@@ -234,8 +244,7 @@ impl Sampler {
         let out = &mut self.looker.out;
         let bytes = out.facts.iter().map(|dated| dated.fact.bytes()).sum();
         self.shared.backlog_bytes.fetch_add(bytes, Relaxed);
-        let counted_to = self.threads.values().map(|thread| thread.counted_to).min();
-        let horizon = counted_to.unwrap_or(out.time).max(out.time.saturating_sub(MAX_DELAY));
+        let horizon = self.horizon.max(out.time.saturating_sub(MAX_DELAY));
         let mut queue = self.shared.queue();
         queue.facts.append(&mut out.facts);
         queue.horizon = horizon.min(now());
