@@ -15,6 +15,7 @@ mod family;
 mod look;
 mod process;
 mod sampler;
+mod scheduling;
 mod thread;
 mod tracer;
 mod transfer;
@@ -60,9 +61,7 @@ impl PortableCapture {
         let (options, samplers) = (options.clone(), shared.clone());
         let sampler = std::thread::Builder::new().name("sampler".into()).spawn(move || {
             let _ = SigSet::all().thread_block();
-            ask_for_short_turns();
-            // With slack, a tick would often come with a timer of the program's.
-            let _ = nix::sys::prctl::set_timerslack(1);
+            scheduling::be_punctual();
             match Sampler::new(target, &options, files, samplers) {
                 Ok(sampler) => {
                     let _ = started.send(Ok(()));
@@ -176,19 +175,5 @@ fn check_access(pid: u32) -> Result<()> {
              Run this as that process's user, or as root (`record` takes --sudo). \
              A container also needs --cap-add SYS_PTRACE."
         ),
-    }
-}
-
-/// From Linux 6.12 any thread may ask for short turns, and is then run first when it wakes. On a
-/// busy machine that keeps the ticks on time and the stops short.
-fn ask_for_short_turns() {
-    // SAFETY: the struct is all integers, and the kernel touches no more of it than its size.
-    unsafe {
-        let mut attributes: libc::sched_attr = std::mem::zeroed();
-        let size = size_of_val(&attributes);
-        if libc::syscall(libc::SYS_sched_getattr, 0, &raw mut attributes, size, 0) == 0 {
-            attributes.sched_runtime = 100_000;
-            libc::syscall(libc::SYS_sched_setattr, 0, &raw const attributes, 0);
-        }
     }
 }

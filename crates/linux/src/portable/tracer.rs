@@ -13,7 +13,7 @@ use stackloom_model::Nanos;
 
 use super::alarm::Alarm;
 use super::arch::Context;
-use super::transfer;
+use super::{scheduling, transfer};
 use crate::now;
 
 /// How long the end of a recording waits for a transfer, and then for a thread to stop.
@@ -62,12 +62,21 @@ pub struct Tracer {
     /// How many spins in a row have seen no stop, and how many stops to go without one for that.
     vain_spins: u32,
     spinless: u32,
+    may_share_cpu: bool,
 }
 
 impl Tracer {
     pub fn new(launched: Option<u32>) -> io::Result<Self> {
         let (alarm, held) = (Alarm::new()?, FxHashMap::default());
-        Ok(Self { alarm, held, launched, spin_until: 0, vain_spins: 0, spinless: 0 })
+        Ok(Self {
+            alarm,
+            held,
+            launched,
+            spin_until: 0,
+            vain_spins: 0,
+            spinless: 0,
+            may_share_cpu: false,
+        })
     }
 
     pub fn holds(&self, tid: u32) -> bool {
@@ -95,7 +104,12 @@ impl Tracer {
                     Some(stop) => return Some(stop),
                     None => continue,
                 },
-                Err(Errno::ECHILD) => self.alarm.sleep(),
+                Err(Errno::ECHILD) => {
+                    if std::mem::take(&mut self.may_share_cpu) {
+                        scheduling::move_to_another_cpu();
+                    }
+                    self.alarm.sleep();
+                }
                 _ => {}
             }
             return None;
@@ -120,6 +134,7 @@ impl Tracer {
         if spin_until != 0 {
             self.vain_spins = (self.vain_spins + 1).min(MAX_SPIN_BACKOFF);
             self.spinless = (1 << self.vain_spins) - 2;
+            self.may_share_cpu = self.vain_spins > 1;
         }
         if self.alarm.has_rung() {
             return Ok(None);
