@@ -6,7 +6,7 @@ use crate::heap::{Heap, at};
 use crate::{ABSENT, Code, CodeKey, Memory};
 
 /// A deeper stack is cut, and counted as such.
-pub const MAX_FRAMES: usize = 4096;
+const MAX_FRAMES: usize = 4096;
 const MAX_KNOWN_CODE: usize = 1 << 15;
 /// Holds the fields that are read of a frame, or of a code object, in every version.
 const HEAD_BYTES: usize = 256;

@@ -16,7 +16,7 @@ mod tasks;
 mod threads;
 
 pub use code::{Code, CodeKey, RawStr};
-pub use frames::{MAX_FRAMES, PythonFrame, Walk};
+pub use frames::{PythonFrame, Walk};
 pub use inspector::{Inspector, Interpreter};
 pub use layout::{ABSENT, Layout, Objects, Offsets};
 pub use memory::Memory;

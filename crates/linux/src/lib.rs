@@ -3,14 +3,14 @@
 
 mod budget;
 mod kernel;
-pub mod observer;
+mod observer;
 mod options;
 mod portable;
-pub mod procfs;
-pub mod remote;
+mod procfs;
+mod remote;
 mod system_events;
-pub mod thread_copy;
-pub mod waits;
+mod thread_copy;
+mod waits;
 
 pub use kernel::{KernelCapture, tracepoints_matching};
 pub use options::{Counter, Options, Stacks, Target, Tracepoints};

@@ -12,8 +12,8 @@ use crate::{Options, Stacks, SystemEvent, SystemTypes};
 struct Wait {
     copy: Option<Box<ThreadCopy>>,
     reason: WaitReason,
-    /// With the generation and the epoch of code that its ids belong to.
-    place: Option<((u32, u32), Place)>,
+    place: Place,
+    era: (u32, u32),
 }
 
 /// Which events are recorded, of those that the sampler reports in any case.
@@ -82,7 +82,9 @@ impl Events {
             }
             Fact::Waited { duration } => return self.record_wait((pid, tid), time, duration, out),
             Fact::Blocked { copy, reason } => {
-                self.waits.insert(tid, Wait { copy, reason, place: None });
+                // By the time that it is reported, another thread may have run a new program.
+                let place = self.place(copy.as_deref(), (pid, tid), time, out);
+                self.waits.insert(tid, Wait { copy, reason, place, era: self.era(out) });
                 return;
             }
             Fact::Code(key, code) => return self.resolver.define_code(key, code),
@@ -137,6 +139,11 @@ impl Events {
             }
             _ => {}
         }
+    }
+
+    /// Changes when ids become void, and when code must be used again to be kept.
+    fn era(&self, out: &Collector) -> (u32, u32) {
+        (out.generation(), self.resolver.code_epoch())
     }
 
     fn forget_thread(&mut self, tid: u32, out: &mut Collector) {
@@ -196,18 +203,17 @@ impl Events {
         out: &mut Collector,
     ) {
         let Some(mut wait) = self.waits.remove(&tid) else { return };
-        let era = (out.generation(), self.resolver.code_epoch());
-        let place = match wait.place {
-            Some((then, place)) if then == era => place,
-            _ => self.place(wait.copy.as_deref(), ids, time, out),
-        };
-        let (Place { stack, task, step, gil }, reason) = (place, wait.reason);
+        if wait.era != self.era(out) {
+            wait.place = self.place(wait.copy.as_deref(), ids, time, out);
+            wait.era = self.era(out);
+        }
+        let (Place { stack, task, step, gil }, reason) = (wait.place, wait.reason);
         if self.wanted.waits {
             let kind =
                 Kind::WaitSample { duration, state: State::Blocked, reason, task, step, gil };
             self.push(SystemEvent::SampledWait, time, tid, stack, kind, out);
         }
-        wait.place = Some((era, place));
+
         self.waits.insert(tid, wait);
     }
 

@@ -157,7 +157,12 @@ impl Sampler {
         let time = std::mem::replace(&mut out.time, since);
         let process = match self.processes.remove(&pid) {
             Some(process) => Ok(process),
-            None => Process::open(pid, status.parent, self.target == Target::Launched(pid), out),
+            None => Process::open(
+                pid,
+                status.parent,
+                !is_new && self.target == Target::Launched(pid),
+                out,
+            ),
         };
         let added = process.map(|mut process| {
             process.threads += 1;
