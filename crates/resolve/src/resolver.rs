@@ -197,7 +197,10 @@ impl Resolver {
         roles.extend(casts.iter().map(|cast| cast.role));
         let greenlet = greenlet_depth(roles);
         roles.truncate(greenlet.unwrap_or(usize::MAX));
-        let is_whole = unwound || greenlet.is_some();
+        // A thread that has yet to run is at the end of `clone`, where glibc has no unwind entry.
+        let name = |cast: &Cast| &names[names[names[cast.shown].function].name];
+        let is_unborn = matches!(&casts[..], [only] if only.role == Role::CLibrary && name(only).contains("clone"));
+        let is_whole = unwound || is_unborn || greenlet.is_some();
         join(native, roles, raw.python, is_whole && !raw.python_cut, inner);
 
         let mut last = None;

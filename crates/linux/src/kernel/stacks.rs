@@ -128,8 +128,9 @@ impl StackNamer {
         }
         let name =
             self.observer.thread_name(&mut family.resolver, head.pid, copied.head.thread_state);
-        let interval = (interval * if name.is_some() { 16 } else { 2 })
-            .clamp(NAME_INTERVALS.0, NAME_INTERVALS.1);
+        // A new thread may get its name and then block for good within a few microseconds.
+        let (factor, least) = if name.is_some() { (16, NAME_INTERVALS.0) } else { (2, 1000) };
+        let interval = (interval * factor).clamp(least, NAME_INTERVALS.1);
         thread.name_due = (head.time + interval, interval);
         if name.is_some() && name != thread.python_name {
             thread.python_name = name;

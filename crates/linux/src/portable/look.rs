@@ -227,7 +227,7 @@ impl Looker {
         if let Some(inspector) = &mut process.inspector {
             copy.find_task(&self.memory, inspector);
         }
-        if thread.is_name_due(self.out.time) {
+        if thread.is_name_due(self.out.time) || copy.state.is_some() && thread.awaits_name() {
             self.rename(thread, process, copy);
         }
         process.send_new_code(&mut self.out);

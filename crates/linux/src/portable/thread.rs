@@ -17,6 +17,7 @@ use crate::thread_copy::Trail;
 const WAIT_PIECE: Nanos = 250_000_000;
 /// A thread that has been in one wait for this long is looked at less often.
 const IDLE_AFTER: Nanos = 100_000_000;
+const MAX_NAME_TRIES: u32 = 32;
 const MAX_NAME_LIFE: Nanos = 500_000_000;
 
 pub struct Thread {
@@ -42,6 +43,7 @@ pub struct Thread {
     pub has_python_name: bool,
     found_at: Nanos,
     name_due: Nanos,
+    name_tries: u32,
 }
 
 struct Wait {
@@ -77,6 +79,7 @@ impl Thread {
             has_python_name: false,
             found_at: from,
             name_due: 0,
+            name_tries: 0,
         })
     }
 
@@ -178,6 +181,12 @@ impl Thread {
             self.name_due = now + (now.saturating_sub(self.found_at) / 4).min(MAX_NAME_LIFE);
         }
         is_due
+    }
+
+    /// A new thread may get its Python name and then block for good between two regular looks.
+    pub fn awaits_name(&mut self) -> bool {
+        self.name_tries += u32::from(!self.has_python_name && self.name_tries < MAX_NAME_TRIES);
+        !self.has_python_name && self.name_tries < MAX_NAME_TRIES
     }
 
     pub fn begin_program(&mut self, now: Nanos) {
