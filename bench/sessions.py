@@ -132,7 +132,9 @@ def latency() -> None:
             reader.terminate()
     # The first samples in each binary wait for its symbols.
     p50, p99 = (statistics.quantiles(delays[500:], n=100)[index] for index in (49, 98))
-    figure = f"p50 {p50:.1f} ms, p99 {p99:.1f} ms; up to {max(delays[:500]):.0f} ms in the first 0.5 s"
+    figure = (
+        f"p50 {p50:.1f} ms, p99 {p99:.1f} ms; up to {max(delays[:500]):.0f} ms in the first 0.5 s"
+    )
     row("An event until `events live:` has printed it", figure, "p99 ≤ 10 ms", p99 <= 10)
 
 

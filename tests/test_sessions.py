@@ -76,15 +76,16 @@ def test_cancel_puts_the_previous_trace_back(spinner):
     assert "no session is named s" in run("stop", "s", status=1).stderr
 
 
-def test_a_name_is_refused_while_in_use_and_reclaimed_after_death(spinner):
+def test_a_name_is_refused_while_in_use_and_reclaimed_after_death(spinner, runtime):
     run("start", "s", "--pid", spinner)
     pid = status("s")["pid"]
     refusal = run("start", "s", "--", "touch", "ran", status=1).stderr
     assert f"pid {pid}" in refusal and "stackloom stop s" in refusal and not os.listdir()
     os.kill(pid, signal.SIGKILL)
-    until(lambda: run_json("status") == [])
+    until(lambda: "no session" in run("status", "s", status=None).stderr)
     run("start", "s", "--pid", spinner)
-    assert status("s")["pid"] != pid
+    os.kill(status("s")["pid"], signal.SIGKILL)
+    until(lambda: run_json("status") == [] and not list(runtime.glob("*/*.session")))
 
 
 def test_a_failed_start_leaves_no_session_and_runs_no_command(runtime):

@@ -72,7 +72,7 @@ pub struct TargetFlags {
     #[arg(long)]
     pub system: bool,
     /// A command to run, with its descendants
-    #[arg(last = true)]
+    #[arg(trailing_var_arg = true)]
     pub command: Vec<OsString>,
 }
 

@@ -71,7 +71,14 @@ impl Session {
 
     /// Those that this user may see.
     pub fn all() -> Vec<Self> {
-        Address::all().into_iter().filter_map(Self::connect).collect()
+        let addresses = Address::all();
+        let count = addresses.len();
+        let sessions: Vec<_> = addresses.into_iter().filter_map(Self::connect).collect();
+        if sessions.len() < count {
+            // Dead sockets do no harm, so neither does failing to remove them.
+            let _ = Address::sweep();
+        }
+        sessions
     }
 
     fn connect(address: Address) -> Option<Self> {

@@ -109,11 +109,24 @@ impl Address {
         (link.peer().ok()?.uid() == self.owner).then_some(link)
     }
 
+    /// Removes the sockets of this user's sessions that were killed. Until the result is dropped, no
+    /// other process sweeps or claims.
+    pub fn sweep() -> Result<File> {
+        let lock = File::open(socket_folder()?)?;
+        lock.lock()?;
+        for address in Self::all().iter().filter(|address| address.owner == user()) {
+            let path = address.path(SOCKET);
+            if connect_soon(&path).is_err_and(|error| error.kind() == ErrorKind::ConnectionRefused)
+            {
+                fs::remove_file(path)?;
+            }
+        }
+        Ok(lock)
+    }
+
     /// Takes the name, also from a session that died.
     pub fn claim(&self) -> Result<(UnixListener, Claim)> {
-        let (folder, name) = (socket_folder()?, &self.name);
-        let lock = File::open(&folder)?;
-        lock.lock()?;
+        let (_lock, name) = (Self::sweep()?, &self.name);
         if let Some(link) = self.connect() {
             bail!(
                 "the session {name} is already running, as pid {}\n\
@@ -122,17 +135,15 @@ impl Address {
             );
         }
         let path = std::path::absolute(self.path(SOCKET))?;
-        for stale in [&path, &self.path(EPITAPH)] {
-            // If it is there and cannot be removed, the bind says so.
-            let _ = fs::remove_file(stale);
-        }
+        // Usually there is none.
+        let _ = fs::remove_file(self.path(EPITAPH));
         let listener = crate::platform::as_user(|| UnixListener::bind(&path));
         Ok((listener.with_context(|| format!("cannot listen at {}", path.display()))?, Claim(path)))
     }
 }
 
 /// A plain connect waits for as long as the listener's queue is full.
-fn connect_soon(path: &Path) -> Result<UnixStream> {
+fn connect_soon(path: &Path) -> std::io::Result<UnixStream> {
     let socket = socket(AddressFamily::Unix, SockType::Stream, SockFlag::SOCK_CLOEXEC, None)?;
     let socket = UnixStream::from(socket);
     socket.set_write_timeout(Some(Duration::from_secs(5)))?;

@@ -154,10 +154,11 @@ impl Poller<'_> {
             }
             let (horizon, is_busy) = self.poll(collector, patience)?;
             let (time, is_live) = (now(), self.shared.listeners.load(Relaxed) > 0);
-            patience = match (is_busy, is_live) {
+            let is_flushing = self.shared.awaited.load(Relaxed) > drained;
+            patience = match (is_busy, is_live || is_flushing) {
                 (true, _) => Duration::ZERO,
                 (false, true) => LIVE_PATIENCE,
-                _ if self.captures.all[1..].iter().any(|capture| capture.buffer_use().1 > 0) => {
+                _ if self.captures.each().skip(1).any(|capture| capture.buffer_use().1 > 0) => {
                     RING_PATIENCE
                 }
                 (false, false) => PATIENCE,
@@ -173,7 +174,7 @@ impl Poller<'_> {
             }
 
             let pending = collector.pending();
-            let is_awaited = is_live && pending > 0 || self.shared.awaited.load(Relaxed) > drained;
+            let is_awaited = is_live && pending > 0 || is_flushing;
             if !(is_awaited || pending >= BATCH_EVENTS || time - drained >= DRAIN_PERIOD) {
                 continue;
             }
