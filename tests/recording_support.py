@@ -121,9 +121,12 @@ def guest(runtime):
     return home
 
 
+def identity(user):
+    return [support.tool("setpriv"), f"--reuid={user}", f"--regid={user}", "--clear-groups"]
+
+
 def as_guest(home, *args, user=NOBODY, status=0, before=()):
-    identity = [support.tool("setpriv"), f"--reuid={user}", f"--regid={user}", "--clear-groups"]
-    command = [*before, *identity, home / "stackloom", *map(str, args)]
+    command = [*before, *identity(user), home / "stackloom", *map(str, args)]
     result = subprocess.run(command, cwd=home, capture_output=True, text=True, timeout=60)
     assert result.returncode == status, result.stderr
     return result

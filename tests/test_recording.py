@@ -17,6 +17,7 @@ from recording_support import (
     SPINNER,
     as_guest,
     has_ended,
+    identity,
     profile,
     state,
     until,
@@ -208,6 +209,31 @@ def test_sudo_raises_only_the_recorder(guest, sudoer, monkeypatch):
     assert (trace.stat().st_uid, trace.stat().st_gid) == (NOBODY, NOBODY)
     info = run_json("info", trace)
     assert (info["capture"], info["complete"]) == ("kernel", True)
+
+
+def test_under_sudo_the_command_still_has_the_terminal(guest, sudoer):
+    script = "assert input('name? ') == 'me'" + COUNTS_SIGNALS
+    record = [guest / "stackloom", "record", "-q", "--sudo", "-o", guest / "t.loom"]
+    command = [
+        *sudoer,
+        *identity(NOBODY),
+        *record,
+        "--",
+        support.interpreter("system"),
+        "-c",
+        script,
+    ]
+    pid, terminal = pty.fork()
+    if pid == 0:
+        os.execv(command[0], command)
+    with open(terminal, "r+b", buffering=0) as screen:
+        assert any(byte == b"?" for byte in iter(lambda: screen.read(1), b""))
+        screen.write(b"me\n")
+        assert any(line.strip() == b"up" for line in screen)
+        screen.write(b"\x03")
+        assert screen.readline().strip().removeprefix(b"^C") == b"2"
+        assert os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) == 7
+    assert run_json("info", guest / "t.loom")["complete"]
 
 
 def test_sudo_writes_only_where_the_user_may(guest, sudoer):

@@ -6,7 +6,7 @@
 
 use std::ffi::OsString;
 use std::fs::File;
-use std::io::IsTerminal;
+use std::io::Read;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
 use std::os::unix::net::{UnixListener, UnixStream};
@@ -135,17 +135,21 @@ pub fn start_session(
 fn is_pipe(descriptor: BorrowedFd) -> bool {
     let metadata = descriptor.try_clone_to_owned().and_then(|owned| File::from(owned).metadata());
     let kind = metadata.map(|metadata| metadata.file_type());
-    !descriptor.is_terminal() && kind.is_ok_and(|kind| kind.is_fifo() || kind.is_socket())
+    kind.is_ok_and(|kind| kind.is_fifo() || kind.is_socket())
 }
 
 /// The recorder process.
 pub fn run(starter: &Path) -> Result<()> {
     let mut link = Link::new(UnixStream::connect(starter)?);
+    let (mut departure, departing) = std::io::pipe()?;
     // SAFETY: no other thread has been started.
     if unsafe { unistd::fork() }?.is_parent() {
-        return Ok(());
+        // When this process ends, sudo hangs up its terminal. The child must have left that by then.
+        drop(departing);
+        return Ok(departure.read_to_end(&mut Vec::new()).map(drop)?);
     }
     unistd::setsid()?;
+    drop((departure, departing));
     let (attached, outcome) = match begin(&mut link) {
         Ok(running) => (running.attached, running.finish(&link)),
         Err(error) => (true, Err(error)),
