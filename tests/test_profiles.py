@@ -179,9 +179,10 @@ def test_a_profile_with_nothing_to_record_is_refused():
 def test_maximum_file_size(mode):
     support.need_root()
     script = """
-import os, random
+import os, random, time
 for _ in range(400_000):
     os.lseek(0, random.getrandbits(40), 0)
+time.sleep(0.3)
 os.lseek(0, 777, 0)
 """
     limit = f'<MaximumFileSize Value="1" FileMode="{mode}"/>'
@@ -193,6 +194,6 @@ os.lseek(0, 777, 0)
     info = run_json("info")
     assert info["complete"] and info["processes"] and info["events"] < 400_000
     assert 500_000 < os.path.getsize("trace.loom") <= 1 << 20
-    has_last = "offset=777 " in run("events", "--from", info["duration_ns"] * 0.8e-9).stdout
+    has_last = "offset=777 " in run("events").stdout
     assert has_last == (mode == "Circular")
     assert ("MaximumFileSize" in said) == (mode == "Sequential")
