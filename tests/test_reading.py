@@ -61,7 +61,8 @@ def test_info_counts_what_events_lists(recorded):
     assert (info["format"], info["complete"], info["events"]) == ("loom", True, len(events))
     assert [process["pid"] for process in info["processes"]] == [tids["main"]]
     listed = Counter((event["provider"], event["name"]) for event in events)
-    assert {(t["provider"], t["name"]): t["count"] for t in info["event_types"]} == listed
+    types = [Counter({(t["provider"], t["name"]): t["count"]}) for t in info["event_types"]]
+    assert sum(types, Counter()) == listed
     assert info["samples"] == listed["System", "SampledProfile"] > 300
     times = [event["time_ns"] for event in events]
     assert times == sorted(times) and times[-1] <= info["duration_ns"]

@@ -107,7 +107,7 @@ def record_script(source, *flags):
 def test_stalls_on_uvloop(capture):
     program = f"""
 import asyncio, runpy, uvloop
-asyncio.run = uvloop.run
+asyncio.set_event_loop_policy(uvloop.EventLoopPolicy())
 runpy.run_path({str(support.WORKLOADS / "tasks.py")!r}, run_name="__main__")
 """
     check_stalls(json.loads(record_script(program, "--capture", capture)))
@@ -168,7 +168,8 @@ with concurrent.futures.ThreadPoolExecutor(16) as pool:
     assert seconds([row for row in waits if row["idle"]]) > 8 * 0.3
     assert not any(row["idle"] for row in under(waits, "job") + under(waits, "pause"))
     summary = run("report").stdout
-    assert "pause (" in summary and "idle threads" in summary and "_worker (" not in summary
+    assert "pause (" in summary and "idle threads" in summary
+    assert not [line for line in summary.splitlines() if " lock " in line and " _worker (" in line]
 
 
 def test_wall_and_off_cpu_weights_are_exported(capture):
@@ -210,7 +211,8 @@ def explain(kind, capture="kernel", version="3.13"):
     # On a busy machine the wait for a CPU can be greater than the planted cause.
     lines = run("why", "--mark", "request").stdout.split("\n\n")[0].splitlines()[1:]
     causes = [line for line in lines if not line.startswith(" ")]
-    return truth, why, next(c for c in causes if kind == "shortage" or "for a CPU" not in c)
+    planted = [c for c in causes if kind == "shortage" or "for a CPU" not in c or "GIL" in c]
+    return truth, why, (planted or causes)[0]
 
 
 @pytest.mark.parametrize("version", ["3.9", "3.13", "3.15"])
@@ -262,7 +264,8 @@ def test_why_names_the_holder_of_the_gil(capture):
     assert seconds(waited) == pytest.approx(
         truth["cause"], abs=0.1 * truth["cause"] + seconds(queued)
     )
-    assert "hog held the GIL in spin (" in cause
+    assert "hog held the GIL" in cause
+    assert {part["thread"] for part in under(waited[0]["parts"], "spin")} == {"hog"}
 
 
 def test_sampled_why_invents_no_waker():
@@ -278,7 +281,17 @@ def test_waits_and_why_on_perf_data(switches):
     support.need_root()
     events = ["-e", "sched:sched_switch", "-e", "sched:sched_waking", "-e", "cpu-clock/freq=1000/"]
     program = [support.interpreter("3.13"), support.WORKLOADS / "waits.py", "0.5"]
-    command = [support.tool("perf"), "record", "-qo", "perf.data", "-g", *events, *switches, "--", *program]
+    command = [
+        support.tool("perf"),
+        "record",
+        "-qo",
+        "perf.data",
+        "-g",
+        *events,
+        *switches,
+        "--",
+        *program,
+    ]
     truth = json.loads(subprocess.check_output(command))
     main = truth["tids"]["MainThread"]
     report = view("waits", "perf.data", "--tid", main)

@@ -46,7 +46,11 @@ pub fn final_threads(tables: &Tables) -> Vec<ThreadId> {
 pub fn thread_name(tables: &Tables, thread: ThreadId) -> ThreadName {
     let row = tables[thread];
     let named = [row.name, row.process].into_iter().find(|name| !name.is_none());
-    let thread = named.map_or_else(|| format!("[{}]", row.tid).into(), |name| tables[name].clone());
+    let thread = match named {
+        Some(name) => tables[name].clone(),
+        None if thread.is_none() => "[other threads]".into(),
+        None => format!("[{}]", row.tid).into(),
+    };
     ThreadName { thread, process: tables[row.process].clone(), pid: row.pid, tid: row.tid }
 }
 
@@ -98,10 +102,13 @@ impl<'a> Names<'a> {
         let name_at = |path| &tables[tables.function_of(self.paths.leaf(path)).name];
         let mut place = stack[depth].to_string();
         let callee = self.paths.ancestors(path).take(depth).last();
-        // An address, or the kernel's entry code, would add nothing.
+        // An address, the kernel's entry code, or libc straight below Python would add nothing.
+        let in_python = tables.function_of(self.paths.leaf(own)).kind == FunctionKind::Python;
         if let Some(callee) = callee.filter(|&callee| {
             let function = tables.function_of(self.paths.leaf(callee));
-            !function.unnamed && function.kind != FunctionKind::Kernel
+            !(function.unnamed
+                || function.kind == FunctionKind::Kernel
+                || in_python && is_system_code(tables, function))
         }) {
             place = format!("{place} › {}", name_at(callee));
         }
@@ -121,7 +128,7 @@ impl Paths {
                 FunctionKind::Python if !is_standard_library(&tables[function.file]) => {
                     return outer;
                 }
-                FunctionKind::Python => 4,
+                FunctionKind::Python => 5 - u8::from(is_primitive(&tables[function.file])),
                 FunctionKind::Native if is_system_code(tables, function) => {
                     2 - function.unnamed as u8
                 }
@@ -143,6 +150,19 @@ fn is_standard_library(file: &str) -> bool {
     file.starts_with("<frozen ")
         || in_library && !file.contains("-packages")
         || file.contains("-packages/stackloom/")
+}
+
+/// Whether a Python file is one of those that all waiting and waking passes through.
+pub(crate) fn is_primitive(file: &str) -> bool {
+    const FILES: &[&str] = &[
+        "threading.py",
+        "queue.py",
+        "queues.py",
+        "connection.py",
+        "synchronize.py",
+        "selectors.py",
+    ];
+    file.rsplit(['/', '\\']).next().is_some_and(|name| FILES.contains(&name))
 }
 
 fn is_system_code(tables: &Tables, function: &Function) -> bool {

@@ -6,15 +6,15 @@ use rustc_hash::FxHashMap;
 use serde::Serialize;
 use stackloom_model::{FunctionKind, Nanos, StackId, Tables, ThreadId, Trace, WaitReason, Waker};
 
-use crate::names::Names;
-use crate::states::{Evidence, Follower, Interval, Tracked};
+use crate::names::{Names, is_primitive};
+use crate::states::{Evidence, EvidenceTimes, Follower, Interval, Tracked};
 use crate::{Location, OrderedMap, PathId, Scope, ThreadName};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Waits {
     /// The longest first, and idle ones last.
     pub waits: Vec<WaitTime>,
-    /// That of the least well known wait.
+    /// How well they are known.
     pub evidence: Evidence,
     pub sampled: bool,
 }
@@ -51,7 +51,7 @@ pub type WaitsAnalysis = Tracked<WaitTotals>;
 #[derive(Clone, Debug, Default)]
 pub struct WaitTotals {
     tallies: OrderedMap<Key<StackId>, Tally>,
-    evidence: Evidence,
+    evidence: EvidenceTimes,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -100,7 +100,7 @@ impl Follower for WaitTotals {
         let key = Key { thread, stack, reason, woken_by, waker, waker_stack };
         let tally = Tally { count: 1, blocked, runnable, longest: blocked + runnable };
         self.tallies.entry(key).or_default().add(tally);
-        self.evidence = self.evidence.max(wait.evidence);
+        self.evidence.add(wait.evidence, blocked + runnable);
     }
 
     fn finish(self, trace: &Trace, scope: &Scope) -> Waits {
@@ -151,7 +151,8 @@ impl Follower for WaitTotals {
         };
         let mut waits: Vec<_> = shown.into_iter().map(wait_time).collect();
         waits.sort_by_key(|wait| (wait.idle, Reverse(wait.total_ns)));
-        Waits { waits, evidence: self.evidence, sampled: self.evidence == Evidence::Sampled }
+        let evidence = self.evidence.overall();
+        Waits { waits, evidence, sampled: evidence == Evidence::Sampled }
     }
 }
 
@@ -169,15 +170,7 @@ fn waits_for_work(names: &Names, thread: ThreadId, path: PathId) -> bool {
         ("multiprocessing/resource_tracker.py", &["main"]),
         ("multiprocessing/forkserver.py", &["main"]),
     ];
-    /// The files of the calls in which those loops wait.
-    const WAITING_CALLS: &[&str] = &[
-        "/threading.py",
-        "/queue.py",
-        "/queues.py",
-        "/connection.py",
-        "/synchronize.py",
-        "/selectors.py",
-    ];
+
     const NATIVE_LOOPS: &[&str] = &[
         "blas_thread_server",
         "gomp_barrier_wait_end",
@@ -202,7 +195,7 @@ fn waits_for_work(names: &Names, thread: ThreadId, path: PathId) -> bool {
         if PYTHON_LOOPS.iter().any(|(of, loops)| file.ends_with(of) && loops.contains(&name)) {
             return true;
         }
-        if name != "_wait_for_updates" && !WAITING_CALLS.iter().any(|of| file.ends_with(of)) {
+        if name != "_wait_for_updates" && !is_primitive(&file) {
             return false;
         }
     }

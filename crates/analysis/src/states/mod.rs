@@ -80,13 +80,32 @@ impl Evidence {
             }
             Self::EstimatedEnd => {
                 "The trace lacks the switches that end some waits, so these may be too long, and \
-                 runnable time may be missing. With perf, record with --switch-events."
+                 runnable time may be missing. (perf records them with --switch-events.)"
             }
             Self::Sampled => {
                 "These waits are sampled. Wakers and exact counts need the kernel capture: record \
                  with --sudo."
             }
         })
+    }
+}
+
+/// Time by how well it is known.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct EvidenceTimes([Nanos; 4]);
+
+impl EvidenceTimes {
+    #[inline]
+    pub fn add(&mut self, evidence: Evidence, nanos: Nanos) {
+        self.0[evidence as usize] = self.0[evidence as usize].saturating_add(nanos);
+    }
+
+    /// The worst that bears on a hundredth of the time or more.
+    pub fn overall(&self) -> Evidence {
+        let least = self.0.iter().map(|nanos| nanos / 100).sum();
+        let worst_first = [Evidence::Sampled, Evidence::EstimatedEnd, Evidence::BorrowedStack];
+        let worst = worst_first.into_iter().find(|&evidence| self.0[evidence as usize] > least);
+        worst.unwrap_or_default()
     }
 }
 

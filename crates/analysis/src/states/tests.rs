@@ -200,3 +200,25 @@ fn nonsense_gives_ordered_intervals_and_parts_that_add_up() {
         crate::text::write_summary(&mut std::io::sink(), &summary, None, true).unwrap();
     }
 }
+
+#[test]
+fn a_wake_stamped_after_its_waker_blocked_does_not_end_the_wakers_wait() {
+    let mut script = Script::default();
+    let [main, other] = script.threads(["main", "other"]);
+    script.resume(0, main);
+    script.block(100, main, Lock, "acquire");
+    script.wake(400, other, main, "");
+    script.resume(9_100, main);
+    let waits = script.run(WaitsAnalysis::default()).waits;
+    assert_eq!(waits.iter().map(figures).collect::<Vec<_>>(), [("acquire", Lock, 1, 9_000, 0)]);
+}
+
+#[test]
+fn a_trimmed_trace_has_no_thread_queueing_for_seconds() {
+    let mut script = Script::default();
+    let [main, other] = script.threads(["main", "other"]);
+    script.block(0, other, Preempted, "gone");
+    script.block(0, main, Preempted, "work");
+    script.burn(3_000_000, 3_002_000, main, "work");
+    assert!(script.run(WaitsAnalysis::default()).waits.is_empty());
+}

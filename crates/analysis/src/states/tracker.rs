@@ -22,6 +22,8 @@ const GIL_RETRY: Nanos = 200_000;
 const EARLY_WAKE: Nanos = 100_000;
 /// A thread that has not run this long after its start was blocked, not queueing for its first CPU.
 const FIRST_RUN: Nanos = 20_000_000;
+/// Where switches are missing, a thread that seems to queue for a CPU this long has run unseen.
+const LONGEST_QUEUE: Nanos = 500_000_000;
 /// Stands for a wake that has not come yet.
 const NOT_YET: Nanos = Nanos::MAX;
 
@@ -44,6 +46,7 @@ struct Machine {
     /// follow those. One that it follows has events of its own.
     followed: bool,
     has_switch_ins: bool,
+    lacks_switches: bool,
     /// Started, and not yet seen in any state.
     is_new: bool,
     has_ended: bool,
@@ -89,11 +92,13 @@ impl Tracker {
 
     /// Ends all open intervals at the trace's end.
     pub fn finish(self, trace: &Trace, mut emit: impl FnMut(&Interval)) {
+        let lacks_switches = self.threads.iter().any(|machine| machine.lacks_switches);
         for mut machine in self.threads {
             // Of a thread that is not followed, or not any more, no end would have been seen.
             let is_open = machine.followed && !machine.has_ended && self.has_switches;
             if is_open || matches!(machine.now, Now::Sampled(_)) {
-                machine.close(trace.end, &mut emit);
+                machine.lacks_switches = lacks_switches;
+                machine.close(machine.plausible_end(trace.end), &mut emit);
             }
         }
     }
@@ -167,7 +172,7 @@ impl Tracker {
                 let has_switches = self.has_switches;
                 if let Some(machine) = self.machine(trace, event.thread) {
                     machine.followed &= has_switches;
-                    machine.close(time, emit);
+                    machine.close(machine.plausible_end(time), emit);
                     (machine.has_ended, machine.donors) = (true, Donors::default());
                 }
             }
@@ -208,7 +213,8 @@ impl Tracker {
             let is_other = trace.tables[event.thread].tid != trace.tables[target].tid;
             match self.machine(trace, event.thread) {
                 Some(waker) if is_other => {
-                    if has_switches {
+                    // A capture can infer a wake after the fact, so switches are the better witness.
+                    if has_switches && !waker.has_switch_ins {
                         waker.seen_running(event.time, event, emit);
                     }
                     if !event.stack.is_none() {
@@ -462,9 +468,21 @@ impl Machine {
         let Now::Waiting(wait) = &mut self.now else { return };
         let was_woken = wait.ready != NOT_YET && wait.reason != WaitReason::Preempted;
         let end = if was_woken { wait.ready } else { latest }.max(wait.start);
-        wait.evidence = Evidence::EstimatedEnd;
-        self.close(end, emit);
+        (wait.evidence, self.lacks_switches) = (Evidence::EstimatedEnd, true);
+        self.close(self.plausible_end(end), emit);
         self.now = Now::Running(Run { thread, start: end, end, cpu });
+    }
+
+    /// Where an interval ends that no switch has ended by `latest`.
+    fn plausible_end(&self, latest: Nanos) -> Nanos {
+        match self.now {
+            Now::Waiting(wait)
+                if self.lacks_switches && latest.saturating_sub(wait.ready) > LONGEST_QUEUE =>
+            {
+                wait.ready
+            }
+            _ => latest,
+        }
     }
 
     /// Hands on what the thread was doing, which it did until `time` unless it was only sampled.

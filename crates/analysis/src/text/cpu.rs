@@ -56,6 +56,9 @@ pub(super) fn short_name(name: &str, kind: FunctionKind) -> String {
 }
 
 fn source(module: &str, kind: FunctionKind, line: u32) -> String {
+    if let Some((extension, _platform)) = module.split_once(".cpython-") {
+        return format!("{extension}.so");
+    }
     if kind == FunctionKind::Python && line != 0 {
         format!("{module}:{line}")
     } else {

@@ -48,9 +48,13 @@ pub fn write_info(out: &mut dyn Write, info: &Info) -> Result<()> {
     processes.write(out)?;
 
     writeln!(out, "\nEvents")?;
-    let mut types = Table::new(&[">count", "provider", "name"]);
+    let numbered = info.event_types.iter().any(|of| of.id.is_some() || of.opcode.is_some());
+    let [id, opcode] = if numbered { [">id", ">opcode"] } else { [""; 2] };
+    let mut types = Table::new(&[">count", "provider", "name", id, opcode]);
     for event_type in &info.event_types {
-        types.row([&count(event_type.count), &event_type.provider, &event_type.name]);
+        let numbers = [event_type.id, event_type.opcode.map(u32::from)];
+        let [id, opcode] = numbers.map(|number| number.map(|n| n.to_string()).unwrap_or_default());
+        types.row([&count(event_type.count), &event_type.provider, &event_type.name, &id, &opcode]);
     }
     types.write(out)
 }

@@ -73,7 +73,7 @@ impl ThreadLabels {
     }
 
     fn one(self, name: &ThreadName) -> String {
-        if self.only_pid == Some(name.pid) {
+        if self.only_pid == Some(name.pid) || name.tid == 0 {
             name.thread.to_string()
         } else if name.thread == name.process || &*name.thread == "MainThread" {
             format!("{} {}", name.process, name.pid)

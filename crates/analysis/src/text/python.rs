@@ -65,15 +65,20 @@ pub fn write_gil(out: &mut dyn Write, gil: &GilUse, detail: Detail) -> Result<()
         table.row([&duration(*time), &percent(*time, waited), &threads, place(&group[0].location)]);
         detail.add_stack(&mut table, &group[0].location);
     }
+    let unseen = waited.saturating_sub(sum(&groups, |group| group.0));
+    if unseen > waited / 20 && !detail.brief {
+        table.row([&duration(unseen), &percent(unseen, waited), "[not seen]"]);
+    }
     table.write(out)?;
     detail.write_rest(out, groups.len())
 }
 
-/// asyncio names a task that its maker did not name `Task-1`, `Task-2` and so on.
+/// asyncio names a task that its maker did not name `Task-1`, `Task-2` and so on. One that
+/// ends before its name can be read is `[unknown]`.
 fn given_name(name: &str) -> Option<&str> {
     let is_numbered =
         name.strip_prefix("Task-").is_some_and(|number| number.parse::<u64>().is_ok());
-    (!is_numbered).then_some(name)
+    (!is_numbered && name != "[unknown]").then_some(name)
 }
 
 pub fn write_tasks(out: &mut dyn Write, tasks: &Tasks, detail: Detail) -> Result<()> {

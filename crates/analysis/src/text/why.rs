@@ -11,7 +11,6 @@ use crate::why::{Activity, Cause, Part, Why};
 
 /// A cause after the first is named if it has this part of the whole.
 const CAUSE_SHARE: u64 = 10;
-const MOST_FUNCTIONS: usize = 4;
 
 pub fn write_why(out: &mut dyn Write, why: &Why, detail: Detail) -> Result<()> {
     let (whole, labels) = (why.duration_ns, ThreadLabels { only_pid: Some(why.thread.pid) });
@@ -72,7 +71,13 @@ pub fn cause_sentence(why: &Why, cause: &Cause) -> String {
             }
         }
         Activity::Runnable => match &cause.behind {
-            Some(other) => format!("{thread} waited for a CPU, behind {}", labels.one(other)),
+            Some(rival) => {
+                let more = match cause.other_rivals {
+                    0 => String::new(),
+                    others => format!(" and {others} more"),
+                };
+                format!("{thread} waited for a CPU, behind {}{more}", labels.one(rival))
+            }
             None => format!("{thread} waited for a CPU"),
         },
         Activity::Blocked => {
@@ -89,20 +94,18 @@ fn at(part: &Part) -> String {
 }
 
 fn waited(part: &Part) -> &'static str {
-    part.reason.map_or("was not seen running, and its waits are not in the trace", |reason| {
-        match reason {
-            WaitReason::Sleep => "slept",
-            WaitReason::Lock => "waited on a lock",
-            WaitReason::Gil => "waited for the GIL",
-            WaitReason::Io => "waited for I/O",
-            WaitReason::Network => "waited on a socket",
-            WaitReason::Pipe => "waited on a pipe",
-            WaitReason::Poll => "waited in a poll",
-            WaitReason::Child => "waited for a child process",
-            WaitReason::PageFault => "waited on a page fault",
-            WaitReason::Preempted => "waited for a CPU",
-            WaitReason::Other => "was blocked",
-        }
+    part.reason.map_or("was seen neither running nor waiting", |reason| match reason {
+        WaitReason::Sleep => "slept",
+        WaitReason::Lock => "waited on a lock",
+        WaitReason::Gil => "waited for the GIL",
+        WaitReason::Io => "waited for I/O",
+        WaitReason::Network => "waited on a socket",
+        WaitReason::Pipe => "waited on a pipe",
+        WaitReason::Poll => "waited in a poll",
+        WaitReason::Child => "waited for a child process",
+        WaitReason::PageFault => "waited on a page fault",
+        WaitReason::Preempted => "waited for a CPU",
+        WaitReason::Other => "was blocked",
     })
 }
 
@@ -134,9 +137,13 @@ impl Tree {
             |&(index, part)| (part.thread.tid, (part.state != Activity::Running).then_some(index)),
             |(_, part)| part.total_ns,
         );
-        let lesser = rows.split_off(rows.partition_point(|row| row.0 >= self.least));
+        let mut shown = rows.partition_point(|row| row.0 >= self.least);
+        if within.is_some_and(|wait| wait.state == Activity::Runnable) {
+            shown = shown.min(self.most_siblings());
+        }
+        let lesser = rows.split_off(shown);
         let rest = sum(&lesser, |row| row.0);
-        let has_rest = rest >= self.least.max(1);
+        let has_rest = rest >= self.least.max(1) && (shown > 0 || within.is_none());
         for (number, (time, group)) in rows.iter().enumerate() {
             let is_last = number + 1 == rows.len() && !has_rest;
             let (branch, below) = branches(indent, within.is_some(), is_last);
@@ -188,13 +195,18 @@ impl Tree {
             return self.add_stack(heaviest, indent);
         }
         self.add_row(time, head);
-        functions.truncate(MOST_FUNCTIONS.max(self.detail.rows / 6));
+        functions.truncate(self.most_siblings());
         functions.retain(|function| function.0 >= self.least);
         for (number, (time, parts)) in functions.iter().enumerate() {
             let (branch, below) = branches(indent, true, number + 1 == functions.len());
             self.add_row(*time, &format!("{branch}in {}", super::place(&parts[0].location)));
             self.add_stack(parts[0], &below);
         }
+    }
+
+    /// Of a thread's functions, or of its rivals for a CPU.
+    fn most_siblings(&self) -> usize {
+        (self.detail.rows / 6).max(4)
     }
 
     fn add_row(&mut self, time: Nanos, text: &str) {

@@ -42,9 +42,10 @@ pub(super) fn causes(nodes: &[Node], names: &mut Names) -> Vec<Cause> {
         let end = &ends[focus.0];
         let mut part = Node { path: focus.1, parts: Vec::new(), ..*end.node }.named_alone(names);
         (part.total_ns, part.count) = (total_ns, ends.iter().map(|end| end.node.count).sum());
-        let behind = ahead(&ends).map(|thread| names.thread(thread));
+        let rivals = rivals(&ends);
+        let behind = rivals.first().map(|&thread| names.thread(thread));
         let via = end.via.iter().map(|wait| wait.named_alone(names)).collect();
-        Cause { part, focus_ns, behind, via }
+        Cause { part, focus_ns, behind, other_rivals: rivals.len().saturating_sub(1), via }
     };
     groups.into_iter().map(cause).collect()
 }
@@ -102,12 +103,20 @@ fn focus(names: &Names, ends: &[End], total: Nanos) -> ((usize, PathId), Nanos) 
     ((end, names.paths.ancestors(own).nth(deeper).unwrap_or(path)), nanos)
 }
 
-/// The thread that had the CPU longest while these queued for it.
-fn ahead(ends: &[End]) -> Option<ThreadId> {
+/// The threads that had the CPU while these queued for it: the greatest first, as many as make up
+/// nine tenths of that time.
+fn rivals(ends: &[End]) -> Vec<ThreadId> {
     let mut times = OrderedMap::<ThreadId, Nanos>::default();
     let queued = ends.iter().filter(|end| end.node.state == Activity::Runnable);
     for part in queued.flat_map(|end| &end.node.parts) {
         *times.entry(part.thread).or_default() += part.nanos;
     }
-    times.into_iter().max_by_key(|&(_, nanos)| nanos).map(|(thread, _)| thread)
+    times.sort_by(|_, a, _, b| b.cmp(a));
+    let mut left = times.values().sum::<Nanos>();
+    let negligible = left / 10;
+    let matters = |&(_, nanos): &(ThreadId, Nanos)| {
+        left -= nanos;
+        left + nanos > negligible
+    };
+    times.into_iter().take_while(matters).map(|(thread, _)| thread).collect()
 }

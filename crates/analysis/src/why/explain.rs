@@ -11,7 +11,7 @@ use stackloom_model::{Nanos, StackId, ThreadId, WaitReason, Waker};
 use super::timeline::{Span, ThreadLog, Timeline};
 use super::{Activity, Part};
 use crate::names::Names;
-use crate::states::{Evidence, Wait};
+use crate::states::{EvidenceTimes, Wait};
 use crate::{OrderedMap, PathId, Shares};
 
 const LONGEST_CHAIN: usize = 16;
@@ -35,7 +35,7 @@ pub(super) struct Explainer<'a> {
     pub names: Names<'a>,
     /// A part shorter than this is not followed further.
     pub trifle: Nanos,
-    pub evidence: Evidence,
+    pub evidence: EvidenceTimes,
     /// The tids of the threads that wait for the one being explained.
     pub chain: Vec<u32>,
 }
@@ -143,9 +143,9 @@ impl Explainer<'_> {
     }
 
     fn sort_wait(&mut self, sorted: &mut Sorted, index: u32, wait: &Wait, (from, to): Span) {
-        self.evidence = self.evidence.max(wait.evidence);
         let (start, ready, end) =
             (wait.start.max(from), wait.ready.clamp(from, to), wait.end.min(to));
+        self.evidence.add(wait.evidence, end - start);
         if start < ready {
             // The GIL's holders say more than whoever happened to hand it over.
             let (woken_by, waker) = match wait.reason {
@@ -191,8 +191,11 @@ impl Explainer<'_> {
             *stacks.entry(wait.stack).or_default() += span.1 - span.0;
             let Some(cpu) = wait.cpu.filter(|_| nanos >= self.trifle) else { continue };
             for (thread, turn) in self.timeline.turns(cpu, span) {
-                let tid = self.names.tables[thread].tid;
-                if tid != 0 && tid != self.names.tables[log.thread].tid && turn.0 < turn.1 {
+                // An idle CPU takes a moment to wake up.
+                let Some(thread) = thread else { continue };
+                if self.names.tables[thread].tid != self.names.tables[log.thread].tid
+                    && turn.0 < turn.1
+                {
                     ahead.entry(self.names.final_thread(thread)).or_default().push(turn);
                 }
             }

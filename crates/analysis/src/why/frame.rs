@@ -10,7 +10,7 @@ use super::explain::{Explainer, Node};
 use super::{Span, Timeline, Why, causes};
 use crate::frames::Sequences;
 use crate::names::Names;
-use crate::states::{Evidence, Tracked};
+use crate::states::Tracked;
 use crate::{Analysis, Scope};
 
 /// A typical frame is the average of this many, nearest to the median in length.
@@ -152,7 +152,7 @@ impl Analysis for FrameWhyAnalysis {
         typical.dedup_by(|later, earlier| later.0 < earlier.1);
 
         let names = Names::new(&trace.tables, plumbing);
-        let (trifle, evidence) = (frame.duration() / 1000, Evidence::Exact);
+        let (trifle, evidence) = (frame.duration() / 1000, Default::default());
         let mut explainer =
             Explainer { timeline: &timeline, names, trifle, evidence, chain: Vec::new() };
         let (own, usual) = (

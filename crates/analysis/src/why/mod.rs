@@ -84,8 +84,9 @@ pub struct Cause {
     pub part: Part,
     /// How much of the part's time lies under its stack.
     pub focus_ns: Nanos,
-    /// Who had the CPU that it queued for.
+    /// Who had the CPU that it queued for longest, and how many others had it too.
     pub behind: Option<ThreadName>,
+    pub other_rivals: usize,
     /// The waits that lead here, from the interval's own thread on.
     pub via: Vec<Part>,
 }
@@ -98,11 +99,11 @@ impl Timeline {
             timeline: self,
             names: Names::new(&trace.tables, plumbing),
             trifle: duration_ns / 1000,
-            evidence: Evidence::Exact,
+            evidence: Default::default(),
             chain: Vec::new(),
         };
         let mut nodes = explainer.explain(thread, &[(span.0, span.0 + duration_ns)]);
-        let Explainer { mut names, evidence, .. } = explainer;
+        let (mut names, evidence) = (explainer.names, explainer.evidence.overall());
         let unknown = duration_ns - nodes.iter().map(|node| node.nanos).sum::<Nanos>();
         if unknown > 0 {
             nodes.push(Node {

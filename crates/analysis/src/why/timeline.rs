@@ -16,8 +16,8 @@ pub struct Timeline {
     /// By tid.
     pub threads: FxHashMap<u32, ThreadLog>,
     pub gil: GilOwners,
-    /// By CPU: who got it when.
-    cpus: Vec<Vec<(Nanos, ThreadId)>>,
+    /// By CPU: who got it when. `None` is nobody, and `NONE` several threads outside the recording.
+    cpus: Vec<Vec<(Nanos, Option<ThreadId>)>>,
     records: usize,
     records_kept: usize,
 }
@@ -84,7 +84,7 @@ impl Timeline {
         &self,
         cpu: u16,
         (start, end): Span,
-    ) -> impl Iterator<Item = (ThreadId, Span)> {
+    ) -> impl Iterator<Item = (Option<ThreadId>, Span)> {
         let turns = self.cpus.get(usize::from(cpu)).map_or(&[][..], Vec::as_slice);
         let first = turns.partition_point(|turn| turn.0 <= start).saturating_sub(1);
         let within = (first..turns.len()).take_while(move |&index| turns[index].0 < end);
@@ -121,12 +121,17 @@ impl Follower for Timeline {
                     self.cpus.resize(usize::from(cpu) + 1, Vec::new());
                 }
                 let turns = &mut self.cpus[usize::from(cpu)];
+                let [from, to] = [from, to].map(|id| (tables[id].tid != 0).then_some(id));
+                let tid = |thread: Option<ThreadId>| thread.map(|id| tables[id].tid);
                 match turns.last_mut() {
                     // One switch can be told twice, by the thread on either side.
-                    Some(last) if last.1 == to && !to.is_none() => return,
+                    Some(last) if last.1 == to && to.is_some() => return,
                     Some(last) if last.0 > event.time => return,
                     // Switches between threads outside the recording are not told at all.
-                    Some(last) if !from.is_none() => last.1 = from,
+                    Some((_, had @ None)) => *had = from,
+                    Some((_, had)) if from.is_some() && tid(*had) != tid(from) => {
+                        *had = Some(ThreadId::NONE)
+                    }
                     _ => {}
                 }
                 turns.push((event.time, to));
