@@ -12,11 +12,15 @@ use super::{Evidence, Wait};
 const LONG_WAIT: Nanos = 20_000_000;
 
 #[derive(Clone, Debug, Default)]
-pub struct Donors(Vec<(u32, Wait)>);
+pub struct Donors {
+    /// The reason and the length class of each wait, apart so that they are quick to search.
+    keys: Vec<(WaitReason, u8)>,
+    waits: Vec<Wait>,
+}
 
 /// Lengths within a factor of four or so are alike, and so are all under 16 µs.
-fn length_class(wait: &Wait) -> u32 {
-    (wait.duration() >> 12).max(1).ilog2() / 2
+fn length_class(wait: &Wait) -> u8 {
+    (wait.duration() >> 12).max(1).ilog2() as u8 / 2
 }
 
 impl Donors {
@@ -26,25 +30,44 @@ impl Donors {
             return;
         }
         let class = length_class(wait);
-        match self.0.iter_mut().find(|(of, donor)| *of == class && donor.reason == wait.reason) {
-            Some((_, donor)) => *donor = *wait,
-            None => self.0.push((class, *wait)),
+        match self.same(wait.reason, class) {
+            Some(donor) => self.waits[donor] = *wait,
+            None => {
+                self.keys.push((wait.reason, class));
+                self.waits.push(*wait);
+            }
         }
     }
 
+    #[inline]
+    fn same(&self, reason: WaitReason, class: u8) -> Option<usize> {
+        self.keys.iter().position(|&key| key == (reason, class))
+    }
+
+    fn nearest(&self, reason: WaitReason, class: u8) -> Option<usize> {
+        let (mut nearest, mut least) = (None, u8::MAX);
+        for (donor, &(of, length)) in self.keys.iter().enumerate() {
+            // The reason may have been rationed along with the stack.
+            let fits = of == reason || reason == WaitReason::Other && of != WaitReason::Preempted;
+            if fits && length.abs_diff(class) < least {
+                (nearest, least) = (Some(donor), length.abs_diff(class));
+            }
+        }
+        nearest
+    }
+
+    #[inline]
     pub fn lend(&self, wait: &mut Wait) {
         if wait.duration() >= LONG_WAIT {
             return;
         }
-        let fits = |donor: &Wait| match wait.reason {
-            // The reason may have been rationed along with the stack.
-            WaitReason::Other => donor.reason != WaitReason::Preempted,
-            reason => donor.reason == reason,
-        };
         let class = length_class(wait);
-        let donors = self.0.iter().filter(|(_, donor)| fits(donor));
-        let nearest = donors.min_by_key(|(of, donor)| (of.abs_diff(class), !donor.end));
-        let Some((_, donor)) = nearest else { return };
+        let Some(donor) =
+            self.same(wait.reason, class).or_else(|| self.nearest(wait.reason, class))
+        else {
+            return;
+        };
+        let donor = &self.waits[donor];
         (wait.stack, wait.reason) = (donor.stack, donor.reason);
         if (wait.woken_by, wait.waker) == (Waker::Thread, donor.waker)
             && !donor.waker_stack.is_none()

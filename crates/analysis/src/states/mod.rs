@@ -110,12 +110,14 @@ impl EvidenceTimes {
 }
 
 impl Wait {
+    #[inline]
     pub fn duration(&self) -> Nanos {
         self.end - self.start
     }
 }
 
 impl Interval {
+    #[inline]
     pub fn thread(&self) -> ThreadId {
         match self {
             Self::Running(run) => run.thread,
@@ -124,6 +126,7 @@ impl Interval {
     }
 
     /// Its start and its end.
+    #[inline]
     pub fn span(&self) -> (Nanos, Nanos) {
         match self {
             Self::Running(run) => (run.start, run.end),

@@ -352,6 +352,7 @@ impl Machine {
         self.now = Now::Running(run);
     }
 
+    #[inline]
     fn wake(&mut self, thread: ThreadId, wake: Wake) {
         if matches!(self.now, Now::Unknown) && !self.has_ended {
             let mut wait = self.wait_unseen(thread, wake.time);

@@ -61,7 +61,8 @@ fn spans_of(pieces: &Pieces) -> impl Iterator<Item = Span> {
 }
 
 /// As `partition_point`, but quick when the point is near the front.
-fn skip<T>(items: &[T], is_before: impl Fn(&T) -> bool) -> usize {
+#[inline]
+pub(super) fn skip<T>(items: &[T], is_before: impl Fn(&T) -> bool) -> usize {
     let mut reach = 1;
     while reach < items.len() && is_before(&items[reach]) {
         reach *= 2;
@@ -185,12 +186,13 @@ impl Explainer<'_> {
     fn runnable(&mut self, log: &ThreadLog, pieces: &Pieces) -> Option<Node> {
         let nanos = length(spans_of(pieces));
         let mut stacks = OrderedMap::<StackId, Nanos>::default();
+        let mut passed = OrderedMap::<u16, usize>::default();
         let mut ahead = OrderedMap::<ThreadId, Vec<Span>>::default();
         for &(index, span) in pieces {
             let wait = &log.waits[index as usize];
             *stacks.entry(wait.stack).or_default() += span.1 - span.0;
             let Some(cpu) = wait.cpu.filter(|_| nanos >= self.trifle) else { continue };
-            for (thread, turn) in self.timeline.turns(cpu, span) {
+            for (thread, turn) in self.timeline.turns(cpu, span, passed.entry(cpu).or_default()) {
                 // An idle CPU takes a moment to wake up.
                 let Some(thread) = thread else { continue };
                 if self.names.tables[thread].tid != self.names.tables[log.thread].tid

@@ -14,7 +14,7 @@ use anyhow::{Context, Result, ensure};
 use explain::{Explainer, Node};
 pub use frame::{FrameChoice, FrameWhyAnalysis};
 use serde::Serialize;
-use stackloom_model::{Batch, Nanos, ThreadId, Trace, WaitReason, Waker};
+use stackloom_model::{Batch, Kind, Nanos, ThreadId, Trace, WaitReason, Waker};
 pub use timeline::{CpuSample, Span, ThreadLog, Timeline};
 
 use crate::marks::{MarkRange, OpenRanges};
@@ -152,7 +152,7 @@ impl Analysis for WhyAnalysis {
 
     fn feed(&mut self, trace: &Trace, batch: &Batch, scope: &Scope) {
         self.timeline.feed(trace, batch, scope);
-        for event in &batch.events {
+        for event in batch.events.iter().filter(|event| matches!(event.kind, Kind::Mark { .. })) {
             if let Some(range) = self.open.step(&trace.tables, event)
                 && self.longest.is_none_or(|long| range.end - range.start > long.end - long.start)
                 && is_wanted(&range, trace, scope)

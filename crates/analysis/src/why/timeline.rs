@@ -3,6 +3,7 @@
 use rustc_hash::FxHashMap;
 use stackloom_model::{Event, Kind, Nanos, StackId, Tables, ThreadId, Trace, WaitReason};
 
+use super::explain::skip;
 use crate::Scope;
 use crate::states::{Follower, GilOwners, Interval, Wait};
 
@@ -79,14 +80,17 @@ impl Timeline {
         self.records_kept = self.records;
     }
 
-    /// Who had a CPU during `span`, and when.
+    /// Who had a CPU during `span`, and when. `passed` is how many of its turns began before the last
+    /// span asked about, which was no later.
     pub(super) fn turns(
         &self,
         cpu: u16,
         (start, end): Span,
-    ) -> impl Iterator<Item = (Option<ThreadId>, Span)> {
+        passed: &mut usize,
+    ) -> impl Iterator<Item = (Option<ThreadId>, Span)> + use<'_> {
         let turns = self.cpus.get(usize::from(cpu)).map_or(&[][..], Vec::as_slice);
-        let first = turns.partition_point(|turn| turn.0 <= start).saturating_sub(1);
+        *passed += skip(&turns[*passed..], |turn| turn.0 <= start);
+        let first = passed.saturating_sub(1);
         let within = (first..turns.len()).take_while(move |&index| turns[index].0 < end);
         within.map(move |index| {
             let until = turns.get(index + 1).map_or(end, |next| next.0.min(end));
