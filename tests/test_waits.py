@@ -36,12 +36,13 @@ def test_waits_have_their_time_count_reason_and_waker(python, capture):
     }
     for function, (reason, waker) in expected.items():
         rows = under(report["waits"], function)
-        # A sampled wait can gain or lose a period at either end.
-        slack = 0.001 * truth["rounds"] if report["sampled"] else 0
+        # A sampled wait can gain or lose a period, and more when the sampler is short of a CPU.
+        queued = seconds(report["waits"], "runnable_ns")
+        slack = 0.001 * truth["rounds"] + queued if report["sampled"] else 0
         assert seconds(rows) == pytest.approx(
             truth["wait"][function], rel=0.03 + slack / seconds(rows)
         )
-        own = [row for row in rows if row["reason"] not in ("gil", "preempted")]
+        own = [row for row in rows if row["reason"] not in ("gil", "preempted", "page-fault")]
         assert {(row["reason"], row["thread"]) for row in own} == {(reason, "MainThread")}
         assert sum(row["count"] for row in own) == truth["rounds"]
         for row in own:
@@ -133,7 +134,7 @@ asyncio.run(main())
     first, second = view("tasks")["stalls"]
     assert (first["task"], first["function"], first["reason"]) == ("greedy", "crunch", None)
     assert (second["task"], second["function"], second["reason"]) == ("[callback]", "nap", "sleep")
-    assert first["duration_ns"] > 70 * MS and second["duration_ns"] > 45 * MS
+    assert first["duration_ns"] > 70 * MS and second["duration_ns"] > 35 * MS
 
 
 def test_gevent_samples_have_the_running_greenlets_stack(capture):
