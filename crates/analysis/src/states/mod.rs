@@ -5,6 +5,7 @@
 
 mod donors;
 mod gil_owners;
+mod machine;
 mod reasons;
 #[cfg(test)]
 mod tests;
