@@ -126,10 +126,12 @@ macro_rules! tables {
             impl $id {
                 pub const NONE: Self = Self(0);
 
+                #[inline]
                 pub fn index(self) -> usize {
                     self.0 as usize
                 }
 
+                #[inline]
                 pub fn is_none(self) -> bool {
                     self.0 == 0
                 }
@@ -137,6 +139,7 @@ macro_rules! tables {
 
             impl Index<$id> for Tables {
                 type Output = $row;
+                #[inline]
                 fn index(&self, id: $id) -> &$row {
                     &self.$table[id.index()]
                 }
@@ -144,6 +147,7 @@ macro_rules! tables {
 
             impl Index<$id> for Interner {
                 type Output = $row;
+                #[inline]
                 fn index(&self, id: $id) -> &$row {
                     &self.$table[id.index()]
                 }

@@ -86,6 +86,7 @@ impl Decoder {
                         by: Waker::Thread,
                         thread: parent.id,
                         stack: stack_for(self.options.wakes),
+                        time,
                     };
                     Scheduling::make_runnable(head, child, cause, &mut self.family, out);
                 }

@@ -93,6 +93,7 @@ impl KernelCapture {
 
     pub fn start(target: Target, options: &Options) -> Result<Self> {
         Self::check()?;
+        perf::raise_priority();
         let cpus = online_cpus()?;
         let probes = probes::plan(options)?;
         let ring_size = ring_size(options, cpus.len() as u64);

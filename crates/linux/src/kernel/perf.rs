@@ -75,6 +75,15 @@ impl PerfEvent {
     }
 }
 
+/// Lets the calling thread run ahead of ordinary ones, if that is allowed. On a busy machine it
+/// must still find a new interpreter before that runs, and empty the ring before it fills.
+pub fn raise_priority() {
+    // SAFETY: the calls take no pointer. On Linux, id 0 is the calling thread alone.
+    unsafe {
+        libc::setpriority(libc::PRIO_PROCESS, 0, libc::getpriority(libc::PRIO_PROCESS, 0).min(-10))
+    };
+}
+
 /// A mount of tracefs that is attached nowhere, so that the system's own mounts stay as they are.
 pub fn private_tracefs() -> io::Result<OwnedFd> {
     const CLOEXEC: libc::c_long = 1;

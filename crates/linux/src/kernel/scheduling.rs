@@ -44,6 +44,7 @@ pub struct Cause {
     pub by: Waker,
     pub thread: ThreadId,
     pub stack: StackId,
+    pub time: Nanos,
 }
 
 impl Activity {
@@ -131,6 +132,7 @@ impl Scheduling {
             thread.activity = match (state, thread.activity) {
                 (State::Runnable, _) => Activity::Runnable { since: time },
                 (_, Activity::Running { early_wake }) => {
+                    let early_wake = early_wake.filter(|wake| time < wake.time + super::LATENESS);
                     Activity::Blocked { since: time, lacks_stack, early_wake }
                 }
                 _ => Activity::Blocked { since: time, lacks_stack, early_wake: None },
@@ -152,7 +154,8 @@ impl Scheduling {
                 thread.id,
                 std::mem::replace(&mut thread.activity, Activity::Running { early_wake: None }),
             );
-            if let Activity::Blocked { early_wake: Some(Cause { by, thread, stack }), .. } = before
+            if let Activity::Blocked { early_wake: Some(Cause { by, thread, stack, .. }), .. } =
+                before
             {
                 let event_type = family.types.id(SystemEvent::ReadyThread, &mut out.names);
                 out.push(Event {
@@ -195,7 +198,13 @@ impl Scheduling {
         if head.untraced == 0 && self.wake_stacks {
             self.ration.demand();
         }
-        Self::make_runnable(head, &body.target, Cause { by, thread: waker, stack }, family, out);
+        Self::make_runnable(
+            head,
+            &body.target,
+            Cause { by, thread: waker, stack, time: head.time },
+            family,
+            out,
+        );
     }
 
     pub fn make_runnable(
@@ -218,7 +227,7 @@ impl Scheduling {
             _ => {}
         }
         thread.activity = Activity::Runnable { since: time };
-        let Cause { by, thread: waker, stack } = cause;
+        let Cause { by, thread: waker, stack, .. } = cause;
         let kind = Kind::Wake { target: thread.id, by };
         let event_type = family.types.id(SystemEvent::ReadyThread, &mut out.names);
         out.push(Event {

@@ -1,0 +1,46 @@
+"""Data flows one way: each crate may use only the crates listed for it here."""
+
+import json
+import subprocess
+
+import support
+
+SOURCES = {"etl", "framelog", "linux", "perfdata", "provider", "store"}
+ALLOWED = {
+    "model": set(),
+    "wprp": set(),
+    "symbols": {"model"},
+    "cpython": {"model"},
+    "resolve": {"model", "symbols", "cpython"},
+    "provider": {"model"},
+    "store": {"model"},
+    "framelog": {"model"},
+    "etl": {"model", "symbols"},
+    "perfdata": {"model", "symbols"},
+    "linux": {"model", "cpython", "resolve", "perfdata"},
+    "session": {"model", "symbols", "wprp", *SOURCES},
+    "analysis": {"model"},
+    "export": {"model", "analysis", "store"},
+    "viewer": {"model", "analysis"},
+    "script": {"model", "analysis", "session", "perfdata", "symbols"},
+    "hooks": {"model", "provider"},
+    "pyprovider": {"model", "cpython", "provider"},
+    "python": {"model", "analysis", "export", "session", "script", "perfdata", "viewer"},
+}
+FRONTS = {"stackloom", "xtask"}
+
+
+def test_crates_depend_only_along_the_arrows():
+    command = ["cargo", "metadata", "--no-deps", "--format-version", "1"]
+    packages = json.loads(subprocess.check_output(command, cwd=support.ROOT))["packages"]
+    forbidden = {
+        (package["name"], used["name"])
+        for package in packages
+        if package["name"] not in FRONTS
+        for used in package["dependencies"]
+        if "path" in used
+        and used["kind"] != "dev"
+        and used["name"].removeprefix("stackloom-")
+        not in ALLOWED[package["name"].removeprefix("stackloom-")]
+    }
+    assert not forbidden
