@@ -69,8 +69,19 @@ pub struct Image {
 }
 
 pub enum Code {
-    Method(Box<str>),
+    Method(Method),
     Python(Arc<PythonFunction>),
+}
+
+/// Its class and its name, in UTF-16: a rundown lists far more methods than stacks pass through.
+pub struct Method(Box<[u8]>);
+
+impl Method {
+    pub fn name(&self) -> String {
+        let mut cursor = Cursor::new(&self.0);
+        let (class, name) = (cursor.wide_text(), cursor.wide_text());
+        if class.is_empty() { name } else { class + "." + &name }
+    }
 }
 
 /// Distinct lists of addresses, leaf first.
@@ -160,9 +171,9 @@ impl Catalog {
             }
             Role::Method(edge) => {
                 let (start, size) = (cursor.skip(16)?.u64()?, cursor.u32()?.into());
-                let (class, method) = (cursor.skip(8)?.wide_text(), cursor.wide_text());
-                let name = if class.is_empty() { method } else { class + "." + &method };
-                let what = Code::Method(name.into());
+                let names = cursor.skip(8)?.rest;
+                let len = cursor.wide().len() + 2 + cursor.wide().len();
+                let what = Code::Method(Method(names.get(..len)?.into()));
                 self.code.insert(record.pid?, start, time, Mapping { edge, size, what });
             }
             Role::Python if python::defines_function(record) => {

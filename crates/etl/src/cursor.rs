@@ -10,6 +10,7 @@ pub struct Cursor<'a> {
 
 impl<'a> Cursor<'a> {
     /// For bytes that hold no pointers.
+    #[inline]
     pub fn new(bytes: &'a [u8]) -> Self {
         Self { rest: bytes, pointer_size: 8 }
     }

@@ -1,6 +1,6 @@
 //! One ETW record, whichever header it came under and whatever delivered it.
 
-use std::hash::BuildHasher;
+use std::hash::{BuildHasher, Hash, Hasher};
 
 use rustc_hash::FxBuildHasher;
 use stackloom_model::Nanos;
@@ -63,11 +63,21 @@ impl<'a> Items<'a> {
 }
 
 /// Equal for records of one type and layout.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct TypeKey {
     pub descriptor: Descriptor,
     /// TraceLogging events often share one descriptor, and differ only in their schemas.
     schema_hash: u64,
+}
+
+/// Every record is looked up by its key, so that is hashed as one word.
+impl Hash for TypeKey {
+    #[inline]
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        let Descriptor { provider, id, opcode, .. } = self.descriptor;
+        let number = u64::from(id.unwrap_or(0)) << 8 | u64::from(opcode);
+        hasher.write_u64(provider.as_u64_pair().0 ^ number ^ self.schema_hash);
+    }
 }
 
 impl<'a> Record<'a> {

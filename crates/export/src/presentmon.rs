@@ -118,7 +118,7 @@ fn gpu_time(present: &Present) -> Option<i128> {
     Some(span.max(wide(present.gpu_busy)?))
 }
 
-/// Version 1 writes 0 for what did not happen to a frame that it followed.
+/// PresentMon writes 0 for what did not happen to a frame that it followed.
 fn or_zero(present: &Present, time: Option<i64>) -> Cell {
     Cell::Milliseconds(wide(time).or((present.fate != Fate::Unknown).then_some(0)))
 }
@@ -146,7 +146,7 @@ fn formula(heading: &str) -> Formula {
         "FrameTime" | "BetweenAppStart" => {
             |of, _| Milliseconds(sum(of.since_previous_return, of.in_call.or(Some(0))))
         }
-        "msUntilRenderComplete" => |of, _| or_zero(of, of.until_ready),
+        "msUntilRenderComplete" | "RenderPresentLatency" => |of, _| or_zero(of, of.until_ready),
         "msUntilDisplayed" => |of, _| or_zero(of, of.until_displayed),
         "msBetweenDisplayChange" => |of, _| or_zero(of, of.since_previous_display),
         "msUntilRenderStart" => |of, _| or_zero(of, of.until_gpu_start),
@@ -154,7 +154,6 @@ fn formula(heading: &str) -> Formula {
         "msSinceInput" => |of, _| or_zero(of, of.since_input),
         "msGPUActive" | "GPUBusy" => |of, _| Milliseconds(wide(of.gpu_busy)),
         "msGPUVideoActive" | "VideoBusy" => |of, _| Milliseconds(wide(of.video_busy)),
-        "RenderPresentLatency" => |of, _| Milliseconds(wide(of.until_ready)),
         "UntilDisplayed" => |of, _| Milliseconds(wide(of.until_displayed)),
         "BetweenDisplayChange" => |of, _| Milliseconds(wide(of.since_previous_display)),
         "GPULatency" => |of, _| of_gpu(of, sum(of.since_previous_return, of.until_gpu_start)),
@@ -177,7 +176,7 @@ pub struct PresentMon<W> {
     formulas: Vec<Formula>,
     /// The counter at the trace's start, and its rate.
     counter: (u64, u64),
-    address_digits: usize,
+    columns: Columns,
     sequences: Sequences,
     rows: VecDeque<Row>,
     written: usize,
@@ -193,7 +192,7 @@ impl<W: Write> PresentMon<W> {
             out,
             formulas: headings.iter().map(|heading| formula(heading)).collect(),
             counter: header.clock.raw.unwrap_or_default(),
-            address_digits: if columns == Columns::V1 { 16 } else { 1 },
+            columns,
             sequences: Sequences::default(),
             rows: VecDeque::new(),
             written: 0,
@@ -228,9 +227,11 @@ impl<W: Write> PresentMon<W> {
         let is_ready = |row: &mut Row| {
             !row.awaits_next_display || now.saturating_sub(row.time) > LONGEST_DISPLAY
         };
-        while let Some(Row { time, thread, presented, .. }) = self.rows.pop_front_if(is_ready) {
+        while let Some(Row { time, thread, mut presented, .. }) = self.rows.pop_front_if(is_ready) {
             let thread = &trace.tables[thread];
-            let (line, digits) = (&mut self.line, self.address_digits);
+            let (line, is_v1) = (&mut self.line, self.columns == Columns::V1);
+            let digits = if is_v1 { 16 } else { 1 };
+            presented.present.since_input.take_if(|_| is_v1 && presented.inherits_input);
             push_text(line, &trace.tables[thread.process]);
             write!(line, ",{},0x{:0digits$X}", thread.pid, presented.swapchain)?;
             for formula in &self.formulas {

@@ -126,12 +126,15 @@ pub fn number(cell: &[u8], decimal: u8) -> Cell<f64> {
     if ["", "-", "NA", "N/A", "#N/A", "NaN"].iter().any(|none| text.eq_ignore_ascii_case(none)) {
         return Ok(None);
     }
-    let (whole, fraction) = text.split_once(char::from(decimal)).unwrap_or((&text, ""));
+    let bracketed = text.strip_prefix('(').and_then(|rest| rest.strip_suffix(')'));
+    let negated = bracketed.or(text.strip_suffix('-')).or(text.strip_prefix('−'));
+    let (sign, text) = negated.map_or(("", &*text), |digits| ("-", digits));
+    let (whole, fraction) = text.split_once(char::from(decimal)).unwrap_or((text, ""));
     let marks = ['.', ',', ' ', '\'', '’', '\u{a0}', '\u{202f}', char::REPLACEMENT_CHARACTER];
     if whole.split(marks).skip(1).any(|group| group.len() != 3) {
         return Err(NotANumber);
     }
-    let plain = format!("{}.{fraction}", whole.replace(marks, "").replace('−', "-"));
+    let plain = format!("{sign}{}.{fraction}", whole.replace(marks, ""));
     plain
         .trim_end_matches('.')
         .parse()
@@ -147,7 +150,8 @@ pub fn decimal_mark(cell: &[u8]) -> Option<u8> {
     let at = cell.iter().rposition(|byte| b".,".contains(byte))?;
     let (whole, mark, fraction) = (&cell[..at], cell[at], &cell[at + 1..]);
     let has_other_mark = whole.iter().any(|byte| b".,".contains(byte) && *byte != mark);
-    let is_number = !fraction.is_empty() && fraction.iter().all(u8::is_ascii_digit);
+    let is_repeated = whole.contains(&mark);
+    let is_number = !is_repeated && !fraction.is_empty() && fraction.iter().all(u8::is_ascii_digit);
     (is_number && (fraction.len() != 3 || has_other_mark || matches!(whole, b"0" | b"-0")))
         .then_some(mark)
 }

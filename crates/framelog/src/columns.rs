@@ -81,7 +81,8 @@ const TIME_COLUMNS: &[(&str, f64, bool, bool)] = &[
 pub struct Layout {
     pub tool: &'static str,
     pub delimiter: u8,
-    pub decimal: u8,
+    /// By column: a spreadsheet leaves the points in a column that it took for text.
+    pub decimals: Vec<u8>,
     /// As the file spells them.
     pub headings: Vec<String>,
     places: [Option<usize>; NAMES.len()],
@@ -112,7 +113,7 @@ impl Layout {
             let facts = facts(&text[..offset], layout.delimiter);
             Some(Self { body: offset + line.len(), facts, ..layout })
         })?;
-        layout.decimal = layout.find_decimal_mark(&text[layout.body..]);
+        layout.decimals = layout.find_decimal_marks(&text[layout.body..]);
         Some(layout)
     }
 
@@ -127,9 +128,17 @@ impl Layout {
             Some(TimeColumn { index: place(name)?, rate, is_cpu_start, is_counter })
         });
         let places = std::array::from_fn(|column| NAMES[column].split(' ').find_map(place));
-        let (decimal, facts) = (b'.', Vec::new());
-        let mut layout =
-            Self { tool: "PresentMon", delimiter, decimal, headings, places, time, body: 0, facts };
+        let (decimals, facts) = Default::default();
+        let mut layout = Self {
+            tool: "PresentMon",
+            delimiter,
+            decimals,
+            headings,
+            places,
+            time,
+            body: 0,
+            facts,
+        };
         let has = |column| layout.place(column).is_some();
         let has_frame_time = [Column::BetweenPresents, Column::FrameTime, Column::CpuBusy].map(has);
         let is_mangohud = has(Column::Fps) && has(Column::FrameTime) && !has(Column::Application);
@@ -160,22 +169,25 @@ impl Layout {
 
     /// The tools write a point, and a spreadsheet that writes a comma mostly parts its cells by
     /// semicolons. That decides only if no number shows it.
-    fn find_decimal_mark(&self, body: &[u8]) -> u8 {
+    fn find_decimal_marks(&self, body: &[u8]) -> Vec<u8> {
         let numeric = self.places[Column::BetweenPresents as usize..].iter().flatten().copied();
         let numeric: Vec<_> = numeric.chain(self.time.map(|time| time.index)).collect();
-        let (mut comma_lead, mut has_point) = (0, false);
+        let (mut comma_leads, mut has_point) = (vec![0i32; self.headings.len()], false);
         each_row(&body[..body.len().min(16 << 10)], self.delimiter, |_, cells| {
-            for cell in numeric.iter().filter_map(|&index| cells.get(index)) {
-                comma_lead +=
+            for (index, cell) in
+                numeric.iter().filter_map(|&index| Some((index, cells.get(index)?)))
+            {
+                comma_leads[index] +=
                     decimal_mark(cell).map_or(0, |mark| if mark == b',' { 1 } else { -1 });
                 has_point |= cell.contains(&b'.');
             }
         });
-        if comma_lead > 0 || comma_lead == 0 && !has_point && self.delimiter != b',' {
-            b','
-        } else {
-            b'.'
-        }
+        let mark = |comma_lead: i32, otherwise| {
+            [b'.', otherwise, b','][(comma_lead.signum() + 1) as usize]
+        };
+        let likely = if has_point || self.delimiter == b',' { b'.' } else { b',' };
+        let usual = mark(comma_leads.iter().sum(), likely);
+        comma_leads.into_iter().map(|comma_lead| mark(comma_lead, usual)).collect()
     }
 }
 

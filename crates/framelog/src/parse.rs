@@ -85,14 +85,15 @@ pub fn parse(mut input: impl Read + Send) -> Result<Log> {
         loop {
             let next = blocks.lock().expect("no thread panicked").next(&mut text)?;
             let Some(number) = next else { return Ok(parsed) };
-            let rows = Rows::parse(&text, &layout);
+            let lines = count_lines(&text);
+            let rows = Rows::parse(&text, lines, &layout);
             let fault = rows.first_fault.as_ref().map(|fault| fault.0);
             let last_line = memchr::memrchr2(b'\n', b'\r', &text).map_or(0, |end| end + 1);
             parsed.push(Parsed {
                 number,
-                lines: count_lines(&text),
+                lines,
                 line_of_fault: count_lines(&text[..fault.unwrap_or(0)]),
-                ends_in_cut_row: Rows::parse(&text[last_line..], &layout).skipped > 0,
+                ends_in_cut_row: Rows::parse(&text[last_line..], 0, &layout).skipped > 0,
                 rows,
             });
         }

@@ -51,10 +51,9 @@ type RecentChain = ([Box<[u8]>; 3], u32);
 const RECENT_CHAINS: usize = 16;
 
 impl Rows {
-    pub fn parse(text: &[u8], layout: &Layout) -> Self {
+    pub fn parse(text: &[u8], lines: usize, layout: &Layout) -> Self {
         let (mut rows, width) = (Self::default(), layout.width());
         let mut recent = Vec::new();
-        let lines = memchr::memchr_iter(b'\n', text).count();
         rows.rows.reserve(lines);
         rows.payloads.reserve(lines * 128);
         each_row(text, layout.delimiter, |offset, cells| {
@@ -107,7 +106,7 @@ impl Rows {
 
     fn chain(&mut self, cells: &Cells, recent: &mut Vec<RecentChain>) -> Result<u32, Fault> {
         let texts = [Column::Application, Column::Pid, Column::Swapchain].map(|of| cells.text(of));
-        let is_same = |known: &&RecentChain| known.0.iter().zip(texts).all(|(a, b)| **a == *b);
+        let is_same = |known: &&RecentChain| known.0.iter().zip(texts).all(|(a, b)| is_equal(a, b));
         if let Some(known) = recent.iter().find(is_same) {
             return Ok(known.1);
         }
@@ -129,6 +128,12 @@ impl Rows {
     }
 }
 
+/// `memcmp` is very slow on an empty slice's dangling pointer where it uses masked loads.
+#[inline]
+fn is_equal(a: &[u8], b: &[u8]) -> bool {
+    a.len() == b.len() && (a.is_empty() || a == b)
+}
+
 impl Cells<'_> {
     #[inline]
     fn text(&self, column: Column) -> &[u8] {
@@ -142,11 +147,11 @@ impl Cells<'_> {
         parse: impl Fn(&[u8], u8) -> Cell<T>,
     ) -> Result<Option<T>, Fault> {
         let Some(index) = self.layout.place(column) else { return Ok(None) };
-        parse(self.cells[index], self.layout.decimal).or(Err(Fault(index)))
+        parse(self.cells[index], self.layout.decimals[index]).or(Err(Fault(index)))
     }
 
     fn required<T>(&self, index: usize, parse: impl Fn(&[u8], u8) -> Cell<T>) -> Result<T, Fault> {
-        parse(self.cells[index], self.layout.decimal).ok().flatten().ok_or(Fault(index))
+        parse(self.cells[index], self.layout.decimals[index]).ok().flatten().ok_or(Fault(index))
     }
 
     /// Milliseconds, as nanoseconds.
@@ -179,8 +184,8 @@ impl Cells<'_> {
     }
 
     fn mangohud(&self) -> Result<Present, Fault> {
-        let index = self.layout.place(Column::FrameTime).unwrap_or(0);
-        let (time, fps) = (self.required(index, millionths)?, self.time(Column::Fps)?.unwrap_or(0));
+        let required = |column| self.required(self.layout.place(column).unwrap_or(0), millionths);
+        let (time, fps) = (required(Column::FrameTime)?, required(Column::Fps)?);
         // Old versions give microseconds. Times the rate, that makes a million, not a thousand.
         let is_microseconds = time as f64 * fps as f64 > 3e4 * 1e12;
         let time = if is_microseconds { time / 1000 } else { time };

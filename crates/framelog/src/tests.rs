@@ -37,6 +37,11 @@ fn what_spreadsheets_save_reads_the_same() {
             .into_bytes(),
         format!("{heading}\n{}\n{heading}", rows.lines().rev().collect::<Vec<_>>().join("\n"))
             .into_bytes(),
+        german
+            .replace("4,250\n", "4.2500\n")
+            .replace("0,000\n", "0\n")
+            .replace("3,000", "3")
+            .into_bytes(),
         LOG.replace("1234.250", "1.23425E+03").replace(',', " , ").into_bytes(),
         utf16.encode_utf16().flat_map(u16::to_le_bytes).collect(),
     ] {

@@ -17,6 +17,8 @@ pub struct Presented {
     pub frame_time: Option<Nanos>,
     /// With all that follows from the earlier presents filled in.
     pub present: Present,
+    /// Any input that it reflects was first taken up by an earlier frame, which was dropped.
+    pub inherits_input: bool,
 }
 
 impl Presented {
@@ -47,7 +49,14 @@ impl Sequences {
         let Kind::Present { swapchain } = event.kind else { return None };
         let entry = self.0.entry((tables[event.thread].pid, swapchain));
         let (sequence, present) = (entry.index(), Present::decode(batch.payload(event)));
-        let mut presented = Presented { sequence, swapchain, number: 0, frame_time: None, present };
+        let mut presented = Presented {
+            sequence,
+            swapchain,
+            number: 0,
+            frame_time: None,
+            present,
+            inherits_input: false,
+        };
         entry.or_default().relate(event.time as i64, &mut presented);
         Some(presented)
     }
@@ -83,6 +92,7 @@ impl Sequence {
 
         let input =
             present.since_input.map(|ago| time.wrapping_sub(ago)).or(self.unseen_input.take());
+        presented.inherits_input = present.since_input.is_none();
         let Some(shown) = present.until_displayed.map(|after| time.wrapping_add(after)) else {
             self.unseen_input = input;
             return;
@@ -91,8 +101,9 @@ impl Sequence {
         let begun =
             present.since_previous_return.filter(|_| is_programs).map(|ago| time.wrapping_sub(ago));
         if let Some((last_shown, last_begun)) = self.display.replace((shown, begun)) {
-            let step =
-                *present.since_previous_display.get_or_insert(shown.wrapping_sub(last_shown));
+            let own = Some(shown.wrapping_sub(last_shown)).filter(|&step| step > 0);
+            present.since_previous_display = present.since_previous_display.or(own);
+            let step = present.since_previous_display.unwrap_or(0);
             let error =
                 begun.zip(last_begun).map(|(now, then)| now.wrapping_sub(then).wrapping_sub(step));
             present.animation_error = present.animation_error.or(error);

@@ -1,7 +1,7 @@
 //! The figures that a run of frame times is judged by.
 
 use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+use std::collections::{BinaryHeap, VecDeque};
 
 use serde::Serialize;
 use stackloom_model::Nanos;
@@ -76,14 +76,17 @@ impl Pacing {
     }
 }
 
-/// The average is over the frames before; the median stands in for those before the first.
+/// The average is over the frames before; the median stands in for those before the first. A
+/// stutter enters it only up to the threshold, so that one long hitch does not hide the next.
 fn stutters(times: &[Nanos], mean: Nanos, median: Nanos) -> Vec<usize> {
-    let window = ((10.0 * (mean as f64 / 1e6).sqrt()) as usize).clamp(10, 1000);
-    let mut sum = median as f64 * window as f64;
+    let length = ((10.0 * (mean as f64 / 1e6).sqrt()) as usize).clamp(10, 1000);
+    let mut window = VecDeque::from(vec![median.max(1) as f64; length]);
+    let (mut sum, share) = (window.iter().sum::<f64>(), STUTTER_FACTOR / length as f64);
     let is_stutter = |&index: &usize| {
-        let (time, average) = (times[index] as f64, sum / window as f64);
-        sum += time - index.checked_sub(window).map_or(median, |oldest| times[oldest]) as f64;
-        time > STUTTER_FACTOR * average
+        let (time, threshold) = (times[index].max(1) as f64, share * sum);
+        window.push_back(time.min(threshold));
+        sum += time.min(threshold) - window.pop_front().unwrap_or(0.0);
+        time > threshold
     };
     (0..times.len()).filter(is_stutter).collect()
 }

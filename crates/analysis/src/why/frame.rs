@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use stackloom_model::{Batch, Nanos, ThreadId, Trace};
 
 use super::explain::{Explainer, Node};
-use super::{Span, Timeline, Why, causes};
+use super::{Activity, Span, Timeline, Why, causes};
 use crate::frames::Sequences;
 use crate::names::Names;
 use crate::states::Tracked;
@@ -170,7 +170,11 @@ impl Analysis for FrameWhyAnalysis {
 /// What is left of a frame's parts after those of an average one are taken away. `usual` are the
 /// parts of `frames` frames together.
 fn beyond(own: Vec<Node>, usual: &[Node], frames: u64) -> Vec<Node> {
-    let key = |node: &Node| (node.state, node.thread, node.path, node.reason, node.waker);
+    let key = |node: &Node| {
+        // All of a thread's queueing is one part, wherever it happened.
+        let path = Some(node.path).filter(|_| node.state != Activity::Runnable);
+        (node.state, node.thread, path, node.reason, node.waker)
+    };
     let usual: FxHashMap<_, _> = usual.iter().map(|node| (key(node), node)).collect();
     let excess = own.into_iter().map(|mut node| {
         if let Some(usual) = usual.get(&key(&node)) {

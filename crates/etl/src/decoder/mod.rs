@@ -293,6 +293,10 @@ impl Decoder {
                     meaning.kind = Kind::ThreadEnd;
                 }
             }
+            Role::ThreadName => {
+                let thread = kernel::Thread::of(record)?;
+                (meaning.pid, meaning.tid) = (Some(thread.pid), Some(thread.tid));
+            }
             Role::Image(edge) => {
                 let image = kernel::Image::of(record)?;
                 let (pid, start, size) = (image.pid, image.base, image.size);

@@ -128,10 +128,10 @@ impl Namer {
         if let Some(code) = catalog.code.find(pid, &life, address, time) {
             let frame = match &code.mapping.what {
                 Code::Python(function) => function.frame(names),
-                Code::Method(name) => {
+                Code::Method(method) => {
                     (site.symbol_start, site.symbol_offset) = (code.start, address - code.start);
                     site.symbol_end = code.start.saturating_add(code.mapping.size);
-                    function.name = names.string(name);
+                    function.name = names.string(&method.name());
                     self.frame(function, Frame::default(), site, names)
                 }
             };

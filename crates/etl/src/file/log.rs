@@ -17,6 +17,8 @@ pub const BUFFER_HEADER: usize = 72;
 const LARGEST_BUFFER: u32 = 16 << 20;
 /// Real buffers shrink about tenfold.
 const LARGEST_EXPANSION: u32 = 1024;
+/// Where the first buffer of a compressed file has its `COMPRESSION_FORMAT_*`.
+const COMPRESSION_FORMAT: usize = 44;
 const COMPRESSED: u16 = 0x40;
 const WIDE_CPU_NUMBER: u16 = 0x20;
 const CIRCULAR_MODE: u32 = 0x2;
@@ -145,6 +147,7 @@ impl Log {
         let clock = header.own_clock();
         let mut log = Self { file, prefix, header, clock, buffers: Vec::new(), faults: Vec::new() };
         log.find_buffers(len)?;
+        log.check_compression(head[COMPRESSION_FORMAT])?;
         Ok(log)
     }
 
@@ -209,6 +212,23 @@ impl Log {
             }
             None => None,
         });
+        Ok(())
+    }
+
+    fn check_compression(&self, format: u8) -> Result<()> {
+        let name = match format {
+            2 => "LZNT1",
+            4 => "XPRESS with Huffman coding",
+            _ => return Ok(()),
+        };
+        // In other files that byte is the buffer's state, so only a failure confirms it.
+        if let Some(buffer) = self.buffers.iter().find(|buffer| buffer.is_compressed)
+            && self.load(buffer, &mut Room::default())? < buffer.filled()
+        {
+            bail!(
+                "it is compressed by {name}, which is not supported; save it again with `xperf -merge`"
+            );
+        }
         Ok(())
     }
 

@@ -19,7 +19,7 @@ pub fn expand(input: &[u8], input_len: usize, output: &mut [u8], output_len: usi
             read += 4;
         }
         let literals = flags.leading_zeros() as usize;
-        output[written..written + 32].copy_from_slice(&chunk::<32>(input, read));
+        put(output, written, chunk::<32>(input, read));
         flags <<= literals;
         (read, written) = (read + literals, written + literals);
         if flags == EXHAUSTED {
@@ -58,7 +58,12 @@ pub fn expand(input: &[u8], input_len: usize, output: &mut [u8], output_len: usi
 
 #[inline(always)]
 fn chunk<const N: usize>(bytes: &[u8], at: usize) -> [u8; N] {
-    bytes[at..at + N].try_into().expect("the slice has N bytes")
+    *bytes[at..].first_chunk().expect("the slack covers a chunk")
+}
+
+#[inline(always)]
+fn put<const N: usize>(bytes: &mut [u8], at: usize, chunk: [u8; N]) {
+    *bytes[at..].first_chunk_mut().expect("the slack covers a chunk") = chunk;
 }
 
 /// A length, less 3, that its nibble could not hold, and where it ends.
@@ -76,8 +81,7 @@ fn copy_match(output: &mut [u8], to: usize, distance: usize, len: usize) {
     #[inline(always)]
     fn in_chunks<const N: usize>(output: &mut [u8], mut to: usize, distance: usize, end: usize) {
         loop {
-            let bytes = chunk::<N>(output, to - distance);
-            output[to..to + N].copy_from_slice(&bytes);
+            put(output, to, chunk::<N>(output, to - distance));
             to += N;
             if to >= end {
                 break;
