@@ -82,6 +82,12 @@ def test_each_clock(clock, rate):
     assert start == (etl.START_FILETIME - 116444736000000000) * 100
 
 
+def test_a_message_without_a_time_has_that_of_the_record_before():
+    message = struct.pack("<HBBHH", 8, 0, 0x90, 5, 0)
+    events = support.events(save([etl.sample(7, 104, 1), message, etl.sample(9, 104, 1)]))
+    assert [event["time_ns"] for event in events] == [0, 700, 700, 900]
+
+
 def test_a_wrapped_circular_log_comes_in_time_order():
     buffers = [etl.buffer([etl.sample(n // 2, 104, n)], sequence=n) for n in (7, 8, 3, 4, 5, 6)]
     Path("t.etl").write_bytes(etl.header(20, mode=2) + b"".join(buffers))

@@ -6,37 +6,22 @@ use crate::cursor::Cursor;
 use crate::providers::kernel_class;
 use crate::{Clock, Descriptor, Items, Record};
 
-/// The records of one buffer, with their offsets. It ends early where they are damaged.
+/// The records of one buffer. They end early where they are damaged.
 pub struct Records<'a> {
     bytes: &'a [u8],
-    clock: &'a Clock,
-    cpu: u16,
-    pub offset: usize,
-    /// The last record's time, which stands in for a WPP message's missing one.
-    ticks: u64,
+    offset: usize,
+    /// Filled in place, since moving each record costs as much as parsing it. A WPP message
+    /// without a time keeps that of the record before.
+    record: Record<'a>,
 }
 
 impl<'a> Records<'a> {
+    #[inline]
     pub fn new(bytes: &'a [u8], clock: &'a Clock, cpu: u16, ticks: u64) -> Self {
-        Self { bytes, clock, cpu, offset: 0, ticks }
-    }
-
-    /// After the last record: whether anything but padding follows.
-    pub fn is_damaged(&self) -> bool {
-        self.bytes.get(self.offset..).is_some_and(|rest| rest.iter().take(4).any(|&b| b != 0xff))
-    }
-
-    #[inline(always)]
-    fn parse(&self, bytes: &'a [u8]) -> Option<(Record<'a>, usize)> {
-        let first: [u8; 8] = *bytes.first_chunk()?;
-        let kind = first[2];
-        let size_at = if first[3] == 0xc0 && matches!(kind, 1..=4 | 0x10 | 0x11) { 4 } else { 0 };
-        let size = usize::from(u16::from_le_bytes([first[size_at], first[size_at + 1]]));
-        let mut cursor = Cursor::new(bytes.get(8..size)?);
-        let mut record = Record {
-            clock: self.clock,
-            ticks: self.ticks,
-            cpu: self.cpu,
+        let record = Record {
+            clock,
+            ticks,
+            cpu,
             pid: None,
             tid: None,
             descriptor: Descriptor::default(),
@@ -44,31 +29,40 @@ impl<'a> Records<'a> {
             task: 0,
             keywords: 0,
             activity: Uuid::nil(),
-            pointer_size: if matches!(kind, 1 | 3 | 0x0a | 0x0b | 0x10 | 0x12) { 4 } else { 8 },
+            pointer_size: 8,
             items: Items::default(),
             payload: &[],
         };
+        Self { bytes, offset: 0, record }
+    }
+
+    /// After the last record: whether anything but padding follows.
+    pub fn is_damaged(&self) -> bool {
+        self.bytes.get(self.offset..).is_some_and(|rest| rest.iter().take(4).any(|&b| b != 0xff))
+    }
+
+    /// The next record, and the bytes that it was parsed from.
+    #[inline(always)]
+    pub fn advance(&mut self) -> Option<(&Record<'a>, &'a [u8])> {
+        let bytes = self.bytes.get(self.offset..)?;
+        let first: [u8; 8] = *bytes.first_chunk()?;
+        let kind = first[2];
+        let size_at = if first[3] == 0xc0 && matches!(kind, 1..=4 | 0x10 | 0x11) { 4 } else { 0 };
+        let size = usize::from(u16::from_le_bytes([first[size_at], first[size_at + 1]]));
+        let (mut cursor, record) = (Cursor::new(bytes.get(8..size)?), &mut self.record);
+        (record.pid, record.tid, record.items) = (None, None, Items::default());
+        (record.level, record.task, record.keywords, record.activity) = (0, 0, 0, Uuid::nil());
+        record.pointer_size = if matches!(kind, 1 | 3 | 0x0a | 0x0b | 0x10 | 0x12) { 4 } else { 8 };
         match (first[3], kind) {
-            (0xc0, 1..=4 | 0x10 | 0x11) => kernel(first, &mut cursor, &mut record)?,
-            (0xc0, 0x12 | 0x13) => modern(first, &mut cursor, &mut record)?,
-            (0xc0, 0x0a | 0x0b | 0x14 | 0x15) => classic(first, &mut cursor, &mut record)?,
-            (0x90, _) => message(first, &mut cursor, &mut record)?,
+            (0xc0, 1..=4 | 0x10 | 0x11) => kernel(first, &mut cursor, record)?,
+            (0xc0, 0x12 | 0x13) => modern(first, &mut cursor, record)?,
+            (0xc0, 0x0a | 0x0b | 0x14 | 0x15) => classic(first, &mut cursor, record)?,
+            (0x90, _) => cursor = message(first, cursor, record)?,
             _ => return None,
         }
         record.payload = cursor.rest;
-        Some((record, size))
-    }
-}
-
-impl<'a> Iterator for Records<'a> {
-    type Item = (usize, Record<'a>);
-
-    #[inline(always)]
-    fn next(&mut self) -> Option<Self::Item> {
-        let offset = self.offset;
-        let (record, size) = self.parse(self.bytes.get(offset..)?)?;
-        (self.offset, self.ticks) = (offset + size.next_multiple_of(8), record.ticks);
-        Some((offset, record))
+        self.offset += size.next_multiple_of(8);
+        Some((record, &bytes[..size]))
     }
 }
 
@@ -126,8 +120,9 @@ fn modern<'a>(first: [u8; 8], cursor: &mut Cursor<'a>, record: &mut Record<'a>) 
     Some(())
 }
 
-/// A WPP message, whose options say which parts of a header it has.
-fn message(first: [u8; 8], cursor: &mut Cursor, record: &mut Record) -> Option<()> {
+/// A WPP message, whose options say which parts of a header it has. Gives what follows them.
+fn message<'a>(first: [u8; 8], mut cursor: Cursor<'a>, record: &mut Record) -> Option<Cursor<'a>> {
+    record.descriptor = Descriptor::default();
     let (number, options) = (u16::from_le_bytes([first[4], first[5]]), first[6]);
     if options & 0x01 != 0 {
         cursor.skip(4)?;
@@ -141,13 +136,13 @@ fn message(first: [u8; 8], cursor: &mut Cursor, record: &mut Record) -> Option<(
         record.ticks = cursor.u64()?;
     }
     if options & 0x20 != 0 {
-        ids(cursor, record)?;
+        ids(&mut cursor, record)?;
     }
     match u8::try_from(number) {
         Ok(opcode) => record.descriptor.opcode = opcode,
         Err(_) => record.descriptor.id = Some(number),
     }
-    Some(())
+    Some(cursor)
 }
 
 /// Appends a CSwitch record under a perfinfo header.

@@ -81,7 +81,8 @@ pub struct Room {
 impl LogHeader {
     fn read(first_record: &[u8]) -> Option<Self> {
         let clock = Clock::new(0, 0, 1);
-        let (_, record) = Records::new(first_record, &clock, 0, 0).next()?;
+        let mut records = Records::new(first_record, &clock, 0, 0);
+        let (record, _) = records.advance()?;
         let mut cursor = record.cursor();
         let (buffer_size, os_build, cpus) = (cursor.u32()?, cursor.skip(4)?.u32()?, cursor.u32()?);
         let (end_time, mode) = (cursor.u64()?, cursor.skip(8)?.u32()?);

@@ -13,7 +13,7 @@ use std::sync::mpsc::{Receiver, sync_channel};
 use anyhow::{Context, Result};
 use stackloom_model::{Nanos, Needs};
 
-use super::headers::write_switch;
+use super::headers::{Records, write_switch};
 use super::log::{Log, Room};
 use super::survey::Visit;
 use crate::providers::Role;
@@ -29,8 +29,8 @@ const SHIPMENT_BYTES: usize = 1 << 20;
 struct Run {
     visit: Visit,
     bytes: Vec<u8>,
-    /// The times and offsets of those not yet taken, the earliest last.
-    records: Vec<(Nanos, u32)>,
+    /// The raw times and offsets of those not yet taken, the earliest last.
+    records: Vec<(u64, u32)>,
 }
 
 pub struct Merge {
@@ -82,14 +82,15 @@ impl Merge {
         let Some(mut head) = self.heads.peek_mut() else { return Ok(false) };
         let slot = &mut self.open[head.0.1];
         let run = slot.as_mut().expect("a run with a head is open");
-        if let Some((_, offset)) = run.records.pop() {
-            let (log, bytes) = (&self.logs[run.visit.log], &run.bytes[offset as usize..]);
-            if let Some((_, record)) = log.records(&run.visit.buffer, bytes).next() {
-                take(&record);
+        let (clock, cpu) = (&self.logs[run.visit.log].clock, run.visit.buffer.cpu);
+        if let Some((ticks, offset)) = run.records.pop() {
+            let mut records = Records::new(&run.bytes[offset as usize..], clock, cpu, ticks);
+            if let Some((record, _)) = records.advance() {
+                take(record);
             }
         }
-        if let Some(&(time, _)) = run.records.last() {
-            head.0.0 = time;
+        if let Some(&(ticks, _)) = run.records.last() {
+            head.0.0 = clock.time(ticks);
         } else {
             self.open_bytes -= run.bytes.len();
             *slot = None;
@@ -132,13 +133,13 @@ impl Run {
         room: &mut Room,
     ) -> io::Result<Self> {
         let len = log.load(&visit.buffer, room)?;
-        let (mut bytes, mut records) = (Vec::with_capacity(len + 8), Vec::new());
+        let (mut bytes, mut records) = (Vec::with_capacity(len), Vec::new());
         let mut stored = log.records(&visit.buffer, &room.bytes[..len]);
-        while let Some((offset, record)) = stored.next() {
+        while let Some((record, own_bytes)) = stored.advance() {
             match Role::of(&record.descriptor) {
-                role if !role.is_wanted(&record, needs) => {}
+                role if !role.is_wanted(record, needs) => {}
                 Role::SwitchBatch => {
-                    let mut switches = kernel::compact_switches(&record).peekable();
+                    let mut switches = kernel::compact_switches(record).peekable();
                     let opened = switches.peek().map_or(0, |first| log.clock.time(first.0));
                     while let Some((ticks, mut switch)) = switches.next() {
                         let next_batch = || batch_openers.after(record.cpu, opened).next();
@@ -146,13 +147,13 @@ impl Run {
                         // After a CPU's last switch nothing says what runs, so nothing does.
                         switch.new_tid =
                             next_old_tid.or_else(|| Some(*next_batch()?.1)).unwrap_or(0);
-                        records.push((log.clock.time(ticks), bytes.len() as u32));
+                        records.push((ticks, bytes.len() as u32));
                         write_switch(&mut bytes, ticks, &switch.payload());
                     }
                 }
                 _ => {
-                    records.push((record.time(), bytes.len() as u32));
-                    bytes.extend_from_slice(&room.bytes[offset..stored.offset.min(len)]);
+                    records.push((record.ticks, bytes.len() as u32));
+                    bytes.extend_from_slice(own_bytes);
                 }
             }
         }

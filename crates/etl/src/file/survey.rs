@@ -94,27 +94,27 @@ impl Survey {
         let (mut first, mut last, mut first_wanted) = (u64::MAX, 0, None::<u64>);
         let mut records = log.records(buffer, bytes);
         let mut previous = None;
-        for (offset, record) in &mut records {
+        while let Some((record, own_bytes)) = records.advance() {
             let key = record.type_key();
             let slot = match previous {
                 Some((same, slot)) if same == key => slot,
-                _ => self.types.get_index_of(&key).unwrap_or_else(|| self.add_type(key, &record)),
+                _ => self.types.get_index_of(&key).unwrap_or_else(|| self.add_type(key, record)),
             };
             previous = Some((key, slot));
             let tally = &mut self.types[slot];
             tally.count += 1;
             tally.pointers += (record.payload.len() >> record.pointer_size.ilog2()) as u64;
             let earliest = match tally.role {
-                Role::SwitchBatch => kernel::compact_switches(&record).next().map(|s| s.0),
+                Role::SwitchBatch => kernel::compact_switches(record).next().map(|s| s.0),
                 _ => None,
             };
             let earliest = earliest.map_or(record.ticks, |ticks| ticks.min(record.ticks));
             (first, last) = (first.min(earliest), last.max(record.ticks));
-            if tally.role.teaches(&record, needs) {
-                lessons.push(offset);
+            if tally.role.teaches(record, needs) {
+                lessons.push(own_bytes);
             }
             if first_wanted.is_none_or(|ticks| earliest < ticks)
-                && tally.role.is_wanted(&record, needs)
+                && tally.role.is_wanted(record, needs)
             {
                 first_wanted = Some(earliest);
             }
@@ -133,10 +133,10 @@ impl Survey {
         }
         if !lessons.is_empty() {
             let mut catalog = catalog.lock().expect("no thread panicked");
-            for (_, record) in
-                lessons.iter().flat_map(|&at| log.records(buffer, &bytes[at..]).next())
-            {
-                self.undecodable += u64::from(!catalog.learn(&record));
+            for bytes in lessons {
+                let is_learned = |(record, _)| catalog.learn(record);
+                self.undecodable +=
+                    u64::from(!log.records(buffer, bytes).advance().is_some_and(is_learned));
             }
         }
     }
