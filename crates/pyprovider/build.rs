@@ -33,7 +33,11 @@ fn main() -> std::io::Result<()> {
     ] {
         std::os::unix::fs::symlink(Path::new("../..").join(library), package.join(module))?;
     }
-    Ok(())
+    let hooks = "libstackloom_hooks.so";
+    std::os::unix::fs::symlink(
+        Path::new("../../..").join(hooks),
+        package.join("_hooks").join(hooks),
+    )
 }
 
 #[cfg(not(unix))]

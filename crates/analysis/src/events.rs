@@ -39,14 +39,14 @@ words! {
 }
 
 /// An event's fields: those of its payload or, where it has none, what its kind says. A mark has
-/// both, since its payload holds only the user's own fields.
+/// both, since its payload holds only the user's own fields; a present's lacks its swap chain.
 pub fn fields<'a>(
     event: &Event,
     batch: &'a Batch,
     tables: &'a Tables,
 ) -> Vec<(&'a str, Value<'a>)> {
     let mut own = KindFields { tables, fields: Vec::new() };
-    if event.payload.len == 0 || matches!(event.kind, Kind::Mark { .. }) {
+    if event.payload.len == 0 || matches!(event.kind, Kind::Mark { .. } | Kind::Present { .. }) {
         own.describe(event.kind);
     }
     let mut fields = own.fields;

@@ -52,6 +52,30 @@ int on_tracepoint(void *ctx) {
     return 1;
 }
 
+// The second argument is the drawable, the surface or a VkPresentInfoKHR.
+SEC("uprobe")
+int on_present(void *ctx) {
+    enum { SWAPCHAIN_COUNT = 32, SWAPCHAINS = 40, MAX_SWAPCHAINS = 16 };
+    struct task_struct *task = get_current_task_btf();
+    struct thread *thread = traced(task);
+    if (!thread)
+        return 0;
+    struct registers registers;
+    struct call call;
+    read_user_mode(task, &registers, &call);
+    u64 argument = call.arguments[1];
+    struct present_record record = {head_of(thread, PRESENT, sizeof record), argument};
+    int is_vulkan = (record.head.detail = get_attach_cookie(ctx)) == VULKAN;
+    u32 count = is_vulkan ? user_word(argument + SWAPCHAIN_COUNT) : 1;
+    for (u64 index = 0; index < count && index < MAX_SWAPCHAINS; index++) {
+        if (is_vulkan)
+            record.swapchain = user_word(user_word(argument + SWAPCHAINS) + 8 * index);
+        if (send(&record.head, sizeof record))
+            count_loss();
+    }
+    return 0;
+}
+
 // How many short waits this one's stack will stand for, or 0 if it gets none. The recorder sets
 // the ration; the ring's level guards against a burst that it has not yet seen.
 INLINE u32 draw_ration(void) {

@@ -2,7 +2,7 @@
 #pragma once
 #include "kernel.h"
 
-enum kind { SAMPLE = 1, SWITCH, WAKE, FORK, EXEC, EXIT, TRACEPOINT, CODE };
+enum kind { SAMPLE = 1, SWITCH, WAKE, FORK, EXEC, EXIT, TRACEPOINT, CODE, PRESENT };
 
 // A record is a head, `body` bytes that depend on its kind, and perhaps a stack.
 struct head {
@@ -11,7 +11,7 @@ struct head {
     u16 body, cpu;
     u8 kind;
     // Of a switch, its `enum leaving`; of a wake, its `enum waker`; of an exec or a tracepoint,
-    // the bytes of padding that end the body; else a flag.
+    // the bytes of padding that end the body; of a present, its `enum graphics_api`; else a flag.
     u8 detail;
     u8 gil;
     u8 untraced;
@@ -20,6 +20,7 @@ struct head {
 // A halted thread was stopped by a signal or a debugger, or is the kernel's own.
 enum leaving { BLOCKED, RUNNABLE, HALTED };
 enum waker { BY_THREAD, BY_TIMER, BY_INTERRUPT };
+enum graphics_api { GLX, EGL, VULKAN };
 enum gil { GIL_UNKNOWN, GIL_HELD, GIL_RELEASED };
 
 // The other thread of a switch, a wake or a fork.
@@ -59,6 +60,11 @@ struct fork_record {
 struct exit_record {
     struct head head;
     i64 code;
+};
+
+struct present_record {
+    struct head head;
+    u64 swapchain;
 };
 
 // Followed by the name, the file name and the line table. `detail` is 1 if a part is missing.

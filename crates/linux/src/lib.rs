@@ -12,7 +12,7 @@ mod system_events;
 mod thread_copy;
 mod waits;
 
-pub use kernel::{KernelCapture, tracepoints_matching};
+pub use kernel::{KernelCapture, print_present_functions, tracepoints_matching};
 pub use options::{Counter, Options, Stacks, Target, Tracepoints};
 pub use portable::{Dump, DumpedThread, PortableCapture, dump};
 pub use system_events::{SYSTEM_PROVIDER, SystemEvent, SystemTypes};

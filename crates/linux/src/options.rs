@@ -30,6 +30,8 @@ pub struct Options {
     pub modules: Option<Stacks>,
     pub tracepoints: Vec<Tracepoints>,
     pub counters: Vec<Counter>,
+    /// Probe the present calls of GL and Vulkan programs. Only the kernel capture can.
+    pub presents: bool,
     /// The most that the kernel's buffers may take, in bytes.
     pub buffer_ceiling: u64,
 }

@@ -6,7 +6,7 @@ use std::ffi::OsString;
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
-use crate::{Installation, os};
+use crate::{Installation, hooks, os};
 
 /// The tokens of the recordings that a process was launched under, separated by spaces.
 pub(crate) const TOKENS_VARIABLE: &str = "STACKLOOM_RECORDINGS";
@@ -30,6 +30,7 @@ pub fn new_token() -> String {
 pub fn launch_environment(
     token: &str,
     instrument: Option<&Instrument>,
+    frames: bool,
 ) -> Result<Vec<(OsString, OsString)>> {
     let tokens = match env::var(TOKENS_VARIABLE) {
         Ok(outer) => format!("{token} {outer}"),
@@ -44,6 +45,9 @@ pub fn launch_environment(
                 .context("--instrument cannot put stackloom's folder on PYTHONPATH")?;
         variables.push(("PYTHONPATH".into(), path));
         variables.push(("STACKLOOM_INSTRUMENT".into(), instrument.lines()?.into()));
+    }
+    if frames {
+        variables.extend(hooks::environment(&Installation::find()?.package)?);
     }
     Ok(variables)
 }

@@ -10,6 +10,7 @@
 
 mod clock;
 mod events;
+mod hooks;
 mod installation;
 mod launch;
 #[cfg_attr(target_os = "linux", path = "os/linux/mod.rs")]
@@ -26,4 +27,5 @@ mod tests;
 pub use events::{Events, FRAMES_PROVIDER, PYTHON_GUID, PYTHON_PROVIDER};
 pub use installation::Installation;
 pub use launch::{Instrument, launch_environment, new_token};
+pub use record::PresentNews;
 pub use recorder::{Options, Recorder};

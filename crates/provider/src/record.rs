@@ -28,10 +28,54 @@ pub mod tag {
     pub const MARK: u8 = 6;
     /// As `MARK`.
     pub const STACK_SAMPLE: u8 = 7;
-    /// The swap chain; the encoded `Present`.
+    /// The present's number, or 0 if no news of it will follow, and the swap chain; the encoded
+    /// `Present`.
     pub const PRESENT: u8 = 8;
     /// A sentence for the user.
     pub const NOTE: u8 = 9;
+    /// As `PRESENT`, with an encoded [`super::PresentNews`].
+    pub const PRESENT_NEWS: u8 = 10;
+}
+
+/// What has become of a present since its call began.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PresentNews {
+    /// The call returned an error, so there was no frame.
+    Failed,
+    /// With `awaits_display`, one of the others should follow.
+    Returned {
+        awaits_display: bool,
+    },
+    /// That many nanoseconds before now.
+    Displayed {
+        ago: i64,
+    },
+    Dropped,
+    /// The window system will not tell.
+    Unanswered,
+}
+
+impl PresentNews {
+    pub(crate) fn encode(self) -> [i64; 2] {
+        match self {
+            Self::Failed => [0, 0],
+            Self::Returned { awaits_display } => [1, awaits_display.into()],
+            Self::Displayed { ago } => [2, ago],
+            Self::Dropped => [3, 0],
+            Self::Unanswered => [4, 0],
+        }
+    }
+
+    pub(crate) fn decode(bytes: &[u8]) -> Option<Self> {
+        Some(match bytemuck::try_pod_read_unaligned::<[i64; 2]>(bytes).ok()? {
+            [0, _] => Self::Failed,
+            [1, awaits] => Self::Returned { awaits_display: awaits != 0 },
+            [2, ago] => Self::Displayed { ago },
+            [3, _] => Self::Dropped,
+            [4, _] => Self::Unanswered,
+            _ => return None,
+        })
+    }
 }
 
 /// A record's first word: 40 bits of elapsed ticks, 20 of argument and 4 of tag.

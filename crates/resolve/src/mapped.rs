@@ -56,6 +56,16 @@ impl Mapped {
         names.module(&self.mapping.path, &hex(build_id))
     }
 
+    pub fn file(&self) -> Option<&File> {
+        Some(&self.file.as_ref()?.file)
+    }
+
+    /// The address in the process of an exported function that lies in this mapping.
+    pub fn export(&self, name: &str) -> Option<u64> {
+        let address = self.file.as_ref()?.binary.export(name)?.wrapping_add(self.bias()?);
+        self.contains(address).then_some(address)
+    }
+
     pub fn contains(&self, address: u64) -> bool {
         (self.mapping.start..self.mapping.end).contains(&address)
     }

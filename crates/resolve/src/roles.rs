@@ -26,8 +26,8 @@ pub(crate) enum Role {
     Internal,
     /// Internal, and without a symbol.
     Unnamed,
-    /// Plumbing outside the interpreter: that of `python -X perf`, of stackloom's call tracer,
-    /// and of thread-local variables.
+    /// Plumbing outside the interpreter: that of `python -X perf`, of stackloom's call tracer
+    /// and present hooks, and of thread-local variables.
     Trampoline,
 }
 
@@ -98,7 +98,7 @@ fn role_outside(function: &Function, names: &Interner) -> Role {
     match function.kind {
         FunctionKind::Python => Role::Trampoline,
         _ if names[function.name].starts_with("__tls_get_addr") => Role::Trampoline,
-        _ if begins(module, &["_provider.", "libstackloom_pyprovider."]) => Role::Trampoline,
+        _ if begins(module, &["_provider.", "libstackloom_"]) => Role::Trampoline,
         _ if begins(module, &["libc.", "libc-", "libpthread", "ld-"]) => Role::CLibrary,
         _ if module.starts_with("_greenlet.") => Role::Greenlet,
         _ => Role::Foreign,

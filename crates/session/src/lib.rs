@@ -18,6 +18,8 @@ mod trace_session;
 
 #[cfg(target_os = "linux")]
 use linux as platform;
+#[cfg(target_os = "linux")]
+pub use linux::print_present_functions;
 #[cfg(unix)]
 pub use named::{Disposal, Link, Server, Session, socket_folder};
 pub use open::{DEFAULT_SOURCE, OpenOptions, open};

@@ -30,6 +30,8 @@ mod events;
 mod export;
 mod info;
 mod mark;
+#[cfg(target_os = "linux")]
+mod present_functions;
 mod profiles;
 mod record;
 mod recorder;
@@ -66,5 +68,7 @@ commands! {
     Profiles => profiles,
     Doctor => doctor,
     Recorder => recorder,
+    #[cfg(target_os = "linux")]
+    PresentFunctions => present_functions,
     Completions => completions,
 }

@@ -6,6 +6,7 @@ use std::process::ExitStatus;
 use stackloom_model::{Collector, Event, Kind, Loss, Nanos, StackId, TypeId, Waker};
 
 use super::family::Family;
+use super::presents::{self, Presents};
 use super::probes::{Probe, Role};
 use super::records::{Body, Head, Record};
 use super::scheduling::{Cause, Scheduling};
@@ -18,6 +19,7 @@ pub struct Decoder {
     pub stacks: StackNamer,
     pub scheduling: Scheduling,
     pub probes: Vec<Probe>,
+    pub presents: Presents,
     /// With what `set_enabled` has changed.
     pub options: Options,
     /// When a record last showed a new thread or an asyncio task.
@@ -29,8 +31,18 @@ pub struct Decoder {
 impl Decoder {
     pub fn new(family: Family, stacks: StackNamer, probes: Vec<Probe>, options: Options) -> Self {
         let probe_types = vec![TypeId::NONE; probes.len()];
-        let (scheduling, saw_fleeting_at, payload) = Default::default();
-        Self { family, stacks, scheduling, probes, options, saw_fleeting_at, probe_types, payload }
+        let (scheduling, presents, saw_fleeting_at, payload) = Default::default();
+        Self {
+            family,
+            stacks,
+            scheduling,
+            probes,
+            presents,
+            options,
+            saw_fleeting_at,
+            probe_types,
+            payload,
+        }
     }
 
     pub fn start_generation(&mut self, out: &Collector) {
@@ -115,6 +127,7 @@ impl Decoder {
                     }
                 }
             }
+            Body::Present { swapchain } => presents::push(head, swapchain, &mut self.family, out),
             Body::Exec { .. } | Body::Code(..) => {}
         }
     }

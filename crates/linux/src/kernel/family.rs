@@ -58,7 +58,7 @@ pub struct Family {
     pub types: SystemTypes,
     pub shown: Shown,
     targets: Targets,
-    files: Files,
+    pub files: Files,
 }
 
 impl Family {

@@ -2,8 +2,10 @@
 //! registers, stack and Python frames into one ring; this side names them.
 
 mod decoder;
+mod drivers;
 mod family;
 mod perf;
+mod presents;
 mod probes;
 mod program;
 mod ration;
@@ -22,6 +24,7 @@ use stackloom_model::{Capture, Collector, Loss, Nanos};
 
 use crate::{Options, Stacks, SystemEvent, Target, now, procfs};
 use decoder::Decoder;
+pub use drivers::print_present_functions;
 use family::{Family, Shown};
 use perf::{PerfEvent, Waiter};
 use probes::Attached;
@@ -135,6 +138,7 @@ impl KernelCapture {
         capture.configure()?;
         capture.run_down_at = Some(now());
         capture.adopt(target)?;
+        capture.set_presents(true);
         Ok(capture)
     }
 
@@ -158,6 +162,14 @@ impl KernelCapture {
             }
         }
         Ok(())
+    }
+
+    fn set_presents(&mut self, enabled: bool) {
+        let Decoder { presents, family, .. } = &mut self.decoder;
+        match enabled && self.asked.presents {
+            true => presents.enable(family, &mut self.program),
+            false => presents.disable(),
+        }
     }
 
     /// Brings the hooks into line with the decoder's options and probes.
@@ -261,6 +273,7 @@ impl KernelCapture {
         out: &mut Collector,
     ) {
         while let Some((time, notice)) = sideband.next_until(until) {
+            decoder.presents.notice(&notice);
             match notice {
                 Notice::Throttled => out.lose(Loss::Throttled, 1, time, time),
                 // They may all be of other processes, so they are not counted as lost events.
@@ -300,6 +313,7 @@ impl Capture for KernelCapture {
         }
         self.drained = (0, 0);
         let mut reached = self.drain(out);
+        self.decoder.presents.update(&self.decoder.family, &mut self.program, out);
 
         let Decoder { family, stacks, scheduling, .. } = &mut self.decoder;
         if self.drained.1 < MAX_RECORDS
@@ -324,6 +338,10 @@ impl Capture for KernelCapture {
     }
 
     fn set_enabled(&mut self, provider: &str, enabled: bool) -> Result<bool> {
+        if provider.eq_ignore_ascii_case(presents::PROVIDER) {
+            self.set_presents(enabled);
+            return Ok(self.asked.presents);
+        }
         let Decoder { options, probes, family, scheduling, .. } = &mut self.decoder;
         let setting =
             |asked: Option<Stacks>, otherwise| enabled.then_some(asked.unwrap_or(otherwise));
@@ -358,6 +376,7 @@ impl Capture for KernelCapture {
 
     fn finish(&mut self, out: &mut Collector) -> Result<()> {
         // The kernel takes its time to detach hooks, so they are silenced now and dropped later.
+        self.set_presents(false);
         let options = &mut self.decoder.options;
         (options.switches, options.wakes) = (None, None);
         self.write_control()?;

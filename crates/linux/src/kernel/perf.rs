@@ -1,5 +1,6 @@
 //! perf_event's system calls and its ring: the kernel capture's unsafe code.
 
+use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -29,12 +30,27 @@ impl PerfEvent {
     }
 
     /// Opens an event for everything that runs on one CPU.
-    pub fn open(mut attributes: perf_event_attr, cpu: u32) -> io::Result<Self> {
+    pub fn open(attributes: perf_event_attr, cpu: u32) -> io::Result<Self> {
+        Self::open_for(attributes, -1, cpu as i32)
+    }
+
+    /// A uprobe in one process. A hook on it runs in all of that process's threads.
+    pub fn uprobe(pid: u32, file: &File, offset: u64) -> io::Result<Self> {
+        let kind = std::fs::read_to_string("/sys/bus/event_source/devices/uprobe/type");
+        let kind = kind.ok().and_then(|kind| kind.trim().parse().ok());
+        let kind = kind.ok_or_else(|| io::Error::other("this kernel has no uprobes"))?;
+        let path = format!("/proc/self/fd/{}\0", file.as_raw_fd());
+        let mut attributes = Self::attributes(kind, 0, 1);
+        attributes.__bindgen_anon_3.uprobe_path = path.as_ptr() as u64;
+        attributes.__bindgen_anon_4.probe_offset = offset;
+        Self::open_for(attributes, pid as i32, -1)
+    }
+
+    fn open_for(mut attributes: perf_event_attr, pid: i32, cpu: i32) -> io::Result<Self> {
         let flags = sys::PERF_FLAG_FD_CLOEXEC.into();
         // SAFETY: the attributes are valid and state their own size.
-        let result = unsafe {
-            perf_event_open_sys::perf_event_open(&mut attributes, -1, cpu as i32, -1, flags)
-        };
+        let result =
+            unsafe { perf_event_open_sys::perf_event_open(&mut attributes, pid, cpu, -1, flags) };
         new_descriptor(result.into()).map(Self)
     }
 

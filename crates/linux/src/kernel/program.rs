@@ -151,7 +151,7 @@ impl Program {
         Ok(())
     }
 
-    /// Runs `on_sample` or `on_tracepoint` at each of the event's occurrences.
+    /// Runs a hook at each of the event's occurrences.
     pub fn attach(&mut self, name: &str, event: &PerfEvent, probe: usize) -> Result<OwnedFd> {
         Ok(event.attach(self.loaded(name)?.fd()?.as_fd(), probe as u64)?)
     }
@@ -171,6 +171,7 @@ fn load(program: &mut programs::Program) -> Result<(), programs::ProgramError> {
         programs::Program::RawTracePoint(program) => program.load(),
         programs::Program::PerfEvent(program) => program.load(),
         programs::Program::TracePoint(program) => program.load(),
+        programs::Program::UProbe(program) => program.load(),
         _ => Err(programs::ProgramError::UnexpectedProgramType),
     }
 }

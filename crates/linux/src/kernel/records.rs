@@ -73,6 +73,7 @@ pub enum Body<'a> {
     Exit { code: i32 },
     Tracepoint { probe: u64, payload: &'a [u8] },
     Code(&'a CodeBody, &'a [u8]),
+    Present { swapchain: u64 },
 }
 
 pub struct CopiedStack<'a> {
@@ -112,6 +113,7 @@ impl<'a> Record<'a> {
             6 => Body::Exit { code: *take::<i64>(&mut body)? as i32 },
             7 => Body::Tracepoint { payload: unpadded(body)?, probe: *take(&mut body)? },
             8 => Body::Code(take(&mut body)?, body),
+            9 => Body::Present { swapchain: *take(&mut body)? },
             _ => return None,
         };
         Some(Self { head, body, stack: CopiedStack::parse(bytes) })

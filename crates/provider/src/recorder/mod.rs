@@ -4,6 +4,7 @@
 //! another, the order of the trace, or the recorder.
 
 mod output;
+mod presents;
 mod reception;
 mod stream;
 mod traced;
@@ -29,8 +30,6 @@ use crate::{Events, FRAMES_PROVIDER, PYTHON_GUID, PYTHON_PROVIDER, os};
 const WORDS_PER_POLL: u64 = 1 << 14;
 /// At the highest rate of calls, a ring holds about twice this.
 const LONGEST_WAIT_IN_RING: Nanos = 25_000_000;
-/// A present is sent as its call returns, but dated when the call began.
-const LONGEST_PRESENT: Nanos = 100_000_000;
 
 #[derive(Clone, Debug, Default)]
 pub struct Options {
@@ -43,7 +42,7 @@ pub struct Options {
     pub stacks: Events,
     /// Calls are recorded even where the program has not asked for that.
     pub instrument: bool,
-    /// Libraries that hook present calls are in use.
+    /// Presents are recorded even where no Python event is.
     pub frames: bool,
 }
 
@@ -112,7 +111,8 @@ impl Recorder {
             self.read(out, goal, cycles, false);
         }
         self.is_behind = self.reached < self.shut_at.unwrap_or(goal);
-        self.reached.saturating_sub(if self.options.frames { LONGEST_PRESENT } else { 0 })
+        let open = self.processes.iter().filter_map(Traced::earliest_open_present);
+        open.min().map_or(self.reached, |began| began.saturating_sub(1))
     }
 
     /// Whether the last poll left events in the rings, so that the next should follow at once.
@@ -182,6 +182,7 @@ impl Recorder {
         let ends_calls = self.disabled_at.take_if(|&mut time| time <= limit).is_some();
         self.processes.retain_mut(|process| {
             let has_ended = process.read(&mut output, cycles) || is_last;
+            process.expire_presents(&mut output, has_ended);
             if has_ended || ends_calls {
                 process.end_calls(&mut output, has_ended);
             }

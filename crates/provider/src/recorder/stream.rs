@@ -7,9 +7,10 @@ use stackloom_model::{
 };
 
 use super::output::{Opcode, Output};
+use super::presents::{Begun, OpenPresents};
 use crate::clock::Scale;
 use crate::record::{Body, Head, PLACES, tag};
-use crate::{Events, os};
+use crate::{Events, PresentNews, os};
 
 /// More than the longest stack that a process sends.
 const MAX_STACK_WORDS: usize = 1 << 20;
@@ -25,11 +26,13 @@ pub struct Origin {
     /// The keys of the functions that have had their `PythonFunction` event.
     announced: FxHashSet<u32>,
     notes: Vec<String>,
+    pub presents: OpenPresents,
 }
 
 impl Origin {
     pub fn new(pid: u32, identity: os::Identity) -> Self {
-        Self { pid, identity, announced: FxHashSet::default(), notes: Vec::new() }
+        let presents = OpenPresents::new(pid, identity.name());
+        Self { pid, identity, announced: FxHashSet::default(), notes: Vec::new(), presents }
     }
 }
 
@@ -251,15 +254,16 @@ impl Stream {
             tag::MARK => self.mark(Events::MARK, &body, output),
             tag::STACK_SAMPLE => self.mark(Events::STACK_SAMPLE, &body, output),
             tag::PRESENT => {
-                let present = Present::decode(body.first);
-                let in_call = present.in_call.map_or(0, |nanos| nanos.max(0) as u64);
-                let event = Event {
-                    time: self.last.saturating_sub(in_call),
-                    kind: Kind::Present { swapchain: body.large },
-                    payload: output.collector.present(&present),
-                    ..self.event(Events::PRESENT, Opcode::Info, output)
-                };
-                output.collector.push(event);
+                let (time, swapchain, number, tid) = (self.last, body.large, body.small, self.tid);
+                let (present, thread) =
+                    (Present::decode(body.first), (self.generation, self.thread));
+                origin
+                    .presents
+                    .begin(Begun { time, swapchain, number, present, tid, thread }, output);
+            }
+            tag::PRESENT_NEWS => {
+                let news = PresentNews::decode(body.first)?;
+                origin.presents.hear((body.large, body.small), news, self.last, output);
             }
             tag::NOTE => {
                 let note =

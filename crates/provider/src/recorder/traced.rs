@@ -187,6 +187,14 @@ impl Traced {
         self.died_by.is_some_and(|time| time <= output.limit)
     }
 
+    pub fn earliest_open_present(&self) -> Option<Nanos> {
+        self.origin.presents.earliest()
+    }
+
+    pub fn expire_presents(&mut self, output: &mut Output, all: bool) {
+        self.origin.presents.expire(all, output);
+    }
+
     /// Ends the open calls now, and with `threads_too` the threads.
     pub fn end_calls(&mut self, output: &mut Output, threads_too: bool) {
         for stream in self.streams.values_mut() {

@@ -130,8 +130,8 @@ impl Lane {
             }
         }
         (self.fresh, self.dropping) = (true, true);
-        // A call and its return count as one, and a stack is part of its event.
-        if tag != tag::RETURN && tag != tag::FRAME {
+        // A call and its return count as one, and a stack or news is part of its event.
+        if !matches!(tag, tag::RETURN | tag::FRAME | tag::PRESENT_NEWS) {
             ring.lost.fetch_add(1, Release);
         }
         None

@@ -22,11 +22,11 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 use lane::Lane;
 use stackloom_model::{Phase, Present};
 
-use crate::Events;
 use crate::process::Process;
 use crate::record::{Body, tag};
 pub use crate::record::{MAX_FIELDS, MAX_TEXT};
 use crate::shared::{Chunk, SLOTS};
+use crate::{Events, PresentNews};
 
 /// The most frames that a stack should have.
 pub const MAX_FRAMES: usize = 2048;
@@ -164,11 +164,25 @@ impl Listeners {
         self.each(|lane, now| lane.put(now, tag, 0));
     }
 
-    /// Send it as the present call returns: the event's time is now, less `present.in_call`.
+    /// A present that is made now, and of which there is no more to say.
     pub fn present(self, swapchain: u64, present: &Present) {
+        self.begin_present(swapchain, 0, present);
+    }
+
+    /// Send it as the call begins. [`Self::present_news`] with the same `number` completes it.
+    pub fn begin_present(self, swapchain: u64, number: u32, present: &Present) {
         let mut payload = Vec::new();
         present.encode(&mut payload);
-        self.body(tag::PRESENT, Body { large: swapchain, first: &payload, ..Body::default() });
+        self.body(
+            tag::PRESENT,
+            Body { small: number, large: swapchain, first: &payload, second: &[] },
+        );
+    }
+
+    pub fn present_news(self, swapchain: u64, number: u32, news: PresentNews) {
+        let news = news.encode();
+        let first = bytemuck::bytes_of(&news);
+        self.body(tag::PRESENT_NEWS, Body { small: number, large: swapchain, first, second: &[] });
     }
 
     /// Tells the user of something that the trace lacks.

@@ -32,7 +32,8 @@ pub fn support(plan: &Plan, capture: CaptureKind) -> Vec<Element> {
 /// The variables that a launched command needs for these options.
 pub fn launch_environment(options: &mut RecordOptions) -> Result<Vec<(OsString, OsString)>> {
     let token = options.token.insert(stackloom_provider::new_token());
-    stackloom_provider::launch_environment(token, options.instrument.then_some(&options.calls))
+    let calls = options.instrument.then_some(&options.calls);
+    stackloom_provider::launch_environment(token, calls, options.frames)
 }
 
 /// Call it on the thread that will poll.
@@ -118,7 +119,7 @@ fn start_captures(capture: CaptureKind, options: &RecordOptions) -> Result<Captu
         })?;
     }
     let plan = &options.profiles.plan;
-    let Compiled { system, python, mut providers, elements, refusals } =
+    let Compiled { mut system, python, mut providers, mut elements, refusals } =
         plan::compile(plan, capture, options.rate);
     if let Some(refusal) = refusals.first() {
         bail!("{refusal}\nThe profile marks it Strict; remove that to record without it.");
@@ -126,6 +127,16 @@ fn start_captures(capture: CaptureKind, options: &RecordOptions) -> Result<Captu
     if providers.is_empty() && !options.frames {
         let reasons = elements.iter().take(8).map(|e| format!("\n{}: {}", e.name, e.detail));
         bail!("nothing in the profile can be recorded here{}", reasons.collect::<String>());
+    }
+    // A launched command has the hooks instead.
+    system.presents = options.frames && !matches!(options.target, Target::Launched(_));
+    if system.presents && capture == CaptureKind::Portable {
+        elements.push(Element {
+            kind: "provider".into(),
+            name: "GL and Vulkan frames".into(),
+            support: Support::Unavailable,
+            detail: "unless the program was launched with --frames; add --sudo to attach".into(),
+        });
     }
     let all = vec![start_system(capture, options.target, &system)?];
     let in_process = start_in_process(&python, options)?;

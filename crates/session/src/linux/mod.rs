@@ -11,3 +11,4 @@ pub use machine::{as_user, is_same_file, is_trusted, total_memory, user};
 pub use plan::provider_name;
 pub use process::{HeldCommand, ProcessWatch};
 pub use stackloom_linux::now;
+pub use stackloom_linux::print_present_functions;

@@ -59,6 +59,7 @@ pub fn nothing(rate: u32, buffer_ceiling: u64) -> Options {
         modules: None,
         tracepoints: Vec::new(),
         counters: Vec::new(),
+        presents: false,
         buffer_ceiling,
     }
 }
