@@ -7,7 +7,7 @@ const LEVELS: [&str; 14] = [
     "",
     "",
     "L1",
-    "LFB",
+    "LFB/MAB",
     "L2",
     "L3",
     "Local RAM",

@@ -6,8 +6,8 @@
 /// Brackets nested deeper than this make a constant unknown.
 const MAX_NESTING: usize = 64;
 
-/// What perf gives a constant that is only a name, unless it is a soft interrupt's.
-const UNKNOWN: i64 = -1;
+/// What perf makes of a negative constant, and of a name other than a soft interrupt's.
+const UNKNOWN: i64 = 0;
 const SOFT_INTERRUPTS: [&str; 10] =
     ["HI", "TIMER", "NET_TX", "NET_RX", "BLOCK", "IRQ_POLL", "TASKLET", "SCHED", "HRTIMER", "RCU"];
 
@@ -127,6 +127,7 @@ fn table_value(tokens: &[Token]) -> i64 {
     match (tokens, constant(tokens)) {
         ([_], Some(number)) => number,
         (_, Some(number)) => number.max(UNKNOWN),
+        (["HRTIMER_RESTART"], _) => 1,
         ([name], None) => {
             let position = |name| SOFT_INTERRUPTS.iter().position(|&known| known == name);
             name.strip_suffix("_SOFTIRQ").and_then(position).map_or(UNKNOWN, |number| number as i64)
@@ -290,7 +291,7 @@ mod tests {
                 value(TableKind::Flags, "mode", 18, "BOTH"),
                 Definition::Field { kind: TableKind::Symbols, field: "vec", delimiter: "" },
                 value(TableKind::Symbols, "vec", 3, "NET_RX"),
-                value(TableKind::Symbols, "vec", -1, "NEGATIVE"),
+                value(TableKind::Symbols, "vec", 0, "NEGATIVE"),
                 value(TableKind::Flags, "vec", 0, "none"),
             ]
         );

@@ -5,7 +5,7 @@ use std::fmt::Write;
 
 use anyhow::Result;
 use stackloom_analysis::events::fields;
-use stackloom_model::{Fields, Kind, Reader};
+use stackloom_model::{Fields, Reader};
 use stackloom_perfdata::{PROVIDER, attributes::ATTR};
 
 use crate::{Definition, TableKind, definitions, format_of, handler_fields, handler_name};
@@ -46,7 +46,7 @@ pub fn starter(mut reader: Reader) -> Result<String> {
             let event_type = &trace.tables[event.event_type];
             if !std::mem::replace(&mut seen[event.event_type.index()], true)
                 && event_type.provider != PROVIDER
-                && !matches!(event.kind, Kind::Sample { .. })
+                && !event_type.is_sample
                 && Fields::tagged(&event_type.attributes).get(ATTR).is_none()
             {
                 let names =

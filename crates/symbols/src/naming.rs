@@ -168,13 +168,15 @@ impl Namer<'_> {
         let offset = mapping.offset_of(self.address);
         let address = file.binary.address_of_offset(offset).unwrap_or(offset);
         let module = self.names.module(&mapping.path, &hex(file.binary.build_id()));
-        let mut site = self.site(mapping);
+        let (mut site, mut is_function, mut is_mangled) = (self.site(mapping), false, false);
         let host = match file.symbol(self.files, self.pid, address, self.detail.perf_aliases) {
             Some((symbol, name)) => {
                 site.symbol_offset = address - symbol.start;
                 site.symbol_start = offset.wrapping_sub(site.symbol_offset);
                 site.symbol_end = site.symbol_start.wrapping_add(symbol.end - symbol.start);
                 site.binding = symbol.binding;
+                is_function = symbol.sized && !file.binary.is_stub(address);
+                is_mangled = name.starts_with("_Z");
                 self.named(&name, module)
             }
             None => {
@@ -188,7 +190,17 @@ impl Namer<'_> {
         let debug_info = (*budget > 0).then(|| file.debug_info(self.files, self.pid, budget));
         let mut source = debug_info.flatten().map(|info| info.frames(address)).unwrap_or_default();
         if source.is_empty() {
-            source.push(SourceFrame { function: None, file: "", line: 0 });
+            // perf's addr2line says this of a function in a file, and nothing of other code.
+            let is_asked = self.detail.perf_names && is_function && mapping.path.starts_with('/');
+            source.push(SourceFrame {
+                function: None,
+                file: if is_asked { "??" } else { "" },
+                line: 0,
+            });
+        }
+        // DWARF has only the bare name of a C++ function that is local to its file.
+        if let [only] = &mut source[..] {
+            only.function.take_if(|name| is_mangled && !name.starts_with("_Z"));
         }
         let frames = source.iter().rev().enumerate();
         frames.map(|(depth, source)| self.source_frame(source, host, site, depth > 0)).collect()
@@ -210,8 +222,7 @@ impl Namer<'_> {
         if !self.detail.lines {
             return self.frame(function, site, 0, inlined);
         }
-        let is_unknown = source.file.is_empty() && self.detail.perf_names;
-        function.file = self.names.string(if is_unknown { "??" } else { source.file });
+        function.file = self.names.string(source.file);
         self.frame(function, site, source.line, inlined)
     }
 

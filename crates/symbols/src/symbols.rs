@@ -148,12 +148,6 @@ impl Symbols {
         Some(&self.processes.get(&pid)?.space.find(address)?.mapping)
     }
 
-    /// In the order of their addresses.
-    pub fn mappings(&self, pid: u32) -> impl Iterator<Item = &Mapping> {
-        let regions = self.processes.get(&pid).map_or(&[][..], |process| process.space.regions());
-        regions.iter().map(|region| &region.mapping)
-    }
-
     /// Opens the file whose code is mapped at `address`. Also gives its bias: the number to add
     /// to an address in the file to get the one in the process.
     pub fn binary(&mut self, pid: u32, address: u64) -> Option<(Arc<Binary>, u64)> {

@@ -72,7 +72,7 @@ def run(runner: ScriptRunner, path: str) -> int:
 def stop_on_interrupt(runner: ScriptRunner) -> None:
     """The first Ctrl-C ends the reading, and the second the handler."""
     # The `signal` module takes longer to import than a small recording takes to read.
-    import _signal as signal
+    signal = __import__("_signal")
 
     def stop(number: int, frame: object) -> None:
         runner.stop()

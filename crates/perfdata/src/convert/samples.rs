@@ -216,7 +216,8 @@ impl Converter {
             branches,
             interrupt_registers: sample.interrupt_registers.values,
             // Registers can hold secrets, and are of no use once the stack is unwound.
-            user_registers: if sample.user_stack.is_empty() || attr.samples(sample_type::REGS_INTR)
+            user_registers: if !attr.samples(sample_type::STACK_USER)
+                || attr.samples(sample_type::REGS_INTR)
             {
                 sample.user_registers.values
             } else {

@@ -250,11 +250,14 @@ impl Stacks {
         };
         let registers = Registers { ip, sp, fp: set.get(fp), lr: lr.unwrap_or(0) };
         let (pid, limit) = (sample.origin.pid, self.max_stack());
-        let is_whole =
-            self.symbols.unwind(arch, pid, registers, sample.user_stack, &mut self.unwound);
+        // perf cannot read the copy's last word, and ends a cut stack with an address of all ones.
+        let unread = if self.script.is_some() { 8 } else { 0 };
+        let stack = &sample.user_stack[..sample.user_stack.len().saturating_sub(unread)];
+        let is_whole = self.symbols.unwind(arch, pid, registers, stack, &mut self.unwound);
+        let end = (self.script.is_some() && !is_whole).then_some(u64::MAX);
         if self.symbols.mapping(pid, ip).is_some() || sample.cpu_mode == USER_MODE {
-            self.addresses
-                .extend(self.unwound.iter().take(limit).map(|at| Address { ip: at.ip, space }));
+            let ips = self.unwound.iter().map(|frame| frame.ip).chain(end);
+            self.addresses.extend(ips.take(limit).map(|ip| Address { ip, space }));
         }
         is_whole
     }

@@ -221,6 +221,9 @@ impl Stream {
             self.end_input();
         } else {
             (self.block, self.offset) = (self.blocks.push(block), 0);
+            if self.blocks.owned_bytes > MAX_HELD_BYTES {
+                self.release_half();
+            }
         }
         Ok(())
     }

@@ -4,7 +4,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList};
 use stackloom_model::{FrameId, Tables};
 
-use super::event::{View, dso};
+use super::event::{View, Visibility, dso};
 use super::objects::{Keys, Strings};
 use super::reuse::{Guard, Sealed};
 
@@ -66,7 +66,10 @@ impl<'py> Callchains<'py> {
         self.chains += 1;
         // Walking the stack first lets the processor overlap the cache misses of the loop below.
         self.frames.clear();
-        self.frames.extend(view.visibility.frames(view.event.stack, tables));
+        match view.visibility {
+            Visibility::ALL => self.frames.extend(tables.frames_of(view.event.stack)),
+            some => self.frames.extend(some.frames(view.event.stack, tables)),
+        }
         for &frame in &self.frames {
             let slot = &mut self.slots[frame.index()];
             slot.uses = if slot.chain == self.chains { slot.uses + 1 } else { 0 };

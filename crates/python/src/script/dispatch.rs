@@ -48,6 +48,7 @@ impl<'py> Type<'py> {
             true if sample.attr.is_tracepoint() => Route::Named,
             true => Route::Sample,
             false if event_type.provider == PROVIDER => Route::Record,
+            false if event_type.is_sample => Route::Sample,
             false => Route::Named,
         };
         let record_fields = format.as_deref().map(handler_fields);

@@ -7,7 +7,7 @@ const KERNEL_MODE: u64 = 1;
 const USER_MODE: u64 = 2;
 
 /// Which of a stack's frames a handler sees.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub struct Visibility {
     pub plumbing: bool,
     pub inlined: bool,

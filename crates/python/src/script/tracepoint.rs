@@ -46,7 +46,8 @@ pub fn push_record_fields<'py>(
         out.push(match kind {
             FieldKind::Unsigned => int(py, number(bytes)),
             FieldKind::Signed => int(py, number(bytes) as i64),
-            _ => match printable_text(bytes).filter(|_| *kind == FieldKind::Characters) {
+            FieldKind::Bytes => PyByteArray::new(py, bytes).into_any(),
+            FieldKind::Characters => match printable_text(bytes) {
                 Some(text) => PyString::new(py, text).into_any(),
                 None => {
                     *kind = FieldKind::Bytes;
