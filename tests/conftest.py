@@ -1,6 +1,7 @@
 import pytest
 import support
 from recording_support import guest, runtime, spawn, spinner  # noqa: F401
+from recordings import native, recording  # noqa: F401 (fixtures)
 
 
 @pytest.fixture(autouse=True)
