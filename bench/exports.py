@@ -59,7 +59,8 @@ def exports(folder: Path) -> None:
 
 # Each resolves when the page has drawn its answers.
 SETTLED = """() => new Promise((done) => {
-    const look = () => summary.revision >= 0 && document.body.ariaBusy === "false" && %s ? done() : setTimeout(look, 1);
+    const isIdle = () => summary.revision >= 0 && document.body.ariaBusy === "false";
+    const look = () => (isIdle() && %s ? done() : setTimeout(look, 1));
     look();
 })"""
 TIMED = f"""async (change) => {{

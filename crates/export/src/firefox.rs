@@ -64,6 +64,7 @@ impl Firefox {
         }
 
         let period = trace.header.sample_period.filter(|&period| period > 0);
+        let period = period.or_else(|| self.log.mean_duration());
         let categories = CATEGORIES.map(
             |(name, color)| json!({ "name": name, "color": color, "subcategories": ["Other"] }),
         );

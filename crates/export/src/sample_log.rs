@@ -22,9 +22,12 @@ impl SampleLog {
         Self { paths: Paths::new(plumbing), threads: IndexMap::default() }
     }
 
-    /// False if the samples count something other than time, such as cycles.
-    pub(crate) fn is_timed(&self) -> bool {
-        self.threads.values().flatten().any(|sample| sample.duration > 0)
+    /// `None` if the samples count something other than time, such as cycles.
+    pub(crate) fn mean_duration(&self) -> Option<Nanos> {
+        let total: u128 =
+            self.threads.values().flatten().map(|sample| u128::from(sample.duration)).sum();
+        let count: usize = self.threads.values().map(Vec::len).sum();
+        (total > 0).then(|| total.div_ceil(count as u128) as Nanos)
     }
 }
 

@@ -13,7 +13,7 @@ use crate::sample_log::{Sample, SampleLog};
 use crate::{process_name, title};
 
 pub fn write(out: &mut dyn Write, log: &SampleLog, trace: &Trace) -> io::Result<()> {
-    let (tables, is_timed) = (&trace.tables, log.is_timed());
+    let (tables, is_timed) = (&trace.tables, log.mean_duration().is_some());
     let weight = |samples: &[Sample]| match is_timed {
         true => samples.iter().fold(0, |sum, sample| sample.duration.saturating_add(sum)),
         false => samples.len() as u64,

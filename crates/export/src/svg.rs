@@ -1,4 +1,5 @@
-//! A flame graph as one SVG image. Opened on its own, it zooms and searches.
+//! A flame graph as one SVG image, with the root on top so that a deep stack pushes nothing out of
+//! sight. Opened on its own, it zooms and searches.
 
 use std::io::{self, Write};
 
@@ -17,6 +18,8 @@ const SMALLEST: f64 = 1e-4;
 
 const STYLE: &str = "\
 .stackloom text{font:11px ui-monospace,Menlo,Consolas,'DejaVu Sans Mono',monospace;fill:#1b1f27}\
+.stackloom:not(:root){max-width:100%;height:auto}\
+.stackloom .box rect{stroke:#fbfaf7;stroke-width:.4}\
 .stackloom .title{font:600 15px system-ui,sans-serif}\
 .stackloom .box{cursor:pointer}.stackloom .box text{pointer-events:none}\
 .stackloom .box:hover rect{stroke:#1b1f27}.stackloom .found rect{fill:#e879f9}\
@@ -37,7 +40,7 @@ pub fn write(out: &mut dyn Write, profile: &Profile, trace: &Trace) -> io::Resul
     Graph { flame: &flame, totals: flame.totals(&own), before: None, unit }.write(out, &title)
 }
 
-/// The shape of `after`, red where a stack's own time grew since `before` and blue where it shrank.
+/// The shape of `after`, red where a call's time grew since `before` and blue where it shrank.
 pub fn write_difference(
     out: &mut dyn Write,
     before: (&Profile, &Tables),
@@ -84,7 +87,8 @@ impl Graph<'_> {
         let height = TOP + rows * ROW + 10;
         writeln!(
             out,
-            "<svg xmlns=\"http://www.w3.org/2000/svg\" class=\"stackloom\" width=\"100%\" \
+            "<svg xmlns=\"http://www.w3.org/2000/svg\" class=\"stackloom\" width=\"{WIDTH}\" \
+             height=\"{height}\" \
              viewBox=\"0 0 {WIDTH} {height}\">\n<style>{STYLE}</style>\n\
              <rect width=\"{WIDTH}\" height=\"{height}\" fill=\"#fbfaf7\"/>\n\
              <text class=\"title\" x=\"{MARGIN}\" y=\"22\">{}</text>",
@@ -98,7 +102,7 @@ impl Graph<'_> {
             let label = self.flame.label(node);
             let (x, width) =
                 (MARGIN + left * (WIDTH - 2.0 * MARGIN), share * (WIDTH - 2.0 * MARGIN));
-            let y = TOP + (rows - 1 - depth) * ROW;
+            let y = TOP + depth * ROW;
             let (class, corner) = match label.kind {
                 Some(FunctionKind::Python) => ("python", 5),
                 Some(FunctionKind::Kernel) => ("kernel", 0),

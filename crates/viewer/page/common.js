@@ -46,6 +46,7 @@ const percent = (part, whole) => `${((100 * part) / (whole || 1)).toFixed(1)}%`;
 
 /** An amount and its share, over a bar. @type {(part: number, whole: number, unit: "ns" | "samples") => HTMLElement} */
 function share(part, whole, unit) {
+  if (part === 0) return make("span.share.faint", "–");
   const element = make("span.share", amount(part, unit), make("span.faint", percent(part, whole)));
   element.style.setProperty("--share", percent(part, whole));
   return element;
@@ -55,7 +56,7 @@ function share(part, whole, unit) {
 function functionButton({ id, name, kind, place }, withPlace = true) {
   const badge = make(`span.kind.${kind}`, { python: "Py", native: "N", kernel: "K" }[kind]);
   const button = clickable("button.function.clip", () => update({ function: id }), badge, name);
-  if (withPlace) button.append(make("span.faint", place));
+  if (withPlace && kind !== "kernel") button.append(make("span.faint", place));
   button.title = `${name}\n${place}`;
   return button;
 }

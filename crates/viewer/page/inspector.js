@@ -81,7 +81,8 @@ function whyDetails({ nanos, causes, parts, note }) {
     if (part.function) words.append(" in ", make("code", part.function));
     words.append(make("span.faint", `\u2002${part.thread}`));
     words.title = words.textContent ?? "";
-    const line = make("details", make(`summary.${part.state ?? "rest"}`, words, share(part.nanos, nanos, "ns")));
+    const state = part.what.startsWith("GIL") ? "gil-wait" : (part.state ?? "rest");
+    const line = make("details", make(`summary.${state}`, words, share(part.nanos, nanos, "ns")));
     const stack = () => make("div.stack.faint", ...part.stack.toReversed().map((frame) => make("code.clip", frame)));
     line.addEventListener("toggle", () => line.append(stack()), { once: true });
     return make("div.part", line, ...part.parts.map(branch));

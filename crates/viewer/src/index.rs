@@ -1,5 +1,6 @@
 //! All that the page can ask about, gathered in one pass while the trace is read.
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 
 use indexmap::IndexMap;
@@ -11,6 +12,7 @@ use stackloom_analysis::why::{Span, Timeline};
 use stackloom_analysis::{Filter, Scope};
 use stackloom_model::*;
 
+use crate::answers::KeptCosts;
 use crate::lanes::{LaneKind, LaneName, Piece, Pieces, class_of};
 use crate::sums::{CoverSums, StackSums};
 use crate::tree::Tree;
@@ -71,6 +73,7 @@ pub struct Index {
     pub(crate) tracks: Tracks,
     /// What the threads are doing at the end of what has been read, by tid.
     pub(crate) unfinished: FxHashMap<u32, Vec<Interval>>,
+    pub(crate) last_costs: RefCell<Option<KeptCosts>>,
     tracker: Tracker,
     gil: GilOwners,
     marks: MarkLanes,
@@ -110,6 +113,7 @@ impl Index {
             timeline: Timeline::default(),
             tracks: Tracks::default(),
             unfinished: FxHashMap::default(),
+            last_costs: RefCell::default(),
             tracker: Tracker::default(),
             gil: GilOwners::default(),
             marks: MarkLanes::default(),

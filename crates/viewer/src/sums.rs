@@ -11,7 +11,8 @@ use stackloom_model::{Nanos, StackId};
 pub type Cover = [Nanos; 4];
 
 const COVER_STEP: usize = 32;
-const STACKS_STEP: usize = 8192;
+/// Long blocks pay where there are many distinct stacks, and short ones at a range's ends.
+const STACKS_STEPS: [usize; 2] = [1 << 18, 1 << 14];
 
 #[derive(Default)]
 pub struct CoverSums(RefCell<Vec<Cover>>);
@@ -32,8 +33,11 @@ impl CoverSums {
     }
 }
 
+type StackCost = (StackId, u64);
+
+/// For each of [`STACKS_STEPS`], the costs of each block of that many items.
 #[derive(Default)]
-pub struct StackSums(RefCell<Vec<Vec<(StackId, u64)>>>);
+pub struct StackSums([RefCell<Vec<Vec<StackCost>>>; STACKS_STEPS.len()]);
 
 impl StackSums {
     /// Gives `charge` the costs of `items[range]`, many at a time.
@@ -41,25 +45,30 @@ impl StackSums {
         &self,
         items: &[T],
         range: Range<usize>,
-        cost: impl Fn(&T) -> (StackId, u64),
-        mut charge: impl FnMut((StackId, u64)),
+        cost: impl Fn(&T) -> StackCost,
+        mut charge: impl FnMut(StackCost),
     ) {
-        let blocks = range.start.div_ceil(STACKS_STEP)..range.end / STACKS_STEP;
-        if blocks.is_empty() {
-            return items[range].iter().map(cost).for_each(charge);
-        }
-        let (mut sums, mut totals) = (self.0.borrow_mut(), FxHashMap::<_, u64>::default());
-        for block in items.chunks(STACKS_STEP).take(blocks.end).skip(sums.len()) {
-            for (stack, cost) in block.iter().map(&cost) {
-                let total = totals.entry(stack).or_default();
-                *total = total.saturating_add(cost);
+        let mut rest = vec![range];
+        for (step, sums) in STACKS_STEPS.into_iter().zip(&self.0) {
+            let (mut sums, mut totals) = (sums.borrow_mut(), FxHashMap::<_, u64>::default());
+            for range in std::mem::take(&mut rest) {
+                let blocks = range.start.div_ceil(step)..range.end / step;
+                if blocks.is_empty() {
+                    rest.push(range);
+                    continue;
+                }
+                for block in items.chunks(step).take(blocks.end).skip(sums.len()) {
+                    for (stack, cost) in block.iter().map(&cost) {
+                        let total = totals.entry(stack).or_default();
+                        *total = total.saturating_add(cost);
+                    }
+                    sums.push(totals.drain().collect());
+                }
+                rest.extend([range.start..blocks.start * step, blocks.end * step..range.end]);
+                sums[blocks].iter().flatten().for_each(|&cost| charge(cost));
             }
-            sums.push(totals.drain().collect());
         }
-        let before = &items[range.start..blocks.start * STACKS_STEP];
-        let after = &items[blocks.end * STACKS_STEP..range.end];
-        before.iter().chain(after).map(cost).for_each(&mut charge);
-        sums[blocks].iter().flatten().copied().for_each(charge);
+        rest.into_iter().flat_map(|range| &items[range]).for_each(|item| charge(cost(item)));
     }
 }
 
@@ -69,9 +78,9 @@ mod tests {
 
     #[test]
     fn any_stretch_adds_up_as_its_items_do() {
-        let items: Vec<u64> = (0..5 * STACKS_STEP as u64).map(|item| item * item % 97).collect();
+        let items: Vec<u64> = (0..600_000_u64).map(|item| item * item % 97).collect();
         let (covers, stacks) = (CoverSums::default(), StackSums::default());
-        for range in [0..0, 5..9, 100..20_000, 8192..16_384, 9000..items.len(), 3..8200] {
+        for range in [0..0, 5..9, 100..40_000, 16_384..32_768, 9000..items.len(), 3..8200] {
             let cover = |end| covers.of(&items[..end], |cover, item| cover[0] += item)[0];
             let expected: u64 = items[range.clone()].iter().sum();
             assert_eq!(cover(range.end) - cover(range.start), expected);

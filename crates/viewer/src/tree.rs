@@ -67,10 +67,12 @@ impl Tree {
         }
     }
 
+    #[inline]
     pub fn path_of(&self, stack: StackId) -> PathId {
         self.stacks[stack.index()].0
     }
 
+    #[inline]
     pub fn kind_of(&self, stack: StackId) -> FunctionKind {
         self.stacks[stack.index()].1
     }

@@ -55,7 +55,10 @@ impl Threads {
         // As on Linux, a thread without a name of its own goes by its process's.
         let name = described.map(|thread| thread.1).filter(|name| !name.is_empty());
         let thread = names.thread(pid, tid, &process, name.unwrap_or(&process));
-        self.known.insert(tid, (pid, until.min(catalog.life(pid, time).end), thread));
+        // An event can be about another process than its thread's, which says nothing of later ones.
+        if described.is_none_or(|thread| thread.0 == pid) {
+            self.known.insert(tid, (pid, until.min(catalog.life(pid, time).end), thread));
+        }
         thread
     }
 

@@ -58,10 +58,14 @@ impl Rows {
         let dictionary = |keys, texts: StringArray| -> ArrayRef {
             Arc::new(DictionaryArray::new(keys, Arc::new(texts)))
         };
-        let zeros = Int32Array::from_value(0, len);
-        let constants = constants
-            .iter()
-            .map(|text| dictionary(zeros.clone(), StringArray::from_iter_values([text])));
+        let constants = constants.iter().map(|text| {
+            let keys = if text.is_empty() {
+                Int32Array::new_null(len)
+            } else {
+                Int32Array::from_value(0, len)
+            };
+            dictionary(keys, StringArray::from_iter_values([text]))
+        });
         let others = self.columns.iter_mut().map(|column| match column {
             Column::Number(numbers) => Arc::new(numbers.finish()),
             Column::Text { keys, texts, .. } => {

@@ -8,6 +8,7 @@ mod timeline;
 mod why;
 
 use anyhow::Result;
+pub(crate) use profile::KeptCosts;
 use serde::{Deserialize, Serialize};
 use stackloom_analysis::why::Span;
 use stackloom_analysis::{Weight, module_name};
@@ -28,7 +29,7 @@ pub enum Question {
     Why { track: TrackId, range: Span },
 }
 
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Selected {
     pub range: Option<Span>,
     /// Empty for all.

@@ -1,6 +1,7 @@
 //! The flame graph and the function table of a selection.
 
 use std::cmp::Reverse;
+use std::sync::Arc;
 
 use indexmap::IndexSet;
 use serde::Serialize;
@@ -39,6 +40,9 @@ pub(crate) struct Costs {
     pub(super) by_function: Vec<(u64, u64)>,
 }
 
+/// A selection, the index's revision, and their costs.
+pub(crate) type KeptCosts = ((Selected, u64), Arc<Costs>);
+
 impl Costs {
     /// The most by their own cost, and the most by their totals.
     pub fn heaviest_functions(&self, most: usize) -> IndexSet<FunctionId> {
@@ -53,12 +57,20 @@ impl Costs {
     }
 }
 
+#[inline]
 pub(super) fn add(total: &mut u64, more: u64) {
     *total = total.saturating_add(more);
 }
 
 impl Index {
-    pub(crate) fn costs(&self, selected: &Selected) -> Costs {
+    /// The page asks several things of one selection in a row, so the last one's costs are kept.
+    pub(crate) fn costs(&self, selected: &Selected) -> Arc<Costs> {
+        let (mut last, key) = (self.last_costs.borrow_mut(), (selected.clone(), self.revision));
+        last.take_if(|last| last.0 != key);
+        last.get_or_insert_with(|| (key, Arc::new(self.add_up(selected)))).1.clone()
+    }
+
+    fn add_up(&self, selected: &Selected) -> Costs {
         let tree = &self.tree;
         let range =
             selected.range.map_or((self.forgotten_until, u64::MAX), |range| self.on_clock(range));
