@@ -49,7 +49,10 @@ impl OpenPresents {
         let Begun { time: began, present, .. } = &mut self.open[index];
         let elapsed = time.saturating_sub(*began) as i64;
         match news {
-            PresentNews::Failed => return drop(self.open.remove(index)),
+            PresentNews::Failed => {
+                self.open.remove(index);
+                return;
+            }
             PresentNews::Returned { awaits_display } => {
                 present.in_call = Some(elapsed);
                 if awaits_display {
