@@ -5,7 +5,7 @@ cd "$(dirname "$0")/../../tests"
 for version in system 3.9 3.10 3.11 3.12 3.13 3.14 3.14t 3.15; do
     target=~/.cache/stackloom/libraries/$version
     [ -d "$target/numpy" ] && continue
-    python=$(python3 -c "import support; print(support.interpreter('$version'))")
+    python=$(../target/venv/bin/python -c "import support; print(support.interpreter('$version'))")
     libraries=(numpy)
     case $version in 3.9 | system | 3.13) libraries+=(gevent uvloop) ;; esac
     # The distribution's build may have no pip, and an old pip does not run on a new Python.

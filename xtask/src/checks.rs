@@ -6,10 +6,12 @@ use anyhow::Result;
 
 use crate::shell::{Venv, cargo, run};
 
-const TEST_REQUIREMENTS: &str = "tests/requirements.txt";
+pub fn test_venv() -> Result<Venv> {
+    Venv::with("tests/requirements.txt")
+}
 
 pub fn test(pytest: &[String]) -> Result<()> {
-    let venv = Venv::with(TEST_REQUIREMENTS)?;
+    let venv = test_venv()?;
     if pytest.is_empty() {
         run(&mut cargo("test --workspace --exclude xtask"))?;
     }
@@ -20,14 +22,14 @@ pub fn test(pytest: &[String]) -> Result<()> {
 pub fn lint() -> Result<()> {
     run(&mut cargo("fmt --all --check"))?;
     run(&mut cargo("clippy --workspace --all-targets -- -D warnings"))?;
-    let venv = Venv::with(TEST_REQUIREMENTS)?;
+    let venv = test_venv()?;
     run(&mut venv.python("-m ruff check"))?;
     run(&mut venv.python("-m ruff format --check"))?;
     run(&mut venv.python("-m mypy"))
 }
 
 pub fn bench(mut topics: Vec<String>) -> Result<()> {
-    Venv::with(TEST_REQUIREMENTS)?;
+    test_venv()?;
     let venv = Venv::with("bench/requirements.txt")?;
     run(&mut cargo("build --release"))?;
     if topics.is_empty() {

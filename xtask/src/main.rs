@@ -22,6 +22,8 @@ enum Task {
     },
     /// Run the formatters' checks, the linters and the type checkers
     Lint,
+    /// Install the tests' Python packages into target/venv
+    Venv,
     /// Time stackloom beside its peers
     Bench {
         /// Names of files in bench/, such as `recording`; by default all
@@ -40,6 +42,7 @@ fn main() -> Result<()> {
     match Task::parse() {
         Task::Demo => demo(),
         Task::Test { pytest } => checks::test(&pytest),
+        Task::Venv => checks::test_venv().map(drop),
         Task::Lint => checks::lint(),
         Task::Bench { topics } => checks::bench(topics),
         Task::Bpf { check } => bpf::compile(check),
