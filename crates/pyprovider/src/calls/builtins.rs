@@ -8,7 +8,6 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use pyo3::ffi;
 use rustc_hash::FxHashMap;
-use stackloom_provider::Events;
 use stackloom_provider::send::{Function, Listeners};
 
 use super::hook::leave;
@@ -16,7 +15,6 @@ use super::{C_CALLS, Judged, listeners};
 use crate::api::{
     Api, Object, Owned, attribute, field, function, is_instance, text, type_of, without_exception,
 };
-use crate::code::send_stack;
 
 type Profiler = unsafe extern "C" fn(Object, Object, c_int, Object) -> c_int;
 
@@ -125,15 +123,10 @@ unsafe fn enter(callable: Object) -> Listeners {
         });
         judged
     });
-    if !judged.is_admitted() {
-        return Listeners::NONE;
-    }
     if judged.function.name() == "setprofile" {
         note_other_profiler();
     }
-    send_stack(listeners, Events::PUSH);
-    listeners.call(&judged.function);
-    listeners
+    judged.enter(listeners)
 }
 
 unsafe fn describe(callable: Object) -> Function {

@@ -3,7 +3,7 @@
 use std::ffi::{c_int, c_void};
 use std::ptr::null_mut;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32};
+use std::sync::atomic::{AtomicBool, AtomicPtr};
 use std::sync::{Mutex, OnceLock};
 
 use pyo3::ffi::{self, PyInterpreterState, PyThreadState};
@@ -11,6 +11,7 @@ use stackloom_cpython::{ABSENT, Layout};
 use stackloom_provider::Events;
 use stackloom_provider::send::Listeners;
 
+use super::bypasses::{self, Bypass};
 use super::recursion::Recursion;
 use super::{C_CALLS, Judged, builtins, listeners, stop_if_unasked};
 use crate::api::{Api, Object, field, function, without_exception};
@@ -27,6 +28,7 @@ static HOOK: OnceLock<Hook> = OnceLock::new();
 pub struct Hook {
     layout: Layout,
     recursion: Recursion,
+    bypass: Bypass,
     get_evaluator: unsafe extern "C" fn(*mut PyInterpreterState) -> *mut c_void,
     set_evaluator: unsafe extern "C" fn(*mut PyInterpreterState, *mut c_void),
     get_extra: unsafe extern "C" fn(Object, isize, *mut *mut Code) -> c_int,
@@ -39,11 +41,11 @@ pub struct Hook {
 }
 
 /// It lives and dies with its code object.
-struct Code {
-    judged: Judged,
+pub struct Code {
+    pub judged: Judged,
     /// From 3.11, calling a generator function runs its frame once just to make the generator.
     makes_generator: bool,
-    may_be_getitem: bool,
+    pub may_be_init: bool,
 }
 
 unsafe extern "C" fn free_code(code: *mut Code) {
@@ -66,6 +68,12 @@ impl Hook {
         Ok(HOOK.get_or_init(|| hook))
     }
 
+    /// Only for what the hook, once made, has set in motion.
+    #[inline]
+    pub unsafe fn current() -> &'static Self {
+        HOOK.get().unwrap_unchecked()
+    }
+
     unsafe fn new(layout: Layout) -> Option<Self> {
         let request: unsafe extern "C" fn(unsafe extern "C" fn(*mut Code)) -> isize = function(&[
             c"PyUnstable_Eval_RequestCodeExtraIndex",
@@ -74,6 +82,7 @@ impl Hook {
         Some(Self {
             layout,
             recursion: Recursion::new(layout.minor),
+            bypass: Bypass::of_interpreter(),
             get_evaluator: function(&[c"_PyInterpreterState_GetEvalFrameFunc"])?,
             set_evaluator: function(&[c"_PyInterpreterState_SetEvalFrameFunc"])?,
             get_extra: function(&[c"PyUnstable_Code_GetExtra", c"_PyCode_GetExtra"])?,
@@ -97,10 +106,8 @@ impl Hook {
         } else if wanted && (!self.is_installed.swap(true, Relaxed) || is_default) {
             self.next.store(current, Relaxed);
             (self.set_evaluator)(interpreter, evaluate as *mut c_void);
-            if self.layout.minor <= 12 {
-                without_exception(|| undo_inlining());
-            }
         }
+        without_exception(|| if wanted { self.bypass.close() } else { self.bypass.reopen() });
     }
 
     pub unsafe fn is_displaced(&self) -> bool {
@@ -113,28 +120,25 @@ impl Hook {
         let listeners = listeners();
         if !listeners.any() {
             stop_if_unasked();
+            return listeners;
         }
         let layout = &self.layout;
         let object = field::<Object>(frame, layout.frame_code)
             .map_addr(|address| address & !(layout.frame_code_tags as usize));
-        let mut code = null_mut();
-        (self.get_extra)(object, self.extra_index, &mut code);
-        let Some(code) = code.as_ref().or_else(|| self.learn(object)) else {
-            return Listeners::NONE;
-        };
-        if code.may_be_getitem {
-            keep_from_being_inlined(frame, layout.minor);
-        }
-        if !listeners.any()
-            || code.makes_generator
-                && field::<u8>(frame, layout.frame_owner) != FRAME_OWNED_BY_GENERATOR
-            || !code.judged.is_admitted()
+        let Some(code) = self.code_of(object) else { return Listeners::NONE };
+        if code.makes_generator && field::<u8>(frame, layout.frame_owner) != FRAME_OWNED_BY_GENERATOR
+            || code.may_be_init && bypasses::is_monitoring()
         {
             return Listeners::NONE;
         }
-        send_stack(listeners, Events::PUSH);
-        listeners.call(&code.judged.function);
-        listeners
+        code.judged.enter(listeners)
+    }
+
+    #[inline]
+    pub unsafe fn code_of<'a>(&self, object: Object) -> Option<&'a Code> {
+        let mut code = null_mut();
+        (self.get_extra)(object, self.extra_index, &mut code);
+        code.as_ref().or_else(|| self.learn(object))
     }
 
     #[cold]
@@ -142,12 +146,10 @@ impl Hook {
         static WITHOUT_GIL: Mutex<()> = Mutex::new(());
         without_exception(|| {
             let is_generator = field::<i32>(object, self.layout.code_flags) & GENERATOR_FLAGS != 0;
-            let arguments = crate::api::attribute(object, c"co_argcount");
             let code = Box::new(Code {
                 judged: Judged::new(describe(object, &self.layout)),
                 makes_generator: is_generator && self.layout.frame_owner != ABSENT,
-                may_be_getitem: self.layout.minor == 11
-                    && arguments.is_some_and(|count| ffi::PyLong_AsLong(count.0) == 2),
+                may_be_init: self.bypass == Bypass::Init && !is_generator && bypasses::may_be_init(object),
             });
             let _turn = WITHOUT_GIL.lock();
             let mut stored = null_mut();
@@ -164,23 +166,20 @@ impl Hook {
     }
 }
 
-unsafe fn undo_inlining() {}
-
-unsafe fn keep_from_being_inlined(_frame: *mut c_void, _minor: u32) {
-    static _X: AtomicU32 = AtomicU32::new(0);
-}
-
 /// Its own frame is kept small, since there is one for each Python frame.
 unsafe extern "C" fn evaluate(
     thread: *mut PyThreadState,
     frame: *mut c_void,
     throw: c_int,
 ) -> Object {
-    let hook = HOOK.get().unwrap_unchecked();
+    let hook = Hook::current();
     let open_builtins = C_CALLS.load(Relaxed).then(|| builtins::watch_thread());
     let listeners = hook.enter(frame);
     let next: Evaluator = std::mem::transmute(hook.next.load(Relaxed));
     let result = hook.recursion.with_room(thread, || next(thread, frame, throw));
+    if hook.bypass == Bypass::GetItem && !result.is_null() {
+        bypasses::look_at_namespace(frame);
+    }
     if let Some(count) = open_builtins {
         builtins::end_calls_above(count);
     }

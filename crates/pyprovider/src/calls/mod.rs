@@ -2,9 +2,10 @@
 //!
 //! Python calls come through the frame evaluation hook of PEP 523. It costs less than
 //! `sys.monitoring`, covers all threads and versions alike, is balanced by construction, and leaves
-//! `sys.settrace`, `sys.setprofile` and `sys.monitoring` to debuggers and coverage.
+//! `sys.settrace` and `sys.setprofile` to debuggers and coverage.
 
 mod builtins;
+mod bypasses;
 mod hook;
 mod recursion;
 
@@ -17,6 +18,7 @@ use stackloom_provider::Events;
 use stackloom_provider::send::{Function, Listeners};
 
 use crate::api::{Arguments, Object, none, python_functions, raise, text, wrong_call};
+use crate::code::send_stack;
 
 #[derive(Default)]
 struct Settings {
@@ -78,7 +80,7 @@ pub fn is_hidden(file: &str) -> bool {
 }
 
 /// A function, and whether the settings admit it.
-struct Judged {
+pub struct Judged {
     function: Function,
     /// The epoch, plus 1 if it is admitted.
     verdict: AtomicU32,
@@ -87,6 +89,17 @@ struct Judged {
 impl Judged {
     fn new(function: Function) -> Self {
         Self { function, verdict: AtomicU32::new(0) }
+    }
+
+    /// Sends a call of the function, if it is admitted. Returns who has heard of it.
+    #[inline]
+    unsafe fn enter(&self, listeners: Listeners) -> Listeners {
+        if !self.is_admitted() {
+            return Listeners::NONE;
+        }
+        send_stack(listeners, Events::PUSH);
+        listeners.call(&self.function);
+        listeners
     }
 
     #[inline]
