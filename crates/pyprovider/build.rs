@@ -26,10 +26,18 @@ fn main() -> std::io::Result<()> {
     let package = out.join("../../../python/stackloom");
     let _ = std::fs::remove_dir_all(&package);
     link_tree(&sources, &package)?;
+    std::fs::create_dir(package.join("profiles"))?;
+    for (source, name) in [
+        ("../analysis/python.stacktags", "python.stacktags"),
+        ("../wprp/profiles/stackloom.wprp", "python.wprp"),
+    ] {
+        link_tree(&Path::new(source).canonicalize()?, &package.join("profiles").join(name))?;
+    }
+    let free_threaded = format!("_native.cpython-314t-{}-linux-gnu.so", std::env::consts::ARCH);
     for (library, module) in [
         ("libstackloom_pyprovider.so", "_provider.so"),
         ("libstackloom_native.so", "_native.abi3.so"),
-        ("deps/libstackloom_native-t.so", "_native.so"),
+        ("deps/libstackloom_native-t.so", &free_threaded),
     ] {
         std::os::unix::fs::symlink(Path::new("../..").join(library), package.join(module))?;
     }

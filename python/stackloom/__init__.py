@@ -15,7 +15,8 @@ from ._ranges import mark_range
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from ._native import Error, Event
+    from ._error import Error
+    from ._native import Event
     from ._native import __version__ as __version__
     from ._recording import Recording, record
     from ._trace import Table, Trace
@@ -51,7 +52,8 @@ __all__ = [
 
 # These are imported on first use, so that a program which only sends marks starts quickly.
 _HOMES = {
-    "_native": "Error Event __version__",
+    "_error": "Error",
+    "_native": "Event __version__",
     "_recording": "Recording record",
     "_trace": "Table Trace open",
     "_tracers": "InstrumentedTracer StackSamplingTracer enable_if get_profile_path "

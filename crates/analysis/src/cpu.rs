@@ -11,6 +11,7 @@ use stackloom_model::{
 
 use crate::names::{module_name, thread_name};
 use crate::profile::Cost;
+use crate::tags::{StackTags, TagTime};
 use crate::{Analysis, OrderedMap, PathId, Paths, Profile, Profiler, Scope, ThreadName, Weight};
 
 #[derive(Clone, Debug, Serialize)]
@@ -29,6 +30,8 @@ pub struct Cpu {
     pub threads: Option<Vec<ThreadTime>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub modules: Option<Vec<ModuleTime>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tags: Option<Vec<TagTime>>,
 }
 
 /// `total` includes callees, and counts a recursive stack once.
@@ -100,11 +103,13 @@ pub enum Grouping {
 pub struct CpuAnalysis {
     profiler: Profiler,
     grouping: Grouping,
+    /// With these, the report also has the time of each stack tag.
+    pub tags: Option<StackTags>,
 }
 
 impl CpuAnalysis {
     pub fn new(weight: Weight, grouping: Grouping) -> Self {
-        Self { profiler: Profiler::new(weight), grouping }
+        Self { profiler: Profiler::new(weight), grouping, tags: None }
     }
 
     pub fn needs(&self) -> Needs {
@@ -122,7 +127,12 @@ impl Analysis for CpuAnalysis {
     fn finish(self, trace: &Trace, scope: &Scope) -> Cpu {
         let mut paths = Paths::new(scope.filter().plumbing);
         paths.native_lines = self.grouping == Grouping::Line;
-        Cpu::of(&self.profiler.finish_into(paths, trace, scope), &trace.tables, self.grouping)
+        let tags = self.tags.map(|tags| {
+            let whole_stacks = self.profiler.clone().finish_into(Paths::new(true), trace, scope);
+            tags.times(&whole_stacks, &trace.tables)
+        });
+        let profile = self.profiler.finish_into(paths, trace, scope);
+        Cpu { tags, ..Cpu::of(&profile, &trace.tables, self.grouping) }
     }
 }
 
@@ -144,6 +154,7 @@ impl Cpu {
             lines: (grouping == Grouping::Line).then(|| lines(profile, tables)),
             threads: (grouping == Grouping::Thread).then(|| threads(profile, tables)),
             modules: (grouping == Grouping::Module).then(|| modules(profile, tables)),
+            tags: None,
         }
     }
 }

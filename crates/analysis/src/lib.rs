@@ -22,6 +22,7 @@ mod script;
 mod shares;
 pub mod spans;
 pub mod states;
+pub mod tags;
 pub mod tasks;
 #[cfg(test)]
 mod tests;

@@ -110,7 +110,7 @@ pub fn parse(file: &str, bytes: &[u8], warnings: &mut Vec<String>) -> Result<Ele
 }
 
 /// Where the nesting passes its limit. The XML parser recurses, so this is checked first.
-fn too_deep(text: &str) -> Option<usize> {
+pub fn too_deep(text: &str) -> Option<usize> {
     let (mut depth, mut rest) = (0_usize, text);
     loop {
         rest = rest.split_once('<')?.1;

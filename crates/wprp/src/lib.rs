@@ -18,6 +18,7 @@ mod select;
 mod tests;
 mod vocabulary;
 
+pub use document::too_deep;
 pub use plan::*;
 pub use select::{BUILT_IN_PROFILES, ProfileFile, Selection, select};
 pub use vocabulary::{suggestion, system_keyword};

@@ -84,7 +84,12 @@ pub fn write_cpu(out: &mut dyn Write, cpu: &Cpu, detail: Detail) -> Result<()> {
         Weight::Wall => writeln!(out, "Wall time: {time}, over all threads")?,
     }
     let (mut table, rows);
-    if let Some(tree) = &cpu.tree {
+    if let Some(tags) = &cpu.tags {
+        (table, rows) = (Scale::table(&["tag"]), tags.len());
+        for tag in tags.iter().take(detail.rows) {
+            scale.row(&mut table, &tag.times, [tag.tag.clone()]);
+        }
+    } else if let Some(tree) = &cpu.tree {
         return write_tree(out, tree, scale, detail);
     } else if let Some(lines) = &cpu.lines {
         (table, rows) = (Scale::table(&["line", "function"]), lines.len());

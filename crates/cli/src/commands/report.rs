@@ -1,4 +1,5 @@
 use std::io::Write;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use stackloom_analysis::calls::CallsAnalysis;
@@ -7,6 +8,7 @@ use stackloom_analysis::frames::FramesAnalysis;
 use stackloom_analysis::gil::GilAnalysis;
 use stackloom_analysis::marks::MarksAnalysis;
 use stackloom_analysis::report::SummaryAnalysis;
+use stackloom_analysis::tags::StackTags;
 use stackloom_analysis::tasks::{DEFAULT_STALL, TaskTotals, TasksAnalysis};
 use stackloom_analysis::text::{self, Detail};
 use stackloom_analysis::waits::WaitsAnalysis;
@@ -24,6 +26,9 @@ pub struct Args {
     /// How the cpu view groups its time [default: function]
     #[arg(long)]
     by: Option<By>,
+    /// Group by the tags of this WPA file, in place of those for CPython; may be repeated
+    #[arg(long, value_name = "FILE")]
+    stacktags: Vec<PathBuf>,
     /// Which time the cpu view counts: cpu, off-cpu or wall [default: cpu]
     #[arg(long)]
     weight: Option<Weight>,
@@ -47,28 +52,34 @@ enum View {
     Frames,
 }
 
-#[derive(Clone, Copy, clap::ValueEnum)]
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum By {
     Function,
     Tree,
     Line,
     Thread,
     Module,
+    Tag,
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let asks_for_cpu = args.by.is_some() || args.weight.is_some();
+    let by_tag = args.by == Some(By::Tag) || !args.stacktags.is_empty();
+    if by_tag && args.by.is_some_and(|by| by != By::Tag) {
+        return Err(wrong_call("--stacktags belongs to --by tag"));
+    }
+    let asks_for_cpu = by_tag || args.by.is_some() || args.weight.is_some();
     if asks_for_cpu && args.view.is_some_and(|view| view != View::Cpu) {
-        return Err(wrong_call("--by and --weight belong to --view cpu"));
+        return Err(wrong_call("--by, --stacktags and --weight belong to --view cpu"));
     }
     let grouping = match args.by {
-        None | Some(By::Function) => Grouping::Function,
+        None | Some(By::Function | By::Tag) => Grouping::Function,
         Some(By::Tree) => Grouping::Tree,
         Some(By::Line) => Grouping::Line,
         Some(By::Thread) => Grouping::Thread,
         Some(By::Module) => Grouping::Module,
     };
-    let cpu = CpuAnalysis::new(args.weight.unwrap_or_default(), grouping);
+    let mut cpu = CpuAnalysis::new(args.weight.unwrap_or_default(), grouping);
+    cpu.tags = by_tag.then(|| StackTags::load(&args.stacktags)).transpose()?;
     let tasks = TaskTotals::new(args.stall.saturating_mul(1_000_000));
     let (stacks, no_stacks) = (Needs::STACKS, Needs { stacks: false, ..Needs::STACKS });
     match args.view.or(asks_for_cpu.then_some(View::Cpu)) {

@@ -79,7 +79,8 @@ impl Bypass {
         match self {
             Self::GetItem => {
                 let Some(found) = run(FIND_GETITEMS) else { return };
-                (0..ffi::PyList_Size(found.0)).for_each(|n| renumber(ffi::PyList_GetItem(found.0, n)));
+                (0..ffi::PyList_Size(found.0))
+                    .for_each(|n| renumber(ffi::PyList_GetItem(found.0, n)));
             }
             // `sys.monitoring` keeps the object alive.
             Self::Init if !is_monitoring() => match run(START_MONITORING) {
@@ -104,7 +105,8 @@ impl Bypass {
 unsafe fn run(source: &CStr) -> Option<Owned> {
     let globals = Owned::new(ffi::PyDict_New())?;
     ffi::PyDict_SetItemString(globals.0, c"__builtins__".as_ptr(), ffi::PyEval_GetBuiltins());
-    let callbacks = [(c"started", started as _), (c"returned", returned as _), (c"unwound", unwound as _)];
+    let callbacks =
+        [(c"started", started as _), (c"returned", returned as _), (c"unwound", unwound as _)];
     for (name, callback) in callbacks {
         let definition = Box::leak(Box::new(crate::method(name, callback, c"")));
         let function = Owned::new(ffi::PyCFunction_NewEx(definition, null_mut(), null_mut()))?;
@@ -134,7 +136,8 @@ unsafe fn renumber(function: Object) {
     const FUNC_VERSION_IN_3_11: usize = 128;
     static NEXT: AtomicU32 = AtomicU32::new(1 << 31);
     if !function.is_null()
-        && symbol(c"PyFunction_Type").is_some_and(|class| class.as_ptr() == type_of(function).cast())
+        && symbol(c"PyFunction_Type")
+            .is_some_and(|class| class.as_ptr() == type_of(function).cast())
     {
         function.byte_add(FUNC_VERSION_IN_3_11).cast::<u32>().write(NEXT.fetch_add(1, Relaxed));
     }
@@ -142,7 +145,8 @@ unsafe fn renumber(function: Object) {
 
 /// For [`Bypass::Init`]. Any function can be assigned to `__init__`, so this is generous.
 pub unsafe fn may_be_init(code: Object) -> bool {
-    attribute(code, c"co_name").is_some_and(|name| text(name.0).is_some_and(|name| name.contains("init")))
+    attribute(code, c"co_name")
+        .is_some_and(|name| text(name.0).is_some_and(|name| name.contains("init")))
 }
 
 #[inline]

@@ -126,7 +126,8 @@ impl Hook {
         let object = field::<Object>(frame, layout.frame_code)
             .map_addr(|address| address & !(layout.frame_code_tags as usize));
         let Some(code) = self.code_of(object) else { return Listeners::NONE };
-        if code.makes_generator && field::<u8>(frame, layout.frame_owner) != FRAME_OWNED_BY_GENERATOR
+        if code.makes_generator
+            && field::<u8>(frame, layout.frame_owner) != FRAME_OWNED_BY_GENERATOR
             || code.may_be_init && bypasses::is_monitoring()
         {
             return Listeners::NONE;
@@ -149,7 +150,9 @@ impl Hook {
             let code = Box::new(Code {
                 judged: Judged::new(describe(object, &self.layout)),
                 makes_generator: is_generator && self.layout.frame_owner != ABSENT,
-                may_be_init: self.bypass == Bypass::Init && !is_generator && bypasses::may_be_init(object),
+                may_be_init: self.bypass == Bypass::Init
+                    && !is_generator
+                    && bypasses::may_be_init(object),
             });
             let _turn = WITHOUT_GIL.lock();
             let mut stored = null_mut();

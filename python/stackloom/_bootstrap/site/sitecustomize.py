@@ -51,7 +51,9 @@ def _main():
             try:
                 _trace_calls(os.path.dirname(os.path.dirname(here)))
             except (ImportError, RuntimeError) as error:
-                sys.stderr.write("stackloom: cannot trace this process's calls: " + str(error) + "\n")
+                sys.stderr.write(
+                    "stackloom: cannot trace this process's calls: " + str(error) + "\n"
+                )
 
 
 _main()

@@ -1,0 +1,83 @@
+"""Builds the command and the libraries with cargo, and puts them into the wheel.
+
+STACKLOOM_BUILD_PROFILE names the cargo profile (default: release). STACKLOOM_BUILD_GLIBC, such as
+2.28, makes a manylinux wheel that needs no later glibc; that takes cargo-zigbuild and ziglang.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import platform
+import shutil
+import subprocess
+import sys
+import sysconfig
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from hatchling.builders.hooks.plugin.interface import BuildHookInterface
+
+# Each library's package, and its place in the wheel.
+LIBRARIES = {
+    "stackloom-pyprovider": "stackloom/_provider" + (".pyd" if os.name == "nt" else ".so"),
+    "stackloom-python": "stackloom/_native" + (".pyd" if os.name == "nt" else ".abi3.so"),
+}
+
+
+class CargoHook(BuildHookInterface):  # type: ignore[type-arg]
+    def initialize(self, version: str, build_data: dict[str, Any]) -> None:
+        if version == "editable":
+            raise RuntimeError("there is no editable install; run python/develop.sh instead")
+        if not shutil.which("cargo"):
+            raise RuntimeError("building stackloom needs Rust 1.94 or later: see https://rustup.rs")
+        self.glibc = os.environ.get("STACKLOOM_BUILD_GLIBC")
+        libraries = dict(LIBRARIES)
+        files = build_data["force_include"]
+        abi = "cp39-abi3"
+        if sysconfig.get_config_var("Py_GIL_DISABLED"):
+            del libraries["stackloom-python"]
+            abi = "cp{0}{1}-cp{0}{1}t".format(*sys.version_info)
+            suffix = sysconfig.get_config_var("EXT_SUFFIX")
+            files[self.build_free_threaded()] = f"stackloom/_native{suffix}"
+
+        built = self.cargo("build", *(f"--package={name}" for name in ["stackloom", *libraries]))
+        files.update({built[name]: place for name, place in libraries.items()})
+        build_data["shared_scripts"][built["stackloom"]] = Path(built["stackloom"]).name
+        system = sysconfig.get_platform()
+        if self.glibc:
+            system = f"manylinux_{self.glibc}_{platform.machine()}"
+        build_data["tag"] = f"{abi}-{system.replace('-', '_').replace('.', '_')}"
+        build_data["pure_python"] = False
+
+    def build_free_threaded(self) -> str:
+        """As python/develop.sh does, so that it can lie beside the other build."""
+        template = Path(self.root, "python", "free-threaded.cfg").read_text()
+        with tempfile.TemporaryDirectory() as folder:
+            config = Path(folder, "pyo3.cfg")
+            config.write_text(template.replace("3.14", sysconfig.get_python_version()))
+            flags = ["--package=stackloom-python", "--features=pyo3/extension-module"]
+            rustc = ["--", "-Cextra-filename=-t"]
+            built = self.cargo("rustc", *flags, *rustc, PYO3_CONFIG_FILE=str(config))
+        plain = Path(built["stackloom-python"])
+        return str(plain.parent / "deps" / f"{plain.stem}-t{plain.suffix}")
+
+    def cargo(self, action: str, *arguments: str, **variables: str) -> dict[str, str]:
+        """Returns each package's executable or library."""
+        profile = os.environ.get("STACKLOOM_BUILD_PROFILE", "release")
+        command = ["cargo", action]
+        if self.glibc:
+            target = f"{platform.machine()}-unknown-linux-gnu.{self.glibc}"
+            command = ["cargo-zigbuild", action, f"--target={target}"]
+        command += ["--locked", f"--profile={profile}", "--message-format=json-render-diagnostics"]
+        environment = {**os.environ, **variables}
+        output = subprocess.check_output([*command, *arguments], cwd=self.root, env=environment)
+        built = {}
+        for message in map(json.loads, output.splitlines()):
+            if message["reason"] == "compiler-artifact":
+                # The id ends in `#NAME@VERSION`.
+                package = message["package_id"].rpartition("#")[2].partition("@")[0]
+                if message["target"]["kind"] in (["bin"], ["cdylib"]):
+                    built[package] = message["executable"] or message["filenames"][0]
+        return built

@@ -1,0 +1,334 @@
+"""Marks, and how sessions and processes find each other."""
+
+import os
+import shutil
+import signal
+import sys
+import time
+from pathlib import Path
+
+import pytest
+import support
+from provider_support import mark_counts, marks, python_events, record, run_python, script
+from recording_support import NOBODY, profile, until
+
+GUID = "99a10640-320d-4b37-9e26-c311d86da7ab"
+# Marks each line of its input, and answers whether anybody listened.
+ECHO = """
+    import sys, time, stackloom
+    for line in sys.stdin:
+        name, _, pause = line.strip().partition(" ")
+        with stackloom.mark_range(name):
+            time.sleep(float(pause or 0))
+        print(stackloom.is_recording(), flush=True)
+"""
+FAMILY = """
+    import os, threading, stackloom
+    stackloom.mark("main")
+    thread = threading.Thread(target=stackloom.mark, args=["thread"])
+    thread.start()
+    thread.join()
+    if os.fork() == 0:
+        stackloom.mark("child")
+        os._exit(0)
+    os.wait()
+"""
+
+
+def say(job, line):
+    print(line, file=job.stdin, flush=True)
+    return job.stdout.readline() == "True\n"
+
+
+@pytest.fixture
+def echo(spawn):
+    return lambda *before, **options: spawn(
+        *before, sys.executable, script(ECHO), env=support.python_env(), **options
+    )
+
+
+def attach(name, job, *flags):
+    support.run("start", name, "--profile=Minimal", "-o", f"{name}.loom", *flags, "--pid", job.pid)
+
+
+def test_marks_carry_their_fields_and_process(python):
+    source = r"""
+        import os, stackloom
+        class Hostile:
+            def __str__(self): raise ValueError
+        stackloom.mark("é", n=-3, big=2**63, huge=2**70, x=0.5, on=True, raw=b"\1", name="own",
+                       text="\udc80", nothing=None, hostile=Hostile())
+        stackloom.mark("n" * 5000, **{f"k{n}": "v" * 5000 for n in range(20)})
+        stackloom.mark(name=7)
+        print(os.getpid())
+    """
+    pid = int(record(source, python=python).stdout)
+    first, long, keyword = [event for event in python_events() if event["name"] == "PythonMark"]
+    assert (first["pid"], first["tid"], "stack" in first) == (pid, pid, False)
+    assert first["fields"].items() >= {
+        "Mark": "é", "n": -3, "big": 2**63, "huge": str(2**70), "x": 0.5, "on": True, "raw": "01",
+        "name": "own", "text": "\\udc80", "nothing": "None", "hostile": "<unprintable>",
+    }.items()  # fmt: skip
+    assert long["fields"]["Mark"].endswith("n…") and long["fields"]["fields_cut"]
+    assert keyword["fields"]["Mark"] == "7"
+    types = [kind for kind in support.run_json("info")["event_types"] if kind.get("guid") == GUID]
+    assert {kind["name"] for kind in types} == {"PythonThread", "PythonMark"}
+
+
+def test_ranges_pair_up_across_await_and_decorators():
+    source = """
+        import asyncio, inspect, json, time, stackloom
+        shared = stackloom.mark_range("shared")
+
+        async def user(start, seconds):
+            await asyncio.sleep(start)
+            before = time.monotonic_ns()
+            with shared:
+                await asyncio.sleep(seconds)
+            return time.monotonic_ns() - before
+
+        @stackloom.mark_range("coroutine")
+        async def coroutine():
+            await asyncio.sleep(0.05)
+            return [item async for item in stream()]
+
+        @stackloom.mark_range("stream")
+        async def stream():
+            yield 1
+            await asyncio.sleep(0.02)
+            yield 2
+
+        @stackloom.mark_range("generator")
+        def generator():
+            yield time.sleep(0.02)
+
+        @stackloom.mark_range("recursive")
+        def recursive(depth):
+            return recursive(depth - 1) if depth else 1 / 0
+
+        async def main():
+            return await asyncio.gather(user(0, 0.2), user(0.1, 0.2), coroutine(), coroutine())
+
+        assert inspect.iscoroutinefunction(coroutine) and coroutine.__name__ == "coroutine"
+        *longest, one, two = asyncio.run(main())
+        assert one == two == [1, 2] and list(generator()) == [None]
+        try:
+            recursive(2)
+        except ZeroDivisionError:
+            print(max(longest))
+    """
+    longest = int(record(source).stdout)
+    found = marks()
+    assert mark_counts() == {
+        "shared": 2,
+        "coroutine": 2,
+        "stream": 2,
+        "generator": 1,
+        "recursive": 3,
+    }
+    # Paired like brackets, they would take 0.1 s and 0.3 s.
+    assert 0.199e9 < found["shared"]["p50_ns"] <= found["shared"]["max_ns"] <= longest
+    assert found["coroutine"]["p50_ns"] > 0.069e9 and found["generator"]["max_ns"] > 0.019e9
+
+
+def test_a_mark_narrows_a_report(capture):
+    source = """
+        import time, stackloom
+        def spin():
+            end = time.thread_time() + 0.1
+            while time.thread_time() < end: pass
+        def inside(): spin()
+        def outside(): spin()
+        outside()
+        with stackloom.mark_range("request"):
+            inside()
+    """
+    record(source, "--capture", capture, profile="Default")
+    report = support.run_json("report", "--view", "cpu", "--mark", "request")
+    names = {function["name"] for function in report["functions"]}
+    assert "inside" in names and "outside" not in names
+    assert not any(event["name"].startswith("PythonFunction") for event in python_events())
+
+
+@pytest.mark.parametrize(
+    ("provider", "expected"),
+    [
+        ('Level="4"', {"PythonThread": False}),
+        ('><Keywords><Keyword Value="0x800"/></Keywords>', {"PythonMark": False}),
+        (
+            '><StackKeywordLevelFilter FilterIn="true"><Keyword Value="0x800"/>'
+            "</StackKeywordLevelFilter>",
+            {"PythonThread": False, "PythonMark": True, "PythonStackSample": False},
+        ),
+        (None, {"PythonThread": False, "PythonMark": False, "PythonStackSample": True}),
+    ],
+)
+def test_the_profile_picks_the_events_and_their_stacks(provider, expected):
+    source = """
+        import stackloom
+        def inner():
+            with stackloom.mark_range("range"): stackloom._mark_stack("sample")
+        with stackloom.StackSamplingTracer():
+            inner()
+    """
+    custom = provider and profile(["ProcessThread"], providers=[f'Name="{GUID}" {provider}'])
+    record(source, profile=custom or "Minimal")
+    assert {event["name"]: "stack" in event for event in python_events()} == expected
+    for event in python_events():
+        assert event.get("stack") in (None, ["<module> (program.py:6)", "inner (program.py:4)"])
+
+
+def test_threads_forks_execs_and_orphans_are_all_heard():
+    source = """
+        import os, subprocess, sys, threading, stackloom
+        def burst():
+            for _ in range(1000): stackloom.mark("thread")
+        threads = [threading.Thread(target=burst) for _ in range(100)]
+        for thread in threads: thread.start()
+        for _ in range(20):
+            if os.fork() == 0:
+                stackloom.mark("child")
+                os._exit(0)
+            os.wait()
+        for thread in threads: thread.join()
+        orphan = "import time, stackloom; time.sleep(0.05); stackloom.mark('orphan')"
+        subprocess.check_output(["sh", "-c", '"$0" -c "$1" &', sys.executable, orphan])
+        os.execv(sys.executable, ["python", "-c", "import stackloom; stackloom.mark('exec')"])
+    """
+    record(source)
+    assert mark_counts() == {"thread": 100_000, "child": 20, "orphan": 1, "exec": 1}
+    assert support.run_json("info")["lost_events"] == 0
+
+
+def test_sessions_attach_late_overlap_and_switch_the_provider(runtime, echo):
+    job, bystander = echo(), echo()
+    assert not say(job, "before")
+    attach("first", job)
+    assert say(job, "one") and not say(bystander, "unrelated")
+    attach("second", job)
+    assert say(job, "both")
+    support.run("disable", "first", "Python")
+    assert say(job, "while-disabled")
+    support.run("stop", "second")
+    assert not say(job, "unheard")
+    support.run("enable", "first", GUID)
+    until(lambda: say(job, "again"))
+    support.run("stop", "first")
+    assert not say(job, "after")
+    assert mark_counts("first.loom") == {"one": 1, "both": 1, "again": 1}
+    assert mark_counts("second.loom") == {"both": 1, "while-disabled": 1}
+
+
+def test_a_program_outlives_its_recorder(runtime, spawn):
+    source = """
+        import stackloom
+        input()
+        while stackloom.is_recording():
+            stackloom.mark("flood")
+        print("quiet", flush=True)
+        input()
+        stackloom.mark("heard")
+        print("done", flush=True)
+        input()
+    """
+    job = spawn(sys.executable, script(source), env=support.python_env())
+    flags = ["--profile=Minimal", "--control-stdio", "-q", f"--pid={job.pid}"]
+    recorder = spawn(support.STACKLOOM, "record", *flags)
+    assert recorder.stdout.readline() == "recording\n"
+    print(file=job.stdin, flush=True)
+    until(lambda: "stackloom-provider" in Path(f"/proc/{recorder.pid}/maps").read_text())
+    recorder.send_signal(signal.SIGKILL)
+    assert job.stdout.readline() == "quiet\n"
+    attach("successor", job)
+    say(job, "")
+    support.run("stop", "successor")
+    assert mark_counts("successor.loom") == {"heard": 1}
+
+
+@pytest.mark.parametrize(
+    "namespace", ["--pid --fork --mount-proc", "--net", "--time --monotonic 999"]
+)
+def test_a_command_may_enter_other_namespaces(namespace):
+    support.need_root()
+    # The thread must live until the recorder has looked up its id.
+    source = FAMILY.replace(
+        'stackloom.mark, args=["thread"]',
+        'lambda: [stackloom.mark("thread"), __import__("time").sleep(0.3)]',
+    )
+    record(source, before=[support.tool("unshare"), *namespace.split()])
+    assert mark_counts() == {"main": 1, "thread": 1, "child": 1}
+    events = support.events()
+    threads = {(event["pid"], event["tid"]) for event in events if event["provider"] == "System"}
+    assert {(event["pid"], event["tid"]) for event in python_events()} <= threads
+
+
+def test_root_attaches_to_another_user_in_a_container(guest, spawn):
+    package = Path(support.python_env()["PYTHONPATH"], "stackloom")
+    (guest / "modules" / "stackloom").mkdir(parents=True)
+    for name in "__init__.py", "_ranges.py", "_provider.so":
+        shutil.copy(package / name, guest / "modules" / "stackloom")
+    identity = [support.tool("setpriv"), f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"]
+    python = [support.interpreter("system"), script(ECHO, guest / "echo.py")]
+    env = {**os.environ, "PYTHONPATH": str(guest / "modules")}
+    job = spawn(support.tool("unshare"), "--net", "--mount", *identity, *python, env=env, cwd=guest)
+    until(lambda: "python" in Path(f"/proc/{job.pid}/comm").read_text())
+    attach("outside", job)
+    assert say(job, "first")
+    support.run("stop", "outside")
+    assert mark_counts("outside.loom") == {"first": 1}
+
+    own = [
+        *identity,
+        guest / "stackloom",
+        "record",
+        "--",
+        python[0],
+        script(FAMILY, guest / "f.py"),
+    ]
+    assert spawn(*own, env=env, cwd=guest).wait() == 0
+    assert mark_counts(guest / "trace.loom") == {"main": 1, "thread": 1, "child": 1}
+
+
+def test_a_process_that_cannot_share_memory_is_named():
+    record("""
+        import resource, stackloom
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
+        stackloom.mark("unheard")
+    """)
+    assert "cannot make shared memory" in " ".join(support.run_json("info")["notes"])
+
+
+def test_a_long_range_saves_the_ring(runtime, echo):
+    job = echo()
+    rule = ["--memory", "--snapshot-on", "mark:request>200ms", "--profile=Minimal"]
+    support.run("start", "watch", *rule, "--pid", job.pid)
+    assert say(job, "before") and say(job, "request 0") and say(job, "other 0.25")
+    time.sleep(0.2)
+    assert not list(Path().glob("watch-*"))
+    say(job, "request 0.25")
+    until(Path("watch-0001.loom").exists)
+    assert mark_counts("watch-0001.loom").keys() == {"before", "request", "other"}
+
+
+def test_import_is_light_and_touches_nothing(python):
+    source = """
+        import os, sys
+        modules, files = set(sys.modules), os.listdir("/proc/self/fd")
+        import stackloom
+        assert os.listdir("/proc/self/fd") == files
+        stackloom.mark("nobody"); stackloom.frame()
+        assert not stackloom.is_recording() and getattr(sys, "_is_gil_enabled", bool)() == (
+            sys.version_info >= (3, 13) and "t" not in sys.abiflags)
+        print(*sorted(set(sys.modules) - modules))
+    """
+    loaded = run_python(script(source), python=python).stdout.split()
+    assert loaded == ["stackloom", "stackloom._provider", "stackloom._ranges"]
+
+
+def test_a_loop_declares_its_frames():
+    record("""
+        import stackloom
+        for _ in range(5): stackloom.frame()
+    """)
+    presents = [event for event in support.events() if event["name"] == "Present"]
+    assert [event["fields"]["runtime"] for event in presents] == ["Python"] * 5
