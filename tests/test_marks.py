@@ -150,6 +150,32 @@ def test_a_mark_narrows_a_report(capture):
     assert not any(event["name"].startswith("PythonFunction") for event in python_events())
 
 
+def test_a_mark_leaves_out_interleaved_tasks(capture):
+    source = """
+        import asyncio, time, stackloom
+        async def work():
+            for _ in range(15):
+                end = time.thread_time() + 0.005
+                while time.thread_time() < end: pass
+                await asyncio.sleep(0)
+        async def helper(): await work()
+        @stackloom.mark_range("a")
+        async def first():
+            await work()
+            await asyncio.gather(helper(), helper())
+        @stackloom.mark_range("b")
+        async def second(): await work()
+        async def main(): await asyncio.gather(first(), second())
+        asyncio.run(main())
+    """
+    record(source, "--capture", capture, profile="Default")
+    for mark, expected in ("a", {"first", "helper"}), ("b", {"second"}):
+        functions = support.run_json("report", "--view", "cpu", "--mark", mark)["functions"]
+        # The loop's steps between tasks belong to both.
+        names = {function["name"] for function in functions if function["total_ns"] > 10e6}
+        assert names & {"first", "second", "helper"} == expected
+
+
 @pytest.mark.parametrize(
     ("provider", "expected"),
     [

@@ -52,13 +52,13 @@ class StackSamplingTracer:
 
     def include(self, *prefixes: str | os.PathLike[str]) -> None:
         """Traces calls only in files whose paths start with one of these."""
-        for prefix in map(os.fspath, prefixes):
+        for prefix in map(os.fsdecode, prefixes):
             self._include += [prefix, os.path.abspath(prefix) + os.sep * prefix.endswith(os.sep)]
         _apply(_enabled)
 
     def ignore(self, *files: str | os.PathLike[str]) -> None:
         """Leaves out the functions of these files, folders or C modules, but not what they call."""
-        for file in map(os.fspath, files):
+        for file in map(os.fsdecode, files):
             self._ignore += [file, os.path.abspath(file)]
         _apply(_enabled)
 

@@ -19,7 +19,8 @@ class Record:
     def __init__(self, data: dict[str, Any]) -> None:
         values = vars(self)
         values.update(data)
-        for key, kind in _nested(type(self)):
+        record: type = type(self)
+        for key, kind in _nested(record):
             value = data.get(key)
             if isinstance(value, list):
                 values[key] = [kind(item) for item in value]

@@ -1,11 +1,13 @@
 //! Which threads and times a reader looks at.
 
 use std::collections::BTreeSet;
+use std::collections::hash_map::Entry;
+use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use rustc_hash::{FxHashMap, FxHashSet};
 use stackloom_model::{
-    Batch, Event, Header, Kind, Nanos, Phase, StringId, Tables, ThreadId, Trace,
+    Batch, Event, Header, Kind, Nanos, Needs, Phase, StringId, Tables, TaskId, ThreadId, Trace,
 };
 
 /// What the user asked for. The default selects everything but the interpreter's plumbing.
@@ -31,6 +33,11 @@ impl Filter {
         (self.from.map_or(0, on_clock), self.to.map_or(Nanos::MAX, on_clock))
     }
 
+    /// What a source must give, for a consumer that itself has these needs.
+    pub fn needs(&self, needs: Needs) -> Needs {
+        Needs { fields: needs.fields || self.mark.is_some(), ..needs }
+    }
+
     pub fn selects_all(&self) -> bool {
         *self == Self { plumbing: self.plumbing, ..Self::default() }
     }
@@ -46,10 +53,19 @@ pub struct Scope {
     /// By thread id: the key of its windows, or `None` if the thread is left out.
     threads: Vec<Option<u32>>,
     windows: FxHashMap<u32, Windows>,
-    /// The key of the windows that each open range, by pid and number, holds open.
-    open_ranges: FxHashMap<(u32, u64), u32>,
+    /// The same ranges by key and by the asyncio task that opened them, if one did.
+    task_windows: FxHashMap<Opener, Windows>,
+    /// By task id: its name, and the task that awaits it. Kept only for `mark`.
+    tasks: Vec<(Arc<str>, TaskId)>,
+    /// Who has opened each open range, by pid and number.
+    open_ranges: FxHashMap<(u32, u64), Opener>,
     range_names: FxHashSet<StringId>,
 }
+
+type Opener = (u32, Option<Arc<str>>);
+
+/// The field in which the beginning of a range names its task.
+const TASK_FIELD: &str = "AsyncioTask";
 
 /// The union of some ranges. While one is open, the last span ends at `Nanos::MAX`.
 #[derive(Clone, Debug, Default)]
@@ -59,6 +75,24 @@ struct Windows {
 }
 
 impl Windows {
+    fn begin(&mut self, time: Nanos) {
+        if self.open == 0 {
+            self.spans.push((time, Nanos::MAX));
+        }
+        self.open += 1;
+    }
+
+    fn end(&mut self, time: Nanos) {
+        self.open -= 1;
+        if let (0, Some(span)) = (self.open, self.spans.last_mut()) {
+            span.1 = time;
+        }
+    }
+
+    fn contains(&self, time: Nanos) -> bool {
+        self.ending_from(time).first().is_some_and(|span| span.0 <= time)
+    }
+
     fn ending_from(&self, time: Nanos) -> &[(Nanos, Nanos)] {
         &self.spans[self.spans.partition_point(|span| span.1 < time)..]
     }
@@ -74,6 +108,8 @@ impl Scope {
             filter,
             threads: Vec::new(),
             windows: FxHashMap::default(),
+            task_windows: FxHashMap::default(),
+            tasks: Vec::new(),
             open_ranges: FxHashMap::default(),
             range_names: FxHashSet::default(),
         };
@@ -93,29 +129,29 @@ impl Scope {
     pub fn advance(&mut self, trace: &Trace, batch: &Batch) {
         self.meet_threads(&trace.tables);
         let Some(wanted) = &self.filter.mark else { return };
+        let new_tasks = trace.tables.tasks[self.tasks.len()..].iter();
+        self.tasks.extend(new_tasks.map(|task| (trace.tables[task.name].clone(), task.awaited_by)));
         for event in &batch.events {
             let Kind::Mark { name, phase, range } = event.kind else { continue };
             let thread = &trace.tables[event.thread];
             if phase == Phase::Begin {
                 self.range_names.insert(name);
-                let key = if self.filter.all_threads { 0 } else { thread.tid };
                 if *trace.tables[name] == **wanted
-                    && self.open_ranges.insert((thread.pid, range), key).is_none()
+                    && let Entry::Vacant(open) = self.open_ranges.entry((thread.pid, range))
                 {
-                    let windows = self.windows.entry(key).or_default();
-                    if windows.open == 0 {
-                        windows.spans.push((event.time, Nanos::MAX));
-                    }
-                    windows.open += 1;
+                    let key = if self.filter.all_threads { 0 } else { thread.tid };
+                    let task = batch.fields(event, &trace.tables).get(TASK_FIELD);
+                    let task = task.filter(|_| !self.filter.all_threads);
+                    let opener = (key, task.and_then(|name| name.as_str().map(Arc::from)));
+                    self.windows.entry(key).or_default().begin(event.time);
+                    self.task_windows.entry(opener.clone()).or_default().begin(event.time);
+                    open.insert(opener);
                 }
             } else if phase == Phase::End
-                && let Some(key) = self.open_ranges.remove(&(thread.pid, range))
-                && let Some(windows) = self.windows.get_mut(&key)
+                && let Some(opener) = self.open_ranges.remove(&(thread.pid, range))
             {
-                windows.open -= 1;
-                if let (0, Some(span)) = (windows.open, windows.spans.last_mut()) {
-                    span.1 = event.time;
-                }
+                let both = [self.windows.get_mut(&opener.0), self.task_windows.get_mut(&opener)];
+                both.into_iter().flatten().for_each(|windows| windows.end(event.time));
             }
         }
     }
@@ -132,7 +168,24 @@ impl Scope {
 
     #[inline]
     pub fn admits(&self, event: &Event) -> bool {
-        self.selects_all || self.contains(event.thread, event.time)
+        self.selects_all || self.contains(event.thread, event.time) && !self.is_of_other_task(event)
+    }
+
+    /// While a task's range is open across an `await`, its thread runs other tasks too. Their samples
+    /// belong to the range only if the task awaits them.
+    fn is_of_other_task(&self, event: &Event) -> bool {
+        let (Kind::Sample { task, .. } | Kind::TaskSample { task, .. }) = event.kind else {
+            return false;
+        };
+        let (Some(key), Some(_)) = (self.threads[event.thread.index()], &self.filter.mark) else {
+            return false;
+        };
+        let is_open = |name| {
+            self.task_windows.get(&(key, name)).is_some_and(|windows| windows.contains(event.time))
+        };
+        let row = |task: TaskId| self.tasks.get(task.index()).filter(|_| !task.is_none());
+        let mut awaiters = std::iter::successors(row(task), |awaited| row(awaited.1));
+        !task.is_none() && !is_open(None) && !awaiters.any(|task| is_open(Some(task.0.clone())))
     }
 
     pub fn admits_thread(&self, thread: ThreadId) -> bool {
@@ -141,10 +194,7 @@ impl Scope {
 
     pub fn contains(&self, thread: ThreadId, time: Nanos) -> bool {
         let Some(key) = self.threads[thread.index()] else { return false };
-        let in_range = || {
-            let next = self.windows.get(&key).and_then(|windows| windows.ending_from(time).first());
-            next.is_some_and(|span| span.0 <= time)
-        };
+        let in_range = || self.windows.get(&key).is_some_and(|windows| windows.contains(time));
         (self.from..=self.to).contains(&time) && (self.filter.mark.is_none() || in_range())
     }
 

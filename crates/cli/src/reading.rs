@@ -159,6 +159,7 @@ impl SourceArgs {
         wrap: impl FnOnce(Box<dyn Source>) -> Box<dyn Source>,
     ) -> Result<Reading> {
         let filter = self.flags.filter()?;
+        let needs = filter.needs(needs);
         let mut flags = self.flags.clone();
         flags.etl.with.extend_from_slice(&self.more);
         let mut source = flags.open(&self.source, needs)?;

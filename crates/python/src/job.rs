@@ -39,7 +39,8 @@ impl Selection {
     }
 
     pub fn open(&self, needs: Needs) -> Result<Reader> {
-        Ok(Reader::new(stackloom_session::open(&self.source, &OpenOptions::new(needs))?))
+        let options = OpenOptions::new(self.filter().needs(needs));
+        Ok(Reader::new(stackloom_session::open(&self.source, &options)?))
     }
 }
 

@@ -179,17 +179,21 @@ impl Recorder {
     /// Returns how many words it has read.
     fn read(&mut self, out: &mut Collector, limit: Nanos, cycles: Scale, is_last: bool) -> usize {
         let mut output = Output::new(out, &mut self.types, &self.options, self.reached, limit);
-        let ends_calls = self.disabled_at.take_if(|&mut time| time <= limit).is_some();
+        let most_words = if is_last { usize::MAX } else { 2 * WORDS_PER_POLL as usize };
         self.processes.retain_mut(|process| {
-            let has_ended = process.read(&mut output, cycles) || is_last;
+            let has_ended = process.read(&mut output, cycles, most_words) || is_last;
             process.expire_presents(&mut output, has_ended);
-            if has_ended || ends_calls {
-                process.end_calls(&mut output, has_ended);
+            if has_ended {
+                process.end_calls(&mut output, true);
             }
             !has_ended
         });
+        let ends_calls = self.disabled_at.take_if(|&mut time| time <= output.limit).is_some();
+        if ends_calls {
+            self.processes.iter_mut().for_each(|process| process.end_calls(&mut output, false));
+        }
         let words = output.words;
-        self.reached = limit;
+        self.reached = output.limit;
         if ends_calls {
             self.update_gates();
         }

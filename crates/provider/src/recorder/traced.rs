@@ -138,11 +138,15 @@ impl Traced {
         (words, if words == 0 { now } else { scale.time(earliest) })
     }
 
-    /// Decodes what was surveyed, up to the output's limit. Returns whether that was the last.
-    pub fn read(&mut self, output: &mut Output, cycles: Scale) -> bool {
+    /// Decodes what was surveyed, up to the output's limit. Returns whether that was the last. A
+    /// burst of more than `most_words` lowers the limit.
+    pub fn read(&mut self, output: &mut Output, cycles: Scale, most_words: usize) -> bool {
         let (ring, scale) = (&self.memory.slots[self.slot], self.scale(cycles));
         let mut unfinished = Vec::new();
         self.open.retain_mut(|open| {
+            if output.words > most_words && open.read == 0 {
+                output.limit = scale.time(open.base).clamp(output.floor, output.limit);
+            }
             let is_closed = open.state & Chunk::CLOSED != 0;
             if open.read == open.used() && !is_closed
                 || scale.time(open.base) > output.limit
@@ -199,7 +203,7 @@ impl Traced {
     pub fn end_calls(&mut self, output: &mut Output, threads_too: bool) {
         for stream in self.streams.values_mut() {
             stream.prepare(&self.origin, output);
-            stream.last = output.limit;
+            stream.last = stream.last.max(output.limit);
             match threads_too {
                 true => stream.end(output),
                 false => stream.end_calls(output),

@@ -178,9 +178,11 @@ impl Poller<'_> {
             if !(is_awaited || pending >= BATCH_EVENTS || time - drained >= DRAIN_PERIOD) {
                 continue;
             }
-            let spare = match pending {
-                MAX_PENDING_EVENTS.. => self.spare.recv().ok(),
-                _ => self.spare.try_recv().ok(),
+            // A flood of calls takes a tenth of the memory while it stays in its ring.
+            let is_flooded = self.captures.in_process.as_ref().is_some_and(|ring| ring.backlog());
+            let spare = match is_flooded || pending >= MAX_PENDING_EVENTS {
+                true => self.spare.recv().ok(),
+                false => self.spare.try_recv().ok(),
             };
             let Some(mut batch) = spare else { continue };
             collector.drain(horizon.min(time), &mut batch);
