@@ -37,10 +37,11 @@ runpy.run_path({str(CALLS)!r}, run_name="__main__")
 print(time.monotonic())
 """
 MARKS = """
-import gc, json, timeit, stackloom
+import gc, json, time, timeit, stackloom
 def cost(statement, function):
     timer = timeit.Timer(statement, "f = function", globals={"function": function})
-    return sorted(timer.repeat(9, 200_000))[4] / 200_000 * 1e9
+    # The pauses keep the ring from filling, which would time the recorder instead.
+    return sorted(time.sleep(0.05) or timer.timeit(100_000) for _ in range(9))[4] * 1e4
 print(json.dumps({
     "empty": cost("f()", gc.isenabled),
     "mark": cost("f('loaded')", stackloom.mark),
@@ -73,7 +74,7 @@ def nanoseconds_a_call(*command: object) -> float:
 def viztracer_for(python: str, version: str) -> Path:
     folder = Path(CACHE, "viztracer", version)
     if not (folder / "viztracer").exists():
-        pip = [sys.executable, "-m", "pip", f"--python={python}", "install", "--quiet"]
+        pip = [python, "-m", "pip", "install", "--quiet"]
         subprocess.run([*pip, f"--target={folder}", "viztracer"], stdout=subprocess.DEVNULL)
     return folder
 

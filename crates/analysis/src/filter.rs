@@ -185,7 +185,10 @@ impl Scope {
         };
         let row = |task: TaskId| self.tasks.get(task.index()).filter(|_| !task.is_none());
         let mut awaiters = std::iter::successors(row(task), |awaited| row(awaited.1));
-        !task.is_none() && !is_open(None) && !awaiters.any(|task| is_open(Some(task.0.clone())))
+        // A task that ended before its name could be read may be the one.
+        let may_own =
+            |task: &(Arc<str>, _)| &*task.0 == "[unknown]" || is_open(Some(task.0.clone()));
+        !task.is_none() && !is_open(None) && !awaiters.any(may_own)
     }
 
     pub fn admits_thread(&self, thread: ThreadId) -> bool {

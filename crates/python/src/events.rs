@@ -180,7 +180,8 @@ impl Event {
     #[getter]
     fn fields<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
         let (batch, names) = (self.batch(), locked(py, &self.names));
-        object(py, &Value::Record(fields(&self.event, &batch, &names.trace.tables)))
+        let record = Value::Record(fields(&self.event, &batch, &names.trace.tables));
+        object(py, &record, &|run| PyBytes::new(py, run).into_any())
     }
 
     #[getter]
@@ -211,23 +212,28 @@ impl Event {
     }
 }
 
-fn object<'py>(py: Python<'py>, value: &Value) -> PyResult<Bound<'py, PyAny>> {
+/// `bytes` makes the object for a run of bytes.
+pub fn object<'py>(
+    py: Python<'py>,
+    value: &Value,
+    bytes: &impl Fn(&[u8]) -> Bound<'py, PyAny>,
+) -> PyResult<Bound<'py, PyAny>> {
     match value {
         Value::Unsigned(number) | Value::Hex(number) => number.into_bound_py_any(py),
         Value::Signed(number) => number.into_bound_py_any(py),
         Value::Float(number) => number.into_bound_py_any(py),
         Value::Bool(flag) => flag.into_bound_py_any(py),
         Value::Text(text) => text.into_bound_py_any(py),
-        Value::Bytes(bytes) => Ok(PyBytes::new(py, bytes).into_any()),
+        Value::Bytes(run) => Ok(bytes(run)),
         Value::List(items) => items
             .iter()
-            .map(|item| object(py, item))
+            .map(|item| object(py, item, bytes))
             .collect::<PyResult<Vec<_>>>()?
             .into_bound_py_any(py),
         Value::Record(members) => {
             let record = PyDict::new(py);
             for (name, member) in members {
-                record.set_item(name, object(py, member)?)?;
+                record.set_item(name, object(py, member, bytes)?)?;
             }
             Ok(record.into_any())
         }

@@ -115,7 +115,7 @@ impl Hook {
     }
 
     /// Sends the call of `frame`, and returns to whom.
-    #[inline(never)]
+    #[inline(always)]
     unsafe fn enter(&self, frame: *mut c_void) -> Listeners {
         let listeners = listeners();
         if !listeners.any() {
@@ -169,7 +169,6 @@ impl Hook {
     }
 }
 
-/// Its own frame is kept small, since there is one for each Python frame.
 unsafe extern "C" fn evaluate(
     thread: *mut PyThreadState,
     frame: *mut c_void,
@@ -192,7 +191,7 @@ unsafe extern "C" fn evaluate(
     result
 }
 
-#[inline(never)]
+#[inline(always)]
 pub unsafe fn leave(listeners: Listeners) {
     let listeners = listeners.and(Listeners::of(Events::CALLS));
     send_stack(listeners, Events::POP);

@@ -92,7 +92,7 @@ impl Judged {
     }
 
     /// Sends a call of the function, if it is admitted. Returns who has heard of it.
-    #[inline]
+    #[inline(always)]
     unsafe fn enter(&self, listeners: Listeners) -> Listeners {
         if !self.is_admitted() {
             return Listeners::NONE;

@@ -54,7 +54,7 @@ impl Recursion {
             let counter = thread.byte_add(offset as usize).cast::<i32>();
             (counter, counter.replace(full))
         });
-        let stack = STACK.get();
+        let stack = STACK.with(Cell::get);
         let result = match stack_pointer().wrapping_sub(stack.bottom) < stack.reserve {
             true => self.make_room(thread, &run),
             false => run(),

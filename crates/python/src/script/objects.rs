@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use pyo3::prelude::*;
-use pyo3::types::{PyByteArray, PyDict, PyList, PyString};
+use pyo3::types::{PyByteArray, PyString};
 use rustc_hash::FxHashMap;
 use stackloom_model::{StringId, Tables, Value};
 
@@ -75,24 +75,5 @@ pub fn int<
 
 /// A field of an event that is no tracepoint.
 pub fn field_object<'py>(py: Python<'py>, value: &Value) -> PyResult<Bound<'py, PyAny>> {
-    use pyo3::IntoPyObjectExt;
-    match value {
-        Value::Unsigned(number) | Value::Hex(number) => number.into_bound_py_any(py),
-        Value::Signed(number) => number.into_bound_py_any(py),
-        Value::Float(number) => number.into_bound_py_any(py),
-        Value::Bool(flag) => flag.into_bound_py_any(py),
-        Value::Text(text) => text.into_bound_py_any(py),
-        Value::Bytes(bytes) => Ok(PyByteArray::new(py, bytes).into_any()),
-        Value::List(items) => {
-            let items = items.iter().map(|item| field_object(py, item));
-            Ok(PyList::new(py, items.collect::<PyResult<Vec<_>>>()?)?.into_any())
-        }
-        Value::Record(members) => {
-            let dict = PyDict::new(py);
-            for (name, member) in members {
-                dict.set_item(name, field_object(py, member)?)?;
-            }
-            Ok(dict.into_any())
-        }
-    }
+    crate::events::object(py, value, &|run| PyByteArray::new(py, run).into_any())
 }
