@@ -34,15 +34,16 @@ class CargoHook(BuildHookInterface):  # type: ignore[type-arg]
             raise RuntimeError("building stackloom needs Rust 1.94 or later: see https://rustup.rs")
         self.glibc = os.environ.get("STACKLOOM_BUILD_GLIBC")
         libraries = dict(LIBRARIES)
-        files = build_data["force_include"]
-        abi = "cp39-abi3"
-        if sysconfig.get_config_var("Py_GIL_DISABLED"):
+        is_free_threaded = sysconfig.get_config_var("Py_GIL_DISABLED")
+        if is_free_threaded:
             del libraries["stackloom-python"]
-            abi = "cp{0}{1}-cp{0}{1}t".format(*sys.version_info)
-            suffix = sysconfig.get_config_var("EXT_SUFFIX")
-            files[self.build_free_threaded()] = f"stackloom/_native{suffix}"
 
         built = self.cargo("build", *(f"--package={name}" for name in ["stackloom", *libraries]))
+        files, abi = build_data["force_include"], "cp39-abi3"
+        if is_free_threaded:
+            abi = "cp{0}{1}-cp{0}{1}t".format(*sys.version_info)
+            library = self.build_free_threaded(beside=Path(built["stackloom-pyprovider"]))
+            files[library] = "stackloom/_native" + sysconfig.get_config_var("EXT_SUFFIX")
         files.update({built[name]: place for name, place in libraries.items()})
         build_data["shared_scripts"][built["stackloom"]] = Path(built["stackloom"]).name
         system = sysconfig.get_platform()
@@ -51,7 +52,7 @@ class CargoHook(BuildHookInterface):  # type: ignore[type-arg]
         build_data["tag"] = f"{abi}-{system.replace('-', '_').replace('.', '_')}"
         build_data["pure_python"] = False
 
-    def build_free_threaded(self) -> str:
+    def build_free_threaded(self, beside: Path) -> str:
         """As python/develop.sh does, so that it can lie beside the other build."""
         template = Path(self.root, "python", "free-threaded.cfg").read_text()
         with tempfile.TemporaryDirectory() as folder:
@@ -59,9 +60,9 @@ class CargoHook(BuildHookInterface):  # type: ignore[type-arg]
             config.write_text(template.replace("3.14", sysconfig.get_python_version()))
             flags = ["--package=stackloom-python", "--features=pyo3/extension-module"]
             rustc = ["--", "-Cextra-filename=-t"]
-            built = self.cargo("rustc", *flags, *rustc, PYO3_CONFIG_FILE=str(config))
-        plain = Path(built["stackloom-python"])
-        return str(plain.parent / "deps" / f"{plain.stem}-t{plain.suffix}")
+            self.cargo("rustc", *flags, *rustc, PYO3_CONFIG_FILE=str(config))
+        # Cargo does not know the library under its new name.
+        return str(beside.parent / "deps" / beside.name.replace("pyprovider", "native-t"))
 
     def cargo(self, action: str, *arguments: str, **variables: str) -> dict[str, str]:
         """Returns each package's executable or library."""
@@ -78,6 +79,6 @@ class CargoHook(BuildHookInterface):  # type: ignore[type-arg]
             if message["reason"] == "compiler-artifact":
                 # The id ends in `#NAME@VERSION`.
                 package = message["package_id"].rpartition("#")[2].partition("@")[0]
-                if message["target"]["kind"] in (["bin"], ["cdylib"]):
+                if message["target"]["kind"] in (["bin"], ["cdylib"]) and message["filenames"]:
                     built[package] = message["executable"] or message["filenames"][0]
         return built
