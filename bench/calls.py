@@ -16,7 +16,7 @@ from typing import Any
 from harness import ROOT, STACKLOOM, WORKLOADS, interleaved, paired_ratio, row, run
 
 sys.path.append(str(ROOT / "tests"))
-from support import CACHE, interpreter  # type: ignore[import-not-found]
+from support import CACHE, interpreter
 
 CALLS = WORKLOADS / "calls.py"
 ROUNDS = 5

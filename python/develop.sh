@@ -3,7 +3,7 @@
 # --quick leaves out free-threaded Python's own build of stackloom._native.
 set -eu
 cd "$(dirname "$0")/.."
-cargo build -p stackloom -p stackloom-python -p stackloom-pyprovider -p stackloom-hooks
+cargo build
 [ "${1:-}" = --quick ] && exit
 # The otherwise idle feature gives this build of pyo3 its own place in the cache, and the suffix
 # keeps the library from replacing the other.

@@ -24,6 +24,8 @@ LIBRARIES = {
     "stackloom-pyprovider": "stackloom/_provider" + (".pyd" if os.name == "nt" else ".so"),
     "stackloom-python": "stackloom/_native" + (".pyd" if os.name == "nt" else ".abi3.so"),
 }
+if sys.platform == "linux":
+    LIBRARIES["stackloom-hooks"] = "stackloom/_hooks/libstackloom_hooks.so"
 
 
 class CargoHook(BuildHookInterface):  # type: ignore[type-arg]

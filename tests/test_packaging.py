@@ -10,6 +10,7 @@ import pytest
 import support
 from provider_support import script
 
+PARTS = ["py.typed", "_native.pyi", "_hooks/libstackloom_hooks.so", "_script/lib/Util.py"]
 USER_PROGRAM = """
     import stackloom
     with stackloom.record("own.loom"):
@@ -35,7 +36,7 @@ def test_an_installed_wheel_works_outside_the_checkout():
     build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", Path.cwd()]
     output(*build, cwd=support.ROOT, env={**os.environ, "STACKLOOM_BUILD_PROFILE": "dev"})
     (wheel,) = Path().glob("stackloom-*-cp39-abi3-linux_*.whl")
-    assert {"stackloom/py.typed", "stackloom/_native.pyi"} <= set(zipfile.ZipFile(wheel).namelist())
+    assert {f"stackloom/{name}" for name in PARTS} <= set(zipfile.ZipFile(wheel).namelist())
     output(support.interpreter("3.9"), "-m", "venv", "--without-pip", "env")
     output(sys.executable, "-m", "pip", "--python=env/bin/python", "install", "--no-index", wheel)
 

@@ -224,6 +224,7 @@ class Task(Record):
     pid: int
     running_ns: int
     blocking_ns: int
+    delayed_ns: int
     awaiting_ns: int
     awaited_by: list[Awaiter]
 
@@ -340,6 +341,7 @@ class Part(Place):
 class Cause(Part):
     focus_ns: int
     behind: Thread | None
+    other_rivals: int
     via: list[Part]
 
 
