@@ -196,7 +196,7 @@ impl Arguments {
 macro_rules! python_functions {
     ($($(#[$doc:meta])* fn $name:ident($arguments:pat) $body:block)*) => {$(
         $(#[$doc])*
-        pub unsafe extern "C" fn $name(
+        pub(crate) unsafe extern "C" fn $name(
             _: Object,
             values: *const Object,
             count: isize,
