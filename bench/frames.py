@@ -15,7 +15,7 @@ from pathlib import Path
 from harness import ROOT, STACKLOOM, WORKLOADS, interleaved, paired_ratio, row
 
 sys.path.append(str(ROOT / "tests"))
-import displays  # type: ignore[import-not-found]
+import displays
 
 ROUNDS = int(os.environ.get("ROUNDS", "7"))
 GAMES = {
