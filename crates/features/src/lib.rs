@@ -1,1 +1,0 @@
-//! Has no code: see the manifest.
