@@ -141,7 +141,7 @@ class Function(Record):
 
 
 class FunctionTime(Function, Times):
-    pass
+    under: str | None = None
 
 
 class TreeNode(FunctionTime):
