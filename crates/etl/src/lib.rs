@@ -15,14 +15,15 @@ mod cursor;
 mod decoder;
 mod file;
 mod graphics;
-mod kernel;
-mod providers;
+pub mod kernel;
+pub mod providers;
 mod record;
 mod schema;
 mod timeline;
 
 pub use catalog::Catalog;
 pub use clock::Clock;
+pub use cursor::Cursor;
 pub use decoder::Decoder;
-pub use file::{is_archive, is_log, open};
+pub use file::{each_record, is_archive, is_log, open};
 pub use record::{Descriptor, Items, Record};

@@ -41,9 +41,9 @@ pub struct Descriptor {
 #[derive(Clone, Copy, Default)]
 pub struct Items<'a> {
     pub related_activity: Option<Uuid>,
-    pub(crate) schema: &'a [u8],
-    pub(crate) provider_traits: &'a [u8],
-    pub(crate) stack: Option<Cursor<'a>>,
+    pub schema: &'a [u8],
+    pub provider_traits: &'a [u8],
+    pub stack: Option<Cursor<'a>>,
 }
 
 impl<'a> Items<'a> {
@@ -81,6 +81,25 @@ impl Hash for TypeKey {
 }
 
 impl<'a> Record<'a> {
+    /// A 64-bit record whose header names no thread.
+    pub fn bare(clock: &'a Clock, ticks: u64, descriptor: Descriptor, payload: &'a [u8]) -> Self {
+        Self {
+            clock,
+            ticks,
+            cpu: 0,
+            pid: None,
+            tid: None,
+            descriptor,
+            level: 0,
+            task: 0,
+            keywords: 0,
+            activity: Uuid::nil(),
+            pointer_size: 8,
+            items: Items::default(),
+            payload,
+        }
+    }
+
     #[inline]
     pub fn time(&self) -> Nanos {
         self.clock.time(self.ticks)

@@ -120,6 +120,11 @@ impl Decoder {
         }
     }
 
+    /// The time of the oldest event that has not been pushed yet.
+    pub fn held_since(&self) -> Option<Nanos> {
+        self.queue.oldest().map(|held| held.event.time)
+    }
+
     /// After the last record: pushes one of the events that are left, if there is one.
     pub fn flush_one(&mut self, out: &mut Collector) -> bool {
         self.join_late_stacks(Nanos::MAX, out);

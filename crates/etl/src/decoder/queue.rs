@@ -133,6 +133,10 @@ impl Queue {
         self.held.iter_mut().rev().take(MOST_CANDIDATES).find(|held| held.tid == tid)
     }
 
+    pub fn oldest(&self) -> Option<&Held> {
+        self.held.front()
+    }
+
     /// The oldest event, if nothing more can come for it by `now`.
     #[inline]
     pub fn ready(&self, now: Nanos) -> Option<&Held> {

@@ -21,13 +21,13 @@ use uuid::Uuid;
 
 use self::archive::Archive;
 pub use self::archive::is_archive;
-use self::log::Log;
 pub use self::log::is_log;
+use self::log::{Log, Room};
 use self::merge::Merge;
 use self::survey::Survey;
 use crate::clock::unix_nanos;
 use crate::providers::{Role, STACK_WALK};
-use crate::{Catalog, Decoder};
+use crate::{Catalog, Decoder, Record};
 
 const BATCH_EVENTS: usize = 8192;
 /// How many places of damage are named one by one.
@@ -63,6 +63,19 @@ pub fn open(
         decoder.name_provider(key.descriptor.provider, &tally.provider_traits);
     }
     Ok(Box::new(LogSource { header, survey, merge, decoder, out, end, complete }))
+}
+
+/// Gives `take` the undecoded records of one log, buffer by buffer, as its session wrote them.
+pub fn each_record(file: File, mut take: impl FnMut(&Record)) -> Result<()> {
+    let (log, mut room) = (Log::open(file, String::new())?, Room::default());
+    for buffer in &log.buffers {
+        let len = log.load(buffer, &mut room)?;
+        let mut records = log.records(buffer, &room.bytes[..len]);
+        while let Some((record, _)) = records.advance() {
+            take(record);
+        }
+    }
+    Ok(())
 }
 
 fn open_logs(files: Vec<(String, File)>, symbols: &mut PeSearch) -> Result<Vec<Log>> {
