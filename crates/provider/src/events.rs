@@ -57,6 +57,12 @@ impl Events {
 
     /// The name of a single Python event.
     pub(crate) fn name(self) -> &'static str {
-        DESCRIPTORS.iter().find(|descriptor| descriptor.0 == self).map_or("", |found| found.1)
+        self.descriptor().0
+    }
+
+    /// The same, with its level and keyword.
+    pub(crate) fn descriptor(self) -> (&'static str, u8, u64) {
+        let found = DESCRIPTORS.iter().find(|descriptor| descriptor.0 == self);
+        found.map_or(("", 0, 0), |&(_, name, level, keyword)| (name, level, keyword))
     }
 }

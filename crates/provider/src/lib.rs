@@ -23,6 +23,8 @@ pub mod send;
 mod shared;
 #[cfg(all(test, target_os = "linux"))]
 mod tests;
+#[cfg(any(windows, test))]
+mod tracelogging;
 
 pub use events::{Events, FRAMES_PROVIDER, PYTHON_GUID, PYTHON_PROVIDER};
 pub use installation::Installation;

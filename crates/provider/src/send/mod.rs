@@ -33,11 +33,11 @@ pub const MAX_FRAMES: usize = 2048;
 
 pub struct Function {
     /// Consecutive, so that the functions of one program rarely share a place. Never 0.
-    key: u32,
+    pub(crate) key: u32,
     name: String,
     /// For a function that is not Python code, its module.
     file: String,
-    first_line: u32,
+    pub(crate) first_line: u32,
     is_python: bool,
 }
 
@@ -85,6 +85,19 @@ pub fn new_range() -> u64 {
     NEXT.fetch_add(1, Relaxed)
 }
 
+/// The bit that stands for all of ETW's sessions. Those of the slots are the top one of each byte.
+const ETW: u64 = cfg!(windows) as u64;
+
+/// Also writes an event to ETW, if that is among the listeners.
+macro_rules! to_etw {
+    ($listeners:expr, $write:expr) => {
+        #[cfg(windows)]
+        if $listeners.0 & ETW != 0 {
+            crate::tracelogging::write($write);
+        }
+    };
+}
+
 /// A set of sessions: one bit in the byte of each one's slot.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Listeners(u64);
@@ -95,7 +108,13 @@ impl Listeners {
     /// The sessions that want any of `events`. The first call in a process makes it known to them.
     #[inline]
     pub fn of(events: Events) -> Self {
-        Process::get().map_or(Self::NONE, |process| Self::within(&process.memory.gate, events))
+        let within = |process: &Process| Self::within(&process.memory.gate, events);
+        let listeners = Process::get().map_or(Self::NONE, within);
+        #[cfg(windows)]
+        if crate::tracelogging::wanted().any_of(events) {
+            return Self(listeners.0 | ETW);
+        }
+        listeners
     }
 
     /// Those of these sessions that want a stack with `events`.
@@ -125,12 +144,14 @@ impl Listeners {
 
     #[inline]
     pub fn call(self, function: &Function) {
+        to_etw!(self, |etw, _| etw.call(function));
         self.each(|lane, now| lane.call(now, function));
     }
 
     /// Ends the thread's innermost call.
     #[inline]
     pub fn leave(self) {
+        to_etw!(self, |etw, _| etw.leave());
         self.each(|lane, now| lane.put(now, tag::RETURN, 0));
     }
 
@@ -138,12 +159,14 @@ impl Listeners {
     #[inline]
     pub fn mark(self, name: &str, phase: Phase, range: u64, fields: &[u8]) {
         let name = shortened(name);
+        to_etw!(self, |etw, _| etw.mark(&name, phase));
         let second = if fields.len() <= MAX_FIELDS { fields } else { &[] };
         let body = Body { small: phase as u32, large: range, first: name.as_bytes(), second };
         self.body(tag::MARK, body);
     }
 
     pub fn stack_sample(self, name: &str) {
+        to_etw!(self, |etw, _| etw.stack_sample(&shortened(name)));
         self.text(tag::STACK_SAMPLE, name);
     }
 
@@ -160,6 +183,7 @@ impl Listeners {
     /// Says that tracing begins or ends in this thread. Without it, that is at its first event and
     /// at its end.
     pub fn thread(self, starts: bool) {
+        to_etw!(self, |etw, tid| etw.thread(tid, starts));
         let tag = if starts { tag::THREAD_START } else { tag::THREAD_STOP };
         self.each(|lane, now| lane.put(now, tag, 0));
     }
@@ -207,7 +231,7 @@ impl Listeners {
         // A thread that is being torn down has closed its lanes.
         let _ = THREAD.try_with(|thread| {
             let Ok(mut thread) = thread.try_borrow_mut() else { return };
-            let (mut left, now) = (self.0, process.now());
+            let (mut left, now) = (self.0 & !ETW, process.now());
             while left != 0 {
                 write(thread.lane(process, left.trailing_zeros() as usize / 8 % SLOTS), now);
                 left &= left - 1;
