@@ -5,7 +5,7 @@ import subprocess
 
 import support
 
-SOURCES = {"etl", "framelog", "linux", "perfdata", "provider", "store"}
+SOURCES = {"etl", "etw", "framelog", "linux", "perfdata", "provider", "store"}
 ALLOWED = {
     "model": set(),
     "wprp": set(),
@@ -16,6 +16,7 @@ ALLOWED = {
     "store": {"model"},
     "framelog": {"model"},
     "etl": {"model", "symbols"},
+    "etw": {"model", "symbols", "wprp", "etl"},
     "perfdata": {"model", "symbols"},
     "linux": {"model", "cpython", "resolve", "perfdata"},
     "session": {"model", "symbols", "wprp", *SOURCES},
