@@ -1,10 +1,14 @@
 """Writes src/generated.rs from CPython's own headers.
 
 Usage: generate.py PYTHON...   (one 64-bit interpreter of each supported version; needs `cc`)
+       generate.py --windows FOLDER...   (installations of Windows builds; needs MinGW and Wine)
+
+The second form writes src/generated_windows.rs.
 """
 
 from __future__ import annotations
 
+import re
 import subprocess
 import sys
 import tempfile
@@ -191,7 +195,7 @@ def debug_fields(table: dict[str, str], minor: int) -> list[str]:
     ]
 
 
-def version(include: str, minor: int, free_threaded: bool) -> str:
+def version(include: str, minor: int, free_threaded: bool, windows: bool) -> str:
     body = [
         'printf("Known { offsets: Offsets { layout: Layout { ");',
         *fields(LAYOUT, minor, free_threaded),
@@ -207,19 +211,28 @@ def version(include: str, minor: int, free_threaded: bool) -> str:
     flags += [f"-DFREE_THREADED={int(free_threaded)}", *["-DPy_GIL_DISABLED=1"] * free_threaded]
     source = PRELUDE + "int main(void) {\n" + "\n".join(body) + "\n}\n"
     with tempfile.TemporaryDirectory() as folder:
-        program = f"{folder}/offsets"
-        subprocess.run(["cc", *flags, "-xc", "-", "-o", program], input=source.encode(), check=True)
-        return subprocess.check_output([program], text=True)
+        program = f"{folder}/offsets.exe"
+        # MinGW lays structs out as Microsoft's compiler does.
+        compiler, runner = ("x86_64-w64-mingw32-gcc", ["wine"]) if windows else ("cc", [])
+        command = [compiler, *flags, "-xc", "-", "-o", program]
+        subprocess.run(command, input=source.encode(), check=True)
+        return subprocess.check_output([*runner, program], text=True)
 
 
 def main(pythons: list[str]) -> None:
-    ask = "import sys, sysconfig; print(sys.version_info[1], sysconfig.get_path('include'))"
+    ask = "import sysconfig; print(sysconfig.get_path('include'), end='')"
+    windows = pythons[0] == "--windows"
+    if windows:
+        includes = [f"{folder}/include" for folder in pythons[1:]]
+    else:
+        includes = [subprocess.check_output([python, "-c", ask], text=True) for python in pythons]
     rows = []
-    for python in pythons:
-        minor, include = subprocess.check_output([python, "-c", ask], text=True).split(maxsplit=1)
-        for free_threaded in [False, True] if int(minor) >= 13 else [False]:
-            rows.append(version(include.strip(), int(minor), free_threaded))
-    output = Path(__file__).parent / "src" / "generated.rs"
+    for include in includes:
+        header = Path(include, "patchlevel.h").read_text()
+        minor = int(re.findall(r"#define PY_MINOR_VERSION\s+(\d+)", header)[0])
+        for free_threaded in [False, True] if minor >= 13 else [False]:
+            rows.append(version(include, minor, free_threaded, windows))
+    output = Path(__file__).parent / "src" / ("generated_windows.rs" if windows else "generated.rs")
     output.write_text(
         "//! A table written by `generate.py` from CPython's headers. Do not edit it.\n\n"
         "use crate::layout::{ABSENT, Known, Layout, Objects, Offsets};\n\n"

@@ -52,6 +52,16 @@ impl<'a, M: Memory> Heap<'a, M> {
         (offset != ABSENT).then(|| self.memory.u32(at(address, offset)))?
     }
 
+    /// An `unsigned long`, which has 32 bits on Windows.
+    #[inline]
+    pub fn long(&self, address: u64, offset: u32) -> Option<u64> {
+        if cfg!(windows) {
+            self.int(address, offset).map(u64::from)
+        } else {
+            self.word(address, offset)
+        }
+    }
+
     /// The object's `index`th pointer after its header.
     pub fn slot(&self, object: u64, index: u32) -> Option<u64> {
         self.pointer(object, self.objects.header + 8 * index)
@@ -179,7 +189,7 @@ impl<'a, M: Memory> Heap<'a, M> {
 
     fn attributes(&self, object: u64) -> Option<Vec<Entry>> {
         let (objects, class) = (self.objects, self.type_of(object)?);
-        let flags = self.word(class, objects.type_flags)?;
+        let flags = self.long(class, objects.type_flags)?;
         if objects.managed_dict_before == ABSENT || flags & MANAGED_DICT == 0 {
             let offset = self.pointer(class, objects.type_dict_offset)?.try_into().ok()?;
             return self.dict(self.pointer(object, offset)?);

@@ -130,7 +130,7 @@ impl Inspector {
         let thread =
             active.and_then(|active| heap.dict(active)?.into_iter().find(|entry| entry.hash == id));
         let name = thread.and_then(|thread| heap.str(heap.attribute(thread.value, "_name")?));
-        let is_main = || heap.word(*runtime, heap.layout.runtime_main_thread) == Some(id);
+        let is_main = || heap.long(*runtime, heap.layout.runtime_main_thread) == Some(id);
         name.or_else(|| is_main().then(|| "MainThread".into()))
     }
 

@@ -7,6 +7,7 @@
 mod code;
 mod detect;
 mod frames;
+#[cfg_attr(windows, path = "generated_windows.rs")]
 mod generated;
 mod heap;
 mod inspector;

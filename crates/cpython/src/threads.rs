@@ -14,7 +14,7 @@ const THREAD_RECORD_BYTES: usize = 1024;
 /// What is known of a system thread. `pointer` alone settles the matter.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct ThreadClues {
-    /// Its `pthread_self()`, which on x86-64 is the thread pointer.
+    /// Its `pthread_self()`, which on x86-64 is the thread pointer. On Windows, its id.
     pub pointer: Option<u64>,
     /// The kernel's id for it, in its own pid namespace.
     pub native_id: u32,
@@ -71,7 +71,7 @@ impl ThreadList {
         let id = clues.pointer.or_else(|| self.deduce_id(heap, runtime, clues))?;
         // A thread has a state in each interpreter that it has entered, and the newest comes first.
         let mut own = self.states.iter().map(|&(state, _)| state).filter(|state| {
-            state.id == id && heap.word(state.address, heap.layout.thread_id) == Some(id)
+            state.id == id && heap.long(state.address, heap.layout.thread_id) == Some(id)
         });
         let first = own.next()?;
         let mut all = std::iter::once(first).chain(own);
@@ -90,7 +90,7 @@ impl ThreadList {
         }
         // glibc and musl keep a thread's record just above its stack, but for the first thread's.
         let id = match clues.is_first {
-            true => heap.word(runtime, heap.layout.runtime_main_thread)?,
+            true => heap.long(runtime, heap.layout.runtime_main_thread)?,
             false => {
                 self.states.iter().map(|state| state.0.id).filter(|&id| id > clues.sp).min()?
             }
@@ -104,8 +104,8 @@ impl ThreadList {
 }
 
 fn describe<M: Memory>(heap: &Heap<M>, address: u64) -> Option<(ThreadState, u64)> {
-    let state = ThreadState { address, id: heap.word(address, heap.layout.thread_id)? };
-    Some((state, heap.word(address, heap.layout.thread_native_id).unwrap_or(0)))
+    let state = ThreadState { address, id: heap.long(address, heap.layout.thread_id)? };
+    Some((state, heap.long(address, heap.layout.thread_native_id).unwrap_or(0)))
 }
 
 fn runs_code<M: Memory>(heap: &Heap<M>, state: ThreadState) -> bool {
