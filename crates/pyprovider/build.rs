@@ -33,6 +33,11 @@ fn main() -> std::io::Result<()> {
     ] {
         link_tree(&Path::new(source).canonicalize()?, &package.join("profiles").join(name))?;
     }
+    if std::env::var_os("CARGO_CFG_WINDOWS").is_some() {
+        let link = |library, module| std::os::unix::fs::symlink(library, package.join(module));
+        link("../../stackloom_pyprovider.dll", "_provider.pyd")?;
+        return link("../../stackloom_native.dll", "_native.pyd");
+    }
     let free_threaded = format!("_native.cpython-314t-{}-linux-gnu.so", std::env::consts::ARCH);
     for (library, module) in [
         ("libstackloom_pyprovider.so", "_provider.so"),

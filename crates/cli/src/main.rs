@@ -3,6 +3,7 @@
 mod commands;
 mod output;
 mod reading;
+#[cfg_attr(not(target_os = "linux"), allow(unused, reason = "parts serve named sessions"))]
 mod recording;
 mod top;
 

@@ -14,7 +14,8 @@ mod hooks;
 mod installation;
 mod launch;
 #[cfg_attr(target_os = "linux", path = "os/linux/mod.rs")]
-#[cfg_attr(not(target_os = "linux"), path = "os/unsupported.rs")]
+#[cfg_attr(windows, path = "os/windows/mod.rs")]
+#[cfg_attr(not(any(target_os = "linux", windows)), path = "os/unsupported.rs")]
 mod os;
 mod process;
 mod record;

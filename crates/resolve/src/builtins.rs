@@ -3,8 +3,10 @@
 //! Each has a `PyMethodDef` in the interpreter's data: a name, the function, flags and a docstring.
 
 use rustc_hash::FxHashMap;
-use stackloom_symbols::Binary;
 
+use crate::Binary;
+
+const STRING_SECTION: &str = if cfg!(windows) { ".rdata" } else { ".rodata" };
 const DATA_SECTIONS: [&str; 2] = [".data", ".data.rel.ro"];
 const MAX_SECTION_BYTES: u64 = 32 << 20;
 /// `R_X86_64_RELATIVE` and `R_AARCH64_RELATIVE`.
@@ -57,7 +59,7 @@ impl Builtins {
 }
 
 fn methods(binary: &Binary, type_name: u32) -> Option<Vec<(u64, String)>> {
-    let strings = Section::read(binary, ".rodata")?;
+    let strings = Section::read(binary, STRING_SECTION)?;
     let (code, code_size) = binary.section_range(".text")?;
     let is_code = |address: u64| address.wrapping_sub(code) < code_size;
     let relocations: Vec<u64> =

@@ -2,7 +2,7 @@
 //!
 //! A capture tells the [`Resolver`] what each process has mapped and what each code object is
 //! called. For each [`RawStack`], the resolver unwinds the native frames, puts the Python frames
-//! among them, and interns the result. Only the module `linux` knows an operating system.
+//! among them, and interns the result. Only `linux` and `windows` know an operating system.
 
 mod builtins;
 mod codes;
@@ -13,9 +13,15 @@ mod mapped;
 mod raw;
 mod resolver;
 mod roles;
+#[cfg(windows)]
+pub mod windows;
 
 pub use mapped::Mapped;
 pub use raw::RawStack;
 pub use resolver::Resolver;
 pub use stackloom_cpython::{Code, CodeKey, Interpreter, PythonFrame, RawStr};
+#[cfg(not(windows))]
+use stackloom_symbols::Binary;
 pub use stackloom_symbols::Registers;
+#[cfg(windows)]
+use stackloom_symbols::pe::Executable as Binary;

@@ -6,13 +6,14 @@ use std::sync::{Arc, OnceLock};
 use anyhow::{Result, anyhow};
 use stackloom_cpython::{Interpreter, Offsets};
 use stackloom_model::{Interner, ModuleId};
-use stackloom_symbols::{Arch, Binary, Mapping, hex};
+use stackloom_symbols::{Arch, Mapping, hex};
 
+use crate::Binary;
 use crate::builtins::Builtins;
 
 pub(crate) struct OpenFile {
     pub file: File,
-    pub binary: Binary,
+    pub binary: Arc<Binary>,
     /// With the address that `_PyRuntime` has in the file.
     pub python: Option<Result<Interpreter>>,
     pub builtins: OnceLock<Builtins>,
@@ -20,7 +21,7 @@ pub(crate) struct OpenFile {
 
 impl OpenFile {
     pub fn new(file: File) -> Option<Self> {
-        let binary = Binary::open(file.try_clone().ok()?)?;
+        let binary = Arc::new(Binary::open(file.try_clone().ok()?)?);
         // A program that links the interpreter statically need not export it.
         let has_runtime = binary.section_range(".PyRuntime").is_some();
         let address =
@@ -79,8 +80,9 @@ impl Mapped {
         let cause = self.file.as_ref()?.python.as_ref()?.as_ref().err()?;
         Some(format!(
             "The interpreter in {} has native frames only, because {cause}; \
-             stackloom reads CPython 3.9 to 3.15.",
-            self.mapping.path
+             stackloom reads CPython 3.9 to {}.",
+            self.mapping.path,
+            if cfg!(windows) { "3.14" } else { "3.15" }
         ))
     }
 }

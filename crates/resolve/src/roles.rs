@@ -7,6 +7,8 @@ use stackloom_symbols::Symbols;
 use crate::Mapped;
 use crate::builtins::Builtins;
 
+const WINDOWS_RUNTIME: [&str; 5] = ["ntdll.", "kernel32.", "kernelbase.", "ucrtbase.", "vcruntime"];
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Role {
     /// Outside the interpreter.
@@ -100,6 +102,7 @@ fn role_outside(function: &Function, names: &Interner) -> Role {
         _ if names[function.name].starts_with("__tls_get_addr") => Role::Trampoline,
         _ if begins(module, &["_provider.", "libstackloom_"]) => Role::Trampoline,
         _ if begins(module, &["libc.", "libc-", "libpthread", "ld-"]) => Role::CLibrary,
+        _ if cfg!(windows) && begins(&module.to_lowercase(), &WINDOWS_RUNTIME) => Role::CLibrary,
         _ if module.starts_with("_greenlet.") => Role::Greenlet,
         _ => Role::Foreign,
     }

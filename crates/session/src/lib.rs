@@ -7,25 +7,34 @@
 
 #[cfg(target_os = "linux")]
 mod linux;
-#[cfg(unix)]
+#[cfg(target_os = "linux")]
 mod named;
 mod open;
 mod open_etl;
+#[cfg_attr(not(target_os = "linux"), allow(unused, reason = "parts serve named sessions"))]
 mod recording;
 mod replay;
 mod trace_file;
 mod trace_session;
+#[cfg(not(any(target_os = "linux", all(windows, target_arch = "x86_64"))))]
+mod unsupported;
+#[cfg(all(windows, target_arch = "x86_64"))]
+mod windows;
 
 #[cfg(target_os = "linux")]
 use linux as platform;
 #[cfg(target_os = "linux")]
 pub use linux::print_present_functions;
-#[cfg(unix)]
+#[cfg(target_os = "linux")]
 pub use named::{Disposal, Link, Server, Session, socket_folder};
 pub use open::{DEFAULT_SOURCE, OpenOptions, open};
 pub use open_etl::EtlOptions;
-pub use platform::{HeldCommand, available_capture, launch_environment, support, total_memory};
+pub use platform::{HeldCommand, available_capture, support, total_memory};
 pub use recording::*;
 pub use replay::at_recorded_pace;
 pub use trace_file::StagedFile;
 pub use trace_session::{Record, TimeBase, Timestamps, TraceSession};
+#[cfg(not(any(target_os = "linux", all(windows, target_arch = "x86_64"))))]
+use unsupported as platform;
+#[cfg(all(windows, target_arch = "x86_64"))]
+use windows as platform;

@@ -35,7 +35,10 @@ impl OpenOptions {
 pub fn open(source: impl AsRef<Path>, options: &OpenOptions) -> Result<Box<dyn Source>> {
     let path = source.as_ref();
     if let Some(name) = path.to_str().and_then(|text| text.strip_prefix("live:")) {
+        #[cfg(target_os = "linux")]
         return crate::Session::find(name)?.follow();
+        #[cfg(not(target_os = "linux"))]
+        bail!("cannot follow {name}: only Linux has named sessions");
     }
     let name = if path == "-" { "standard input".into() } else { path.display().to_string() };
     open_stored(path, options).with_context(|| format!("cannot read {name}"))

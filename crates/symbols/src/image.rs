@@ -20,11 +20,19 @@ pub(crate) enum Image {
     File(Box<FileImage>),
     /// All the anonymous memory of one process.
     Jit(Box<JitImage>),
+    #[cfg(windows)]
+    Pe(Box<crate::pe::Loaded>),
 }
 
 impl Image {
     #[inline]
     pub fn open(&mut self, files: &dyn Files, pid: u32, mapping: &Mapping) -> &mut Self {
+        #[cfg(windows)]
+        if let Self::Unopened = self
+            && let Some(file) = files.executable(mapping)
+        {
+            *self = Self::Pe(Box::new(crate::pe::Loaded::new(file, mapping.path.clone())));
+        }
         if let Self::Unopened = self {
             *self = match files.binary(pid, mapping) {
                 Some(binary) => Self::File(Box::new(FileImage::new(binary, mapping))),

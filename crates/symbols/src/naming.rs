@@ -78,6 +78,9 @@ impl Symbols {
                 .in_files
                 .entry(key)
                 .or_insert_with(|| namer.in_file(file, mapping, inlines)),
+            #[cfg(windows)]
+            Image::Pe(image) => (self.cache.in_files.entry(key))
+                .or_insert_with_key(|key| image.frames(key.offset as u32, inlines, namer.names)),
             other => {
                 self.cache.uncached = [match other {
                     Image::Jit(jit) => namer.in_jit(jit, mapping),

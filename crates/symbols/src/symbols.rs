@@ -24,6 +24,12 @@ pub trait Files: Send {
     /// mapped. Asked once per file, however many processes map it.
     fn binary(&self, pid: u32, mapping: &Mapping) -> Option<Binary>;
 
+    /// As [`Self::binary`], for a module of a running Windows process.
+    #[cfg(windows)]
+    fn executable(&self, _: &Mapping) -> Option<Arc<crate::pe::Executable>> {
+        None
+    }
+
     /// A place where a separate debug file may be. Its build id is checked afterwards.
     fn debug_file(&self, pid: u32, path: &Path) -> Option<Binary>;
 

@@ -1,3 +1,5 @@
+#![cfg_attr(not(target_os = "linux"), allow(unused_imports, reason = "most checks are Linux's"))]
+
 use std::process::{Command, ExitCode, Stdio};
 
 use anyhow::{Result, bail, ensure};
@@ -8,8 +10,11 @@ use stackloom_wprp::{Collector, HardwareCounter, Mode, Plan, Provider};
 
 use crate::reading::print;
 
+#[cfg(target_os = "linux")]
 const AS_ROOT: &str = "stackloom record --sudo -- COMMAND";
+#[cfg(target_os = "linux")]
 const CONTAINER: &str = "start the container with: --cap-add SYS_PTRACE";
+#[cfg(target_os = "linux")]
 const PRIVILEGED: &str =
     "use Linux 5.15 or later with BTF, and start a container with: --privileged";
 
@@ -39,7 +44,9 @@ fn finding(name: &'static str, gives: &str, outcome: Result<()>, remedy: &'stati
     }
 }
 
-pub fn run(args: Args) -> Result<ExitCode> {
+/// Also says whether any capture works.
+#[cfg(target_os = "linux")]
+fn examine() -> (Vec<Finding>, bool) {
     let is_root = nix::unistd::geteuid().is_root();
     let (kernel, portable) = (trial(CaptureKind::Kernel), trial(CaptureKind::Portable));
     let capture = if kernel.is_ok() { CaptureKind::Kernel } else { CaptureKind::Portable };
@@ -51,7 +58,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let providers = vec![Provider { name: "sched:sched_switch".into(), ..Provider::default() }];
     let counters =
         vec![HardwareCounter { counted: vec!["TotalCycles".into()], ..Default::default() }];
-    let findings = [
+    let findings = vec![
         finding(
             "kernel capture",
             "Python, native and kernel stacks; exact waits; wakers",
@@ -83,13 +90,26 @@ pub fn run(args: Args) -> Result<ExitCode> {
             stackloom_session::socket_folder().map(drop),
             "export STACKLOOM_RUNTIME_DIR=$HOME",
         ),
-        finding(
-            "Python package",
-            "--instrument, --frames and script",
-            stackloom_provider::Installation::find().map(drop),
-            "pip install the stackloom wheel, which holds both it and this command",
-        ),
     ];
+    (findings, can_record)
+}
+
+#[cfg(not(target_os = "linux"))]
+fn examine() -> (Vec<Finding>, bool) {
+    let portable = trial(CaptureKind::Portable);
+    let (can_record, remedy) = (portable.is_ok(), "record on Linux or on x64 Windows");
+    let gives = "Python and native stacks; sampled waits";
+    (vec![finding("portable capture", gives, portable, remedy)], can_record)
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let (mut findings, can_record) = examine();
+    findings.push(finding(
+        "Python package",
+        "--instrument, --frames and script",
+        stackloom_provider::Installation::find().map(drop),
+        "pip install the stackloom wheel, which holds both it and this command",
+    ));
     print(&findings, args.json, |out, findings| {
         for Finding { name, works, detail, remedy } in findings {
             let detail = printable(detail.lines().next().unwrap_or_default());
@@ -115,6 +135,7 @@ fn trial(capture: CaptureKind) -> Result<()> {
     child.wait().map(drop)
 }
 
+#[cfg(target_os = "linux")]
 fn may_attach(is_root: bool, has_portable: bool) -> Result<()> {
     ensure!(has_portable, "neither capture works");
     let scope = std::fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").unwrap_or_default();
@@ -125,6 +146,7 @@ fn may_attach(is_root: bool, has_portable: bool) -> Result<()> {
     }
 }
 
+#[cfg(target_os = "linux")]
 fn supports(collector: Collector, capture: CaptureKind) -> Result<()> {
     let elements = stackloom_session::support(&Plan { collectors: vec![collector] }, capture);
     let missing = elements.into_iter().find(|element| element.support == Support::Unavailable);

@@ -12,34 +12,43 @@ macro_rules! commands {
         impl Command {
             pub fn run(self) -> anyhow::Result<ExitCode> {
                 match self {
-                    $(Self::$variant(args) => $module::run(args),)*
+                    $($(#[$attribute])* Self::$variant(args) => $module::run(args),)*
                 }
             }
         }
     };
 }
 
+#[cfg(target_os = "linux")]
 mod cancel;
 mod completions;
 mod diff;
+#[cfg(target_os = "linux")]
 mod disable;
 mod doctor;
 mod dump;
+#[cfg(target_os = "linux")]
 mod enable;
 mod events;
 mod export;
 mod info;
+#[cfg(target_os = "linux")]
 mod mark;
 #[cfg(target_os = "linux")]
 mod present_functions;
 mod profiles;
 mod record;
+#[cfg(target_os = "linux")]
 mod recorder;
 mod report;
 mod script;
+#[cfg(target_os = "linux")]
 mod snapshot;
+#[cfg(target_os = "linux")]
 mod start;
+#[cfg(target_os = "linux")]
 mod status;
+#[cfg(target_os = "linux")]
 mod stop;
 mod top;
 mod view;
@@ -56,17 +65,26 @@ commands! {
     Export => export,
     View => view,
     Top => top,
+    #[cfg(target_os = "linux")]
     Start => start,
+    #[cfg(target_os = "linux")]
     Status => status,
+    #[cfg(target_os = "linux")]
     Enable => enable,
+    #[cfg(target_os = "linux")]
     Disable => disable,
+    #[cfg(target_os = "linux")]
     Mark => mark,
+    #[cfg(target_os = "linux")]
     Snapshot => snapshot,
+    #[cfg(target_os = "linux")]
     Stop => stop,
+    #[cfg(target_os = "linux")]
     Cancel => cancel,
     Dump => dump,
     Profiles => profiles,
     Doctor => doctor,
+    #[cfg(target_os = "linux")]
     Recorder => recorder,
     #[cfg(target_os = "linux")]
     PresentFunctions => present_functions,

@@ -110,7 +110,11 @@ fn hand_over_to(mut command: Command) -> std::io::Result<ExitCode> {
 
 #[cfg(not(unix))]
 fn hand_over_to(mut command: Command) -> std::io::Result<ExitCode> {
-    Ok(ExitCode::from(command.status()?.code().unwrap_or(1) as u8))
+    let mut child = command.spawn()?;
+    // The console gives a Ctrl-C to the handler too, which then finishes in its own time.
+    // SAFETY: ignoring a signal runs nothing.
+    unsafe { libc::signal(libc::SIGINT, libc::SIG_IGN) };
+    std::process::exit(child.wait()?.code().unwrap_or(1))
 }
 
 fn write_starter(source: &Path, request: Request) -> Result<ExitCode> {

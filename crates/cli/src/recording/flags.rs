@@ -90,7 +90,11 @@ pub fn megabytes(text: &str) -> Result<u64, String> {
 
 impl CaptureFlags {
     pub fn needs_sudo(&self) -> bool {
-        self.sudo && !nix::unistd::geteuid().is_root()
+        #[cfg(target_os = "linux")]
+        if nix::unistd::geteuid().is_root() {
+            return false;
+        }
+        self.sudo
     }
 
     /// For a command, [`hold`] fills in the target.

@@ -1,19 +1,17 @@
 //! Chooses a capture, and starts all that a recording polls.
 
-use std::ffi::OsString;
-
 use anyhow::{Result, anyhow, bail, ensure};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::unistd::{getegid, geteuid, gethostname, setfsgid, setfsuid};
 use stackloom_linux::{KernelCapture, PortableCapture};
 use stackloom_model::{Capture, CaptureKind, Header};
-use stackloom_provider::{Events, FRAMES_PROVIDER, Recorder as InProcess};
-use stackloom_wprp::{Collector, EventDescriptor, Plan, Provider};
+use stackloom_provider::FRAMES_PROVIDER;
+use stackloom_wprp::{Collector, Plan, Provider};
 
 use super::ProcessWatch;
 use super::machine::Calibration;
 use super::plan::{self, Compiled};
-use crate::recording::Captures;
+use crate::recording::{Captures, start_in_process};
 use crate::{Element, RecordOptions, Started, Support, Target};
 
 /// The best capture that this process may use.
@@ -27,13 +25,6 @@ pub fn available_capture() -> CaptureKind {
 /// What `capture` can record of `plan` on this machine, element by element.
 pub fn support(plan: &Plan, capture: CaptureKind) -> Vec<Element> {
     plan::compile(plan, capture, RecordOptions::DEFAULT_RATE).elements
-}
-
-/// The variables that a launched command needs for these options.
-pub fn launch_environment(options: &mut RecordOptions) -> Result<Vec<(OsString, OsString)>> {
-    let token = options.token.insert(stackloom_provider::new_token());
-    let calls = options.instrument.then_some(&options.calls);
-    stackloom_provider::launch_environment(token, calls, options.frames)
 }
 
 /// Call it on the thread that will poll.
@@ -148,34 +139,6 @@ fn start_captures(capture: CaptureKind, options: &RecordOptions) -> Result<Captu
         unwanted_stack: plan::unwanted_stack(plan),
         started: Started { capture, fallback: None, elements },
     })
-}
-
-fn start_in_process(python: &[Provider], options: &RecordOptions) -> Result<Option<InProcess>> {
-    let matching = |test: fn(&Provider, &EventDescriptor) -> bool| {
-        Events::matching(|name, level, keywords| {
-            let event = EventDescriptor { id: None, name, level, keywords };
-            python.iter().any(|provider| provider.admits(&event) && test(provider, &event))
-        })
-    };
-    let (events, stacks) = (matching(|_, _| true), matching(Provider::wants_stack));
-    ensure!(
-        !options.instrument || events.any_of(Events::CALLS),
-        "--instrument needs a profile that admits the Python provider's call events, as Default does"
-    );
-    if events == Events::NONE && !options.frames {
-        return Ok(None);
-    }
-    let RecordOptions { instrument, frames, .. } = *options;
-    let (target, token) = (options.target.pid(), options.token.clone());
-    InProcess::start(stackloom_provider::Options {
-        target,
-        token,
-        events,
-        stacks,
-        instrument,
-        frames,
-    })
-    .map(Some)
 }
 
 fn start_system(

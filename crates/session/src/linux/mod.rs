@@ -6,9 +6,8 @@ mod machine;
 mod plan;
 mod process;
 
-pub use captures::{add_provider, available_capture, launch_environment, start, support};
+pub use captures::{add_provider, available_capture, start, support};
 pub use machine::{as_user, is_same_file, is_trusted, total_memory, user};
-pub use plan::provider_name;
 pub use process::{HeldCommand, ProcessWatch};
 pub use stackloom_linux::now;
 pub use stackloom_linux::print_present_functions;

@@ -5,12 +5,12 @@ use std::collections::BTreeSet;
 use anyhow::{Result, anyhow, bail, ensure};
 use stackloom_linux::{Counter, Options, Stacks, Tracepoints, tracepoints_matching};
 use stackloom_model::{CaptureKind, Kind};
-use stackloom_provider::{PYTHON_GUID, PYTHON_PROVIDER as PYTHON};
+use stackloom_provider::PYTHON_PROVIDER as PYTHON;
 use stackloom_wprp::{CollectorKind, EventDescriptor, HardwareCounter, Plan, Provider, suggestion};
 
 use super::keywords;
 
-use crate::recording::KindFilter;
+use crate::recording::{KindFilter, is_python};
 use crate::{Element, Support};
 
 const NEEDS_KERNEL: &str = "needs the kernel capture (--sudo)";
@@ -108,22 +108,6 @@ pub fn compile(plan: &Plan, capture: CaptureKind, rate: u32) -> Compiled {
 
 fn unavailable(why: &'static str) -> Outcome {
     Err(anyhow!(why))
-}
-
-fn is_python(provider: &Provider) -> bool {
-    provider.guid == Some(PYTHON_GUID) || provider.name.eq_ignore_ascii_case(PYTHON)
-}
-
-/// The name under which a provider is turned on and off, given any name, id or GUID of it.
-pub fn provider_name(name: &str, plan: &Plan) -> String {
-    let guid = name.parse().ok();
-    let mut providers = plan.providers().into_iter();
-    match providers.find(|provider| provider.id == name || guid.is_some() && provider.guid == guid)
-    {
-        Some(provider) if is_python(provider) => PYTHON.into(),
-        Some(provider) => provider.name.clone(),
-        None => name.into(),
-    }
 }
 
 /// The captures have one setting for the start and the end of a process, thread or module.

@@ -1,5 +1,6 @@
 //! A running recording: one thread polls the captures, and another feeds the outputs.
 
+mod in_process;
 mod live;
 mod options;
 mod outputs;
@@ -9,6 +10,8 @@ mod rules;
 mod status;
 mod triggers;
 
+pub use in_process::launch_environment;
+pub(crate) use in_process::{is_python, provider_name, start_in_process};
 pub use options::{RecordOptions, Snapshots, Target};
 pub(crate) use polling::{Captures, KindFilter};
 pub use recorder::{Control, Recorder};

@@ -9,7 +9,7 @@ use anyhow::{Result, bail};
 use stackloom_model::*;
 
 use super::recorder::{Shared, locked};
-use super::{RecordOptions, Started};
+use super::{RecordOptions, Started, provider_name};
 use crate::platform::{self, now};
 
 /// Each poll starts with cold caches, which costs more than the samples that it brings.
@@ -80,7 +80,7 @@ impl Captures {
         if name == "all" {
             return self.set_all(enabled);
         }
-        let name = platform::provider_name(name, &options.profiles.plan);
+        let name = provider_name(name, &options.profiles.plan);
         let known = self.providers.keys().find(|known| known.eq_ignore_ascii_case(&name));
         if let Some(known) = known.cloned() {
             return self.set_enabled(&known, enabled);

@@ -3,16 +3,26 @@
 //! A file gives names only if it is provably the recorded one: a PDB by its GUID and age, a PE
 //! file by its size and its timestamp or checksum.
 
+#[cfg(windows)]
+mod executable;
 mod exports;
+#[cfg(windows)]
+mod loaded;
 mod pdb;
 mod search;
 mod server;
+#[cfg(windows)]
+mod unwind;
 
 use std::ops::Range;
 
 use uuid::Uuid;
 
+#[cfg(windows)]
+pub use self::executable::Executable;
 use self::exports::Exports;
+#[cfg(windows)]
+pub(crate) use self::loaded::Loaded;
 use self::pdb::Pdb;
 pub use self::search::{PeSearch, Supplier};
 

@@ -162,6 +162,10 @@ impl<'a> Walker<'a> {
     #[inline]
     fn step(&mut self, cursor: Cursor, region: Option<&Region>) -> Step {
         let memory = self.memory;
+        #[cfg(windows)]
+        if let Some(step) = region.and_then(|at| self.step_in_pe(cursor, at)) {
+            return step;
+        }
         let Some((call_frames, address)) =
             region.and_then(|at| self.call_frames(at, cursor.frame().ip))
         else {
@@ -182,6 +186,21 @@ impl<'a> Walker<'a> {
             Rule::Aarch64Signal => rule::leave_aarch64_signal(cursor, &memory),
             Rule::Missing => self.guess_without_tables(cursor),
         }
+    }
+
+    /// `None` unless `region` holds a PE file.
+    #[cfg(windows)]
+    fn step_in_pe(&mut self, cursor: Cursor, Region { mapping, image }: &Region) -> Option<Step> {
+        let Image::Pe(image) = self.images[*image].open(self.files, self.pid, mapping) else {
+            return None;
+        };
+        let (relative, memory) = (mapping.offset_of(cursor.frame().ip) as u32, self.memory);
+        let stack = |address| memory.word(address);
+        Some(match image.file.caller(relative, cursor.registers, cursor.interrupted, &stack) {
+            Some(Registers { ip: 0, .. }) => Step::End(End::Root),
+            Some(registers) => Step::Caller(Cursor { registers, interrupted: false }),
+            None => Step::Unknown,
+        })
     }
 
     fn code_at(&self, address: u64) -> Option<&'a Region> {

@@ -1,0 +1,44 @@
+//! How a new process meets its recorders before its first event.
+//!
+//! A recorder waits at an event, its door, which is named for its target. A process sets those of
+//! itself, of its ancestors and of the tokens in its environment. For each it makes an event of its
+//! own, by which the recorder knows it, and lets it run on.
+
+use std::io;
+use std::time::{Duration, Instant};
+
+use stackloom_win32::{Census, is_signalled};
+
+use super::{Event, Memory};
+use crate::launch::TOKENS_VARIABLE;
+use crate::shared::SLOTS;
+
+/// The longest that a process waits for recorders that are stopped or busy.
+const PATIENCE: Duration = Duration::from_secs(1);
+
+/// `target` is a token, or a pid, where 0 stands for all. Several sessions can have one target, so
+/// each takes the first name that is free.
+pub fn door_names(target: String) -> impl Iterator<Item = String> {
+    (0..SLOTS).map(move |number| format!("door-{target}-{number}"))
+}
+
+pub fn answer_name(door: &str, pid: u32) -> String {
+    format!("{door}-for-{pid}")
+}
+
+/// Lets every recorder of this process attach to its memory, or find that there is none.
+pub fn announce(_: Result<&Memory, &io::Error>) {
+    let (tokens, pid) = (std::env::var(TOKENS_VARIABLE).unwrap_or_default(), std::process::id());
+    let lineage = Census::take(false).map_or(vec![pid], |census| census.lineage(pid).collect());
+    let pids = lineage.into_iter().chain([0]).map(|pid| pid.to_string());
+    let doors = tokens.split_whitespace().map(String::from).chain(pids).flat_map(door_names);
+    let knock = |name: String| {
+        let (door, answer) = (Event::open(&name)?, Event::create(&answer_name(&name, pid))?);
+        door.set();
+        Some(answer)
+    };
+    let (answers, began) = (Vec::from_iter(doors.filter_map(knock)), Instant::now());
+    for answer in answers {
+        is_signalled(&answer.0, PATIENCE.saturating_sub(began.elapsed()));
+    }
+}

@@ -1,0 +1,86 @@
+//! Opens the modules of a running Windows process.
+
+use std::fs::File;
+use std::path::Path;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+
+use rustc_hash::FxHashMap;
+use stackloom_symbols::pe::Executable;
+use stackloom_symbols::{self as symbols, Binary, Kallsyms, Mapping};
+
+use crate::Mapped;
+use crate::mapped::OpenFile;
+
+/// A module's path, its size in memory, and the timestamp in its header.
+type Key = (Arc<str>, u64, u64);
+
+/// Knows each file once, however many processes load it. Clones share what they know.
+#[derive(Clone, Default)]
+pub struct Files(Arc<Mutex<FxHashMap<Key, Weak<OpenFile>>>>);
+
+impl Files {
+    fn known(&self) -> MutexGuard<'_, FxHashMap<Key, Weak<OpenFile>>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// `size` and `timestamp` are from the loaded header. A file that has since taken the module's
+    /// path is not used.
+    pub fn open(&self, path: &str, start: u64, size: u32, timestamp: u32) -> Mapped {
+        let (end, inode) = (start.saturating_add(size.into()), timestamp.into());
+        let mapping = Mapping { start, end, path: path.into(), inode, ..Mapping::default() };
+        let file = self.file(&mapping).or_else(|| {
+            let file =
+                File::open(path).ok().filter(|it| it.metadata().is_ok_and(|it| it.is_file()));
+            let file = Arc::new(OpenFile::new(file?)?);
+            let own = &file.binary.identity;
+            ((own.size, own.timestamp) == (size.into(), timestamp)).then_some(())?;
+            let mut known = self.known();
+            known.retain(|_, file| file.strong_count() > 0);
+            known.insert(key(&mapping), Arc::downgrade(&file));
+            Some(file)
+        });
+        Mapped { mapping, file }
+    }
+
+    fn file(&self, mapping: &Mapping) -> Option<Arc<OpenFile>> {
+        self.known().get(&key(mapping))?.upgrade()
+    }
+}
+
+fn key(mapping: &Mapping) -> Key {
+    (mapping.path.clone(), mapping.end - mapping.start, mapping.inode)
+}
+
+impl Mapped {
+    /// The exported function that holds an address.
+    pub fn export_at(&self, address: u64) -> Option<String> {
+        let relative = address.checked_sub(self.mapping.start)?.try_into().ok()?;
+        self.file.as_ref()?.binary.export_at(relative)
+    }
+}
+
+impl symbols::Files for Files {
+    fn executable(&self, mapping: &Mapping) -> Option<Arc<Executable>> {
+        Some(self.file(mapping)?.binary.clone())
+    }
+
+    fn binary(&self, _: u32, _: &Mapping) -> Option<Binary> {
+        None
+    }
+
+    fn debug_file(&self, _: u32, _: &Path) -> Option<Binary> {
+        None
+    }
+
+    fn perf_map(&self, _: u32) -> Option<File> {
+        None
+    }
+
+    fn jitdump(&self, _: u32, _: &Mapping) -> Option<File> {
+        None
+    }
+
+    fn kallsyms(&self) -> Option<Kallsyms> {
+        None
+    }
+}

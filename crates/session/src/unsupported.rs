@@ -1,0 +1,89 @@
+//! A system on which traces can be read, but not recorded.
+
+use std::fs::{File, Metadata};
+use std::process::{Command, ExitStatus};
+
+use anyhow::{Result, bail};
+use stackloom_model::{CaptureKind, Header, Nanos};
+use stackloom_wprp::Plan;
+
+use crate::recording::Captures;
+use crate::{Element, RecordOptions, Support};
+
+const REFUSAL: &str = "stackloom records on Linux and on x64 Windows; here it only reads traces";
+
+pub fn start(_: &RecordOptions) -> Result<(Captures, Header, Option<ProcessWatch>)> {
+    bail!(REFUSAL)
+}
+
+pub fn add_provider(_: &mut Captures, _: &str, _: &RecordOptions) -> Result<bool> {
+    bail!(REFUSAL)
+}
+
+pub fn available_capture() -> CaptureKind {
+    CaptureKind::Portable
+}
+
+pub fn support(plan: &Plan, _: CaptureKind) -> Vec<Element> {
+    let keywords = plan.system_keywords().into_iter().map(|name| ("keyword", name));
+    let providers = plan.providers().into_iter().map(|provider| ("provider", &*provider.name));
+    let element = |(kind, name): (&str, &str)| Element {
+        kind: kind.into(),
+        name: name.into(),
+        support: Support::Unavailable,
+        detail: REFUSAL.into(),
+    };
+    keywords.chain(providers).map(element).collect()
+}
+
+/// Only a recording's buffers depend on it.
+pub fn total_memory() -> u64 {
+    0
+}
+
+pub fn now() -> Nanos {
+    unreachable!("no recording can start")
+}
+
+/// Devices and pipes are written through; links are moved aside.
+pub fn is_trusted(entry: &Metadata) -> bool {
+    !entry.is_symlink()
+}
+
+pub fn is_same_file(_: &Metadata, _: &File) -> bool {
+    false
+}
+
+pub enum ProcessWatch {}
+
+impl ProcessWatch {
+    pub fn has_ended(&self) -> bool {
+        match *self {}
+    }
+}
+
+pub enum HeldCommand {}
+
+impl HeldCommand {
+    pub fn spawn(_: Command, _: bool) -> Result<Self> {
+        bail!(REFUSAL)
+    }
+
+    pub fn pid(&self) -> u32 {
+        match *self {}
+    }
+
+    pub fn release(&mut self) -> Result<()> {
+        match *self {}
+    }
+
+    pub fn is_running(&mut self) -> bool {
+        match *self {}
+    }
+
+    pub fn wait(&mut self) -> Result<ExitStatus> {
+        match *self {}
+    }
+
+    pub fn kill(&mut self) {}
+}
