@@ -17,7 +17,7 @@ ALLOWED = {
     "store": {"model"},
     "framelog": {"model"},
     "etl": {"model", "symbols"},
-    "etw": {"model", "symbols", "wprp", "etl"},
+    "etw": {"model", "symbols", "wprp", "etl", "win32"},
     "perfdata": {"model", "symbols"},
     "linux": {"model", "cpython", "resolve", "perfdata"},
     "windows": {"model", "cpython", "resolve", "win32"},

@@ -97,9 +97,16 @@ fn examine() -> (Vec<Finding>, bool) {
 #[cfg(not(target_os = "linux"))]
 fn examine() -> (Vec<Finding>, bool) {
     let portable = trial(CaptureKind::Portable);
-    let (can_record, remedy) = (portable.is_ok(), "record on Linux or on x64 Windows");
+    let remedy = "record on Linux or on x64 Windows";
     let gives = "Python and native stacks; sampled waits";
-    (vec![finding("portable capture", gives, portable, remedy)], can_record)
+    let mut findings = vec![finding("portable capture", gives, portable, remedy)];
+    if cfg!(windows) {
+        let gives = "Python, native and kernel stacks; exact waits; wakers; providers";
+        let remedy = "use a console with administrator rights, on real Windows";
+        findings.insert(0, finding("ETW capture", gives, trial(CaptureKind::Etw), remedy));
+    }
+    let can_record = findings.iter().any(|finding| finding.works);
+    (findings, can_record)
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {

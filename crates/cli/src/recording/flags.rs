@@ -21,6 +21,9 @@ enum CaptureChoice {
     Auto,
     /// perf_event and BPF: kernel stacks, exact waits and wakers; needs root
     Kernel,
+    /// Kernel stacks, exact waits, wakers and providers; needs administrator rights
+    #[cfg(windows)]
+    Etw,
     /// Needs no privilege for a launched command
     Portable,
 }
@@ -121,6 +124,8 @@ impl CaptureFlags {
             capture: match self.capture {
                 CaptureChoice::Auto => None,
                 CaptureChoice::Kernel => Some(CaptureKind::Kernel),
+                #[cfg(windows)]
+                CaptureChoice::Etw => Some(CaptureKind::Etw),
                 CaptureChoice::Portable => Some(CaptureKind::Portable),
             },
             rate: self.rate,

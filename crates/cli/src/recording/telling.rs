@@ -66,7 +66,8 @@ pub fn started(started: &Started, profiles: &[String], rate: u32) {
         text += &format!(" at {rate} Hz");
     }
     if let Some(reason) = started.fallback.as_ref().and_then(|reason| reason.lines().next()) {
-        text += &format!("; not the kernel capture, as {reason}");
+        let better = if cfg!(windows) { "ETW" } else { "the kernel capture" };
+        text += &format!("; not {better}, as {reason}");
     }
     say([vec![text], account(&started.elements, 8)].concat().join("\n"));
 }

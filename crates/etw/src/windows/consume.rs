@@ -8,11 +8,12 @@ use std::ptr::{null, null_mut};
 use rustc_hash::FxHashSet;
 use stackloom_etl::providers::{EVENT_METADATA, SYSTEM_CONFIG_EX};
 use stackloom_etl::{Descriptor, Items, Record};
+use stackloom_win32::wide;
 use uuid::Uuid;
 use windows_sys::Win32::Foundation::ERROR_CANCELLED;
 use windows_sys::Win32::System::Diagnostics::Etw::*;
 
-use super::{check, system, uuid, wide};
+use super::{check, system, uuid};
 use crate::Handle;
 
 /// The opcodes under which merging adds a volume's drive letter, and an event's layout.
@@ -46,7 +47,7 @@ pub fn open(name: &str) -> Result<Handle> {
 
 pub fn process(consumer: Handle, take: &mut dyn FnMut(&Record)) -> Result<()> {
     for (device, drive) in system::volumes() {
-        let names = [wide(device), wide(drive)].concat();
+        let names = [wide(&device), wide(&drive)].concat();
         let payload: Vec<u8> = names.into_iter().flat_map(u16::to_le_bytes).collect();
         take(&made_up(SYSTEM_CONFIG_EX, VOLUME_MAPPING, 0, &payload));
     }

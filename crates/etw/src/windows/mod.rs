@@ -3,7 +3,7 @@
 mod consume;
 mod system;
 
-use std::ffi::{OsStr, c_void};
+use std::ffi::c_void;
 use std::fs::File;
 use std::io::{Error, Result};
 use std::mem::offset_of;
@@ -12,8 +12,9 @@ use std::ptr::{null, null_mut};
 
 use stackloom_etl::Record;
 use stackloom_model::Nanos;
+use stackloom_win32::{Process, text, wide};
 use uuid::Uuid;
-use windows_sys::Win32::Foundation::{ERROR_MORE_DATA, ERROR_TIMEOUT};
+use windows_sys::Win32::Foundation::{ERROR_INVALID_PARAMETER, ERROR_MORE_DATA, ERROR_TIMEOUT};
 use windows_sys::Win32::System::Diagnostics::Etw::*;
 use windows_sys::core::GUID;
 
@@ -72,7 +73,7 @@ impl Windows {
 
 impl Etw for Windows {
     fn now(&self) -> Nanos {
-        system::clock().time(system::ticks())
+        stackloom_win32::now()
     }
 
     fn session_names(&self) -> Vec<String> {
@@ -87,7 +88,11 @@ impl Etw for Windows {
     }
 
     fn is_running(&self, pid: u32) -> bool {
-        system::is_running(pid)
+        match Process::open(pid, 0) {
+            Ok(process) => !process.has_ended(),
+            // Any other refusal is of a process that exists.
+            Err(error) => error.raw_os_error() != Some(ERROR_INVALID_PARAMETER as i32),
+        }
     }
 
     fn start(&self, name: &str, wanted: &Properties) -> Result<Handle> {
@@ -102,9 +107,10 @@ impl Etw for Windows {
         properties.MaximumFileSize = wanted.maximum_file_mb;
         properties.LogFileMode = wanted.log_file_mode;
         properties.FlushTimer = wanted.flush_seconds;
-        match wanted.file.as_ref().map(wide) {
+        match &wanted.file {
             None => properties.LogFileNameOffset = 0,
             Some(path) => {
+                let path: Vec<u16> = path.as_os_str().encode_wide().chain([0]).collect();
                 let room = block.file.get_mut(..path.len());
                 room.ok_or(std::io::ErrorKind::InvalidFilename)?.copy_from_slice(&path);
             }
@@ -231,12 +237,4 @@ fn guid(id: Uuid) -> GUID {
 
 fn uuid(id: &GUID) -> Uuid {
     Uuid::from_fields(id.data1, id.data2, id.data3, &id.data4)
-}
-
-fn wide(text: impl AsRef<OsStr>) -> Vec<u16> {
-    text.as_ref().encode_wide().chain([0]).collect()
-}
-
-fn text(wide: &[u16]) -> String {
-    String::from_utf16_lossy(wide.split(|&unit| unit == 0).next().unwrap_or_default())
 }

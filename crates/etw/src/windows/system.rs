@@ -1,26 +1,21 @@
 //! What a session needs to know of the machine.
 
-use std::io::Error;
 use std::mem::offset_of;
-use std::os::windows::io::{FromRawHandle, OwnedHandle};
 use std::ptr::{null, null_mut};
 use std::sync::LazyLock;
 
 use rustc_hash::FxHashMap;
 use stackloom_etl::{Clock, Cursor};
+use stackloom_win32::{owned, text, wide};
 use uuid::Uuid;
-use windows_sys::Win32::Foundation::{
-    ERROR_INSUFFICIENT_BUFFER, ERROR_INVALID_PARAMETER, WAIT_OBJECT_0,
-};
+use windows_sys::Win32::Foundation::ERROR_INSUFFICIENT_BUFFER;
 use windows_sys::Win32::Security::*;
 use windows_sys::Win32::Storage::FileSystem::QueryDosDeviceW;
 use windows_sys::Win32::System::Diagnostics::Etw::*;
-use windows_sys::Win32::System::Performance::{QueryPerformanceCounter, QueryPerformanceFrequency};
+use windows_sys::Win32::System::Performance::QueryPerformanceFrequency;
 use windows_sys::Win32::System::Threading::*;
 
-use super::{text, wide};
-
-/// The performance counter, as nanoseconds since it read 0.
+/// The performance counter, on the scale of [`stackloom_win32::now`].
 pub fn clock() -> &'static Clock {
     static CLOCK: LazyLock<Clock> = LazyLock::new(|| {
         let mut rate = 0;
@@ -29,26 +24,6 @@ pub fn clock() -> &'static Clock {
         Clock::new(0, 0, rate as u64)
     });
     &CLOCK
-}
-
-pub fn ticks() -> u64 {
-    let mut ticks = 0;
-    // SAFETY: it writes one integer.
-    unsafe { QueryPerformanceCounter(&mut ticks) };
-    ticks as u64
-}
-
-/// In doubt, it is.
-pub fn is_running(pid: u32) -> bool {
-    // SAFETY: the handle is new, and is closed after its last use.
-    unsafe {
-        let process = OpenProcess(PROCESS_SYNCHRONIZE, 0, pid);
-        if process.is_null() {
-            return Error::last_os_error().raw_os_error() != Some(ERROR_INVALID_PARAMETER as i32);
-        }
-        let _closes = OwnedHandle::from_raw_handle(process);
-        WaitForSingleObject(process, 0) != WAIT_OBJECT_0
-    }
 }
 
 /// Administrators have the privilege, but turned off. Without it a later call says so.
@@ -62,7 +37,7 @@ pub fn allow_profiling() {
             != 0
             && OpenProcessToken(GetCurrentProcess(), TOKEN_ADJUST_PRIVILEGES, &mut token) != 0
         {
-            let _closes = OwnedHandle::from_raw_handle(token);
+            let _closes = owned(token);
             AdjustTokenPrivileges(token, 0, &wanted, 0, null_mut(), null_mut());
         }
     }

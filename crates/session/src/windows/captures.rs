@@ -2,24 +2,30 @@
 
 use std::time::SystemTime;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use stackloom_model::{CaptureKind, Clock, Header};
 use stackloom_windows::PortableCapture;
 use stackloom_wprp::Plan;
 
 use super::plan::{self, Compiled};
-use super::{ProcessWatch, now};
+use super::{ProcessWatch, etw, now};
 use crate::recording::{Captures, start_in_process};
 use crate::{Element, RecordOptions, Started};
 
 /// The best capture that this process may use.
 pub fn available_capture() -> CaptureKind {
-    CaptureKind::Portable
+    etw::self_test().map_or(CaptureKind::Portable, |()| CaptureKind::Etw)
 }
 
 /// What `capture` can record of `plan` on this machine, element by element.
-pub fn support(plan: &Plan, _: CaptureKind) -> Vec<Element> {
-    plan::compile(plan, RecordOptions::DEFAULT_RATE).elements
+pub fn support(plan: &Plan, capture: CaptureKind) -> Vec<Element> {
+    let portable = plan::compile(plan, RecordOptions::DEFAULT_RATE).elements;
+    match capture {
+        CaptureKind::Etw => {
+            etw::elements(&etw::compile(plan, RecordOptions::DEFAULT_RATE), portable)
+        }
+        _ => portable,
+    }
 }
 
 /// Call it on the thread that will poll.
@@ -28,9 +34,15 @@ pub fn start(options: &RecordOptions) -> Result<(Captures, Header, Option<Proces
     ensure!(!options.frames, "--frames records on Linux only; PresentMon's logs can be read here");
     let watch = options.target.pid().map(ProcessWatch::new).transpose()?;
     let mut captures = match options.capture {
-        None | Some(CaptureKind::Portable) => start_portable(options)?,
+        None => start_best(options)?,
+        Some(CaptureKind::Portable) => start_portable(options)?,
         Some(CaptureKind::Kernel) => bail!("only Linux has the kernel capture"),
-        Some(CaptureKind::Etw) => bail!("this build cannot record through ETW"),
+        Some(CaptureKind::Etw) => {
+            etw::self_test().map_err(|error| {
+                anyhow!("cannot use the ETW capture: {error:#}\nUse --capture portable.")
+            })?;
+            etw::start(etw::compile(&options.profiles.plan, options.rate), options)?
+        }
     };
     if options.providers_off {
         captures.set_all(false)?;
@@ -60,6 +72,24 @@ pub fn start(options: &RecordOptions) -> Result<(Captures, Header, Option<Proces
         ..Header::default()
     };
     Ok((captures, header, watch))
+}
+
+fn start_best(options: &RecordOptions) -> Result<Captures> {
+    let mut needs_etw = false;
+    let started = etw::self_test().and_then(|()| {
+        let session = etw::compile(&options.profiles.plan, options.rate);
+        needs_etw = !session.providers.is_empty();
+        etw::start(session, options)
+    });
+    match started {
+        // The failure of a provider that only ETW has must not pass for a success without it.
+        Err(refusal) if !needs_etw => {
+            let mut captures = start_portable(options)?;
+            captures.started.fallback = Some(format!("{refusal:#}"));
+            Ok(captures)
+        }
+        started => started,
+    }
 }
 
 fn start_portable(options: &RecordOptions) -> Result<Captures> {

@@ -1,6 +1,7 @@
 //! All that a recording needs of Windows, under the names that `linux` has.
 
 mod captures;
+mod etw;
 mod machine;
 mod plan;
 mod process;
