@@ -53,7 +53,7 @@ impl Session {
         });
         let handle = started.map_err(|error| match error.kind() {
             ErrorKind::PermissionDenied => anyhow!("ETW needs administrator rights"),
-            _ => anyhow!("cannot start an ETW session: {error}"),
+            _ => anyhow!("the ETW session cannot start: {error}"),
         })?;
         let turned_off = Vec::new();
         Ok(Self { etw, name, handle, plan, turned_off, former_interval: None, is_running: true })
@@ -191,7 +191,7 @@ impl Consumer {
         mut take: impl FnMut(&Record) + Send + 'static,
     ) -> Result<Self> {
         let opened = session.etw.open(&session.name);
-        let handle = opened.map_err(|error| anyhow!("cannot read an ETW session: {error}"))?;
+        let handle = opened.map_err(|error| anyhow!("the ETW session cannot be read: {error}"))?;
         let (end, ended) = channel();
         let (consumer, etw) =
             (Self { etw: session.etw.clone(), handle, ended }, session.etw.clone());
@@ -203,7 +203,7 @@ impl Consumer {
     /// Waits for up to `patience`, and says whether the last record has been taken.
     pub fn has_ended(&self, patience: Duration) -> Result<bool> {
         match self.ended.recv_timeout(patience) {
-            Ok(Err(error)) => bail!("cannot read an ETW session: {error}"),
+            Ok(Err(error)) => bail!("the ETW session cannot be read: {error}"),
             Err(RecvTimeoutError::Timeout) => Ok(false),
             _ => Ok(true),
         }
