@@ -156,7 +156,8 @@ def servers() -> None:
         tools = ("bare", "kernel", "portable")
         runs = interleaved({t: partial(throughput, t, server) for t in tools}, ROUNDS // 3 + 1)
         kernel, portable = (100 - 100 * paired_ratio(runs[t], runs["bare"]) for t in tools[1:])
-        figure = f"kernel {kernel:.1f}%, portable {portable:.1f}% of {median(runs['bare']):,.0f} requests a second"
+        bare = median(runs["bare"])
+        figure = f"kernel {kernel:.1f}%, portable {portable:.1f}% of {bare:,.0f} requests a second"
         row(f"Throughput lost, {what}", figure, "kernel ≤ 5%", kernel <= 5)
 
 

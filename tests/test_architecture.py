@@ -22,7 +22,7 @@ ALLOWED = {
     "linux": {"model", "cpython", "resolve", "perfdata"},
     "windows": {"model", "cpython", "resolve", "win32"},
     "session": {"model", "symbols", "wprp", "win32", "windows", *SOURCES},
-    "analysis": {"model"},
+    "analysis": {"model", "wprp"},
     "export": {"model", "analysis", "store"},
     "viewer": {"model", "analysis"},
     "script": {"model", "analysis", "session", "perfdata", "symbols"},

@@ -45,3 +45,5 @@ def test_an_installed_wheel_works_outside_the_checkout():
         program = [support.interpreter(other), support.WORKLOADS / "calls.py", "0.001"]
         output("env/bin/stackloom", "record", "--instrument", "--", *program)
         assert "21,891" in output("env/bin/stackloom", "report", "--view", "calls")
+    Path("handler.py").write_text("import sys\ndef trace_end():\n    print(sys.prefix)\n")
+    assert output("env/bin/stackloom", "script", "-s", "handler.py") == f"{Path.cwd()}/env\n"

@@ -62,7 +62,7 @@ def test_a_reused_pid_is_another_process(capture):
                 last.write("499")
             if (pid := os.fork()) == 0:
                 if number:
-                    os.execvp("sh", ["sh", "-c", "n=0; while [ $n -lt 99999 ]; do n=$((n+1)); done"])
+                    os.execvp("sh", ["sh", "-c", "while [ $((n += 1)) -lt 99999 ]; do :; done"])
                 elder()
                 os._exit(0)
             print(os.waitpid(pid, 0)[0])
