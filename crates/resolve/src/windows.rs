@@ -1,7 +1,7 @@
 //! Opens the modules of a running Windows process.
 
 use std::fs::File;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use rustc_hash::FxHashMap;
@@ -29,11 +29,13 @@ impl Files {
         let (end, inode) = (start.saturating_add(size.into()), timestamp.into());
         let mapping = Mapping { start, end, path: path.into(), inode, ..Mapping::default() };
         let file = self.file(&mapping).or_else(|| {
-            let file =
-                File::open(path).ok().filter(|it| it.metadata().is_ok_and(|it| it.is_file()));
-            let file = Arc::new(OpenFile::new(file?)?);
-            let own = &file.binary.identity;
-            ((own.size, own.timestamp) == (size.into(), timestamp)).then_some(())?;
+            let is_loaded = |file: &OpenFile| {
+                let own = &file.binary.identity;
+                (own.size, own.timestamp) == (size.into(), timestamp)
+            };
+            let mut files =
+                places(path.as_ref()).filter_map(|path| OpenFile::new(File::open(path).ok()?));
+            let file = Arc::new(files.find(is_loaded)?);
             let mut known = self.known();
             known.retain(|_, file| file.strong_count() > 0);
             known.insert(key(&mapping), Arc::downgrade(&file));
@@ -45,6 +47,13 @@ impl Files {
     fn file(&self, mapping: &Mapping) -> Option<Arc<OpenFile>> {
         self.known().get(&key(mapping))?.upgrade()
     }
+}
+
+/// Wine lists some of its own libraries under the path of the copy that a program brought along.
+fn places(path: &Path) -> impl Iterator<Item = PathBuf> {
+    let system = std::env::var_os("SystemRoot").zip(path.file_name());
+    let system = system.map(|(root, name)| Path::new(&root).join("System32").join(name));
+    [path.into()].into_iter().chain(system).filter(|path: &PathBuf| path.is_file())
 }
 
 fn key(mapping: &Mapping) -> Key {

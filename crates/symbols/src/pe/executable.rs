@@ -186,7 +186,7 @@ impl Executable {
     }
 
     /// From a relative address to the end of its section.
-    pub(super) fn bytes_from(&self, relative: u32) -> Option<&[u8]> {
+    pub(crate) fn bytes_from(&self, relative: u32) -> Option<&[u8]> {
         self.sections.iter().find_map(|section| {
             let rest = section.bytes.get(relative.checked_sub(section.start)? as usize..)?;
             (!rest.is_empty()).then_some(rest)

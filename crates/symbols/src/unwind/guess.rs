@@ -6,7 +6,7 @@ use crate::image::Image;
 use crate::jit::python_function;
 
 /// How far beyond its least size a frame is searched for its end.
-const SEARCH_DISTANCE: u64 = 16 << 10;
+pub(super) const SEARCH_DISTANCE: u64 = 16 << 10;
 
 /// A guess that leads to the end of the copied stack, and not to the root, needs this many callers.
 const CONVINCING_DEPTH: usize = 3;
@@ -93,7 +93,7 @@ impl Walker<'_> {
         })
     }
 
-    fn unwinds(&mut self, from: Cursor) -> bool {
+    pub(super) fn unwinds(&mut self, from: Cursor) -> bool {
         let Some(budget) = self.trial_budget.checked_sub(TRIAL_COST) else { return false };
         self.trial_budget = budget;
         let mut frames = Vec::new();

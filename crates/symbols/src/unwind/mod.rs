@@ -5,6 +5,8 @@
 
 mod call_frames;
 mod guess;
+#[cfg(windows)]
+mod pe;
 mod rule;
 
 pub(crate) use self::call_frames::CallFrames;
@@ -186,21 +188,6 @@ impl<'a> Walker<'a> {
             Rule::Aarch64Signal => rule::leave_aarch64_signal(cursor, &memory),
             Rule::Missing => self.guess_without_tables(cursor),
         }
-    }
-
-    /// `None` unless `region` holds a PE file.
-    #[cfg(windows)]
-    fn step_in_pe(&mut self, cursor: Cursor, Region { mapping, image }: &Region) -> Option<Step> {
-        let Image::Pe(image) = self.images[*image].open(self.files, self.pid, mapping) else {
-            return None;
-        };
-        let (relative, memory) = (mapping.offset_of(cursor.frame().ip) as u32, self.memory);
-        let stack = |address| memory.word(address);
-        Some(match image.file.caller(relative, cursor.registers, cursor.interrupted, &stack) {
-            Some(Registers { ip: 0, .. }) => Step::End(End::Root),
-            Some(registers) => Step::Caller(Cursor { registers, interrupted: false }),
-            None => Step::Unknown,
-        })
     }
 
     fn code_at(&self, address: u64) -> Option<&'a Region> {
