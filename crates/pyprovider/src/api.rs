@@ -65,6 +65,16 @@ pub fn symbol(name: &CStr) -> Option<NonNull<c_void>> {
     }
 }
 
+#[cfg(unix)]
+pub use ffi::PyInterpreterState_Get as interpreter;
+
+/// 3.9's `python3.dll` lacks it, so a module that imported it would not load there.
+#[cfg(windows)]
+pub unsafe fn interpreter() -> *mut ffi::PyInterpreterState {
+    static GET: OnceLock<unsafe extern "C" fn() -> *mut ffi::PyInterpreterState> = OnceLock::new();
+    GET.get_or_init(|| function(&[c"PyInterpreterState_Get"]).expect("it came with 3.9"))()
+}
+
 /// The first of `names` that the interpreter exports. `F` must be its type.
 pub unsafe fn function<F: Copy>(names: &[&CStr]) -> Option<F> {
     names.iter().find_map(|name| symbol(name)).map(|address| std::mem::transmute_copy(&address))

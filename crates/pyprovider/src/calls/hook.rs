@@ -56,7 +56,7 @@ unsafe extern "C" fn free_code(code: *mut Code) {
 
 impl Hook {
     pub unsafe fn get() -> Result<&'static Self, String> {
-        if ffi::PyInterpreterState_GetID(ffi::PyInterpreterState_Get()) != 0 {
+        if ffi::PyInterpreterState_GetID(crate::api::interpreter()) != 0 {
             return Err("calls can be traced only in the main interpreter".into());
         }
         if let Some(hook) = HOOK.get() {
@@ -95,7 +95,7 @@ impl Hook {
 
     /// Under another tool's hook this one stays in place, since that tool may go on calling it.
     pub unsafe fn set_installed(&self, wanted: bool) {
-        let interpreter = ffi::PyInterpreterState_Get();
+        let interpreter = crate::api::interpreter();
         let current = (self.get_evaluator)(interpreter);
         let is_default = Some(current) == function(&[c"_PyEval_EvalFrameDefault"]);
         if current == evaluate as *mut c_void {
@@ -111,7 +111,7 @@ impl Hook {
     }
 
     pub unsafe fn is_displaced(&self) -> bool {
-        (self.get_evaluator)(ffi::PyInterpreterState_Get()) != evaluate as *mut c_void
+        (self.get_evaluator)(crate::api::interpreter()) != evaluate as *mut c_void
     }
 
     /// Sends the call of `frame`, and returns to whom.
