@@ -6,6 +6,7 @@
 
 mod events;
 mod facts;
+mod guardian;
 mod memory;
 mod process;
 mod sampler;
@@ -25,6 +26,7 @@ use stackloom_resolve::windows::Files;
 
 use self::events::Events;
 use self::facts::{Dated, Shared};
+pub use self::guardian::guard;
 use self::sampler::Sampler;
 pub use self::suspension::resume_new_process;
 

@@ -47,11 +47,13 @@ impl Memory for Live<'_> {
     }
 }
 
+/// By address and length. `None` where not all of it is mapped.
+type Pieces = FxHashMap<(u64, u64), Option<Vec<u8>>>;
+
 /// A copy that fills as it is read, for one look at a thread.
 pub struct Cached<'a> {
     live: Live<'a>,
-    /// By address and length. `None` where not all of it is mapped.
-    pieces: RefCell<FxHashMap<(u64, u64), Option<Vec<u8>>>>,
+    pieces: RefCell<Pieces>,
     reads: Cell<u32>,
     /// What has been copied already, with its address.
     stack: (u64, &'a [u8]),

@@ -85,8 +85,8 @@ impl Sampler {
             let start = now();
             if start >= round_due {
                 self.look_at_threads(start);
-                // Jitter keeps the samples from locking on to a program's own rhythm. However slow
-                // a round is, threads run undisturbed for as long after it.
+                // Jitter keeps the samples from locking on to a program's own rhythm. After a slow
+                // round, threads get some time undisturbed.
                 let period = fastrand::u64(self.period * 3 / 4..=self.period * 5 / 4);
                 round_due = start + period.max((2 * (now() - start)).min(LONGEST_SLEEP));
             }

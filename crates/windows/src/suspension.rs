@@ -16,8 +16,10 @@ use windows_sys::Win32::System::Threading::{
     THREAD_GET_CONTEXT, THREAD_QUERY_INFORMATION, THREAD_SUSPEND_RESUME, THREAD_SYNCHRONIZE,
 };
 
+use crate::guardian;
+
 /// While it is open, no other thread can get its id.
-pub struct ThreadHandle(OwnedHandle);
+pub struct ThreadHandle(OwnedHandle, (u32, u32));
 
 /// Resumes the thread when dropped.
 pub struct Suspension<'a>(&'a ThreadHandle);
@@ -30,7 +32,11 @@ impl ThreadHandle {
         let thread = unsafe { owned(OpenThread(rights | THREAD_SYNCHRONIZE, 0, tid)) }?;
         // SAFETY: the call takes no pointers.
         let owner = unsafe { GetProcessIdOfThread(thread.as_raw_handle()) };
-        if owner == pid { Ok(Self(thread)) } else { Err(io::ErrorKind::NotFound.into()) }
+        if owner == pid {
+            Ok(Self(thread, (pid, tid)))
+        } else {
+            Err(io::ErrorKind::NotFound.into())
+        }
     }
 
     pub fn has_ended(&self) -> bool {
@@ -48,12 +54,13 @@ impl ThreadHandle {
 
     /// `None` if it is ending, or if somebody else has it suspended, as before it starts.
     pub fn suspend(&self) -> Option<Suspension<'_>> {
+        guardian::tell(Some(self.1));
         // SAFETY: the thread is another process's, so it holds none of this one's locks.
         let earlier = unsafe { SuspendThread(self.0.as_raw_handle()) };
         (earlier != u32::MAX).then(|| Suspension(self)).filter(|_| earlier == 0)
     }
 
-    fn resume(&self) {
+    pub fn resume(&self) {
         // SAFETY: the call takes no pointers.
         unsafe { ResumeThread(self.0.as_raw_handle()) };
     }
@@ -76,6 +83,7 @@ impl Suspension<'_> {
 impl Drop for Suspension<'_> {
     fn drop(&mut self) {
         self.0.resume();
+        guardian::tell(None);
     }
 }
 

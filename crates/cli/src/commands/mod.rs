@@ -31,6 +31,8 @@ mod dump;
 mod enable;
 mod events;
 mod export;
+#[cfg(all(windows, target_arch = "x86_64"))]
+mod guardian;
 mod info;
 #[cfg(target_os = "linux")]
 mod mark;
@@ -88,5 +90,7 @@ commands! {
     Recorder => recorder,
     #[cfg(target_os = "linux")]
     PresentFunctions => present_functions,
+    #[cfg(all(windows, target_arch = "x86_64"))]
+    Guardian => guardian,
     Completions => completions,
 }

@@ -34,7 +34,10 @@ impl Foreground {
     ) -> Result<Self> {
         ensure!(!sudo, "--sudo is for Linux; on Windows, run stackloom as administrator");
         #[cfg(windows)]
-        stop_at_console_events();
+        {
+            stop_at_console_events();
+            start_guardian().context("cannot start the process that guards the recording")?;
+        }
         let (has_limit, mut command) = (options.duration.is_some(), None);
         if let Some(mut launched) = command_of(&target.command) {
             prepare(&mut launched)?;
@@ -85,6 +88,19 @@ impl Foreground {
 }
 
 const ENDED: &str = "the recording has ended";
+
+/// It ends by itself, just after this process.
+#[cfg(windows)]
+fn start_guardian() -> std::io::Result<()> {
+    use std::os::windows::process::CommandExt;
+    use std::process::Stdio;
+
+    use windows_sys::Win32::System::Threading::DETACHED_PROCESS;
+
+    let mut guardian = Command::new(std::env::current_exe()?);
+    guardian.arg("guardian").arg(std::process::id().to_string()).creation_flags(DETACHED_PROCESS);
+    guardian.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().map(drop)
+}
 
 #[cfg(windows)]
 fn stop_at_console_events() {
