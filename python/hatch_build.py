@@ -2,6 +2,7 @@
 
 STACKLOOM_BUILD_PROFILE names the cargo profile (default: release). STACKLOOM_BUILD_GLIBC, such as
 2.28, makes a manylinux wheel that needs no later glibc; that takes cargo-zigbuild and ziglang.
+CARGO_BUILD_TARGET=x86_64-pc-windows-gnu makes a Windows wheel on Linux.
 """
 
 from __future__ import annotations
@@ -19,12 +20,15 @@ from typing import Any
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
+FOR_WINDOWS = os.environ.get("CARGO_BUILD_TARGET") == "x86_64-pc-windows-gnu"
+SYSTEM = "win-amd64" if FOR_WINDOWS else sysconfig.get_platform()
+
 # Each library's package, and its place in the wheel.
 LIBRARIES = {
-    "stackloom-pyprovider": "stackloom/_provider" + (".pyd" if os.name == "nt" else ".so"),
-    "stackloom-python": "stackloom/_native" + (".pyd" if os.name == "nt" else ".abi3.so"),
+    "stackloom-pyprovider": "stackloom/_provider" + (".pyd" if SYSTEM.startswith("win") else ".so"),
+    "stackloom-python": "stackloom/_native" + (".pyd" if SYSTEM.startswith("win") else ".abi3.so"),
 }
-if sys.platform == "linux":
+if SYSTEM.startswith("linux"):
     LIBRARIES["stackloom-hooks"] = "stackloom/_hooks/libstackloom_hooks.so"
 
 
@@ -48,7 +52,7 @@ class CargoHook(BuildHookInterface):  # type: ignore[type-arg]
             files[library] = "stackloom/_native" + sysconfig.get_config_var("EXT_SUFFIX")
         files.update({built[name]: place for name, place in libraries.items()})
         build_data["shared_scripts"][built["stackloom"]] = Path(built["stackloom"]).name
-        system = sysconfig.get_platform()
+        system = SYSTEM
         if self.glibc:
             system = f"manylinux_{self.glibc}_{platform.machine()}"
         build_data["tag"] = f"{abi}-{system.replace('-', '_').replace('.', '_')}"

@@ -2,6 +2,7 @@
 
 mod bpf;
 mod checks;
+mod cross;
 mod shell;
 
 use anyhow::Result;
@@ -18,6 +19,15 @@ enum Task {
     Test {
         /// Run only the end-to-end tests, with these arguments for pytest
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        pytest: Vec<String>,
+    },
+    /// Type-check the other platforms, and test Windows under Wine and aarch64 Linux under qemu
+    CrossTest {
+        /// Only type-check
+        #[arg(long)]
+        check: bool,
+        /// Only build and test, with these arguments for pytest
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true, conflicts_with = "check")]
         pytest: Vec<String>,
     },
     /// Run the formatters' checks, the linters and the type checkers
@@ -43,6 +53,7 @@ fn main() -> Result<()> {
         Task::Demo => demo(),
         Task::Test { pytest } => checks::test(&pytest),
         Task::Venv => checks::test_venv().map(drop),
+        Task::CrossTest { check, pytest } => cross::test(check, &pytest),
         Task::Lint => checks::lint(),
         Task::Bench { topics } => checks::bench(topics),
         Task::Bpf { check } => bpf::compile(check),

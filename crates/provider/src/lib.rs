@@ -19,6 +19,7 @@ mod launch;
 mod os;
 mod process;
 mod record;
+#[cfg_attr(not(any(target_os = "linux", windows)), allow(dead_code, reason = "nobody arrives"))]
 mod recorder;
 pub mod send;
 mod shared;

@@ -1,0 +1,14 @@
+import subprocess
+
+import pytest
+from cross import platforms
+
+
+@pytest.fixture(scope="session", autouse=True)
+def wine_services():
+    """Wine's services start with its first program, and would hold that one's pipes open."""
+    quiet = dict.fromkeys(["stdout", "stderr"], subprocess.DEVNULL)
+    with platforms.start(["wine", "cmd"], **quiet) as keeper:
+        platforms.start(["wine", "cmd", "/c", "exit"], **quiet).communicate()
+        yield
+        keeper.communicate("exit\n")

@@ -1,0 +1,72 @@
+"""Runs the builds of `cargo xtask cross-test` under Wine and qemu."""
+
+import json
+import os
+import subprocess
+
+import support
+
+WINDOWS = support.ROOT / "target" / "x86_64-pc-windows-gnu" / "debug"
+ARM = support.ROOT / "target" / "aarch64-unknown-linux-gnu" / "debug"
+WINDOWS_PYTHONS = ["3.9", "3.10", "3.11", "3.12", "3.13", "3.14"]
+
+
+def built(path):
+    return path if path.exists() else support.missing(f"{path}: run cargo xtask cross-test")
+
+
+def windows_path(path):
+    return "Z:" + os.path.abspath(path).replace("/", "\\")
+
+
+def windows_python(version="3.12"):
+    """Only 3.12 has a usable PDB. The others are named by their exports."""
+    folder = "winpy" if version == "3.12" else f"winpy-{version}"
+    return windows_path(built(support.CACHE / folder / "python.exe"))
+
+
+def wine_environment():
+    return {
+        **os.environ,
+        "WINEPREFIX": str(support.CACHE / "wine"),
+        "WINEDEBUG": "-all",
+        "WINEDLLOVERRIDES": "mscoree,mshtml=;winemenubuilder.exe,winedbg.exe=d",
+        "LANG": "C.UTF-8",
+        "PYTHONPATH": windows_path(WINDOWS / "python"),
+        "PYTHONDONTWRITEBYTECODE": "1",
+        "STACKLOOM_PYTHON": windows_python(),
+    }
+
+
+def start(command, *args, **options):
+    # Under Wine, Python cannot start on a descriptor that is neither a pipe nor a terminal.
+    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    options = {"env": wine_environment(), "encoding": "utf-8", **pipes, **options}
+    return subprocess.Popen([*map(str, command), *map(str, args)], **options)
+
+
+def run(command, *args, status=0):
+    with start(command, *args) as process:
+        try:
+            out, err = process.communicate(timeout=120)
+        finally:
+            process.kill()
+    assert process.returncode == status, err
+    return subprocess.CompletedProcess(args, status, out, err)
+
+
+def on_windows():
+    return [support.tool("wine"), built(WINDOWS / "stackloom.exe")]
+
+
+def on_arm():
+    return [support.tool("qemu-aarch64"), "-L", "/usr/aarch64-linux-gnu", built(ARM / "stackloom")]
+
+
+def python_on_windows(version="3.12"):
+    return [support.tool("wine"), windows_python(version)]
+
+
+def record(*args):
+    """Records a program under Wine into trace.loom, and returns the JSON that it printed last."""
+    return json.loads(run(on_windows(), "record", *args).stdout.splitlines()[-1])
