@@ -23,18 +23,17 @@ impl Files {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// `size` and `timestamp` are from the loaded header. A file that has since taken the module's
-    /// path is not used.
-    pub fn open(&self, path: &str, start: u64, size: u32, timestamp: u32) -> Mapped {
-        let (end, inode) = (start.saturating_add(size.into()), timestamp.into());
-        let mapping = Mapping { start, end, path: path.into(), inode, ..Mapping::default() };
+    /// Reads the module's file, unless another has since taken its path.
+    pub fn open(&self, module: &Mapped) -> Mapped {
+        let mapping = module.mapping.clone();
+        let (path, size, timestamp) = key(&mapping);
         let file = self.file(&mapping).or_else(|| {
             let is_loaded = |file: &OpenFile| {
                 let own = &file.binary.identity;
-                (own.size, own.timestamp) == (size.into(), timestamp)
+                (own.size, own.timestamp.into()) == (size, timestamp)
             };
             let mut files =
-                places(path.as_ref()).filter_map(|path| OpenFile::new(File::open(path).ok()?));
+                places(Path::new(&*path)).filter_map(|path| OpenFile::new(File::open(path).ok()?));
             let file = Arc::new(files.find(is_loaded)?);
             let mut known = self.known();
             known.retain(|_, file| file.strong_count() > 0);
@@ -61,6 +60,13 @@ fn key(mapping: &Mapping) -> Key {
 }
 
 impl Mapped {
+    /// A module whose file is not open yet. `size` and `timestamp` are from the loaded header.
+    pub fn unopened(path: &str, start: u64, size: u32, timestamp: u32) -> Self {
+        let (end, inode) = (start.saturating_add(size.into()), timestamp.into());
+        let mapping = Mapping { start, end, path: path.into(), inode, ..Mapping::default() };
+        Self { mapping, file: None }
+    }
+
     /// The exported function that holds an address.
     pub fn export_at(&self, address: u64) -> Option<String> {
         let relative = address.checked_sub(self.mapping.start)?.try_into().ok()?;

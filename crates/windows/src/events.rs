@@ -2,6 +2,7 @@
 
 use rustc_hash::FxHashMap;
 use stackloom_model::{Collector, Event, EventType, Kind, Nanos, StackId, State, WaitReason};
+use stackloom_resolve::windows::Files;
 use stackloom_resolve::{RawStack, Resolver};
 
 use crate::Options;
@@ -13,13 +14,19 @@ const WAIT: &str = "SampledWait";
 pub struct Events {
     pub resolver: Resolver,
     pub wanted: Options,
+    files: Files,
     /// By pid: its name, and the thread that stands for it.
     processes: FxHashMap<u32, (String, u32)>,
 }
 
 impl Events {
-    pub fn new(resolver: Resolver, wanted: Options) -> Self {
-        Self { resolver, wanted, processes: FxHashMap::default() }
+    pub fn new(files: Files, wanted: Options) -> Self {
+        Self {
+            resolver: Resolver::new(files.clone()),
+            wanted,
+            files,
+            processes: FxHashMap::default(),
+        }
     }
 
     pub fn record(&mut self, Dated { time, pid, tid, fact }: Dated, out: &mut Collector) {
@@ -46,6 +53,7 @@ impl Events {
             }
             Fact::ThreadEnd => (lifetimes, "ThreadDelete", Kind::ThreadEnd),
             Fact::Mapped(mapped) => {
+                let mapped = self.files.open(&mapped);
                 let (start, end) = (mapped.mapping.start, mapped.mapping.end);
                 let module = mapped.module(&mut out.names);
                 self.resolver.map(pid, mapped);

@@ -21,7 +21,6 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
 use stackloom_model::{Capture, Collector, Nanos};
-use stackloom_resolve::Resolver;
 use stackloom_resolve::windows::Files;
 
 use self::events::Events;
@@ -59,7 +58,7 @@ impl PortableCapture {
     pub fn start(pid: u32, options: &Options) -> Result<Self> {
         let (shared, files) = (Arc::new(Shared::default()), Files::default());
         shared.is_sampling.store(options.samples || options.waits, Relaxed);
-        let events = Events::new(Resolver::new(files.clone()), *options);
+        let events = Events::new(files.clone(), *options);
         let (outbox, facts) = sync_channel(BACKLOG);
         let sampler = Sampler::new(pid, options.rate, files, shared.clone(), outbox)?;
         let sampler = std::thread::Builder::new().name("sampler".into()).spawn(|| sampler.run())?;

@@ -29,6 +29,8 @@ const DOS_NT_HEADERS: u64 = 0x3c;
 const NT_TIMESTAMP: u64 = 8;
 const NT_IMAGE_SIZE: u64 = 0x50;
 
+/// Parts of the names of the modules that may hold an interpreter, or system calls.
+const NEEDED_TO_SAMPLE: [&str; 4] = ["python", ".exe", "ntdll.dll", "win32u.dll"];
 const MAX_MODULES: usize = 4096;
 /// A module that took the very place of another in the loader's list is noticed after this.
 const MODULES_LIFE: Nanos = 1_000_000_000;
@@ -114,7 +116,12 @@ impl Traced {
             let path = module_path(&memory, link)?;
             let known = self.modules.get(&start).filter(|it| *it.mapping.path == path).cloned();
             let mapped = known.or_else(|| {
-                let mapped = open_module(&live, files, start, &path)?;
+                let mut mapped = module(&live, start, &path)?;
+                // Reading a file takes long, so the rest are left to the thread that names stacks.
+                let name = path.rsplit('\\').next().unwrap_or_default().to_lowercase();
+                if NEEDED_TO_SAMPLE.iter().any(|part| name.contains(part)) {
+                    mapped = files.open(&mapped);
+                }
                 out.send(time, self.ids, Fact::Mapped(mapped.clone()));
                 Some(mapped)
             });
@@ -152,8 +159,8 @@ fn module_path(memory: &impl Memory, link: u64) -> Option<String> {
     Some(text(&Vec::from_iter(bytes.as_chunks().0.iter().copied().map(u16::from_le_bytes))))
 }
 
-fn open_module(memory: &impl Memory, files: &Files, start: u64, path: &str) -> Option<Mapped> {
+fn module(memory: &impl Memory, start: u64, path: &str) -> Option<Mapped> {
     let header = start.wrapping_add(memory.u32(start.wrapping_add(DOS_NT_HEADERS))?.into());
     let field = |offset| memory.u32(header.wrapping_add(offset));
-    Some(files.open(path, start, field(NT_IMAGE_SIZE)?, field(NT_TIMESTAMP)?))
+    Some(Mapped::unopened(path, start, field(NT_IMAGE_SIZE)?, field(NT_TIMESTAMP)?))
 }

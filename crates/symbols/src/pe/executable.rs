@@ -11,7 +11,7 @@ use object::read::pe::PeFile64;
 use object::{LittleEndian, Object};
 use rustc_hash::FxHashMap;
 
-use super::{Exports, PeIdentity, undecorate};
+use super::{PeIdentity, undecorate};
 use crate::Arch;
 
 const MAX_FILE_BYTES: u64 = 2 << 30;
@@ -68,7 +68,8 @@ impl Executable {
     pub fn open(file: File) -> Option<Self> {
         let mut bytes = Vec::new();
         file.take(MAX_FILE_BYTES).read_to_end(&mut bytes).ok()?;
-        let (file, identity) = (PeFile64::parse(&*bytes).ok()?, Exports::read("", &bytes).ok()?.0);
+        let file = PeFile64::parse(&*bytes).ok()?;
+        let identity = super::exports::identity("", &file).ok()?;
         let (base, table) = (file.relative_address_base(), file.section_table());
         let mut room = bytes.len();
         let sections = table.iter().filter_map(|section| {

@@ -34,10 +34,9 @@ impl Exports {
     }
 }
 
-fn read<Headers: ImageNtHeaders>(path: &str, bytes: &[u8]) -> Result<(PeIdentity, Exports)> {
-    let file = PeFile::<Headers>::parse(bytes)?;
+pub fn identity<Headers: ImageNtHeaders>(path: &str, file: &PeFile<Headers>) -> Result<PeIdentity> {
     let (header, optional) = (file.nt_headers().file_header(), file.nt_headers().optional_header());
-    let identity = PeIdentity {
+    Ok(PeIdentity {
         path: path.into(),
         size: optional.size_of_image().into(),
         timestamp: header.time_date_stamp.get(LittleEndian),
@@ -49,8 +48,12 @@ fn read<Headers: ImageNtHeaders>(path: &str, bytes: &[u8]) -> Result<(PeIdentity
                 &String::from_utf8_lossy(of.path()),
             )
         }),
-    };
+    })
+}
 
+fn read<Headers: ImageNtHeaders>(path: &str, bytes: &[u8]) -> Result<(PeIdentity, Exports)> {
+    let file = PeFile::<Headers>::parse(bytes)?;
+    let (identity, header) = (identity(path, &file)?, file.nt_headers().file_header());
     let is_x64 = header.machine.get(LittleEndian) == IMAGE_FILE_MACHINE_AMD64;
     let unwind_table = file.data_directory(IMAGE_DIRECTORY_ENTRY_EXCEPTION).filter(|_| is_x64);
     let unwind_table = unwind_table.and_then(|table| table.data(bytes, &file.section_table()).ok());
