@@ -20,6 +20,8 @@ const TICK: i64 = 16_000_000;
 /// A thread in a wait is looked at again after this part of the wait so far, up to the longest.
 const WAIT_FRACTION: Nanos = 16;
 const LONGEST_REST: Nanos = 20_000_000;
+/// Being suspended and resumed takes a waiting thread no more than this part of the time.
+const LOOK_COST_FRACTION: i64 = 16;
 const LONGEST_NAME_LIFE: Nanos = 2_000_000_000;
 
 struct Wait {
@@ -36,6 +38,8 @@ pub struct Thread {
     cpu_time: Nanos,
     /// CPU time that no sample stands for yet. Samples may be ahead of the count by a tick.
     credit: i64,
+    /// How much CPU time may still be put down to the looks themselves, while it waits.
+    allowance: i64,
     wait: Option<Wait>,
     stack: Range<u64>,
     name: Option<String>,
@@ -46,7 +50,19 @@ impl Thread {
     pub fn new(handle: ThreadHandle, ids: (u32, u32), time: Nanos) -> Self {
         let (credit, wait, stack, name, name_due) = Default::default();
         let (cpu_time, looked_at, found_at) = (handle.cpu_time(), time, time);
-        Self { handle, ids, looked_at, found_at, cpu_time, credit, wait, stack, name, name_due }
+        Self {
+            handle,
+            ids,
+            looked_at,
+            found_at,
+            cpu_time,
+            credit,
+            allowance: TICK,
+            wait,
+            stack,
+            name,
+            name_due,
+        }
     }
 
     pub fn is_due(&self, time: Nanos) -> bool {
@@ -94,7 +110,12 @@ impl Thread {
     /// its CPU time has grown, and the rest it spent in a system call or waiting for a CPU.
     fn spend(&mut self, elapsed: Nanos, call: Call) -> Spent {
         let cpu_time = self.handle.cpu_time().max(self.cpu_time);
-        self.credit += (cpu_time - std::mem::replace(&mut self.cpu_time, cpu_time)) as i64;
+        let mut used = (cpu_time - std::mem::replace(&mut self.cpu_time, cpu_time)) as i64;
+        if self.wait.is_some() && call != Call::None {
+            let allowance = (self.allowance + elapsed as i64 / LOOK_COST_FRACTION).min(TICK);
+            (used, self.allowance) = ((used - allowance).max(0), (allowance - used).max(0));
+        }
+        self.credit += used;
         let available = match call {
             Call::Wait => 0,
             Call::System => self.credit,
