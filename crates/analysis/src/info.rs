@@ -95,12 +95,13 @@ impl Analysis for Counter {
 
     fn finish(mut self, trace: &Trace, scope: &Scope) -> Info {
         let (header, tables) = (&trace.header, &trace.tables);
-        // Other processes' threads appear too, as wakers and rivals for a CPU. They are listed only if
-        // the trace announces none. A process without a name takes that of its last thread.
-
+        // A capture announces the processes that it records; other threads are wakers and rivals for
+        // a CPU. Other tools' traces can hold processes that they never announce.
+        let knows_all =
+            self.has_announced && header.capture.is_some_and(|it| it != CaptureKind::Etw);
         for (index, thread) in tables.threads.iter().enumerate().skip(1).rev() {
             if scope.admits_thread(ThreadId(index as u32))
-                && (!self.has_announced || self.processes.contains_key(&thread.pid))
+                && (!knows_all || self.processes.contains_key(&thread.pid))
             {
                 let process = self.processes.entry(thread.pid).or_insert_with(|| ProcessInfo {
                     pid: thread.pid,
