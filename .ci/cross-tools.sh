@@ -25,7 +25,7 @@ for version in 3.9 3.10 3.11 3.13 3.14; do
     if [ ! -f "$cache/winpy-$version/python.exe" ]; then
         CONDA_OVERRIDE_WIN=10 create "$cache/winpy-$version" --platform win-64 "python=$version.*=$build"
         # It holds only pip, and would hide Lib, since letter case counts here.
-        rm -r "$cache/winpy-$version/lib"
+        rm -rf "$cache/winpy-$version/lib"
     fi
 done
 
