@@ -6,11 +6,12 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 use stackloom_model::{
-    Batch, FrameId, FunctionId, FunctionKind, Nanos, Needs, StringId, Tables, Trace,
+    Batch, Branch, FrameId, FunctionId, FunctionKind, Nanos, Needs, PrefixTree, StringId, Tables,
+    Trace,
 };
 
+use crate::costs::Cost;
 use crate::names::{module_name, thread_name};
-use crate::profile::Cost;
 use crate::tags::{StackTags, TagTime};
 use crate::{Analysis, OrderedMap, PathId, Paths, Profile, Profiler, Scope, ThreadName, Weight};
 
@@ -239,7 +240,22 @@ struct Node {
     group: usize,
     own: Cost,
     total: Cost,
-    callees: Vec<usize>,
+    /// Each node's callees are a list, which the root's number ends.
+    first_callee: u32,
+    next_sibling: u32,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+struct Edge {
+    caller: u32,
+    group: u32,
+}
+
+impl Branch for Edge {
+    #[inline]
+    fn parent(&self) -> usize {
+        self.caller as usize
+    }
 }
 
 impl Folded {
@@ -250,46 +266,62 @@ impl Folded {
     ) -> Self {
         let paths = &profile.paths;
         let mut groups = OrderedMap::from_iter([(None, FrameId::NONE)]);
-        let mut edges = OrderedMap::from_iter([((0, 0), Node::default())]);
-        let mut node_of = vec![0; paths.count()];
+        let (mut edges, mut node_of) = (PrefixTree::default(), vec![0; paths.count()]);
+        // By frame: its group, once that is known; 0 for none.
+        let mut known = Vec::new();
         for path in (1..paths.count() as u32).map(PathId) {
             let (caller, frame) = (node_of[paths.caller(path).index()], paths.leaf(path));
-            node_of[path.index()] = group_of(frame).map_or(caller, |key| {
-                let group = groups.entry(Some(key));
-                let edge = (caller, group.index());
+            if frame.index() >= known.len() {
+                known.resize(frame.index() + 1, None);
+            }
+            let group = *known[frame.index()].get_or_insert_with(|| {
+                let group = groups.entry(group_of(frame));
+                let index = group.index() as u32;
                 group.or_insert(frame);
-                let node = edges.entry(edge);
-                let index = node.index();
-                node.or_insert_with(|| Node { group: edge.1, ..Node::default() });
                 index
             });
+            node_of[path.index()] = match group {
+                0 => caller,
+                _ => edges.insert_full(Edge { caller, group }).0 as u32,
+            };
         }
-        let (edges, mut nodes): (Vec<_>, Vec<_>) = edges.into_iter().unzip();
+        let node = |edge: &Edge| Node { group: edge.group as usize, ..Node::default() };
+        let mut nodes: Vec<_> = edges.iter().map(node).collect();
         for row in &profile.rows {
-            nodes[node_of[row.path.index()]].own.add(row.nanos, row.samples);
+            nodes[node_of[row.path.index()] as usize].own.add(row.nanos, row.samples);
         }
-        for (index, &(caller, _)) in edges.iter().enumerate().rev() {
+        for (index, edge) in edges.iter().enumerate().rev() {
             let node = &mut nodes[index];
             node.total.add(node.own.nanos, node.own.samples);
             let total = node.total;
             if index != 0 && total != Cost::default() {
-                nodes[caller].total.add(total.nanos, total.samples);
-                nodes[caller].callees.push(index);
+                let caller = &mut nodes[edge.parent()];
+                caller.total.add(total.nanos, total.samples);
+                nodes[index].next_sibling =
+                    std::mem::replace(&mut caller.first_callee, index as u32);
             }
         }
         Self { groups: groups.into_values().collect(), nodes }
     }
 
-    /// Visits each node but the root, with its depth, before its callees.
-    fn walk(&self, mut visit: impl FnMut(usize, &Node)) {
+    /// Visits each node but the root, with its depth, before its callees. With
+    /// `greatest_first`, those come by their total.
+    fn walk(&self, greatest_first: bool, mut visit: impl FnMut(usize, &Node)) {
         let mut ahead = vec![(0, 0)];
         while let Some((depth, index)) = ahead.pop() {
             if index != 0 {
                 visit(depth - 1, &self.nodes[index]);
             }
             let first = ahead.len();
-            ahead.extend(self.nodes[index].callees.iter().map(|&callee| (depth + 1, callee)));
-            ahead[first..].sort_by_key(|&(_, callee)| self.nodes[callee].total);
+            let mut callee = self.nodes[index].first_callee as usize;
+            while callee != 0 {
+                ahead.push((depth + 1, callee));
+                callee = self.nodes[callee].next_sibling as usize;
+            }
+            if greatest_first {
+                ahead[first..]
+                    .sort_by_key(|&(_, callee)| (self.nodes[callee].total, Reverse(callee)));
+            }
         }
     }
 
@@ -297,7 +329,7 @@ impl Folded {
         let mut costs = vec![(Cost::default(), Cost::default()); self.groups.len()];
         costs[0] = (self.nodes[0].own, self.nodes[0].own);
         let (mut callers, mut active) = (Vec::<usize>::new(), vec![0u32; self.groups.len()]);
-        self.walk(|depth, node| {
+        self.walk(false, |depth, node| {
             for left in callers.drain(depth..) {
                 active[left] -= 1;
             }
@@ -318,10 +350,14 @@ impl Folded {
     /// By the frame of a group that is not Python: its greatest self cost under one Python function,
     /// and that function's frame.
     fn python_callers(&self, tables: &Tables) -> FxHashMap<FrameId, (Cost, FrameId)> {
+        let is_python = |frame| tables.function_of(frame).kind == FunctionKind::Python;
+        if !self.groups.iter().copied().any(is_python) {
+            return FxHashMap::default();
+        }
         let (mut costs, mut callers) = (FxHashMap::<_, Cost>::default(), vec![FrameId::NONE]);
-        self.walk(|depth, node| {
+        self.walk(false, |depth, node| {
             let (frame, caller) = (self.groups[node.group], callers[depth]);
-            let is_python = tables.function_of(frame).kind == FunctionKind::Python;
+            let is_python = is_python(frame);
             callers.truncate(depth + 1);
             callers.push(if is_python { frame } else { caller });
             if !is_python && !caller.is_none() && node.own != Cost::default() {
@@ -338,7 +374,7 @@ impl Folded {
 
     fn tree(&self, tables: &Tables) -> Vec<TreeNode> {
         let mut tree = Vec::new();
-        self.walk(|depth, node| {
+        self.walk(true, |depth, node| {
             let function =
                 function_time(tables, self.groups[node.group], times(node.own, node.total));
             tree.push(TreeNode { depth, function });

@@ -4,7 +4,9 @@
 //! selects. Its result is plain data that serializes to the documented JSON; [`text`] lays results
 //! out for a terminal. Nothing here opens a source, or asks what kind it is.
 
+mod by_thread;
 pub mod calls;
+mod costs;
 pub mod cpu;
 pub mod diff;
 pub mod events;

@@ -1,8 +1,6 @@
 //! Stacks as people see them: without plumbing, and equal where their text is.
 
-use indexmap::IndexSet;
-use rustc_hash::FxBuildHasher;
-use stackloom_model::{FrameId, FunctionId, FunctionKind, StackId, Tables};
+use stackloom_model::{Branch, FrameId, FunctionId, FunctionKind, PrefixTree, StackId, Tables};
 
 /// A node of [`Paths`]. Ids are dense, and a caller's is lower than its callees'.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -17,14 +15,27 @@ impl PathId {
     }
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+struct Node {
+    caller: PathId,
+    function: FunctionId,
+    line: u32,
+}
+
+impl Branch for Node {
+    #[inline]
+    fn parent(&self) -> usize {
+        self.caller.index()
+    }
+}
+
 /// A prefix tree of shown stacks. Each node of the trace's tree is looked at once.
 #[derive(Clone, Debug)]
 pub struct Paths {
     plumbing: bool,
     /// Tell native frames apart by line, as Python's always are.
     pub native_lines: bool,
-    /// The caller, the function, and the line.
-    nodes: IndexSet<(PathId, FunctionId, u32), FxBuildHasher>,
+    nodes: PrefixTree<Node>,
     /// By node: the first frame that was seen there.
     frames: Vec<FrameId>,
     /// By stack id: its path without plumbing, if known.
@@ -37,7 +48,7 @@ impl Paths {
         Self {
             plumbing,
             native_lines: false,
-            nodes: [Default::default()].into_iter().collect(),
+            nodes: PrefixTree::default(),
             frames: vec![FrameId::NONE],
             known: vec![Some(PathId::ROOT)],
             unvisited: Vec::new(),
@@ -46,7 +57,15 @@ impl Paths {
 
     /// The time of hidden frames falls to their caller. A stack of nothing but plumbing keeps its
     /// leaf, so that its time still has a name.
+    #[inline]
     pub fn of(&mut self, tables: &Tables, stack: StackId) -> PathId {
+        match self.known.get(stack.index()) {
+            Some(&Some(path)) if path != PathId::ROOT => path,
+            _ => self.visit(tables, stack),
+        }
+    }
+
+    fn visit(&mut self, tables: &Tables, stack: StackId) -> PathId {
         self.known.resize(self.known.len().max(tables.stacks.len()), None);
         let mut outer = stack;
         let mut path = loop {
@@ -72,7 +91,8 @@ impl Paths {
     pub fn child(&mut self, tables: &Tables, caller: PathId, frame: FrameId) -> PathId {
         let is_python = tables.function_of(frame).kind == FunctionKind::Python;
         let line = if is_python || self.native_lines { tables[frame].line } else { 0 };
-        let (index, is_new) = self.nodes.insert_full((caller, tables[frame].function, line));
+        let (index, is_new) =
+            self.nodes.insert_full(Node { caller, function: tables[frame].function, line });
         if is_new {
             self.frames.push(frame);
         }
@@ -85,7 +105,7 @@ impl Paths {
     }
 
     pub fn caller(&self, path: PathId) -> PathId {
-        self.nodes[path.index()].0
+        self.nodes[path.index()].caller
     }
 
     pub fn leaf(&self, path: PathId) -> FrameId {

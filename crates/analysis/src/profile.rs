@@ -1,9 +1,9 @@
 //! Time by thread and stack: what flame graphs and function tables are made from.
 
-use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
-use stackloom_model::{Batch, Kind, Nanos, StackId, ThreadId, Trace};
+use stackloom_model::{Batch, Kind, Nanos, ThreadId, Trace};
 
+use crate::costs::{Cost, Costs};
 use crate::states::{Interval, Tracker};
 use crate::{Analysis, OrderedMap, PathId, Paths, Scope, final_threads};
 
@@ -34,20 +34,6 @@ impl std::str::FromStr for Weight {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Cost {
-    pub nanos: Nanos,
-    pub samples: u64,
-}
-
-impl Cost {
-    #[inline]
-    pub fn add(&mut self, nanos: Nanos, samples: u64) {
-        self.nanos = self.nanos.saturating_add(nanos);
-        self.samples += samples;
-    }
-}
-
 /// Makes a [`Profile`]. To look at one while the trace goes on, finish a clone.
 #[derive(Clone, Debug)]
 pub struct Profiler {
@@ -55,8 +41,6 @@ pub struct Profiler {
     costs: Costs,
     tracker: Tracker,
 }
-
-type Costs = FxHashMap<(ThreadId, StackId), Cost>;
 
 #[derive(Clone, Debug)]
 pub struct Profile {
@@ -81,6 +65,7 @@ impl Analysis for Profiler {
     type Output = Profile;
 
     fn feed(&mut self, trace: &Trace, batch: &Batch, scope: &Scope) {
+        self.costs.make_room(&trace.tables);
         if self.weight != Weight::Cpu {
             self.tracker.feed(trace, batch, |interval| add_wait(&mut self.costs, interval, scope));
         }
@@ -91,7 +76,7 @@ impl Analysis for Profiler {
             if let Kind::Sample { duration, .. } = event.kind
                 && scope.admits(event)
             {
-                self.costs.entry((event.thread, event.stack)).or_default().add(duration, 1);
+                self.costs.add(event.thread, event.stack, duration, 1);
             }
         }
     }
@@ -105,7 +90,7 @@ fn add_wait(costs: &mut Costs, interval: &Interval, scope: &Scope) {
     if let Interval::Waiting(wait) = interval
         && let nanos @ 1.. = scope.overlap(wait.thread, wait.start, wait.end)
     {
-        costs.entry((wait.thread, wait.stack)).or_default().add(nanos, 0);
+        costs.add(wait.thread, wait.stack, nanos, 0);
     }
 }
 
@@ -116,11 +101,14 @@ impl Profiler {
 
     pub(crate) fn finish_into(mut self, mut paths: Paths, trace: &Trace, scope: &Scope) -> Profile {
         self.tracker.finish(trace, |interval| add_wait(&mut self.costs, interval, scope));
-        let mut costs: Vec<_> = self.costs.into_iter().collect();
-        costs.sort_unstable_by_key(|&((thread, stack), _)| (stack, thread));
+        let mut costs = self.costs.into_pairs();
+        costs.sort_unstable_by_key(|&((stack, thread), _)| {
+            u64::from(stack.0) << 32 | u64::from(thread.0)
+        });
         let threads = final_threads(&trace.tables);
-        let mut shown = OrderedMap::<_, Cost>::default();
-        for ((thread, stack), cost) in costs {
+        let mut shown =
+            OrderedMap::<_, Cost>::with_capacity_and_hasher(costs.len(), Default::default());
+        for ((stack, thread), cost) in costs {
             let key = (threads[thread.index()], paths.of(&trace.tables, stack));
             shown.entry(key).or_default().add(cost.nanos, cost.samples);
         }

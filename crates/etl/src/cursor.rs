@@ -71,7 +71,11 @@ impl<'a> Cursor<'a> {
 
     #[inline]
     pub fn guid(&mut self) -> Option<Uuid> {
-        self.array().map(Uuid::from_bytes_le)
+        // As `Uuid::from_bytes_le`, but stored in two words, which can be loaded again at once.
+        let bytes = u128::from_le_bytes(self.array()?);
+        let (front, back) = (bytes as u64, (bytes >> 64) as u64);
+        let front = front << 32 | u64::from(((front >> 32) as u32).rotate_left(16));
+        Some(Uuid::from_u64_pair(front, back.swap_bytes()))
     }
 
     /// The bytes before the next NUL, or all that are left.

@@ -80,6 +80,19 @@ impl Hash for TypeKey {
     }
 }
 
+impl TypeKey {
+    /// All of it, in registers. Comparing keys as they lie in memory loads several fields at
+    /// once that were just stored one by one, and that stalls the processor.
+    #[inline(always)]
+    pub(crate) fn words(&self) -> [u64; 4] {
+        let Descriptor { provider, id, opcode, version } = self.descriptor;
+        let id = id.map_or(0, |id| u64::from(id) + 1);
+        let number = u64::from(opcode) | id << 8 | u64::from(version) << 32;
+        let (front, back) = provider.as_u64_pair();
+        [front, back, number, self.schema_hash]
+    }
+}
+
 impl<'a> Record<'a> {
     /// A 64-bit record whose header names no thread.
     pub fn bare(clock: &'a Clock, ticks: u64, descriptor: Descriptor, payload: &'a [u8]) -> Self {
@@ -110,7 +123,7 @@ impl<'a> Record<'a> {
         Cursor { rest: self.payload, pointer_size: self.pointer_size.into() }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn type_key(&self) -> TypeKey {
         let schema_hash = match self.items.schema {
             [] => 0,

@@ -42,8 +42,7 @@ pub fn each_row(text: &[u8], delimiter: u8, mut take: impl FnMut(usize, &[&[u8]]
 fn split<'a>(line: &'a [u8], delimiter: u8, cells: &mut Vec<&'a [u8]>) {
     const LOW_BITS: u64 = u64::from_le_bytes([0x7f; 8]);
     let (words, tail) = line.as_chunks::<8>();
-    let mut last = [0; 8];
-    last[..tail.len()].copy_from_slice(tail);
+    let last = tail.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte)).to_le_bytes();
     let mut start = 0;
     cells.clear();
     for (index, word) in words.iter().chain([&last]).enumerate() {
@@ -64,7 +63,7 @@ pub struct NotANumber;
 pub type Cell<T> = Result<Option<T>, NotANumber>;
 
 /// A cell's number times a million, which makes nanoseconds of milliseconds.
-#[inline]
+#[inline(never)]
 pub fn millionths(cell: &[u8], decimal: u8) -> Cell<i64> {
     if cell == b"NA" {
         return Ok(None);
@@ -72,6 +71,11 @@ pub fn millionths(cell: &[u8], decimal: u8) -> Cell<i64> {
     if let Some(plain) = plain_millionths(cell, decimal) {
         return Ok(Some(plain));
     }
+    other_millionths(cell, decimal)
+}
+
+#[cold]
+fn other_millionths(cell: &[u8], decimal: u8) -> Cell<i64> {
     match number(cell, decimal)? {
         Some(number) if number.abs() >= 1e12 => Err(NotANumber),
         number => Ok(number.map(|number| (number * 1e6).round() as i64)),

@@ -154,13 +154,15 @@ impl Cells<'_> {
         parse(self.cells[index], self.layout.decimals[index]).ok().flatten().ok_or(Fault(index))
     }
 
-    /// Milliseconds, as nanoseconds.
+    /// Milliseconds, as nanoseconds. A log lacks half of the columns, which then cost no call.
+    #[inline(always)]
     fn time(&self, column: Column) -> Result<Option<i64>, Fault> {
-        self.read(column, millionths)
+        let Some(index) = self.layout.place(column) else { return Ok(None) };
+        millionths(self.cells[index], self.layout.decimals[index]).or(Err(Fault(index)))
     }
 
     /// For the columns in which 0 means that nothing was measured.
-    #[inline]
+    #[inline(always)]
     fn nonzero(&self, column: Column) -> Result<Option<i64>, Fault> {
         Ok(self.time(column)?.filter(|&time| time != 0))
     }

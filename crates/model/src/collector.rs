@@ -68,6 +68,11 @@ impl Collector {
         self.pending.events.len()
     }
 
+    /// The events that wait. Until the next drain, new ones follow in the order of their pushes.
+    pub fn pending_mut(&mut self) -> &mut [Event] {
+        &mut self.pending.events
+    }
+
     /// Replaces `batch` with the events up to `horizon`, in time order, and with everything else
     /// gathered since the last call. Equal times keep the order in which they were pushed.
     /// `Nanos::MAX` takes all.

@@ -18,6 +18,7 @@ mod source;
 mod tables;
 mod text;
 mod translate;
+mod tree;
 
 pub use batch::Batch;
 pub use collector::Collector;
@@ -32,6 +33,7 @@ pub use source::{Capture, Needs, Progress, Replay, Source};
 pub use tables::*;
 pub use text::printable;
 pub use translate::Translator;
+pub use tree::{Branch, PrefixTree};
 
 /// A moment on the trace's clock, or a length of time, in nanoseconds.
 pub type Nanos = u64;

@@ -31,6 +31,9 @@ macro_rules! named {
 
             /// The value of that name in any letter case, or else the default.
             pub fn from_name(name: &[u8]) -> Self {
+                $(if name == $text.as_bytes() {
+                    return Self::$variant;
+                })*
                 let named = |value: &&Self| value.name().as_bytes().eq_ignore_ascii_case(name);
                 Self::ALL.iter().find(named).copied().unwrap_or_default()
             }
@@ -162,6 +165,7 @@ impl Present {
     }
 
     /// Appends the payload; see also [`crate::Collector::present`].
+    #[inline]
     pub fn encode(&self, out: &mut Vec<u8>) {
         let mut bytes = [0; HEAD_BYTES + 8 * NUMBER_NAMES.len()];
         let (mut mask, mut len) = (0u16, HEAD_BYTES);
@@ -183,6 +187,7 @@ impl Present {
     }
 
     /// What a short payload lacks is unknown, so an empty one is the default.
+    #[inline]
     pub fn decode(payload: &[u8]) -> Self {
         let Some((head, numbers)) = payload.split_first_chunk::<HEAD_BYTES>() else {
             return Self::default();

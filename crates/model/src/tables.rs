@@ -9,7 +9,7 @@ use indexmap::IndexSet;
 use rustc_hash::FxBuildHasher;
 use serde::{Deserialize, Serialize};
 
-use crate::EventType;
+use crate::{Branch, EventType, PrefixTree};
 
 macro_rules! definition {
     ($(#[$doc:meta])* pub struct $name:ident { $($body:tt)* }) => {
@@ -86,6 +86,13 @@ definition! {
     }
 }
 
+impl Branch for Stack {
+    #[inline]
+    fn parent(&self) -> usize {
+        self.caller.index()
+    }
+}
+
 definition! {
     /// A thread under the names that it had at one time. An exec or a rename makes a new row, so
     /// follow one thread through a trace by its `tid`.
@@ -116,8 +123,10 @@ pub trait Intern {
     fn intern(self, interner: &mut Interner) -> Self::Id;
 }
 
+type Set<Row> = IndexSet<Row, FxBuildHasher>;
+
 macro_rules! tables {
-    ($($table:ident: $row:ty => $id:ident,)*) => {
+    ($($table:ident: $kind:ident<$row:ty> => $id:ident,)*) => {
         $(
             #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
             #[derive(Serialize, Deserialize)]
@@ -189,7 +198,7 @@ macro_rules! tables {
 
         /// The producer's side of the tables: equal rows get equal ids.
         pub struct Interner {
-            $($table: IndexSet<$row, FxBuildHasher>,)*
+            $($table: $kind<$row>,)*
             sent: Sent,
         }
 
@@ -199,10 +208,9 @@ macro_rules! tables {
 
         impl Default for Interner {
             fn default() -> Self {
-                Self {
-                    $($table: [Default::default()].into_iter().collect(),)*
-                    sent: Sent { $($table: 1,)* },
-                }
+                let mut names = Self { $($table: $kind::default(),)* sent: Sent { $($table: 1,)* } };
+                $(names.$table.insert_full(Default::default());)*
+                names
             }
         }
 
@@ -220,22 +228,22 @@ macro_rules! tables {
             }
 
             pub fn into_tables(self) -> Tables {
-                Tables { $($table: self.$table.into_iter().collect(),)* }
+                Tables { $($table: self.$table.iter().cloned().collect(),)* }
             }
         }
     };
 }
 
 tables! {
-    strings: Arc<str> => StringId,
-    modules: Module => ModuleId,
-    functions: Function => FunctionId,
-    sites: Site => SiteId,
-    frames: Frame => FrameId,
-    stacks: Stack => StackId,
-    threads: Thread => ThreadId,
-    tasks: Task => TaskId,
-    types: Arc<EventType> => TypeId,
+    strings: Set<Arc<str>> => StringId,
+    modules: Set<Module> => ModuleId,
+    functions: Set<Function> => FunctionId,
+    sites: Set<Site> => SiteId,
+    frames: Set<Frame> => FrameId,
+    stacks: PrefixTree<Stack> => StackId,
+    threads: Set<Thread> => ThreadId,
+    tasks: Set<Task> => TaskId,
+    types: Set<Arc<EventType>> => TypeId,
 }
 
 /// The name of the frame that stands at the root of a stack whose outer frames are missing.

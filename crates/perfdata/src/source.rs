@@ -72,8 +72,11 @@ impl PerfData {
             .with_kallsyms(kallsyms);
         let cpu_event = cpu_event(recording, options.event.as_deref())?;
         let mut converter = Converter::new(recording, files, needs, options, cpu_event, start);
-        // The first sample in the kernel would wait for its symbols anyway.
-        if recording.build_ids.contains_key(KERNEL_PATH) {
+        // The reader of a pipe, which has no size, may be following a running perf.
+        if stream.progress().is_some() && !needs.fields && !needs.addresses {
+            converter.postpone_kernel_frames();
+        } else if recording.build_ids.contains_key(KERNEL_PATH) {
+            // The first sample in the kernel would wait for its symbols anyway.
             converter.preload(recording, || Arc::strong_count(&loading) > 1);
         }
         Ok(Self { header: header(&stream, start), stream, done: 0, converter, notes })
@@ -87,17 +90,23 @@ impl Source for PerfData {
 
     fn read(&mut self, batch: &mut Batch) -> Result<Progress> {
         let (stream, converter) = (&mut self.stream, &mut self.converter);
-        if self.done == stream.ready.len() {
-            stream.refill();
-            self.done = 0;
-        }
-        for entry in stream.ready[self.done..].iter().take(RECORDS_PER_BATCH) {
-            if let Some(record) = stream.record(entry) {
-                converter.convert(record, entry.event as usize, entry.time, &stream.recording);
+        let (is_last, reached) = loop {
+            if self.done == stream.ready.len() {
+                stream.refill();
+                self.done = 0;
             }
-            self.done += 1;
-        }
-        let is_last = self.done == stream.ready.len() && stream.is_exhausted();
+            for entry in stream.ready[self.done..].iter().take(RECORDS_PER_BATCH) {
+                if let Some(record) = stream.record(entry) {
+                    converter.convert(record, entry.event as usize, entry.time, &stream.recording);
+                }
+                self.done += 1;
+            }
+            let is_last = self.done == stream.ready.len() && stream.is_exhausted();
+            let reached = converter.end_batch();
+            if converter.settle(is_last) {
+                break (is_last, reached);
+            }
+        };
         if is_last {
             converter.finish();
         }
@@ -107,7 +116,6 @@ impl Source for PerfData {
             .drain(..)
             .chain(self.notes.try_iter())
             .for_each(|note| converter.out.note(note));
-        let reached = converter.end_batch();
         converter.out.drain(Nanos::MAX, batch);
         batch.reached = reached;
         Ok(match is_last {

@@ -29,18 +29,44 @@ pub struct Detail {
     pub debug_budget: u64,
 }
 
-#[derive(PartialEq, Eq, Hash)]
-struct FrameKey {
-    image: usize,
-    offset: u64,
-    /// The mapping's range, if frames have sites.
-    range: (u64, u64),
-    inlines: bool,
+/// What is known of one file. Every sample looks its leaf up here, so it is kept small.
+#[derive(Default)]
+struct FileFrames {
+    module: Option<ModuleId>,
+    /// By the offset, the number of the mapping's range and whether inlined frames are wanted.
+    places: FxHashMap<(u64, u32, bool), (u32, u32)>,
+    frames: Vec<FrameId>,
+    /// Ranges are told apart only if frames have sites.
+    ranges: FxHashMap<(u64, u64), u32>,
+}
+
+impl FileFrames {
+    #[inline]
+    fn get<Frames: IntoIterator<Item = FrameId>>(
+        &mut self,
+        key: (u64, u32, bool),
+        name: impl FnOnce(&mut Option<ModuleId>) -> Frames,
+    ) -> &[FrameId] {
+        let (start, end) = self.places.get(&key).copied().unwrap_or_else(|| {
+            let start = self.frames.len();
+            self.frames.extend(name(&mut self.module));
+            let place = (start as u32, self.frames.len() as u32);
+            self.places.insert(key, place);
+            place
+        });
+        &self.frames[start as usize..end as usize]
+    }
+
+    fn range_number(&mut self, mapping: &Mapping) -> u32 {
+        let next = self.ranges.len() as u32;
+        *self.ranges.entry((mapping.start, mapping.end)).or_insert(next)
+    }
 }
 
 #[derive(Default)]
 pub(crate) struct FrameCache {
-    in_files: FxHashMap<FrameKey, Box<[FrameId]>>,
+    /// By image.
+    in_files: Vec<FileFrames>,
     in_kernel: FxHashMap<(u64, u64), FrameId>,
     /// The latest answer for memory that has no file, whose names can come late or change.
     uncached: [FrameId; 1],
@@ -48,7 +74,9 @@ pub(crate) struct FrameCache {
 
 impl FrameCache {
     pub fn retain_images(&mut self, used: &[bool]) {
-        self.in_files.retain(|key, _| used[key.image]);
+        for (file, _) in self.in_files.iter_mut().zip(used).filter(|(_, used)| !**used) {
+            *file = FileFrames::default();
+        }
     }
 }
 
@@ -70,21 +98,26 @@ impl Symbols {
             self.cache.uncached = [namer.unmapped(FunctionKind::Native)];
             return &self.cache.uncached;
         };
-        let range = if namer.detail.sites { (mapping.start, mapping.end) } else { (0, 0) };
-        let key = FrameKey { image: *image, offset: mapping.offset_of(address), range, inlines };
+        if *image >= self.cache.in_files.len() {
+            self.cache.in_files.resize_with(*image + 1, FileFrames::default);
+        }
+        let (known, offset) = (&mut self.cache.in_files[*image], mapping.offset_of(address));
         match self.images[*image].open(&*self.files, pid, mapping) {
-            Image::File(file) => self
-                .cache
-                .in_files
-                .entry(key)
-                .or_insert_with(|| namer.in_file(file, mapping, inlines)),
+            Image::File(file) => {
+                let range = if namer.detail.sites { known.range_number(mapping) } else { 0 };
+                known.get((offset, range, inlines), |module| {
+                    let intern = || namer.names.module(&mapping.path, &hex(file.binary.build_id()));
+                    let module = *module.get_or_insert_with(intern);
+                    namer.in_file(file, module, mapping, inlines)
+                })
+            }
             #[cfg(windows)]
-            Image::Pe(image) => (self.cache.in_files.entry(key))
-                .or_insert_with_key(|key| image.frames(key.offset as u32, inlines, namer.names)),
+            Image::Pe(image) => known
+                .get((offset, 0, inlines), |_| image.frames(offset as u32, inlines, namer.names)),
             other => {
                 self.cache.uncached = [match other {
                     Image::Jit(jit) => namer.in_jit(jit, mapping),
-                    _ => namer.without_symbols(mapping, key.offset, FunctionKind::Native),
+                    _ => namer.without_symbols(mapping, offset, FunctionKind::Native),
                 }];
                 &self.cache.uncached
             }
@@ -167,10 +200,15 @@ struct Namer<'a> {
 }
 
 impl Namer<'_> {
-    fn in_file(&mut self, file: &FileImage, mapping: &Mapping, inlines: bool) -> Box<[FrameId]> {
+    fn in_file(
+        &mut self,
+        file: &FileImage,
+        module: ModuleId,
+        mapping: &Mapping,
+        inlines: bool,
+    ) -> Vec<FrameId> {
         let offset = mapping.offset_of(self.address);
         let address = file.binary.address_of_offset(offset).unwrap_or(offset);
-        let module = self.names.module(&mapping.path, &hex(file.binary.build_id()));
         let (mut site, mut is_function, mut is_mangled) = (self.site(mapping), false, false);
         let host = match file.symbol(self.files, self.pid, address, self.detail.perf_aliases) {
             Some((symbol, name)) => {

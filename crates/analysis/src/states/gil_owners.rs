@@ -1,9 +1,9 @@
 //! Who held each process's GIL, and when: sampled while the holder runs, timed while it waits.
 
-use rustc_hash::FxHashMap;
 use stackloom_model::{Event, Gil, Kind, Nanos, StackId, State, Tables, ThreadId, WaitReason};
 
 use super::{Evidence, Wait};
+use crate::by_thread::ByThread;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Holding {
@@ -25,7 +25,7 @@ struct History {
 
 /// Give it a tracker's waits, and each event after the waits that it ended.
 #[derive(Clone, Debug, Default)]
-pub struct GilOwners(FxHashMap<u32, History>);
+pub struct GilOwners(ByThread<History>);
 
 impl GilOwners {
     /// Returns the holding that the event shows, if any.
@@ -88,7 +88,7 @@ impl GilOwners {
 
     #[inline]
     fn of(&mut self, tables: &Tables, thread: ThreadId) -> &mut History {
-        self.0.entry(tables[thread].pid).or_default()
+        self.0.of(thread, tables[thread].pid)
     }
 
     /// The holdings in a process that overlap `start..end`, cut to it.
@@ -131,7 +131,7 @@ impl GilOwners {
     }
 
     pub fn retain(&mut self, keep: impl Fn(Nanos, Nanos) -> bool) {
-        self.0.retain(|_, history| {
+        self.0.retain(|history| {
             history.holdings.retain(|held| keep(held.start, held.end));
             history.open.is_some() || !history.holdings.is_empty()
         });

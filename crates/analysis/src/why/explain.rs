@@ -5,6 +5,7 @@
 //! tree the number of distinct stacks.
 
 use std::cmp::Reverse;
+use std::hash::Hash;
 
 use stackloom_model::{Nanos, StackId, ThreadId, WaitReason, Waker};
 
@@ -50,6 +51,16 @@ struct Sorted {
     runnable: Pieces,
     blocked: OrderedMap<(PathId, WaitReason, Waker, ThreadId), Pieces>,
     unborn: Vec<Span>,
+}
+
+/// As `entry(key).or_default()`. Few threads have more than a few keys, and those are found
+/// sooner by looking than by hashing.
+#[inline]
+fn slot<K: Hash + Eq, V: Default>(map: &mut OrderedMap<K, V>, key: K) -> &mut V {
+    match map.keys().take(4).position(|known| *known == key) {
+        Some(index) => &mut map[index],
+        None => map.entry(key).or_default(),
+    }
 }
 
 fn length(spans: impl IntoIterator<Item = Span>) -> Nanos {
@@ -154,7 +165,7 @@ impl Explainer<'_> {
                 _ => (wait.woken_by, self.names.final_thread(wait.waker)),
             };
             let key = (self.names.path(wait.stack), wait.reason, woken_by, waker);
-            sorted.blocked.entry(key).or_default().push((index, (start, ready)));
+            slot(&mut sorted.blocked, key).push((index, (start, ready)));
         }
         if ready < end {
             sorted.runnable.push((index, (ready, end)));
@@ -190,15 +201,15 @@ impl Explainer<'_> {
         let mut ahead = OrderedMap::<ThreadId, Vec<Span>>::default();
         for &(index, span) in pieces {
             let wait = &log.waits[index as usize];
-            *stacks.entry(wait.stack).or_default() += span.1 - span.0;
+            *slot(&mut stacks, wait.stack) += span.1 - span.0;
             let Some(cpu) = wait.cpu.filter(|_| nanos >= self.trifle) else { continue };
-            for (thread, turn) in self.timeline.turns(cpu, span, passed.entry(cpu).or_default()) {
+            for (thread, turn) in self.timeline.turns(cpu, span, slot(&mut passed, cpu)) {
                 // An idle CPU takes a moment to wake up.
                 let Some(thread) = thread else { continue };
                 if self.names.tables[thread].tid != self.names.tables[log.thread].tid
                     && turn.0 < turn.1
                 {
-                    ahead.entry(self.names.final_thread(thread)).or_default().push(turn);
+                    slot(&mut ahead, self.names.final_thread(thread)).push(turn);
                 }
             }
         }
@@ -235,7 +246,7 @@ impl Explainer<'_> {
                     by.stack
                 };
                 let key = (self.names.final_thread(by.thread), by.waiting, self.names.path(stack));
-                let (total, most) = held.entry(key).or_default();
+                let (total, most) = slot(&mut held, key);
                 (*total, *most) = (*total + nanos, (nanos, by.stack).max(*most));
             });
         }

@@ -160,9 +160,11 @@ impl Analysis for WhyAnalysis {
                 self.longest = Some(range);
             }
         }
-        if self.timeline.follower.wants_pruning() {
+        let filter = scope.filter();
+        let needs_all = filter.mark.is_none() && filter.from.is_none() && filter.to.is_none();
+        if !needs_all && self.timeline.follower.wants_pruning() {
             let mut spans = vec![scope.bounds()];
-            if scope.filter().mark.is_some() {
+            if filter.mark.is_some() {
                 let open = self.open.iter().filter(|range| is_wanted(range, trace, scope));
                 let soon = trace.end.saturating_sub(LATENESS);
                 spans = vec![(open.map(|range| range.start).fold(soon, Nanos::min), Nanos::MAX)];

@@ -1,10 +1,10 @@
 //! What every thread did, kept so that any stretch of it can be explained.
 
-use rustc_hash::FxHashMap;
 use stackloom_model::{Event, Kind, Nanos, StackId, Tables, ThreadId, Trace, WaitReason};
 
 use super::explain::skip;
 use crate::Scope;
+use crate::by_thread::ByThread;
 use crate::states::{Follower, GilOwners, Interval, Wait};
 
 /// A start and an end.
@@ -15,7 +15,7 @@ pub type Span = (Nanos, Nanos);
 #[derive(Clone, Debug, Default)]
 pub struct Timeline {
     /// By tid.
-    pub threads: FxHashMap<u32, ThreadLog>,
+    pub threads: ByThread<ThreadLog>,
     pub gil: GilOwners,
     /// By CPU: who got it when. `None` is nobody, and `NONE` several threads outside the recording.
     cpus: Vec<Vec<(Nanos, Option<ThreadId>)>>,
@@ -101,7 +101,7 @@ impl Timeline {
     #[inline]
     fn log(&mut self, tables: &Tables, thread: ThreadId) -> &mut ThreadLog {
         self.records += 1;
-        let log = self.threads.entry(tables[thread].tid).or_default();
+        let log = self.threads.of(thread, tables[thread].tid);
         log.thread = thread;
         log
     }

@@ -93,15 +93,16 @@ impl Survey {
         let (log, mut lessons) = (&logs[index], Vec::new());
         let (mut first, mut last, mut first_wanted) = (u64::MAX, 0, None::<u64>);
         let mut records = log.records(buffer, bytes);
-        let mut previous = None;
+        // Keys and their slots, by six bits of a hash. No key has these words.
+        let mut recent = [([u64::MAX; 4], 0); 64];
         while let Some((record, own_bytes)) = records.advance() {
-            let key = record.type_key();
-            let slot = match previous {
-                Some((same, slot)) if same == key => slot,
-                _ => self.types.get_index_of(&key).unwrap_or_else(|| self.add_type(key, record)),
-            };
-            previous = Some((key, slot));
-            let tally = &mut self.types[slot];
+            let words @ [a, b, c, d] = record.type_key().words();
+            let (known, slot) =
+                &mut recent[((a ^ c ^ d).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 58) as usize];
+            if (known[0] ^ a) | (known[1] ^ b) | (known[2] ^ c) | (known[3] ^ d) != 0 {
+                (*known, *slot) = (words, self.slot_of(record));
+            }
+            let tally = &mut self.types[*slot];
             tally.count += 1;
             tally.pointers += (record.payload.len() >> record.pointer_size.ilog2()) as u64;
             let earliest = match tally.role {
@@ -142,7 +143,11 @@ impl Survey {
     }
 
     #[cold]
-    fn add_type(&mut self, key: TypeKey, record: &Record) -> usize {
+    fn slot_of(&mut self, record: &Record) -> usize {
+        let key = record.type_key();
+        if let Some(slot) = self.types.get_index_of(&key) {
+            return slot;
+        }
         let tally = Tally {
             role: Role::of(&key.descriptor),
             count: 0,

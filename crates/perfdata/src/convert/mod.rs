@@ -35,6 +35,10 @@ const MISC_SWITCH_OUT_PREEMPT: u16 = 1 << 14;
 /// The samples were dropped on purpose, by a filter.
 const MISC_LOST_SAMPLES_BPF: u16 = 1 << 15;
 
+/// About as many as are converted while the kernel lists its symbols. A time in place of a count
+/// would make ids, and so the order of equal rows in a report, differ from run to run.
+const POSTPONED_RECORDS: usize = 1 << 16;
+
 pub(crate) struct Converter {
     pub out: Collector,
     needs: Needs,
@@ -54,6 +58,7 @@ pub(crate) struct Converter {
     counters: FxHashMap<(u64, u32), u64>,
     /// What the kernel reported as lost, and what perf's closing totals add up to.
     lost: (u64, u64),
+    records_to_postpone: usize,
     scratch: Vec<u8>,
 }
 
@@ -91,6 +96,7 @@ impl Converter {
             stat: Stat::default(),
             counters: FxHashMap::default(),
             lost: (0, 0),
+            records_to_postpone: 0,
             scratch: Vec::new(),
         };
         // A starting script has handlers also for the tracepoints that never fired.
@@ -100,6 +106,19 @@ impl Converter {
             }
         }
         converter
+    }
+
+    /// Lets the first samples do without their kernel frames until [`Self::settle`].
+    pub fn postpone_kernel_frames(&mut self) {
+        self.records_to_postpone = POSTPONED_RECORDS;
+    }
+
+    /// Says whether the events may be drained, which the last always may.
+    pub fn settle(&mut self, is_last: bool) -> bool {
+        if is_last || self.records_to_postpone == 0 {
+            self.stacks.name_postponed(&mut self.out);
+        }
+        !self.stacks.has_postponed()
     }
 
     /// Loads the files that the header lists, for as long as there is `spare_time`.
@@ -116,6 +135,7 @@ impl Converter {
     #[inline]
     pub fn convert(&mut self, record: Record, event: usize, time: Nanos, recording: &Recording) {
         self.now = self.now.max(time);
+        self.records_to_postpone = self.records_to_postpone.saturating_sub(1);
         let converted = match record.kind {
             kind::SAMPLE => self.sample(record, event, recording),
             kind::STAT_CONFIG => self.stat.configure(record),

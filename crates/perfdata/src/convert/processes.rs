@@ -58,6 +58,9 @@ impl Converter {
             USER_MODE => (pid, self.thread(pid, tid)),
             _ => return Some(()),
         };
+        if pid == KERNEL_PID {
+            self.stacks.name_postponed(&mut self.out);
+        }
         if let Some(symbol) = kernel_symbol {
             // The offset is the symbol's address. Old versions of perf map from address 0.
             let build_id = mapping.build_id.clone();
@@ -87,6 +90,7 @@ impl Converter {
         let (start, size, _kind, flags) = (body.u64()?, body.u32()?, body.u16()?, body.u16()?);
         if flags & KSYMBOL_UNREGISTER == 0 {
             let (end, path) = (start.saturating_add(size.into()), body.text().into());
+            self.stacks.name_postponed(&mut self.out);
             self.stacks.symbols.map(KERNEL_PID, Mapping { start, end, path, ..Mapping::default() });
         }
         Some(())

@@ -116,8 +116,11 @@ impl Converter {
         };
         self.stacks.symbols.advance(origin.time);
         if self.needs.stacks {
+            // What a tracepoint means can depend on its kernel frames.
+            let has_weight = self.meanings[index].as_ref().is_some_and(|it| it.weight.is_some());
+            let postpone = self.records_to_postpone > 0 && has_weight;
             let is_cut;
-            (event.stack, is_cut) = self.stacks.stack(sample, attr, &mut self.out.names);
+            (event.stack, is_cut) = self.stacks.stack(sample, attr, postpone, &mut self.out);
             if is_cut {
                 self.lose(Loss::CutStack, 1);
             }

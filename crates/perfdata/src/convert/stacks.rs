@@ -1,7 +1,9 @@
 //! From a sample's call chain, branch records or copy of the stack to named frames.
 
+use std::ops::Range;
+
 use rustc_hash::FxHashMap;
-use stackloom_model::{FrameId, Interner, Span, Stack, StackId};
+use stackloom_model::{Collector, FrameId, Interner, Span, Stack, StackId};
 use stackloom_symbols::{Arch, KERNEL_PID, Mapping, NativeFrame, Registers, Symbols};
 
 use crate::attributes::Location;
@@ -53,7 +55,12 @@ pub(super) struct Stacks {
     /// Stacks by digest. Most samples share all but a frame or two with an earlier one, so a
     /// search from the leaf ends at once, where a walk from the root would miss the cache at each
     /// frame. Two of a million digests are equal in one recording out of thirty million.
+    /// Leaves, and stacks that have been seen only once, are left out: few of them come again.
     known: FxHashMap<u64, StackId>,
+    newest: StackId,
+    /// The places of pending events that lack their kernel frames, and of those in `postponed_ips`.
+    postponed: Vec<(usize, Range<usize>)>,
+    postponed_ips: Vec<u64>,
     locations: FxHashMap<(u64, Address), Span>,
     encoded_locations: Vec<u8>,
 }
@@ -76,6 +83,9 @@ impl Stacks {
             unwound: Vec::new(),
             digests: Vec::new(),
             known: FxHashMap::default(),
+            newest: StackId::NONE,
+            postponed: Vec::new(),
+            postponed_ips: Vec::new(),
             locations: FxHashMap::default(),
             encoded_locations: Vec::new(),
         }
@@ -86,8 +96,15 @@ impl Stacks {
         self.symbols.preload(file, self.inlines && (is_unwound || self.script.is_none()));
     }
 
-    /// Also says whether the stack lacks its outer frames.
-    pub fn stack(&mut self, sample: &Sample, attr: &Attr, names: &mut Interner) -> (StackId, bool) {
+    /// Also says whether the stack lacks its outer frames. With `postpone`, the next event that is
+    /// pushed gets its kernel frames only in [`Self::name_postponed`].
+    pub fn stack(
+        &mut self,
+        sample: &Sample,
+        attr: &Attr,
+        postpone: bool,
+        out: &mut Collector,
+    ) -> (StackId, bool) {
         let pid = sample.origin.pid;
         self.addresses.clear();
         let mut is_cut = self.add_callchain(sample);
@@ -106,13 +123,36 @@ impl Stacks {
             }
         }
         let is_cut = is_cut && self.script.is_none();
-        (self.name_addresses(pid, is_cut, names), is_cut)
+        if self.addresses.is_empty() {
+            return (StackId::NONE, is_cut);
+        }
+        if postpone && self.addresses[0].space == Space::Kernel {
+            let count = self.addresses.iter().take_while(|at| at.space == Space::Kernel).count();
+            let start = self.postponed_ips.len();
+            self.postponed_ips.extend(self.addresses.drain(..count).rev().map(|at| at.ip));
+            self.postponed.push((out.pending(), start..start + count));
+        }
+        (self.name_addresses(pid, is_cut, &mut out.names), is_cut)
+    }
+
+    pub fn has_postponed(&self) -> bool {
+        !self.postponed.is_empty()
+    }
+
+    /// Call it before the events are drained, and before the kernel's mappings change.
+    pub fn name_postponed(&mut self, out: &mut Collector) {
+        let ips = std::mem::take(&mut self.postponed_ips);
+        for (event, range) in std::mem::take(&mut self.postponed) {
+            let mut stack = out.pending_mut()[event].stack;
+            for &ip in &ips[range] {
+                let frame = self.symbols.kernel_frame(ip, &mut out.names);
+                stack = out.names.intern(Stack { caller: stack, frame });
+            }
+            out.pending_mut()[event].stack = stack;
+        }
     }
 
     fn name_addresses(&mut self, pid: u32, is_cut: bool, names: &mut Interner) -> StackId {
-        if self.addresses.is_empty() {
-            return StackId::NONE;
-        }
         if self.known.len() > MAX_CACHED {
             self.known.clear();
         }
@@ -120,7 +160,8 @@ impl Stacks {
         let versions = [self.symbols.version(pid), self.symbols.version(KERNEL_PID)];
         let mut digest = mix(mix(is_cut.into(), versions[0]), versions[1]);
         self.digests.clear();
-        self.digests.extend(self.addresses.iter().map(|address| {
+        let callers = &self.addresses[..self.addresses.len().saturating_sub(1)];
+        self.digests.extend(callers.iter().map(|address| {
             digest = mix(digest.wrapping_add(address.space as u64), address.ip);
             digest
         }));
@@ -130,11 +171,15 @@ impl Stacks {
             let root = is_cut.then(|| names.cut_frame());
             (0, names.stack(root))
         });
-        for (&address, &digest) in self.addresses.iter().zip(&self.digests).skip(named) {
+        for (at, &address) in self.addresses.iter().enumerate().skip(named) {
             for &frame in frames(&mut self.symbols, pid, address, &mut [FrameId::NONE], names) {
                 stack = names.intern(Stack { caller: stack, frame });
             }
-            self.known.insert(digest, stack);
+            if stack > self.newest {
+                self.newest = stack;
+            } else if let Some(&digest) = self.digests.get(at) {
+                self.known.insert(digest, stack);
+            }
         }
         stack
     }

@@ -5,7 +5,7 @@ mod plt;
 mod symbols;
 
 use std::fs::File;
-use std::sync::Mutex;
+use std::sync::{Mutex, OnceLock};
 
 use object::elf::{ELFCOMPRESS_ZLIB, ELFCOMPRESS_ZSTD, SHF_COMPRESSED, SHT_NOBITS};
 use object::{CompressedData, CompressionFormat, Endian};
@@ -21,6 +21,7 @@ const MAX_COMPRESSION_RATIO: u64 = 64;
 pub struct Binary {
     contents: Contents,
     headers: Headers,
+    stub_ranges: OnceLock<[(u64, u64); 3]>,
 }
 
 impl Binary {
@@ -56,7 +57,7 @@ impl Binary {
     }
 
     fn new(contents: Contents) -> Option<Self> {
-        Some(Self { headers: Headers::read(&contents)?, contents })
+        Some(Self { headers: Headers::read(&contents)?, contents, stub_ranges: OnceLock::new() })
     }
 
     /// Empty if it has none.
@@ -149,16 +150,25 @@ impl Binary {
         let Contents::Memory(file) = &self.contents else { return None };
         let stored = file.part(section.offset, section.size)?;
         let (kind, uncompressed_size, data) = self.headers.compression(&stored)?;
-        let format = match kind {
-            ELFCOMPRESS_ZLIB => CompressionFormat::Zlib,
-            ELFCOMPRESS_ZSTD => CompressionFormat::Zstandard,
-            _ => return None,
-        };
         if uncompressed_size > limit.min(section.size * MAX_COMPRESSION_RATIO) {
             return None;
         }
-        let data = CompressedData { format, data, uncompressed_size }.decompress().ok()?;
-        Some(Bytes::new(data.into_owned()))
+        let data = match kind {
+            // Faster than the inflater that `object` comes with.
+            ELFCOMPRESS_ZLIB => {
+                let mut bytes = vec![0; usize::try_from(uncompressed_size).ok()?];
+                let (filled, code) =
+                    zlib_rs::decompress_slice(&mut bytes, data, Default::default());
+                let is_whole = filled.len() as u64 == uncompressed_size;
+                (is_whole && code == zlib_rs::ReturnCode::Ok).then_some(bytes)?
+            }
+            ELFCOMPRESS_ZSTD => {
+                let format = CompressionFormat::Zstandard;
+                CompressedData { format, data, uncompressed_size }.decompress().ok()?.into_owned()
+            }
+            _ => return None,
+        };
+        Some(Bytes::new(data))
     }
 
     /// The name of the separate debug file, and its checksum.

@@ -14,8 +14,9 @@ const STUB_SECTIONS: [&str; 3] = [".plt", ".plt.sec", ".plt.got"];
 
 impl Binary {
     pub(crate) fn is_stub(&self, address: u64) -> bool {
-        let mut sections = STUB_SECTIONS.iter().filter_map(|name| self.section(name));
-        sections.any(|section| address.wrapping_sub(section.address) < section.size)
+        let find = || STUB_SECTIONS.map(|name| self.section_range(name).unwrap_or_default());
+        let mut ranges = self.stub_ranges.get_or_init(find).iter();
+        ranges.any(|&(start, size)| address.wrapping_sub(start) < size)
     }
 
     /// Names each stub for the relocation of the slot that it jumps through. `own` names the

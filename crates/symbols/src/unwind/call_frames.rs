@@ -93,7 +93,10 @@ impl CallFrames {
 
     #[inline]
     pub(super) fn rule(&self, address: u64) -> Rule {
-        *self.rules.borrow_mut().entry(address).or_insert_with(|| self.find_rule(address))
+        let mut rules = self.rules.borrow_mut();
+        // `entry` is a call, and `get` is not.
+        let known = rules.get(&address).copied();
+        known.unwrap_or_else(|| *rules.entry(address).or_insert(self.find_rule(address)))
     }
 
     /// Whether `address` could be a return address, going by the instruction before it.
