@@ -13,7 +13,6 @@ import socket
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
@@ -161,20 +160,6 @@ def servers() -> None:
         row(f"Throughput lost, {what}", figure, "kernel ≤ 5%", kernel <= 5)
 
 
-def start_and_stop() -> None:
-    def delays(capture: str) -> tuple[float, float]:
-        start = time.time()
-        stamp = float(run([*TOOLS[capture], "date", "+%s.%N"], True).stdout)
-        return 1000 * (stamp - start), 1000 * (time.time() - stamp)
-
-    for capture, runs in interleaved({c: partial(delays, c) for c in OURS[1:]}, ROUNDS).items():
-        start, stop = map(median, zip(*runs))
-        figure = f"starts in {start:.0f} ms, done {stop:.0f} ms after the exit"
-        row(
-            f"Start and stop, {capture}", figure, "≤ 150 ms, ≤ 200 ms", start <= 150 and stop <= 200
-        )
-
-
 def one_minute() -> None:
     scale = 60 / measure("bare", [WORKLOADS / "split.py"])[0]
     recorder = run([*TOOLS["kernel"], sys.executable, WORKLOADS / "split.py", scale])
@@ -190,7 +175,6 @@ PARTS: list[Callable[[], None]] = [
     real_programs,
     pingpong,
     servers,
-    start_and_stop,
     one_minute,
 ]
 

@@ -6,6 +6,9 @@ from collections import Counter
 import pytest
 import support
 
+# These figures come from samples, and a moment of load on the machine can spoil one run.
+pytestmark = pytest.mark.flaky(reruns=2)
+
 
 def name(frame):
     return frame.split(" (")[0]

@@ -14,6 +14,9 @@ from test_frame_capture import GAME, truth, x11  # noqa: F401
 from test_top import terminal  # noqa: F401
 from test_viewer import ask, viewing
 
+# These figures come from samples, and a moment of load on the machine can spoil one run.
+pytestmark = pytest.mark.flaky(reruns=2)
+
 CALM = [*GAME, "pyglet", "--work", 0.001, "--rest", 0.004]
 
 

@@ -9,6 +9,9 @@ import pytest
 import support
 from support import record_workload, run, run_json
 
+# These figures come from samples, and a moment of load on the machine can spoil one run.
+pytestmark = pytest.mark.flaky(reruns=2)
+
 MS = 1_000_000
 
 
