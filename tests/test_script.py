@@ -98,8 +98,8 @@ def test_counters_of_perf_stat_equal_perfs(native):
 def test_a_handler_that_keeps_and_changes_events_sees_what_it_would_under_perf(
     recording, python, monkeypatch
 ):
-    module = Path(support.python_env()["PYTHONPATH"], "stackloom", "_native.so")
-    if "3.14t" in python and not module.exists():
+    modules = Path(support.python_env()["PYTHONPATH"], "stackloom").glob("_native.cpython-314t*")
+    if "3.14t" in python and not any(module.exists() for module in modules):
         support.missing("free-threaded Python's module: run python/develop.sh")
     monkeypatch.setenv("STACKLOOM_PYTHON", python)
     assert_same(recording("fp"), HANDLERS / "meddle.py")

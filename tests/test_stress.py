@@ -55,7 +55,7 @@ def test_a_library_that_is_unloaded_and_replaced_keeps_each_name(capture):
 def test_a_reused_pid_is_another_process(capture):
     support.need_root()
     source = """if True:
-        import os, sys
+        import os, time
         def elder(): sum(range(10_000_000))
         for number in range(2):
             with open("/proc/sys/kernel/ns_last_pid", "w") as last:
@@ -65,7 +65,10 @@ def test_a_reused_pid_is_another_process(capture):
                     os.execvp("sh", ["sh", "-c", "while [ $((n += 1)) -lt 99999 ]; do :; done"])
                 elder()
                 os._exit(0)
-            print(os.waitpid(pid, 0)[0])
+            print(os.waitpid(pid, 0)[0], flush=True)
+            # A real pid comes round again only after others.
+            os.system("true")
+            time.sleep(0.05)
     """
     alone = [support.tool("unshare"), "--pid", "--fork", "--mount-proc", support.STACKLOOM]
     command = [*alone, "record", "--capture", capture, "--", PYTHON, "-c", source]

@@ -70,7 +70,7 @@ int on_present(void *ctx) {
     for (u64 index = 0; index < count && index < MAX_SWAPCHAINS; index++) {
         if (is_vulkan)
             record.swapchain = user_word(user_word(argument + SWAPCHAINS) + 8 * index);
-        if (send(&record.head, sizeof record))
+        if (send(&record.head, sizeof record, 0))
             count_loss();
     }
     return 0;

@@ -93,6 +93,7 @@ INLINE u64 user_word(u64 address) {
     return word;
 }
 
+// `lr` is the register that may hold a return address: on x86-64, `vfork` keeps it in rdi.
 struct registers {
     u64 ip, sp, fp, lr;
 };
@@ -106,7 +107,7 @@ struct call {
 INLINE void read_user_mode(struct task_struct *task, struct registers *to, struct call *call) {
     struct pt_regs *from = task_pt_regs(task);
 #ifdef TARGET_x86_64
-    *to = (struct registers){from->ip, from->sp, from->bp, 0};
+    *to = (struct registers){from->ip, from->sp, from->bp, from->di};
     *call = (struct call){from->orig_ax, {from->di, from->si}};
 #else
     *to = (struct registers){from->pc, from->sp, from->regs[29], from->regs[30]};

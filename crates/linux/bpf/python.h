@@ -5,6 +5,7 @@
 
 MAP(sent_code, MAP_LRU_HASH, u64, u8, 32768);
 
+#define CO_COROUTINE 0x80
 #define QUICK_SEARCH 32
 #define FULL_SEARCH 4096
 // pthread_self() is the thread pointer on x86-64, and a little below it on aarch64.
@@ -146,7 +147,7 @@ GLOBAL int send_code(u32 index) {
     size = sizeof *code + at + at_most(size, MAX_LINE_TABLE);
     code->head.body = size - sizeof code->head;
     u8 sent = 1;
-    if (!send(&code->head, size))
+    if (!send(&code->head, size, 0))
         map_update(&sent_code, &walk->code_key, &sent, 0);
     return 0;
 }
@@ -172,6 +173,7 @@ GLOBAL int identify_code(u32 index) {
         key = mix(mix(key, user_word(name + layout->str_hash)), user_word(file + layout->str_hash));
     // Keys with the top bit set belong to the walker in user space.
     walk->code_key = mix(key, file) >> 1;
+    walk->code_flags |= CODE_FIELD(u32, code_flags);
     walk->tlbc = CODE_FIELD(u64, code_tlbc);
     if (!map_lookup(&sent_code, &walk->code_key))
         send_code(index);

@@ -81,6 +81,7 @@ INLINE void send_scratch(void *ctx, u32 index, struct scratch *scratch, int with
     struct head *head = (void *)scratch->record;
     u64 at = sizeof *head + at_most(head->body, MAX_BODY);
     scratch->size = at;
+    scratch->walk.code_flags = 0;
     if (with_stack) {
         struct stack_head *stack = (void *)&scratch->record[at];
         __builtin_memset(stack, 0, sizeof *stack);
@@ -91,7 +92,8 @@ INLINE void send_scratch(void *ctx, u32 index, struct scratch *scratch, int with
         scratch->size += sizeof *stack + size;
         append_user_stack(index, at);
     }
-    if (send(head, at_most(scratch->size, sizeof scratch->record)))
+    u64 filled = at_most(scratch->size, sizeof scratch->record);
+    if (send(head, filled, scratch->walk.code_flags & CO_COROUTINE))
         count_loss();
 }
 
@@ -111,7 +113,7 @@ INLINE void send_record(void *ctx, enum slot slot, struct head *head, u32 size, 
         __builtin_memcpy(scratch->record, head, size);
         send_scratch(ctx, index, scratch, 1);
         scratch->busy = 0;
-    } else if (send(head, size)) {
+    } else if (send(head, size, 0)) {
         count_loss();
     }
 }

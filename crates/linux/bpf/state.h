@@ -55,13 +55,14 @@ INLINE void count_loss(void) {
 }
 
 // The recorder polls. Waking it for each record would cost the traced program more than the record.
-INLINE long send(struct head *record, u64 size) {
+INLINE long send(struct head *record, u64 size, int in_coroutine) {
     struct cpu *cpu = row(&cpus, 0);
     if (!cpu)
         return -1;
     u64 calm = record->time - cpu->last_wakeup;
-    // A new thread's name must be read while it lives.
-    int urgent = record->kind == EXEC || (record->kind == FORK && calm > 10000000) ||
+    // The name of a new thread, or of an asyncio task, must be read while that lives.
+    int fleeting = record->kind == FORK || in_coroutine;
+    int urgent = record->kind == EXEC || (fleeting && calm > 20000000) ||
                  (calm > 1000000 && ringbuf_query(&ring, RB_AVAIL_DATA) > ring_size / 8);
     if (urgent)
         cpu->last_wakeup = record->time;

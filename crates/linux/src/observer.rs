@@ -162,7 +162,9 @@ impl Observer {
 
 impl Blocked {
     pub fn registers(&self) -> Registers {
-        Registers { ip: self.ip, sp: self.sp, fp: None, lr: 0 }
+        let first_argument = self.call.map_or(0, |(_, arguments)| arguments[0]);
+        let lr = if cfg!(target_arch = "x86_64") { first_argument } else { 0 };
+        Registers { ip: self.ip, sp: self.sp, fp: None, lr }
     }
 
     pub fn reason(&self, pid: u32, tid: u32, copy: &ThreadCopy, memory: &Remote) -> WaitReason {

@@ -12,7 +12,7 @@ pub struct Context(pub libc::user_regs_struct);
 
 impl Context {
     pub fn registers(&self) -> Registers {
-        Registers { ip: self.0.rip, sp: self.0.rsp, fp: Some(self.0.rbp), lr: 0 }
+        Registers { ip: self.0.rip, sp: self.0.rsp, fp: Some(self.0.rbp), lr: self.0.rdi }
     }
 
     /// `pthread_self()`.

@@ -282,7 +282,7 @@ impl Stacks {
     fn add_unwound(&mut self, sample: &Sample) -> bool {
         let set = &sample.user_registers;
         let (arch, [ip, sp, fp], lr) = match (self.arch, set.is_32_bit) {
-            (Some(Arch::X86_64), false) => (Some(Arch::X86_64), [8, 7, 6], None),
+            (Some(Arch::X86_64), false) => (Some(Arch::X86_64), [8, 7, 6], set.get(5)),
             (Some(Arch::X86_64 | Arch::X86), _) => (Some(Arch::X86), [8, 7, 6], None),
             (Some(Arch::Aarch64), false) => (Some(Arch::Aarch64), [32, 31, 29], set.get(30)),
             _ => (None, [0; 3], None),

@@ -129,6 +129,9 @@ impl CallFrames {
         let register = |register: Register| match register {
             _ if register == sp => Some(cursor.registers.sp),
             _ if register == fp => cursor.registers.fp,
+            Register(5) if self.arch == Arch::X86_64 => {
+                Some(cursor.registers.lr).filter(|&rdi| rdi != 0)
+            }
             _ if register != return_address => None,
             _ if self.arch == Arch::Aarch64 => Some(cursor.registers.lr),
             _ => Some(cursor.registers.ip),

@@ -42,7 +42,8 @@ pub struct Registers {
     pub sp: u64,
     /// `None` for a blocked thread that was read without stopping it.
     pub fp: Option<u64>,
-    /// aarch64's link register.
+    /// The register that may hold the return address: aarch64's link register, or x86-64's `rdi`,
+    /// where `vfork` keeps it. 0 if unknown.
     pub lr: u64,
 }
 
