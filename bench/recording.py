@@ -41,10 +41,14 @@ OURS = ["floor", "kernel", "portable"]
 
 def measure(tool: str, program: Sequence[object]) -> tuple[float, float]:
     command = [*TOOLS[tool], sys.executable, PROGRAMS / "measured.py", *program]
-    # py-spy fails when its child ends first, which does not spoil the timing.
-    output = subprocess.run(list(map(str, command)), capture_output=True, text=True).stdout
-    seconds, cpu = json.loads(re.findall(r"^measured (.*)", output, re.MULTILINE)[0])
-    return seconds, cpu
+    # A peer's status says little, and now and then it fails to attach.
+    for _ in range(1 if tool in OURS else 5):
+        result = subprocess.run(list(map(str, command)), capture_output=True, text=True)
+        if found := re.search(r"^measured (.*)", result.stdout, re.MULTILINE):
+            seconds, cpu = json.loads(found[1])
+            return seconds, cpu
+        print(f"{tool} failed: {result.stderr}", file=sys.stderr)
+    raise RuntimeError(f"{tool} did not run the program")
 
 
 def costs(
