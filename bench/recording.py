@@ -102,7 +102,14 @@ def crowded() -> None:
 
 
 def real_programs() -> None:
-    checked = ["-m", "mypy", "--no-incremental", "--cache-dir=/dev/null", ROOT / "examples"]
+    checked = [
+        "-m",
+        "mypy",
+        "--no-incremental",
+        "--no-fast-exit",
+        "--cache-dir=/dev/null",
+        ROOT / "examples",
+    ]
     for what, program in (("mypy", checked), ("a pandas job", [PROGRAMS / "sales.py"])):
         slowdown_row(what, costs(program, [*OURS, "py-spy --native"], ROUNDS // 3 + 1)[0], None)
 
