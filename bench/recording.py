@@ -102,6 +102,7 @@ def crowded() -> None:
 
 
 def real_programs() -> None:
+    """py-spy is left out: with `--native` it takes minutes for what mypy does in a second."""
     checked = [
         "-m",
         "mypy",
@@ -111,7 +112,7 @@ def real_programs() -> None:
         ROOT / "examples",
     ]
     for what, program in (("mypy", checked), ("a pandas job", [PROGRAMS / "sales.py"])):
-        slowdown_row(what, costs(program, [*OURS, "py-spy --native"], ROUNDS // 3 + 1)[0], None)
+        slowdown_row(what, costs(program, OURS, ROUNDS // 3 + 1)[0], None)
 
 
 def info() -> dict[str, int]:
