@@ -142,6 +142,8 @@ def pingpong() -> None:
 
 def throughput(tool: str, server: str) -> float:
     with socket.create_server(("127.0.0.1", 0)) as listener:
+        # uvicorn does not set this on a socket that it is handed, and would wait for each ACK.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         port, descriptor = listener.getsockname()[1], listener.fileno()
         command = [*TOOLS[tool], sys.executable, "-m", *server.format(descriptor).split()]
         environment = {**os.environ, "PYTHONPATH": str(PROGRAMS)}
