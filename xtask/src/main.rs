@@ -62,8 +62,8 @@ fn main() -> Result<()> {
 
 fn demo() -> Result<()> {
     let trace = "target/demo.loom";
-    let stackloom = || cargo("run --quiet --package stackloom --");
-    run(&mut cargo("build --package stackloom"))?;
+    let stackloom = || cargo("run --quiet --bin stackloom --");
+    run(&mut cargo("build"))?;
     run(stackloom().args(["record", "-o", trace, "--", "python3", "examples/shop.py"]))?;
     run(stackloom().args(["report", trace]))
 }
