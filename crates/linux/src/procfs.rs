@@ -74,6 +74,12 @@ impl Stat {
     }
 }
 
+/// The minor page faults of all the process's threads.
+pub fn page_faults(pid: u32) -> Option<u64> {
+    let line = text(format!("/proc/{pid}/stat")).ok()?;
+    line.rsplit_once(')')?.1.split_ascii_whitespace().nth(7)?.parse().ok()
+}
+
 fn text(path: String) -> io::Result<String> {
     Ok(String::from_utf8_lossy(&fs::read(path)?).into_owned())
 }

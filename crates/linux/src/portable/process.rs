@@ -36,6 +36,11 @@ pub struct Process {
     maps: Vec<Mapped>,
     maps_due: Nanos,
     maps_budget: Budget<40, 50_000_000>,
+    /// What the last reading of the mappings took.
+    maps_cost: Nanos,
+    page_faults: Option<u64>,
+    /// For readings that only page faults called for, which any allocation brings too.
+    faults_budget: Budget<100, 10_000_000>,
 }
 
 impl Process {
@@ -55,6 +60,9 @@ impl Process {
             maps: Vec::new(),
             maps_due: 0,
             maps_budget: Budget::default(),
+            maps_cost: 0,
+            page_faults: None,
+            faults_budget: Budget::default(),
         };
         if !is_held_back {
             process.begin_program(out);
@@ -89,7 +97,8 @@ impl Process {
             let used = cpu_time();
             self.read_maps(tid, files, out);
             self.maps_due = start + MAPS_LIFE;
-            self.maps_budget.spend(cpu_time() - used, start);
+            self.maps_cost = cpu_time() - used;
+            self.maps_budget.spend(self.maps_cost, start);
         }
         is_new_program
     }
@@ -110,14 +119,31 @@ impl Process {
         self.maps = maps;
     }
 
-    /// Has the mappings read again at the next refresh, unless they hold `ip`.
+    /// Has the mappings read again at the next refresh, unless they are sure to be right at `ip`.
     pub fn doubts(&mut self, ip: u64) -> bool {
         let after = self.maps.partition_point(|mapped| mapped.mapping.end <= ip);
-        let is_known = self.maps.get(after).is_some_and(|mapped| mapped.contains(ip));
-        if !is_known {
+        let is_doubtful = match self.maps.get(after).filter(|mapped| mapped.contains(ip)) {
+            Some(mapped) => mapped.interpreter().is_none() && self.may_have_swapped_code(),
+            None => true,
+        };
+        if is_doubtful {
             self.maps_due = 0;
         }
-        !is_known
+        is_doubtful
+    }
+
+    /// A library can take another's exact place between two looks, but not without page faults.
+    fn may_have_swapped_code(&mut self) -> bool {
+        let time = now();
+        if time < self.faults_budget.open_at() {
+            return false;
+        }
+        let faults = procfs::page_faults(self.pid);
+        let has_faulted = std::mem::replace(&mut self.page_faults, faults) != faults;
+        if has_faulted {
+            self.faults_budget.spend(self.maps_cost, time);
+        }
+        has_faulted
     }
 
     pub fn send_new_code(&mut self, out: &mut Outbox) {
