@@ -30,7 +30,7 @@ def test_many_short_processes(capture):
 
 def test_a_library_that_is_unloaded_and_replaced_keeps_each_name(capture):
     for name in ("first", "second"):
-        spin = f"void {name}_spin(void) {{ for (volatile long n = 0; n < 2e8; n++); }}"
+        spin = f"void {name}_spin(void) {{ for (volatile long n = 0; n < 4e8; n++); }}"
         compiler = [support.tool("cc"), "-shared", "-fPIC", "-xc", "-", "-o", f"{name}.so"]
         subprocess.run(compiler, input=spin, text=True, check=True)
     source = """if True:
