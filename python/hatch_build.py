@@ -1,7 +1,7 @@
 """Builds the command and the libraries with cargo, and puts them into the wheel.
 
 STACKLOOM_BUILD_PROFILE names the cargo profile (default: release). STACKLOOM_BUILD_GLIBC, such as
-2.28, makes a manylinux wheel that needs no later glibc; that takes cargo-zigbuild and ziglang.
+2.28, makes a manylinux wheel that needs no later glibc, by linking with zig.
 CARGO_BUILD_TARGET=x86_64-pc-windows-gnu makes a Windows wheel on Linux.
 """
 
@@ -33,6 +33,10 @@ if SYSTEM.startswith("linux"):
 
 
 class CargoHook(BuildHookInterface):  # type: ignore[type-arg]
+    def dependencies(self) -> list[str]:
+        """pip builds in isolation, where packages that the user has installed are hidden."""
+        return ["cargo-zigbuild", "ziglang"] if os.environ.get("STACKLOOM_BUILD_GLIBC") else []
+
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
         if version == "editable":
             raise RuntimeError("there is no editable install; run python/develop.sh instead")
@@ -78,7 +82,7 @@ class CargoHook(BuildHookInterface):  # type: ignore[type-arg]
             target = f"{platform.machine()}-unknown-linux-gnu.{self.glibc}"
             command = ["cargo-zigbuild", action, f"--target={target}"]
         command += ["--locked", f"--profile={profile}", "--message-format=json-render-diagnostics"]
-        environment = {**os.environ, **variables}
+        environment = {**os.environ, "CARGO_ZIGBUILD_PYTHON_PATH": sys.executable, **variables}
         output = subprocess.check_output([*command, *arguments], cwd=self.root, env=environment)
         built = {}
         for message in map(json.loads, output.splitlines()):

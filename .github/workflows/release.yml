@@ -30,8 +30,6 @@ jobs:
         with:
           python-version: ${{ matrix.python }}
       - run: rustup toolchain install 1.94 --profile minimal && rustup default 1.94
-      - if: matrix.glibc
-        run: pip install cargo-zigbuild ziglang
       - run: pip wheel . --wheel-dir dist
         env:
           STACKLOOM_BUILD_GLIBC: ${{ matrix.glibc }}
