@@ -358,3 +358,25 @@ def test_a_loop_declares_its_frames():
     """)
     presents = [event for event in support.events() if event["name"] == "Present"]
     assert [event["fields"]["runtime"] for event in presents] == ["Python"] * 5
+
+
+def test_why_names_the_await_of_a_slow_task_among_others(capture):
+    source = """
+        import asyncio, stackloom
+        async def query(): await asyncio.sleep(1)
+        async def chatter():
+            while True:
+                with stackloom.mark_range("request"): await asyncio.sleep(0.002)
+        @stackloom.mark_range("request")
+        async def search(): await query()
+        async def main():
+            other = asyncio.create_task(chatter())
+            await asyncio.create_task(search(), name="slow")
+        asyncio.run(main())
+    """
+    record(source, "--capture", capture, profile="Default")
+    why = support.run_json("why", "--mark", "request")
+    assert {(seen["task"], seen["function"]) for seen in why["awaits"][:1]} == {("slow", "query")}
+    assert sum(seen["total_ns"] for seen in why["awaits"]) <= why["duration_ns"]
+    said = support.run("why", "--mark", "request").stdout
+    assert "Await: slow was suspended in query (program.py:3) › sleep" in said

@@ -114,7 +114,7 @@ def test_reports_equal_the_commands_and_their_types(stackloom, source):
     reports.append((trace.why(frame="worst"), ["why", "--frame=worst"]))
     for view in "waits", "gil", "tasks", "calls", "marks", "frames":
         reports.append((trace.report(view), ["report", "--view", view]))
-    for by in "function", "tree", "line", "thread", "module", "tag":
+    for by in "function", "tree", "line", "own-line", "thread", "module", "tag":
         reports.append((trace.report("cpu", by=by), ["report", "--by", by]))
     for report, command in reports:
         assert report.to_dict() == support.run_json(*command, source)

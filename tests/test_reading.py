@@ -1,12 +1,14 @@
 """info, events, report and diff: their shapes, their filters and their messages."""
 
 import json
+import re
 import signal
 import subprocess
 import sys
 import time
 import uuid
 from collections import Counter
+from pathlib import Path
 
 import pytest
 import support
@@ -85,6 +87,22 @@ def test_every_grouping_adds_up(trace):
         assert sum(row["total_ns"] for row in roots) == pytest.approx(report["total_ns"], rel=0.02)
     assert run_json("report", trace, "--by", "line")["lines"][0]["line"] == 5
     assert totals(trace)["spin"] == pytest.approx(0.5, rel=0.15)
+
+
+def test_a_librarys_time_leads_to_the_line_that_called_it():
+    steps = "".join(f"def step{n}(): step{n + 1}()\n" for n in range(60))
+    work = "def step60():\n    while time.thread_time() < 0.4: sum(range(2000))\n"
+    Path("site-packages").mkdir()
+    Path("site-packages/library.py").write_text(f"import time\n{steps}{work}")
+    Path("app.py").write_text("import library\ndef mine():\n    library.step0()\nmine()\n")
+    run("record", "--", sys.executable, "app.py", env={"PYTHONPATH": "site-packages"})
+
+    first = run_json("report", "--by", "own-line")["own_lines"][0]
+    assert (first["name"], first["module"], first["line"]) == ("mine", "app.py", 3)
+    assert re.search(r"In your own code.*\n.*\n.* app.py:3 +mine\n", run("report").stdout)
+    tree = run("report", "--by", "tree").stdout
+    assert " step0  library.py" in tree and re.search(r"… 5[89] calls › step(59|60) ", tree)
+    assert " step30 " in run("report", "--by", "tree", "--stacks").stdout
 
 
 def test_filters(recorded):

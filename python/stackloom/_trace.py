@@ -13,6 +13,7 @@ from typing import Literal, Union, overload
 from . import _native, reports
 
 Path = Union[str, "os.PathLike[str]"]
+Grouping = Literal["function", "tree", "line", "own-line", "thread", "module", "tag"]
 Weight = Literal["cpu", "off-cpu", "wall"]
 
 _VIEWS: dict[str, type[reports.Report]] = {
@@ -133,7 +134,7 @@ class Trace:
         self,
         view: Literal["cpu"] = "cpu",
         *,
-        by: Literal["function", "tree", "line", "thread", "module", "tag"] = "function",
+        by: Grouping = "function",
         weight: Weight = "cpu",
         stacktags: Path | Iterable[Path] = (),
     ) -> reports.Cpu: ...

@@ -172,6 +172,7 @@ class Cpu(Report):
     functions: list[FunctionTime]
     tree: list[TreeNode] | None = None
     lines: list[LineTime] | None = None
+    own_lines: list[LineTime] | None = None
     threads: list[ThreadTime] | None = None
     modules: list[ModuleTime] | None = None
     tags: list[TagTime] | None = None
@@ -345,6 +346,14 @@ class Cause(Part):
     via: list[Part]
 
 
+class Await(Record):
+    task: str
+    stack: list[str]
+    place: str
+    function: str
+    total_ns: int
+
+
 class Why(Report, Thread):
     subject: str
     unfinished: bool
@@ -352,6 +361,7 @@ class Why(Report, Thread):
     duration_ns: int
     frame: int | None = None
     typical_ns: int | None = None
+    awaits: list[Await] | tuple[()] = ()
     causes: list[Cause]
     parts: list[Part]
     evidence: str

@@ -11,7 +11,7 @@ use stackloom_model::{
 };
 
 use crate::costs::Cost;
-use crate::names::{module_name, thread_name};
+use crate::names::{is_own_python, module_name, thread_name};
 use crate::tags::{StackTags, TagTime};
 use crate::{Analysis, OrderedMap, PathId, Paths, Profile, Profiler, Scope, ThreadName, Weight};
 
@@ -27,6 +27,9 @@ pub struct Cpu {
     pub tree: Option<Vec<TreeNode>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub lines: Option<Vec<LineTime>>,
+    /// The lines of the program's own Python, each with the libraries that it called.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub own_lines: Option<Vec<LineTime>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub threads: Option<Vec<ThreadTime>>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -95,6 +98,7 @@ pub enum Grouping {
     Function,
     Tree,
     Line,
+    OwnLine,
     Thread,
     Module,
 }
@@ -153,6 +157,7 @@ impl Cpu {
             functions: functions.collect(),
             tree: (grouping == Grouping::Tree).then(|| by_function.tree(tables)),
             lines: (grouping == Grouping::Line).then(|| lines(profile, tables)),
+            own_lines: (grouping == Grouping::OwnLine).then(|| own_lines(profile, tables)),
             threads: (grouping == Grouping::Thread).then(|| threads(profile, tables)),
             modules: (grouping == Grouping::Module).then(|| modules(profile, tables)),
             tags: None,
@@ -189,15 +194,34 @@ fn lines(profile: &Profile, tables: &Tables) -> Vec<LineTime> {
     let is_python = |frame| tables.function_of(frame).kind == FunctionKind::Python;
     let has_python =
         (0..profile.paths.count() as u32).any(|id| is_python(profile.paths.leaf(PathId(id))));
+    match has_python {
+        true => lines_of(profile, tables, is_python, "[outside Python]"),
+        false => lines_of(profile, tables, |frame| tables[frame].line != 0, "[no line]"),
+    }
+}
+
+fn own_lines(profile: &Profile, tables: &Tables) -> Vec<LineTime> {
+    let is_own = |frame| {
+        let function = tables.function_of(frame);
+        is_own_python(function.kind, &tables[function.file])
+    };
+    lines_of(profile, tables, is_own, "[outside your code]")
+}
+
+/// `rest` names the row of the stacks that have no wanted frame.
+fn lines_of(
+    profile: &Profile,
+    tables: &Tables,
+    is_wanted: impl Fn(FrameId) -> bool,
+    rest: &str,
+) -> Vec<LineTime> {
     let folded = Folded::new(profile, |frame| {
-        let line = tables[frame].line;
-        let is_wanted = if has_python { is_python(frame) } else { line != 0 };
-        is_wanted.then(|| (function_key(tables, frame), line))
+        is_wanted(frame).then(|| (function_key(tables, frame), tables[frame].line))
     });
     let line_time = |(frame, times): (FrameId, Times)| {
         let mut function = function_time(tables, frame, times);
         if frame.is_none() {
-            function.name = if has_python { "[outside Python]" } else { "[no line]" }.into();
+            function.name = rest.into();
         }
         LineTime { line: tables[frame].line, function }
     };

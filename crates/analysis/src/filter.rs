@@ -64,8 +64,10 @@ pub struct Scope {
 
 type Opener = (u32, Option<Arc<str>>);
 
-/// The field in which the beginning of a range names its task.
-const TASK_FIELD: &str = "AsyncioTask";
+/// The name of the asyncio task that began a range with `event`, if one did.
+pub(crate) fn opening_task(batch: &Batch, event: &Event, tables: &Tables) -> Option<Arc<str>> {
+    batch.fields(event, tables).get("AsyncioTask")?.as_str().map(Arc::from)
+}
 
 /// The union of some ranges. While one is open, the last span ends at `Nanos::MAX`.
 #[derive(Clone, Debug, Default)]
@@ -140,9 +142,8 @@ impl Scope {
                     && let Entry::Vacant(open) = self.open_ranges.entry((thread.pid, range))
                 {
                     let key = if self.filter.all_threads { 0 } else { thread.tid };
-                    let task = batch.fields(event, &trace.tables).get(TASK_FIELD);
-                    let task = task.filter(|_| !self.filter.all_threads);
-                    let opener = (key, task.and_then(|name| name.as_str().map(Arc::from)));
+                    let task = opening_task(batch, event, &trace.tables);
+                    let opener = (key, task.filter(|_| !self.filter.all_threads));
                     self.windows.entry(key).or_default().begin(event.time);
                     self.task_windows.entry(opener.clone()).or_default().begin(event.time);
                     open.insert(opener);

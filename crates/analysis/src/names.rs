@@ -152,6 +152,15 @@ fn is_standard_library(file: &str) -> bool {
         || file.contains("-packages/stackloom/")
 }
 
+/// Python that is neither the standard library, an installed package, such a package's launcher
+/// nor made at run time.
+pub(crate) fn is_own_python(kind: FunctionKind, file: &str) -> bool {
+    let is_launcher = file.contains("/bin/") && !file.ends_with(".py");
+    kind == FunctionKind::Python
+        && !(file.is_empty() || is_standard_library(file) || file.contains("-packages"))
+        && !(is_launcher || file.starts_with('<') && !file.starts_with("<ipython"))
+}
+
 /// Whether a Python file is one of those that all waiting and waking passes through.
 pub(crate) fn is_primitive(file: &str) -> bool {
     const FILES: &[&str] = &[

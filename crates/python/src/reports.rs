@@ -76,11 +76,12 @@ pub fn cpu(
         "function" | "tag" => Grouping::Function,
         "tree" => Grouping::Tree,
         "line" => Grouping::Line,
+        "own-line" => Grouping::OwnLine,
         "thread" => Grouping::Thread,
         "module" => Grouping::Module,
         _ => {
             return Err(PyValueError::new_err(
-                "`by` is function, tree, line, thread, module or tag",
+                "`by` is function, tree, line, own-line, thread, module or tag",
             ));
         }
     };

@@ -7,13 +7,16 @@ use stackloom_model::FunctionKind;
 use super::{Detail, Table, bar, count, counted, duration, percent, sum};
 use crate::Weight;
 use crate::calls::Calls;
-use crate::cpu::{Cpu, FunctionTime, Times, TreeNode};
+use crate::cpu::{Cpu, FunctionTime, LineTime, Times, TreeNode};
+use crate::names::is_own_python;
 
 /// C++ and Rust names can fill a screen.
 const LONGEST_NAME: usize = 64;
 /// A call tree shows the calls that have at least this part of the whole.
 const TREE_SHARE: u64 = 100;
 const DEEPEST_INDENT: usize = 40;
+/// The summary shows the lines of the program's own code that have this part of the whole.
+const OWN_LINE_SHARE: u64 = 25;
 
 /// Samples of a counter, such as page faults, stand for no time, and are shown as they are.
 #[derive(Clone, Copy)]
@@ -83,6 +86,7 @@ pub fn write_cpu(out: &mut dyn Write, cpu: &Cpu, detail: Detail) -> Result<()> {
         Weight::OffCpu => writeln!(out, "Off the CPU: {time}, over all threads")?,
         Weight::Wall => writeln!(out, "Wall time: {time}, over all threads")?,
     }
+    let own_lines = cpu.own_lines.as_ref();
     let (mut table, rows);
     if let Some(tags) = &cpu.tags {
         (table, rows) = (Scale::table(&["tag"]), tags.len());
@@ -91,17 +95,8 @@ pub fn write_cpu(out: &mut dyn Write, cpu: &Cpu, detail: Detail) -> Result<()> {
         }
     } else if let Some(tree) = &cpu.tree {
         return write_tree(out, tree, scale, detail);
-    } else if let Some(lines) = &cpu.lines {
-        (table, rows) = (Scale::table(&["line", "function"]), lines.len());
-        for line in lines.iter().take(detail.rows) {
-            let function = &line.function;
-            let file = match function.kind {
-                FunctionKind::Python => &function.module,
-                _ => function.file.rsplit(['/', '\\']).next().unwrap_or_default(),
-            };
-            let at = if line.line == 0 { file.into() } else { format!("{file}:{}", line.line) };
-            scale.row(&mut table, &function.times, [at, short_name(&function.name, function.kind)]);
-        }
+    } else if let Some(lines) = cpu.lines.as_ref().or(own_lines.filter(|_| !detail.brief)) {
+        (table, rows) = (line_table(lines.iter().take(detail.rows), "line", scale), lines.len());
     } else if let Some(modules) = &cpu.modules {
         (table, rows) = (Scale::table(&["module"]), modules.len());
         for module in modules.iter().take(detail.rows) {
@@ -141,11 +136,46 @@ pub fn write_cpu(out: &mut dyn Write, cpu: &Cpu, detail: Detail) -> Result<()> {
         }
     }
     table.write(out)?;
+    if let Some(lines) = own_lines.filter(|_| detail.brief) {
+        write_own_lines(out, lines, scale, detail)?;
+    }
     detail.write_rest(out, rows)
 }
 
+fn line_table<'a>(lines: impl Iterator<Item = &'a LineTime>, heading: &str, scale: Scale) -> Table {
+    let mut table = Scale::table(&[heading, "function"]);
+    for LineTime { line, function } in lines {
+        let file = match function.kind {
+            FunctionKind::Python => &function.module,
+            _ => function.file.rsplit(['/', '\\']).next().unwrap_or_default(),
+        };
+        let at = if *line == 0 { file.into() } else { format!("{file}:{line}") };
+        scale.row(&mut table, &function.times, [at, short_name(&function.name, function.kind)]);
+    }
+    table
+}
+
+/// The hottest functions are mostly a library's, and do not say which call to change.
+fn write_own_lines(
+    out: &mut dyn Write,
+    lines: &[LineTime],
+    scale: Scale,
+    detail: Detail,
+) -> Result<()> {
+    let matters = |line: &&LineTime| {
+        line.function.kind == FunctionKind::Python
+            && scale.pick(&line.function.times).0 > scale.whole / OWN_LINE_SHARE
+    };
+    let mut shown = lines.iter().filter(matters).take(detail.rows.div_ceil(2)).peekable();
+    if shown.peek().is_none() {
+        return Ok(());
+    }
+    writeln!(out, "\nIn your own code, with the libraries that it called:")?;
+    line_table(shown, "line", scale).write(out)
+}
+
 /// So that deep stacks stay on the screen, an only callee is indented little or not at all, and a
-/// run of equal calls is one row.
+/// run of equal calls is one row. In a long tree, so is a run of calls that only pass the time on.
 fn write_tree(out: &mut dyn Write, tree: &[TreeNode], scale: Scale, detail: Detail) -> Result<()> {
     let least = scale.whole / TREE_SHARE.max(detail.rows.saturating_mul(4) as u64);
     let shown: Vec<_> =
@@ -160,6 +190,20 @@ fn write_tree(out: &mut dyn Write, tree: &[TreeNode], scale: Scale, detail: Deta
         callers.truncate(node.depth);
         callers.push(row);
     }
+
+    let is_long = !detail.stacks && shown.len() > detail.rows.saturating_mul(2);
+    let is_only_callee =
+        |row: usize| row > 0 && shown.get(row).is_some_and(|_| siblings[row] == (false, false));
+    let passes_on = |row: usize| {
+        if !(is_only_callee(row) && is_only_callee(row + 1)) {
+            return false;
+        }
+        let (function, caller) = (&shown[row].function, &shown[row - 1].function);
+        // The call by which the program enters a library says what that was asked to do.
+        scale.pick(&function.times).0 <= least
+            && !is_own_python(function.kind, &function.file)
+            && (function.file.starts_with("<frozen ") || !is_own_python(caller.kind, &caller.file))
+    };
 
     let mut table = Table::new(&[">total", ">", ">self", "function"]);
     let mut indents = vec![String::new()];
@@ -181,7 +225,8 @@ fn write_tree(out: &mut dyn Write, tree: &[TreeNode], scale: Scale, detail: Deta
                 && !siblings[next].0
                 && (&inner.name, &inner.module) == (&outer.name, &outer.module)
         });
-        let run = &shown[row..=row + repeats.count()];
+        let passing = (row..).take_while(|&next| is_long && passes_on(next)).count();
+        let run = &shown[row..row + passing.max(1 + repeats.count())];
         indents.truncate(node.depth + 1);
         let indent = indents[node.depth].clone();
         indents.resize(node.depth + run.len() + 1, indent.clone() + below);
@@ -191,7 +236,14 @@ fn write_tree(out: &mut dyn Write, tree: &[TreeNode], scale: Scale, detail: Deta
         let own = sum(run, |node| scale.pick(&node.function.times).0);
         let total = scale.pick(&node.function.times).1;
         let own = if own == 0 { String::new() } else { percent(own, scale.whole) };
-        let function = format!("{indent}{branch}{name}{times}  {source}");
+        let function = match passing {
+            2.. if passing == run.len() => {
+                let [last, source] = name_and_source(&run[passing - 1].function);
+                let skipped = counted(passing as u64 - 1, "call");
+                format!("{indent}{branch}… {skipped} › {last}  {source}")
+            }
+            _ => format!("{indent}{branch}{name}{times}  {source}"),
+        };
         table.row([percent(total, scale.whole), scale.amount(total), own, function]);
         row += run.len();
     }

@@ -29,7 +29,7 @@ pub fn write_summary(
     };
     if let Some(cpu) = cpu {
         begin(out, "cpu")?;
-        super::write_cpu(out, cpu, detail(10, 6))?;
+        super::write_cpu(out, cpu, detail(8, 5))?;
     }
     if let Some(waits) = waits {
         begin(out, "waits")?;

@@ -28,13 +28,22 @@ pub fn write_why(out: &mut dyn Write, why: &Why, detail: Detail) -> Result<()> {
         writeln!(out, "A typical frame takes {typical}. Beyond what that does:")?;
     }
 
+    for seen in why.awaits.iter().take(3).filter(|seen| seen.total_ns >= whole / CAUSE_SHARE) {
+        let (task, place, time) = (&seen.task, super::place(&seen.location), seen.total_ns);
+        let share = format!("{}, {}", duration(time), percent(time, whole));
+        write_line(out, &format!("Await: {task} was suspended in {place}: {share}"))?;
+    }
+    // What the loop did then may have held the task up, or may have merely filled its wait.
+    let is_suspended = sum(&why.awaits, |seen| seen.total_ns) > whole / 2;
+    let first_label = if is_suspended { "Meanwhile" } else { "Cause" };
+
     for (rank, cause) in why.causes.iter().enumerate().take(3) {
         let time = cause.part.total_ns;
         if rank > 0 && time < whole / CAUSE_SHARE {
             break;
         }
         let (label, sentence) =
-            (if rank == 0 { "Cause" } else { "Also" }, cause_sentence(why, cause));
+            (if rank == 0 { first_label } else { "Also" }, cause_sentence(why, cause));
         write_line(
             out,
             &format!("{label}: {sentence}: {}, {}", duration(time), percent(time, whole)),
@@ -50,7 +59,12 @@ pub fn write_why(out: &mut dyn Write, why: &Why, detail: Detail) -> Result<()> {
     let mut tree = Tree { table: Table::new(&[">", ">", ""]), labels, whole, least, detail };
     tree.add_parts(&why.parts, "", None);
     tree.table.write(out)?;
-    why.evidence.caveat().map_or(Ok(()), |caveat| writeln!(out, "\n{caveat}"))
+    why.evidence.caveat().map_or(Ok(()), |caveat| writeln!(out, "\n{caveat}"))?;
+    if why.sampled && why.causes.first().is_some_and(|cause| cause.part.reason.is_some()) {
+        let [from, to] = [&from, &to].map(|time| time.trim_end_matches(" s"));
+        writeln!(out, "`report --from {from} --to {to}` shows what all threads did meanwhile.")?;
+    }
+    Ok(())
 }
 
 /// Such as "worker was running in parse (app.py:12)". It is not escaped.

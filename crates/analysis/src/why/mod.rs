@@ -1,5 +1,6 @@
 //! Accounts for the wall time of one interval of one thread.
 
+mod awaits;
 mod causes;
 mod explain;
 mod frame;
@@ -11,12 +12,15 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
+pub use awaits::Await;
+use awaits::{OpenAwaits, Suspensions};
 use explain::{Explainer, Node};
 pub use frame::{FrameChoice, FrameWhyAnalysis};
 use serde::Serialize;
-use stackloom_model::{Batch, Kind, Nanos, ThreadId, Trace, WaitReason, Waker};
+use stackloom_model::{Batch, Kind, Nanos, Phase, ThreadId, Trace, WaitReason, Waker};
 pub use timeline::{CpuSample, Span, ThreadLog, Timeline};
 
+use crate::filter::opening_task;
 use crate::marks::{MarkRange, OpenRanges};
 use crate::names::Names;
 use crate::states::{Evidence, Tracked};
@@ -38,6 +42,9 @@ pub struct Why {
     /// A frame's swap chain's median frame time. Its causes are of its time beyond a typical frame.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub typical_ns: Option<Nanos>,
+    /// Where the asyncio task that opened the range was suspended; the longest first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub awaits: Vec<Await>,
     /// The greatest first.
     pub causes: Vec<Cause>,
     /// They add up to the duration; the greatest first.
@@ -122,6 +129,7 @@ impl Timeline {
             duration_ns,
             frame: None,
             typical_ns: None,
+            awaits: Vec::new(),
             causes: causes::causes(&nodes, &mut names),
             parts: nodes.iter().map(|node| node.named(&mut names)).collect(),
             evidence,
@@ -136,7 +144,9 @@ impl Timeline {
 pub struct WhyAnalysis {
     timeline: Tracked<Timeline>,
     open: OpenRanges,
+    awaits: OpenAwaits,
     longest: Option<MarkRange>,
+    longest_awaits: Suspensions,
 }
 
 /// How late an event can come, at the most.
@@ -152,15 +162,23 @@ impl Analysis for WhyAnalysis {
 
     fn feed(&mut self, trace: &Trace, batch: &Batch, scope: &Scope) {
         self.timeline.feed(trace, batch, scope);
-        for event in batch.events.iter().filter(|event| matches!(event.kind, Kind::Mark { .. })) {
-            if let Some(range) = self.open.step(&trace.tables, event)
-                && self.longest.is_none_or(|long| range.end - range.start > long.end - long.start)
+        let (filter, tables) = (scope.filter(), &trace.tables);
+        for event in &batch.events {
+            self.awaits.sample(tables, event);
+            if let Kind::Mark { name, phase: Phase::Begin, .. } = event.kind
+                && filter.mark.as_deref() == Some(&tables[name])
+                && let Some(task) = opening_task(batch, event, tables)
+            {
+                self.awaits.begin(tables, event, task);
+            }
+            let Some(range) = self.open.step(tables, event) else { continue };
+            let awaits = self.awaits.end(tables, &range);
+            if self.longest.is_none_or(|long| range.end - range.start > long.end - long.start)
                 && is_wanted(&range, trace, scope)
             {
-                self.longest = Some(range);
+                (self.longest, self.longest_awaits) = (Some(range), awaits);
             }
         }
-        let filter = scope.filter();
         let needs_all = filter.mark.is_none() && filter.from.is_none() && filter.to.is_none();
         if !needs_all && self.timeline.follower.wants_pruning() {
             let mut spans = vec![scope.bounds()];
@@ -174,7 +192,7 @@ impl Analysis for WhyAnalysis {
         }
     }
 
-    fn finish(self, trace: &Trace, scope: &Scope) -> Result<Why> {
+    fn finish(mut self, trace: &Trace, scope: &Scope) -> Result<Why> {
         let (timeline, filter) = (self.timeline.finish(trace, scope), scope.filter());
         let Some(mark) = &filter.mark else { return explain_thread(&timeline, trace, scope) };
         scope.check(trace)?;
@@ -188,7 +206,10 @@ impl Analysis for WhyAnalysis {
             .max_by_key(|(range, _)| (range.end - range.start, range.start))
             .with_context(|| format!("no range of {mark:?} begins within the other filters"))?;
         let why = timeline.explain(trace, range.thread, (range.start, range.end), filter.plumbing);
-        Ok(Why { subject: mark.as_str().into(), unfinished, ..why })
+        let awaits =
+            if unfinished { self.awaits.end(&trace.tables, &range) } else { self.longest_awaits };
+        let awaits = awaits.named(&mut Names::new(&trace.tables, filter.plumbing), why.duration_ns);
+        Ok(Why { subject: mark.as_str().into(), unfinished, awaits, ..why })
     }
 }
 

@@ -57,6 +57,8 @@ enum By {
     Function,
     Tree,
     Line,
+    /// The lines of your own Python, each with the libraries that it called
+    OwnLine,
     Thread,
     Module,
     Tag,
@@ -72,9 +74,11 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         return Err(wrong_call("--by, --stacktags and --weight belong to --view cpu"));
     }
     let grouping = match args.by {
+        None if args.view.is_none() && !asks_for_cpu => Grouping::OwnLine,
         None | Some(By::Function | By::Tag) => Grouping::Function,
         Some(By::Tree) => Grouping::Tree,
         Some(By::Line) => Grouping::Line,
+        Some(By::OwnLine) => Grouping::OwnLine,
         Some(By::Thread) => Grouping::Thread,
         Some(By::Module) => Grouping::Module,
     };
