@@ -1,11 +1,15 @@
 //! The `stackloom` command: parses flags and connects the library crates.
 
 mod commands;
+#[cfg(target_os = "linux")]
+mod listing;
 mod output;
+mod printing;
 mod reading;
 #[cfg_attr(not(target_os = "linux"), allow(unused, reason = "parts serve named sessions"))]
 mod recording;
 mod top;
+mod units;
 
 use std::io::ErrorKind;
 use std::process::ExitCode;
@@ -32,10 +36,7 @@ fn main() -> ExitCode {
         if let Some(wrong_call) = error.downcast_ref::<clap::Error>() {
             wrong_call.exit();
         }
-        for (number, line) in format!("{error:#}").lines().enumerate() {
-            let prefix = if number == 0 { "stackloom: " } else { "  " };
-            eprintln!("{prefix}{}", stackloom_model::printable(line));
-        }
+        printing::say(format!("{error:#}"));
         ExitCode::FAILURE
     })
 }

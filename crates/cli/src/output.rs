@@ -7,7 +7,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use stackloom_session::StagedFile;
 
-use crate::reading::wrong_call;
+use crate::printing::wrong_call;
 
 /// `-` is standard output. `source` is the file being read, which must not be replaced.
 pub fn write(

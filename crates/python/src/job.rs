@@ -70,7 +70,7 @@ impl<T> Worker<T> {
         mut reader: Reader,
         mut consume: impl FnMut(&Trace, &mut Batch, &Scope) -> Result<()>,
     ) -> Result<(Trace, Scope)> {
-        let is_live = self.selection.source.to_str().is_some_and(|name| name.starts_with("live:"));
+        let is_live = stackloom_session::live_name(&self.selection.source).is_some();
         let mut scope = Scope::new(self.selection.filter(), reader.trace());
         while let Some((trace, batch)) = reader.next_batch()? {
             ensure!(!self.is_closed.load(Relaxed), "the trace was closed");

@@ -26,8 +26,8 @@ use linux as platform;
 #[cfg(target_os = "linux")]
 pub use linux::print_present_functions;
 #[cfg(target_os = "linux")]
-pub use named::{Disposal, Link, Server, Session, socket_folder};
-pub use open::{DEFAULT_SOURCE, OpenOptions, open};
+pub use named::{Disposal, Link, RUNTIME_DIR, Server, Session, socket_folder};
+pub use open::{DEFAULT_SOURCE, OpenOptions, live_name, open};
 pub use open_etl::EtlOptions;
 pub use platform::{HeldCommand, available_capture, support, total_memory};
 pub use recording::*;

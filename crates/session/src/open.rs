@@ -31,10 +31,15 @@ impl OpenOptions {
     }
 }
 
+/// The NAME of a source that is `live:NAME`.
+pub fn live_name(source: &Path) -> Option<&str> {
+    source.to_str()?.strip_prefix("live:")
+}
+
 /// Opens a file, standard input (`-`), or the running session `live:NAME`.
 pub fn open(source: impl AsRef<Path>, options: &OpenOptions) -> Result<Box<dyn Source>> {
     let path = source.as_ref();
-    if let Some(name) = path.to_str().and_then(|text| text.strip_prefix("live:")) {
+    if let Some(name) = live_name(path) {
         #[cfg(target_os = "linux")]
         return crate::Session::find(name)?.follow();
         #[cfg(not(target_os = "linux"))]

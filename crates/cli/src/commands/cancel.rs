@@ -2,7 +2,8 @@ use std::process::ExitCode;
 
 use stackloom_session::{Disposal, Session};
 
-use crate::recording::telling::{say, short};
+use crate::printing::say;
+use crate::recording::telling::short;
 
 /// End a session, and discard what it holds; a command that it launched runs on
 #[derive(clap::Args)]

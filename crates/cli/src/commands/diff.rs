@@ -9,7 +9,8 @@ use stackloom_analysis::{Profile, Profiler, Weight, text};
 use stackloom_model::{Needs, Trace};
 
 use crate::output;
-use crate::reading::{ReadFlags, SourceArgs, print, wrong_call};
+use crate::printing::{print, wrong_call};
+use crate::reading::{ReadFlags, SourceArgs};
 
 /// Show which functions grew and shrank from one trace to another
 #[derive(clap::Args)]

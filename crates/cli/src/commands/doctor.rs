@@ -8,7 +8,7 @@ use stackloom_model::{CaptureKind, printable};
 use stackloom_session::{HeldCommand, RecordOptions, Recorder, Support, Target};
 use stackloom_wprp::{Collector, HardwareCounter, Mode, Plan, Provider};
 
-use crate::reading::print;
+use crate::printing::print;
 
 #[cfg(target_os = "linux")]
 const AS_ROOT: &str = "stackloom record --sudo -- COMMAND";

@@ -6,7 +6,8 @@ use stackloom_analysis::events::StackNames;
 use stackloom_analysis::text;
 use stackloom_model::Needs;
 
-use crate::reading::{SourceArgs, stdout, write_json};
+use crate::printing::{stdout, write_json};
+use crate::reading::SourceArgs;
 
 /// List a trace's events in time order, with their fields
 #[derive(clap::Args)]

@@ -12,7 +12,8 @@ use stackloom_model::Needs;
 
 use super::view;
 use crate::output;
-use crate::reading::{Reading, SourceArgs, wrong_call};
+use crate::printing::wrong_call;
+use crate::reading::{Reading, SourceArgs};
 
 /// Write a trace in another tool's format
 #[derive(clap::Args)]

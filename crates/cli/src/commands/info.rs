@@ -3,7 +3,8 @@ use std::process::ExitCode;
 use stackloom_analysis::info::Counter;
 use stackloom_analysis::text;
 
-use crate::reading::{SourceArgs, print};
+use crate::printing::print;
+use crate::reading::SourceArgs;
 
 /// Show a trace's header facts and event counts
 #[derive(clap::Args)]

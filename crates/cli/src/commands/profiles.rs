@@ -8,8 +8,8 @@ use stackloom_model::{CaptureKind, printable};
 use stackloom_session::{Element, Support};
 use stackloom_wprp::{BUILT_IN_PROFILES, Detail, Mode, Profile, ProfileFile};
 
-use crate::reading::print;
-use crate::recording::telling::{account, capture_name, say, size};
+use crate::printing::{print, say};
+use crate::recording::telling::{account, capture_name, size};
 
 /// List profiles, resolved, and what this machine can record of each
 #[derive(clap::Args)]

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use stackloom_session::DEFAULT_SOURCE;
 use stackloom_wprp::Mode;
 
-use crate::reading::wrong_call;
+use crate::printing::{say, wrong_call};
 use crate::recording::{CaptureFlags, Foreground, TargetFlags, telling};
 
 /// Record a command, a process or the system, until it ends, the time is up or Ctrl-C
@@ -56,7 +56,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     match &outcome {
         Ok(_) if args.quiet => {}
         Ok(status) => telling::ended(status),
-        Err(error) => telling::say(format!("{error:#}")),
+        Err(error) => say(format!("{error:#}")),
     }
     Ok(recording.exit_status()?.max(outcome.is_err().into()).into())
 }

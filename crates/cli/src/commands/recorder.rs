@@ -9,6 +9,6 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    crate::recording::background::run(&args.starter)?;
+    crate::recording::detached::run(&args.starter)?;
     Ok(ExitCode::SUCCESS)
 }

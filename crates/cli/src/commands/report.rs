@@ -15,7 +15,8 @@ use stackloom_analysis::waits::WaitsAnalysis;
 use stackloom_analysis::{Analysis, Weight};
 use stackloom_model::Needs;
 
-use crate::reading::{DetailFlags, SourceArgs, print, wrong_call};
+use crate::printing::{DetailFlags, print, wrong_call};
+use crate::reading::SourceArgs;
 
 /// Show where the time went, and what was waited for
 #[derive(clap::Args)]

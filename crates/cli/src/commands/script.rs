@@ -7,9 +7,10 @@ use anyhow::{Context, Result};
 use stackloom_model::{Nanos, Needs, Reader};
 use stackloom_provider::Installation;
 use stackloom_script::{Numbers, Request, Selection, TimeRanges};
-use stackloom_session::{DEFAULT_SOURCE, OpenOptions};
+use stackloom_session::{DEFAULT_SOURCE, OpenOptions, live_name};
 
-use crate::reading::{ReadFlags, wrong_call};
+use crate::printing::{say, wrong_call};
+use crate::reading::ReadFlags;
 
 const PERF_SOURCE: &str = "perf.data";
 const STARTER: &str = "perf-script.py";
@@ -118,7 +119,7 @@ fn hand_over_to(mut command: Command) -> std::io::Result<ExitCode> {
 }
 
 fn write_starter(source: &Path, request: Request) -> Result<ExitCode> {
-    if source.to_str().is_some_and(|name| name.starts_with("live:")) {
+    if live_name(source).is_some() {
         return Err(wrong_call(
             "-g reads its source to the end; give it a snapshot of the session",
         ));
@@ -128,7 +129,7 @@ fn write_starter(source: &Path, request: Request) -> Result<ExitCode> {
         let old = format!("{STARTER}.old");
         std::fs::rename(STARTER, &old)
             .with_context(|| format!("cannot move {STARTER} to {old}"))?;
-        eprintln!("stackloom: the earlier {STARTER} is now {old}");
+        say(format!("the earlier {STARTER} is now {old}"));
     }
     crate::output::write(Path::new(STARTER), source, |out| Ok(out.write_all(script.as_bytes())?))?;
     eprintln!("generated Python script: {STARTER}");
@@ -137,7 +138,7 @@ fn write_starter(source: &Path, request: Request) -> Result<ExitCode> {
 
 /// The times of the first sample and the last.
 fn sample_times(source: &Path, flags: &ReadFlags) -> Result<(Nanos, Nanos)> {
-    if source == "-" || source.to_str().is_some_and(|name| name.starts_with("live:")) {
+    if source == "-" || live_name(source).is_some() {
         return Err(wrong_call("--time with a share needs a file, whose length is known"));
     }
     let needs = Needs { events: true, generic: true, ..Needs::COUNTS };

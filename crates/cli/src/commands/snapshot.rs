@@ -3,7 +3,8 @@ use std::process::ExitCode;
 
 use stackloom_session::{DEFAULT_SOURCE, Session, StagedFile};
 
-use crate::recording::telling::{say, short, size};
+use crate::printing::say;
+use crate::recording::telling::{short, size};
 
 /// Save a session's ring, and keep recording
 #[derive(clap::Args)]

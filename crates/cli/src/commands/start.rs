@@ -5,9 +5,10 @@ use std::time::Duration;
 use stackloom_session::{Rule, Snapshots};
 use stackloom_wprp::Mode;
 
-use crate::reading::wrong_call;
+use crate::printing::{say, wrong_call};
 use crate::recording::background::{Job, start_session};
-use crate::recording::{CaptureFlags, TargetFlags, megabytes, seconds, telling};
+use crate::recording::{CaptureFlags, TargetFlags, telling};
+use crate::units::{megabytes, seconds};
 
 /// Start a named session in the background, which readers can follow as live:NAME
 #[derive(clap::Args)]
@@ -66,9 +67,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let job = Job::new(options, Some(name.clone()))?;
     let (status, log) = start_session(job, args.target.command, args.flags.needs_sudo(), announce)?;
     if let Some(log) = log {
-        telling::say(format!("the command's piped output goes to {}", log.display()));
+        say(format!("the command's piped output goes to {}", log.display()));
     }
     let pid = status.pid;
-    telling::say(format!("the session {name} runs as pid {pid}; `stackloom stop {name}` ends it"));
+    say(format!("the session {name} runs as pid {pid}; `stackloom stop {name}` ends it"));
     Ok(ExitCode::SUCCESS)
 }

@@ -4,8 +4,8 @@ use std::process::ExitCode;
 use stackloom_analysis::text::{Table, count, duration};
 use stackloom_session::{Latency, Session, SessionMode, Status};
 
-use crate::reading::print;
-use crate::recording::telling::{capture_name, losses, say, size};
+use crate::printing::{print, say};
+use crate::recording::telling::{capture_name, losses, size};
 
 /// Show the running sessions: their buffers, losses and latency
 #[derive(clap::Args)]

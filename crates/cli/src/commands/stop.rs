@@ -3,7 +3,7 @@ use std::process::ExitCode;
 
 use stackloom_session::{Disposal, Session};
 
-use crate::reading::wrong_call;
+use crate::printing::wrong_call;
 use crate::recording::telling;
 
 /// End a session, and keep what it holds; a command that it launched runs on

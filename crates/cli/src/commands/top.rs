@@ -9,7 +9,8 @@ use stackloom_model::Needs;
 use stackloom_session::DEFAULT_SOURCE;
 use stackloom_wprp::Mode;
 
-use crate::reading::{ReadFlags, wrong_call};
+use crate::printing::{say, wrong_call};
+use crate::reading::ReadFlags;
 use crate::recording::{CaptureFlags, Foreground, TargetFlags, telling};
 use crate::top::{Exit, Top};
 
@@ -49,7 +50,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
 
 fn watch_source(path: &Path, read: &ReadFlags, replay: bool) -> Result<ExitCode> {
     let mut source = read.open(path, Needs::STACKS)?;
-    let is_live = path.to_string_lossy().starts_with("live:");
+    let is_live = stackloom_session::live_name(path).is_some();
     if replay && !is_live {
         source = stackloom_session::at_recorded_pace(source);
     }
@@ -77,15 +78,12 @@ fn watch_target(target: &TargetFlags, flags: &CaptureFlags, filter: Filter) -> R
         top.run(|has_ended| has_ended && recording.is_cut_short())
     })?;
     (recording.stop)();
-    recording.wait()?.notes.iter().for_each(telling::say);
+    recording.wait()?.notes.iter().for_each(say);
 
     match (recording.running_command(), exit) {
         (Some(pid), Exit::Quit) => {
             let (_, path) = log.keep()?;
-            telling::say(format!(
-                "the command runs on as pid {pid}, writing to {}",
-                path.display()
-            ));
+            say(format!("the command runs on as pid {pid}, writing to {}", path.display()));
             return Ok(ExitCode::SUCCESS);
         }
         (Some(_), Exit::Interrupted) => recording.interrupt_command(),

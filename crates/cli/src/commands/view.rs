@@ -7,6 +7,7 @@ use anyhow::Result;
 use stackloom_model::Needs;
 use stackloom_viewer::{Index, Server, Shared, Sources};
 
+use crate::printing::say;
 use crate::reading::{Reading, SourceArgs};
 
 pub const NEEDS: Needs = Needs { lines: true, ..Needs::STACKS };
@@ -36,7 +37,7 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
     if !args.no_open {
         open_browser(server.ticket());
     }
-    eprintln!("stackloom: serving the viewer at that address; Ctrl-C ends it");
+    say("serving the viewer at that address; Ctrl-C ends it");
 
     let index = Shared::new(new_index(args.source.source.display().to_string(), &reading));
     // Ctrl-C is to end the viewer, not only the following of a live session.

@@ -4,7 +4,8 @@ use stackloom_analysis::text;
 use stackloom_analysis::why::{FrameChoice, FrameWhyAnalysis, WhyAnalysis};
 use stackloom_model::Needs;
 
-use crate::reading::{DetailFlags, SourceArgs, print, wrong_call};
+use crate::printing::{DetailFlags, print, wrong_call};
+use crate::reading::SourceArgs;
 
 /// Account for the wall time of a mark range, a frame, or an interval of one thread
 ///

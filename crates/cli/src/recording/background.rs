@@ -1,4 +1,4 @@
-//! The recorder as a process of its own: for named sessions, and for `--sudo`.
+//! Starts the recorder as a process of its own: for named sessions, and for `--sudo`.
 //!
 //! It connects back to its starter and leaves the terminal at once, so that sudo is gone before
 //! the command runs. Then: the starter sends a [`Job`]; the recorder answers when it is ready; the
@@ -6,22 +6,18 @@
 
 use std::ffi::OsString;
 use std::fs::File;
-use std::io::Read;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
-use std::os::unix::net::{UnixListener, UnixStream};
+use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
-use nix::unistd::{self, Gid, Uid};
+use nix::unistd::{self, Gid};
 use serde::{Deserialize, Serialize};
-use stackloom_session::{HeldCommand, Link, RecordOptions, Recorder, Server, Started, Status};
+use stackloom_session::{HeldCommand, Link, RUNTIME_DIR, RecordOptions, Server, Started, Status};
 
 use super::flags::{command_of, hold};
-use super::signals::Signals;
-
-const RUNTIME_DIR: &str = "STACKLOOM_RUNTIME_DIR";
 
 #[derive(Serialize, Deserialize)]
 pub struct Job {
@@ -136,84 +132,4 @@ fn is_pipe(descriptor: BorrowedFd) -> bool {
     let metadata = descriptor.try_clone_to_owned().and_then(|owned| File::from(owned).metadata());
     let kind = metadata.map(|metadata| metadata.file_type());
     kind.is_ok_and(|kind| kind.is_fifo() || kind.is_socket())
-}
-
-/// The recorder process.
-pub fn run(starter: &Path) -> Result<()> {
-    let mut link = Link::new(UnixStream::connect(starter)?);
-    let (mut departure, departing) = std::io::pipe()?;
-    // SAFETY: no other thread has been started.
-    if unsafe { unistd::fork() }?.is_parent() {
-        // When this process ends, sudo hangs up its terminal. The child must have left that by then.
-        drop(departing);
-        return Ok(departure.read_to_end(&mut Vec::new()).map(drop)?);
-    }
-    unistd::setsid()?;
-    drop((departure, departing));
-    let (attached, outcome) = match begin(&mut link) {
-        Ok(running) => (running.attached, running.finish(&link)),
-        Err(error) => (true, Err(error)),
-    };
-    if attached { link.send_result(&outcome) } else { Ok(()) }
-}
-
-struct Running {
-    recorder: Recorder,
-    server: Option<Server>,
-    signals: Signals,
-    attached: bool,
-    _command: Option<HeldCommand>,
-}
-
-fn begin(link: &mut Link) -> Result<Running> {
-    let mut job: Job = link.receive()?;
-    if let Some(folder) = &job.runtime_dir {
-        // SAFETY: no other thread has been started.
-        unsafe { std::env::set_var(RUNTIME_DIR, folder) };
-    }
-    let starter = link.peer()?;
-    if starter.uid() != unistd::geteuid().as_raw() {
-        // Files are made, and paths followed, with the user's rights alone.
-        unistd::setgroups(&job.groups.iter().copied().map(Gid::from_raw).collect::<Vec<_>>())?;
-        unistd::setfsgid(Gid::from_raw(starter.gid()));
-        unistd::setfsuid(Uid::from_raw(starter.uid()));
-    }
-    let command = command_of(&job.command).map(|command| hold(command, &mut job.options, true));
-    let mut command = command.transpose()?;
-    let null = File::options().read(true).write(true).open("/dev/null")?;
-    unistd::dup2_stdout(&null)?;
-    unistd::dup2_stderr(&null)?;
-    std::env::set_current_dir("/")?;
-
-    let signals = Signals::block()?;
-    let server = job.name.as_deref().map(Server::claim).transpose()?;
-    let recorder = Recorder::start_with(job.options, |started| {
-        link.send_result(&Ok(started))?;
-        link.receive_result::<()>()?;
-        command.as_mut().map_or(Ok(()), HeldCommand::release)
-    })?;
-    link.send_result(&Ok(recorder.control().status()))?;
-    Ok(Running { recorder, server, signals, attached: job.attached, _command: command })
-}
-
-impl Running {
-    fn finish(self, link: &Link) -> Result<Status> {
-        let control = self.recorder.control().clone();
-        let stop: super::Stopper = match &self.server {
-            Some(server) => std::sync::Arc::new(server.closer()),
-            None => std::sync::Arc::new(move || control.stop()),
-        };
-        if self.attached {
-            let (mut socket, stop) = (link.socket().try_clone()?, stop.clone());
-            std::thread::spawn(move || {
-                let _ = std::io::copy(&mut socket, &mut std::io::sink());
-                stop();
-            });
-        }
-        self.signals.relay(None, move || stop());
-        match self.server {
-            Some(server) => server.serve(self.recorder),
-            None => self.recorder.wait(),
-        }
-    }
 }

@@ -9,9 +9,8 @@ use anyhow::{Context, Result, ensure};
 use stackloom_model::Source;
 use stackloom_session::{HeldCommand, RecordOptions, Recorder, Started, Status};
 
+use super::Stopper;
 use super::flags::{TargetFlags, command_of, hold};
-
-pub type Stopper = Arc<dyn Fn() + Send + Sync>;
 
 static IS_INTERRUPTED: AtomicBool = AtomicBool::new(false);
 static STOPPER: OnceLock<Stopper> = OnceLock::new();

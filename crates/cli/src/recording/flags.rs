@@ -10,8 +10,8 @@ use stackloom_provider::Instrument;
 use stackloom_session::{HeldCommand, RecordOptions, Target};
 use stackloom_wprp::Mode;
 
-use super::telling::say;
-use crate::reading::wrong_call;
+use crate::printing::{say, wrong_call};
+use crate::units::seconds;
 
 const MAX_RATE: i64 = 100_000;
 
@@ -77,18 +77,6 @@ pub struct TargetFlags {
     /// A command to run, with its descendants
     #[arg(trailing_var_arg = true)]
     pub command: Vec<OsString>,
-}
-
-pub fn seconds(text: &str) -> Result<Duration, String> {
-    let number = text.strip_suffix('s').unwrap_or(text).parse().ok();
-    let duration = number.and_then(|number| Duration::try_from_secs_f64(number).ok());
-    duration.ok_or_else(|| "give a number of seconds, such as 10 or 0.5".into())
-}
-
-pub fn megabytes(text: &str) -> Result<u64, String> {
-    let number = text.parse::<f64>().ok().filter(|number| (0.0625..=1e9).contains(number));
-    let bytes = number.map(|number| (number * f64::from(1 << 20)) as u64);
-    bytes.ok_or_else(|| "give a number of megabytes, such as 64 or 0.5".into())
 }
 
 impl CaptureFlags {

@@ -12,11 +12,10 @@ use nix::unistd::Pid;
 use stackloom_model::Source;
 use stackloom_session::{HeldCommand, Link, RecordOptions, Recorder, Session, Started, Status};
 
+use super::Stopper;
 use super::background::{self, Job};
 use super::flags::{TargetFlags, command_of, hold};
 use super::signals::{Dismissal, Signals, Witness};
-
-pub type Stopper = Arc<dyn Fn() + Send + Sync>;
 
 enum Place {
     Here(Recorder),

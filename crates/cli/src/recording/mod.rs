@@ -2,6 +2,8 @@
 
 #[cfg(target_os = "linux")]
 pub mod background;
+#[cfg(target_os = "linux")]
+pub mod detached;
 mod flags;
 #[cfg_attr(not(target_os = "linux"), path = "console.rs")]
 mod foreground;
@@ -9,5 +11,8 @@ mod foreground;
 mod signals;
 pub mod telling;
 
-pub use flags::{CaptureFlags, TargetFlags, megabytes, seconds};
-pub use foreground::{Foreground, Stopper};
+pub use flags::{CaptureFlags, TargetFlags};
+pub use foreground::Foreground;
+
+/// Ends a recording, from any thread.
+pub type Stopper = std::sync::Arc<dyn Fn() + Send + Sync>;

@@ -1,21 +1,12 @@
 //! What the user is told at the start and the end of a recording.
 
-use std::io::Write;
 use std::path::Path;
 
 use stackloom_analysis::text::{count, duration};
-use stackloom_model::{CaptureKind, printable};
+use stackloom_model::CaptureKind;
 use stackloom_session::{Element, Started, Status, Support};
 
-/// A closed standard error is no reason to stop recording.
-pub fn say(text: impl AsRef<str>) {
-    let mut message = String::new();
-    for (number, line) in text.as_ref().lines().enumerate() {
-        message +=
-            &format!("{}{}\n", if number == 0 { "stackloom: " } else { "  " }, printable(line));
-    }
-    let _ = std::io::stderr().write_all(message.as_bytes());
-}
+use crate::printing::say;
 
 pub fn capture_name(capture: CaptureKind) -> String {
     format!("{capture:?}").to_lowercase()

@@ -10,5 +10,5 @@ mod server;
 
 pub use client::{Disposal, Session};
 pub use protocol::Link;
-pub use registry::socket_folder;
+pub use registry::{RUNTIME_DIR, socket_folder};
 pub use server::Server;

@@ -14,13 +14,16 @@ use nix::sys::socket::{AddressFamily, SockFlag, SockType, UnixAddr, connect, soc
 use super::Link;
 use crate::platform::user;
 
+/// The variable that names the place of the sessions' folders.
+pub const RUNTIME_DIR: &str = "STACKLOOM_RUNTIME_DIR";
+
 const SOCKET: &str = "session";
 /// The last status of a session that ended by itself, until `stop` has shown it.
 const EPITAPH: &str = "ended";
 
 /// Not `XDG_RUNTIME_DIR`, which differs between logins, cron and sudo, and goes at logout.
 fn base() -> PathBuf {
-    std::env::var_os("STACKLOOM_RUNTIME_DIR").unwrap_or("/tmp".into()).into()
+    std::env::var_os(RUNTIME_DIR).unwrap_or("/tmp".into()).into()
 }
 
 fn folder_of(uid: u32) -> PathBuf {
