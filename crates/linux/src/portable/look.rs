@@ -83,7 +83,7 @@ impl Looker {
         let is_ready = match blocked {
             Some(Some(Blocked { sp: 0, .. })) | None => {
                 match Stat::read(thread.pid, thread.tid).map(|stat| stat.state) {
-                    None | Some(b'Z' | b'X') => return Outcome::Ended,
+                    None | Some(b'Z' | b'X') => return self.see_dead(thread),
                     state => state == Some(b'R'),
                 }
             }
@@ -111,6 +111,18 @@ impl Looker {
         } else if let Some(blocked) = blocked.flatten().filter(|blocked| blocked.sp != 0) {
             self.read_blocked(thread, process, blocked);
         }
+        Outcome::Counted
+    }
+
+    /// A main thread is not over while others live, since one that runs `exec` takes its place.
+    fn see_dead(&mut self, thread: &mut Thread) -> Outcome {
+        let (pid, tid) = (thread.pid, thread.tid);
+        let is_back = || Stat::read(pid, tid).is_some_and(|it| !matches!(it.state, b'Z' | b'X'));
+        if pid != tid || procfs::threads(pid).len() <= 1 && !is_back() {
+            return Outcome::Ended;
+        }
+        thread.end_wait(&mut self.out);
+        thread.counted_to = self.out.time;
         Outcome::Counted
     }
 

@@ -19,6 +19,7 @@ mod scheduling;
 mod thread;
 mod tracer;
 mod transfer;
+mod undertaker;
 
 use std::os::unix::thread::JoinHandleExt;
 use std::sync::atomic::Ordering::Relaxed;

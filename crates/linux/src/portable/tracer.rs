@@ -6,6 +6,7 @@
 
 use std::io;
 use std::mem::zeroed;
+use std::sync::Arc;
 
 use nix::errno::Errno;
 use rustc_hash::FxHashMap;
@@ -13,6 +14,7 @@ use stackloom_model::Nanos;
 
 use super::alarm::Alarm;
 use super::arch::Context;
+use super::undertaker::Undertaker;
 use super::{scheduling, transfer};
 use crate::now;
 
@@ -58,6 +60,7 @@ pub struct Tracer {
     held: FxHashMap<u32, Hold>,
     /// A child of the recorder, whose exit status is not this tracer's to take.
     launched: Option<u32>,
+    undertaker: Arc<Undertaker>,
     spin_until: Nanos,
     /// How many spins in a row have seen no stop, and how many stops to go without one for that.
     vain_spins: u32,
@@ -72,6 +75,7 @@ impl Tracer {
             alarm,
             held,
             launched,
+            undertaker: Undertaker::start(launched)?,
             spin_until: 0,
             vain_spins: 0,
             spinless: 0,
@@ -86,7 +90,8 @@ impl Tracer {
     /// Asks the thread to stop, which it does when it next leaves the kernel.
     pub fn interrupt(&mut self, tid: u32) -> nix::Result<()> {
         let options = libc::PTRACE_O_TRACEEXEC | libc::PTRACE_O_TRACESYSGOOD;
-        request(libc::PTRACE_SEIZE as _, tid, options as usize)?;
+        let attach = || request(libc::PTRACE_SEIZE as _, tid, options as usize);
+        self.undertaker.during(self.held.keys().copied(), attach)?;
         self.held.insert(tid, Hold::Interrupted);
         request(libc::PTRACE_INTERRUPT as _, tid, 0)?;
         match self.spinless {
@@ -117,9 +122,7 @@ impl Tracer {
     }
 
     fn next_change(&mut self) -> nix::Result<Option<Change>> {
-        if self.held.is_empty() {
-            return Err(Errno::ECHILD);
-        }
+        // Even if none seems held: an exec gives a held thread another id, which `bury` has dropped.
         let stops = libc::WSTOPPED | OWN_TRACEES;
         let spin_until = std::mem::take(&mut self.spin_until);
         loop {
@@ -197,16 +200,7 @@ impl Tracer {
 
     /// A thread that dies while it is held is hidden from its parent until its tracer has waited.
     pub fn bury(&mut self) {
-        let exits = libc::WEXITED | libc::WNOHANG | OWN_TRACEES;
-        self.held.retain(|&tid, _| match wait(Some(tid), exits | libc::WNOWAIT) {
-            Ok(Some(change)) if change.has_ended => {
-                if self.launched != Some(tid) {
-                    let _ = wait(Some(tid), exits);
-                }
-                false
-            }
-            outcome => outcome.is_ok(),
-        });
+        self.held.retain(|&tid, _| !reap(tid, self.launched, OWN_TRACEES));
     }
 
     fn release_until(&mut self, deadline: Nanos) {
@@ -228,6 +222,20 @@ impl Drop for Tracer {
             let _ = request(libc::PTRACE_INTERRUPT as _, tid, 0);
         }
         self.release_until(now() + PARTING_PATIENCE);
+    }
+}
+
+/// Says whether a held thread is gone. The status of the `launched` command is left to its parent.
+pub fn reap(tid: u32, launched: Option<u32>, whose: i32) -> bool {
+    let exits = libc::WEXITED | libc::WNOHANG | whose;
+    match wait(Some(tid), exits | libc::WNOWAIT) {
+        Ok(Some(change)) if change.has_ended => {
+            if launched != Some(tid) {
+                let _ = wait(Some(tid), exits);
+            }
+            true
+        }
+        outcome => outcome.is_err(),
     }
 }
 
