@@ -16,7 +16,7 @@ use rustc_hash::FxHashMap;
 use stackloom_symbols::{self as symbols, Binary, Kallsyms};
 
 use crate::Mapped;
-use crate::mapped::OpenFile;
+use crate::mapped::{OpenFile, modified};
 
 /// Files that nothing maps any more are closed whenever this many have been opened.
 const SWEEP_INTERVAL: usize = 128;
@@ -58,15 +58,20 @@ impl Files {
         let named =
             symbols::Mapping { start, end, offset, path, device, inode, ..Default::default() };
         let file = (inode != 0 && !named.is_anonymous()).then(|| self.file(pid, mapping));
-        Mapped { mapping: named, file: file.flatten() }
+        let file = file.flatten();
+        let modified = file.as_ref().and_then(|file| file.modified);
+        Mapped { mapping: symbols::Mapping { modified, ..named }, file }
     }
 
     fn file(&self, pid: u32, mapping: &Mapping) -> Option<Arc<OpenFile>> {
         let key = (mapping.device, mapping.inode);
-        if let Some(known) = self.shared().open.get(&key) {
-            return Some(known.clone());
-        }
-        let file = Arc::new(OpenFile::new(open_mapped(pid, mapping)?)?);
+        let known = self.shared().open.get(&key).cloned();
+        let file = match known {
+            Some(known) if modified(&known.file) == known.modified => return Some(known),
+            Some(rewritten) => File::open(descriptor_path(&rewritten.file)).ok()?,
+            None => open_mapped(pid, mapping)?,
+        };
+        let file = Arc::new(OpenFile::new(file)?);
         let mut shared = self.shared();
         shared.opened += 1;
         if shared.opened.is_multiple_of(SWEEP_INTERVAL) {

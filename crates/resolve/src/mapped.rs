@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::sync::{Arc, OnceLock};
+use std::time::SystemTime;
 
 use anyhow::{Result, anyhow};
 use stackloom_cpython::{Interpreter, Offsets};
@@ -13,6 +14,7 @@ use crate::builtins::Builtins;
 
 pub(crate) struct OpenFile {
     pub file: File,
+    pub modified: Option<SystemTime>,
     pub binary: Arc<Binary>,
     /// With the address that `_PyRuntime` has in the file.
     pub python: Option<Result<Interpreter>>,
@@ -21,6 +23,7 @@ pub(crate) struct OpenFile {
 
 impl OpenFile {
     pub fn new(file: File) -> Option<Self> {
+        let modified = modified(&file);
         let binary = Arc::new(Binary::open(file.try_clone().ok()?)?);
         // A program that links the interpreter statically need not export it.
         let has_runtime = binary.section_range(".PyRuntime").is_some();
@@ -35,8 +38,12 @@ impl OpenFile {
             }
             _ => Err(anyhow!("it is built for another architecture")),
         });
-        Some(Self { file, binary, python, builtins: OnceLock::new() })
+        Some(Self { file, modified, binary, python, builtins: OnceLock::new() })
     }
+}
+
+pub(crate) fn modified(file: &File) -> Option<SystemTime> {
+    file.metadata().ok()?.modified().ok()
 }
 
 #[derive(Clone)]

@@ -15,6 +15,8 @@ pub struct Mapping {
     pub device: u64,
     pub inode: u64,
     pub build_id: Vec<u8>,
+    /// When the file was last written, since `cp` puts new contents into the old inode.
+    pub modified: Option<std::time::SystemTime>,
     /// Mapped without the right to execute.
     pub data: bool,
 }

@@ -49,6 +49,7 @@ struct FileKey {
     device: u64,
     inode: u64,
     build_id: Vec<u8>,
+    modified: Option<std::time::SystemTime>,
 }
 
 #[derive(Default)]
@@ -195,9 +196,9 @@ impl Symbols {
     }
 
     fn file_image(&mut self, mapping: &Mapping) -> usize {
-        let Mapping { path, device, inode, build_id, .. } = mapping.clone();
+        let Mapping { path, device, inode, build_id, modified, .. } = mapping.clone();
         let (device, inode) = if build_id.is_empty() { (device, inode) } else { (0, 0) };
-        let key = FileKey { path, device, inode, build_id };
+        let key = FileKey { path, device, inode, build_id, modified };
         let image =
             self.by_file.get(&key).copied().unwrap_or_else(|| self.add_image(Image::Unopened));
         // The process through which it was first sought may just have gone too soon.
