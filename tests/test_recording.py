@@ -131,6 +131,8 @@ def test_the_previous_trace_is_kept():
     ("args", "status", "cause"),
     [
         (["--", "./absent"], 1, "cannot run ./absent"),
+        (["--", "custom.wprp"], 1, "write ./custom.wprp"),
+        (["--", __file__], 1, "name its interpreter"),
         (["--pid", 2**22 + 1], 1, "no process has the pid"),
         (["--profile", "Defualt", "--", "touch", "ran"], 1, 'did you mean "Default"'),
         (["--profile", "custom.wprp", "--", "touch", "ran"], 1, "sched:absent cannot start"),

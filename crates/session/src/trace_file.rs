@@ -13,8 +13,16 @@ use crate::platform;
 pub struct StagedFile {
     pub file: File,
     path: PathBuf,
-    /// `None` for a device or a pipe, which is written directly.
-    temporary: Option<TempPath>,
+    stage: Stage,
+}
+
+enum Stage {
+    /// A device or a pipe.
+    Direct,
+    /// Nothing is left of it if this process is killed.
+    #[cfg(target_os = "linux")]
+    Unnamed,
+    Hidden(TempPath),
 }
 
 impl StagedFile {
@@ -26,20 +34,45 @@ impl StagedFile {
         let mut path = std::path::absolute(path)?;
         // A link or a pipe that another user planted is moved aside like any old file.
         let is_trusted = path.symlink_metadata().is_ok_and(|entry| platform::is_trusted(&entry));
+        #[cfg(target_os = "linux")]
+        if let Some(link) = platform::planted_link(if is_trusted { &path } else { folder(&path) }) {
+            anyhow::bail!(
+                "{} is another user's link, which root does not follow; name the real place",
+                link.display()
+            );
+        }
         if let Ok(target) = path.metadata() {
             ensure!(!target.is_dir(), "it is a folder; name a file in it");
             if is_trusted && !target.is_file() {
                 let file = File::options().write(true).open(&path)?;
-                return Ok(Self { file, path, temporary: None });
-            } else if is_trusted {
+                return Ok(Self { file, path, stage: Stage::Direct });
+            } else if is_trusted && path.is_symlink() {
                 path = path.canonicalize()?;
             }
         }
-        let folder = path.parent().unwrap_or(&path);
-        let staged = tempfile::Builder::new().prefix(".stackloom-").tempfile_in(folder);
+        #[cfg(target_os = "linux")]
+        if let Some(file) = platform::unnamed_file(folder(&path)) {
+            return Ok(Self { file, path, stage: Stage::Unnamed });
+        }
+        let staged = hidden().tempfile_in(folder(&path));
         // The library's message would name the temporary file.
         let (file, temporary) = staged.map_err(|error| io::Error::from(error.kind()))?.into_parts();
-        Ok(Self { file, path, temporary: Some(temporary) })
+        Ok(Self { file, path, stage: Stage::Hidden(temporary) })
+    }
+
+    /// The file's place, and the name that it has until then.
+    fn into_names(self) -> Result<(PathBuf, Option<TempPath>)> {
+        let temporary = match self.stage {
+            Stage::Direct => None,
+            #[cfg(target_os = "linux")]
+            Stage::Unnamed => {
+                let link = |name: &Path| platform::give_name(&self.file, name);
+                let named = hidden().make_in(folder(&self.path), link);
+                Some(named.with_context(|| cannot_write(&self.path))?.into_temp_path())
+            }
+            Stage::Hidden(temporary) => Some(temporary),
+        };
+        Ok((self.path, temporary))
     }
 
     pub fn path(&self) -> &Path {
@@ -48,7 +81,7 @@ impl StagedFile {
 
     /// Keeps a previous file as `FILE.old`. [`Self::file`] may be written on afterwards.
     pub fn commit(self) -> Result<Committed> {
-        let Self { path, temporary, .. } = self;
+        let (path, temporary) = self.into_names()?;
         let Some(temporary) = temporary else { return Ok(Committed { path, displaced: false }) };
         let displaced = match fs::rename(&path, old_name(&path)) {
             Err(error) if error.kind() == ErrorKind::NotFound => false,
@@ -62,8 +95,9 @@ impl StagedFile {
 
     /// As [`Self::commit`], but a previous file is not kept.
     pub fn replace(self) -> Result<()> {
-        let moved = self.temporary.map_or(Ok(()), |temporary| temporary.persist(&self.path));
-        moved.map_err(io::Error::from).with_context(|| cannot_write(&self.path))
+        let (path, temporary) = self.into_names()?;
+        let moved = temporary.map_or(Ok(()), |temporary| temporary.persist(&path));
+        moved.map_err(io::Error::from).with_context(|| cannot_write(&path))
     }
 
     /// Fills the file through `write`, and commits it if that succeeds.
@@ -92,6 +126,16 @@ impl Committed {
             _ => Ok(()),
         }
     }
+}
+
+fn hidden() -> tempfile::Builder<'static, 'static> {
+    let mut builder = tempfile::Builder::new();
+    builder.prefix(".stackloom-");
+    builder
+}
+
+fn folder(path: &Path) -> &Path {
+    path.parent().unwrap_or(path)
 }
 
 fn old_name(path: &Path) -> PathBuf {

@@ -11,7 +11,7 @@ use stackloom_wprp::Mode;
 
 use crate::printing::{say, wrong_call};
 use crate::reading::ReadFlags;
-use crate::recording::{CaptureFlags, Foreground, TargetFlags, telling};
+use crate::recording::{CaptureFlags, Foreground, TargetFlags};
 use crate::top::{Exit, Top};
 
 /// Watch the hot functions and threads of a source, a command, --pid or --system

@@ -76,12 +76,16 @@ impl KernelCapture {
     pub fn check() -> Result<()> {
         use perf_event_open_sys::bindings::{PERF_COUNT_SW_DUMMY, PERF_TYPE_SOFTWARE};
         let cpu = online_cpus()?[0];
+        let refused = |call| match nix::unistd::geteuid().is_root() {
+            true => format!("{call} is refused even to root, as in a default container"),
+            false => format!("{call} is refused without root (--sudo)"),
+        };
         PerfEvent::open(
             PerfEvent::attributes(PERF_TYPE_SOFTWARE, PERF_COUNT_SW_DUMMY.into(), 1),
             cpu,
         )
-        .context("it needs root (--sudo) and perf_event_open")?;
-        Array::<MapData, u32>::create(1, 0).context("it needs root (--sudo) and bpf")?;
+        .with_context(|| refused("perf_event_open"))?;
+        Array::<MapData, u32>::create(1, 0).with_context(|| refused("bpf"))?;
         let version = aya::util::KernelVersion::current().ok();
         ensure!(
             version >= Some(aya::util::KernelVersion::new(5, 15, 0)),

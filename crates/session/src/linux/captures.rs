@@ -104,9 +104,8 @@ fn start_captures(capture: CaptureKind, options: &RecordOptions) -> Result<Captu
     ensure!(options.rate > 0, "the sampling rate must be at least 1");
     if capture == CaptureKind::Kernel {
         KernelCapture::check().map_err(|error| {
-            anyhow!(
-                "cannot use the kernel capture: {error:#}\nAdd --sudo, or use --capture portable."
-            )
+            let remedy = if geteuid().is_root() { "See `stackloom doctor`" } else { "Add --sudo" };
+            anyhow!("cannot use the kernel capture: {error}\n{remedy}, or use --capture portable.")
         })?;
     }
     let plan = &options.profiles.plan;

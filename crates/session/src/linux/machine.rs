@@ -1,7 +1,5 @@
 //! Clocks, and facts about this machine and its user.
 
-use std::fs::{File, Metadata};
-use std::os::unix::fs::MetadataExt;
 use std::time::{Duration, SystemTime};
 
 use nix::unistd::{SysconfVar, Uid, setfsuid, sysconf};
@@ -18,14 +16,6 @@ pub fn total_memory() -> u64 {
 pub fn user() -> u32 {
     // An invalid id changes nothing, and the call always returns the present one.
     setfsuid(Uid::from_raw(u32::MAX)).as_raw()
-}
-
-pub fn is_trusted(entry: &Metadata) -> bool {
-    [0, user()].contains(&entry.uid())
-}
-
-pub fn is_same_file(entry: &Metadata, file: &File) -> bool {
-    file.metadata().is_ok_and(|own| (own.dev(), own.ino()) == (entry.dev(), entry.ino()))
 }
 
 /// A reading of the cycle counter, and its time.

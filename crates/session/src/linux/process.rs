@@ -7,6 +7,7 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::{Child, Command, ExitStatus};
 use std::sync::mpsc::{Receiver, Sender, channel};
 
@@ -81,13 +82,7 @@ impl HeldCommand {
         // If the child is gone, the result of the spawn says why.
         let _ = self.gate.write_all(&[1]);
         self.is_released = true;
-        let program = &self.program;
-        self.child = Some(self.spawned.recv()?.map_err(|error| match error.kind() {
-            ErrorKind::NotFound => {
-                anyhow!("cannot run {program}: not found; check its name and PATH")
-            }
-            _ => anyhow!("cannot run {program}: {error}"),
-        })?);
+        self.child = Some(self.spawned.recv()?.map_err(|error| cannot_run(&self.program, error))?);
         Ok(())
     }
 
@@ -100,6 +95,22 @@ impl HeldCommand {
     pub fn wait(&mut self) -> Result<ExitStatus> {
         Ok(self.child.as_mut().context("the command was never released")?.wait()?)
     }
+}
+
+fn cannot_run(program: &str, error: io::Error) -> anyhow::Error {
+    let is_file = Path::new(program).is_file();
+    let cause = match error.kind() {
+        _ if is_file && program.ends_with(".py") => {
+            format!("name its interpreter, as in `-- python {program}`")
+        }
+        ErrorKind::NotFound if is_file && !program.contains('/') => {
+            format!("it is not on PATH; write ./{program}")
+        }
+        ErrorKind::NotFound if is_file => "the interpreter that it names is missing".into(),
+        ErrorKind::NotFound => "not found; check its name and PATH".into(),
+        _ => error.to_string(),
+    };
+    anyhow!("cannot run {program}: {cause}")
 }
 
 impl Drop for HeldCommand {
