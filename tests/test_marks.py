@@ -379,4 +379,4 @@ def test_why_names_the_await_of_a_slow_task_among_others(capture):
     assert {(seen["task"], seen["function"]) for seen in why["awaits"][:1]} == {("slow", "query")}
     assert sum(seen["total_ns"] for seen in why["awaits"]) <= why["duration_ns"]
     said = support.run("why", "--mark", "request").stdout
-    assert "Await: slow was suspended in query (program.py:3) › sleep" in said
+    assert "the task slow was suspended in query (program.py:3) › sleep" in said

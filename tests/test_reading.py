@@ -151,7 +151,11 @@ def test_wrong_calls_and_failures_name_their_cause(trace):
     assert "--mark" in run("why", trace, status=2).stderr
     assert '"first", "nap"' in run("report", trace, "--mark", "frist", status=1).stderr
     assert "thread 1" in run("why", trace, "--tid", 1, status=1).stderr
-    assert "trace.loom" in run("info", status=1).stderr
+    assert "no trace.loom here" in run("info", status=1).stderr
+    assert "no process 1;" in run("report", trace, "--pid", 1).stderr
+    assert "past the trace's end" in run("report", trace, "--view", "cpu", "--from", "99s").stderr
+    said = run("report", trace, "--view", "cpu", "--from", 0.01, "--to", 0.02).stderr
+    assert "past the" not in said
 
 
 def test_a_cut_trace_is_read_and_said_to_be_cut(trace, tmp_path):

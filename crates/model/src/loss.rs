@@ -24,19 +24,28 @@ impl Loss {
         matches!(self, Self::KernelBufferFull | Self::ProviderRingFull | Self::SlowReader)
     }
 
-    /// Completes a sentence that starts with the count.
-    pub fn describe(self) -> &'static str {
-        match self {
-            Self::KernelBufferFull => "events were lost because a kernel buffer was full",
-            Self::ProviderRingFull => "events were lost because the program's ring was full",
-            Self::SlowReader => "events were missed because this reader fell behind",
-            Self::Undecodable => "records could not be decoded",
-            Self::BuffersLost => "whole buffers were lost",
-            Self::Throttled => "times the kernel throttled the sampling",
-            Self::CutStack => "stacks lack their outer frames",
-            Self::MissingStack => "events lack the stack that was asked for",
-            Self::RationedStack => "short waits have no stack; weighted samples stand for them",
-        }
+    /// Completes a sentence that starts with `count`.
+    pub fn describe(self, count: u64) -> String {
+        let (one, many, rest) = match self {
+            Self::KernelBufferFull => {
+                ("event was", "events were", "lost because a kernel buffer was full")
+            }
+            Self::ProviderRingFull => {
+                ("event was", "events were", "lost because the program's ring was full")
+            }
+            Self::SlowReader => {
+                ("event was", "events were", "missed because this reader fell behind")
+            }
+            Self::Undecodable => ("record", "records", "could not be decoded"),
+            Self::BuffersLost => ("whole buffer was", "whole buffers were", "lost"),
+            Self::Throttled => ("time", "times", "the kernel throttled the sampling"),
+            Self::CutStack => ("stack lacks its", "stacks lack their", "outer frames"),
+            Self::MissingStack => ("event lacks", "events lack", "the stack that was asked for"),
+            Self::RationedStack => {
+                ("short wait has", "short waits have", "no stack; weighted samples stand for them")
+            }
+        };
+        format!("{} {rest}", if count == 1 { one } else { many })
     }
 }
 

@@ -83,7 +83,8 @@ impl<T> Worker<T> {
         let is_cut = reader.progress() == Progress::End { complete: false };
         let trace = reader.into_trace();
         let lost = trace.losses.iter().filter(|(loss, _)| loss.is_event());
-        let lost = lost.map(|(loss, &count)| format!("{} {}", text::count(count), loss.describe()));
+        let lost =
+            lost.map(|(loss, &count)| format!("{} {}", text::count(count), loss.describe(count)));
         for warning in lost.chain(is_cut.then(|| "the trace is incomplete".into())) {
             // Nobody is left to warn if this fails.
             let _ = self.results.send(Message::Warning(warning));

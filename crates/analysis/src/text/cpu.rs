@@ -226,7 +226,9 @@ fn write_tree(out: &mut dyn Write, tree: &[TreeNode], scale: Scale, detail: Deta
                 && (&inner.name, &inner.module) == (&outer.name, &outer.module)
         });
         let passing = (row..).take_while(|&next| is_long && passes_on(next)).count();
-        let run = &shown[row..row + passing.max(1 + repeats.count())];
+        let passing = if passing > 2 { passing } else { 0 };
+        let equal = 1 + repeats.count();
+        let run = &shown[row..row + passing.max(equal)];
         indents.truncate(node.depth + 1);
         let indent = indents[node.depth].clone();
         indents.resize(node.depth + run.len() + 1, indent.clone() + below);
@@ -236,13 +238,11 @@ fn write_tree(out: &mut dyn Write, tree: &[TreeNode], scale: Scale, detail: Deta
         let own = sum(run, |node| scale.pick(&node.function.times).0);
         let total = scale.pick(&node.function.times).1;
         let own = if own == 0 { String::new() } else { percent(own, scale.whole) };
-        let function = match passing {
-            2.. if passing == run.len() => {
-                let [last, source] = name_and_source(&run[passing - 1].function);
-                let skipped = counted(passing as u64 - 1, "call");
-                format!("{indent}{branch}… {skipped} › {last}  {source}")
-            }
-            _ => format!("{indent}{branch}{name}{times}  {source}"),
+        let function = if passing > equal {
+            let [last, source] = name_and_source(&run[passing - 1].function);
+            format!("{indent}{branch}… {} calls › {last}  {source}", passing - 1)
+        } else {
+            format!("{indent}{branch}{name}{times}  {source}")
         };
         table.row([percent(total, scale.whole), scale.amount(total), own, function]);
         row += run.len();

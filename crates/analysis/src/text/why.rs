@@ -28,14 +28,14 @@ pub fn write_why(out: &mut dyn Write, why: &Why, detail: Detail) -> Result<()> {
         writeln!(out, "A typical frame takes {typical}. Beyond what that does:")?;
     }
 
-    for seen in why.awaits.iter().take(3).filter(|seen| seen.total_ns >= whole / CAUSE_SHARE) {
-        let (task, place, time) = (&seen.task, super::place(&seen.location), seen.total_ns);
-        let share = format!("{}, {}", duration(time), percent(time, whole));
-        write_line(out, &format!("Await: {task} was suspended in {place}: {share}"))?;
+    // A loop with time to spare did not hold its task up; it only filled the task's wait.
+    let polls = why.parts.iter().filter(|part| part.reason == Some(WaitReason::Poll));
+    let awaits_are_cause = sum(&why.awaits, |seen| seen.total_ns) > whole / 2
+        && sum(polls, |part| part.total_ns) >= whole / CAUSE_SHARE;
+    if awaits_are_cause {
+        write_awaits(out, why, "Cause")?;
     }
-    // What the loop did then may have held the task up, or may have merely filled its wait.
-    let is_suspended = sum(&why.awaits, |seen| seen.total_ns) > whole / 2;
-    let first_label = if is_suspended { "Meanwhile" } else { "Cause" };
+    let first_label = if awaits_are_cause { "Meanwhile" } else { "Cause" };
 
     for (rank, cause) in why.causes.iter().enumerate().take(3) {
         let time = cause.part.total_ns;
@@ -54,6 +54,10 @@ pub fn write_why(out: &mut dyn Write, why: &Why, detail: Detail) -> Result<()> {
         }
     }
 
+    if !awaits_are_cause {
+        write_awaits(out, why, "Meanwhile")?;
+    }
+
     writeln!(out)?;
     let least = whole / (detail.rows as u64).saturating_mul(2).max(1);
     let mut tree = Tree { table: Table::new(&[">", ">", ""]), labels, whole, least, detail };
@@ -63,6 +67,19 @@ pub fn write_why(out: &mut dyn Write, why: &Why, detail: Detail) -> Result<()> {
     if why.sampled && why.causes.first().is_some_and(|cause| cause.part.reason.is_some()) {
         let [from, to] = [&from, &to].map(|time| time.trim_end_matches(" s"));
         writeln!(out, "`report --from {from} --to {to}` shows what all threads did meanwhile.")?;
+    }
+    Ok(())
+}
+
+fn write_awaits(out: &mut dyn Write, why: &Why, first_label: &str) -> Result<()> {
+    for (rank, seen) in why.awaits.iter().enumerate().take(3) {
+        let (task, place, time) = (&seen.task, super::place(&seen.location), seen.total_ns);
+        if rank > 0 && time < why.duration_ns / CAUSE_SHARE {
+            break;
+        }
+        let label = if rank == 0 { first_label } else { "Also" };
+        let share = format!("{}, {}", duration(time), percent(time, why.duration_ns));
+        write_line(out, &format!("{label}: the task {task} was suspended in {place}: {share}"))?;
     }
     Ok(())
 }

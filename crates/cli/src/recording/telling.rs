@@ -64,7 +64,10 @@ pub fn started(started: &Started, profiles: &[String], rate: u32) {
 }
 
 pub fn losses(status: &Status) -> impl Iterator<Item = String> {
-    status.losses.iter().map(|(loss, &number)| format!("{} {}", count(number), loss.describe()))
+    status
+        .losses
+        .iter()
+        .map(|(loss, &number)| format!("{} {}", count(number), loss.describe(number)))
 }
 
 pub fn ended(status: &Status) {

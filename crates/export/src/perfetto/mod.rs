@@ -70,7 +70,7 @@ impl<W: Write> Exporter for Perfetto<W> {
             }
         }
         for lost in batch.losses.iter().filter(|lost| lost.cause.is_event()) {
-            let name = format!("{} {}", lost.count, lost.cause.describe());
+            let name = format!("{} {}", lost.count, lost.cause.describe(lost.count));
             slices.slice(Track::Losses, &name, (lost.from, lost.from), Default::default(), trace);
         }
         self.out.write_all(&slices.packets.bytes)?;

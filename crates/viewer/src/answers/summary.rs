@@ -92,8 +92,8 @@ impl Index {
 
     fn notes(&self, tracks: usize) -> Vec<String> {
         let losses = self.trace.losses.iter();
-        let losses =
-            losses.map(|(loss, &count)| format!("{} {}.", text::count(count), loss.describe()));
+        let losses = losses
+            .map(|(loss, &count)| format!("{} {}.", text::count(count), loss.describe(count)));
         let limits = [
             (self.finished && !self.trace.complete).then(|| "The trace is incomplete.".into()),
             (tracks > MOST_TRACKS).then(|| {
