@@ -226,6 +226,19 @@ def test_perfetto(source, perfetto):
     ]
 
 
+def test_perfetto_keeps_apart_two_processes_that_had_one_tid(perfetto):
+    trace = loomfile.Trace()
+    trace.mark(1, 2, trace.thread(10, 30, "first", "a"), "early")
+    trace.mark(3, 4, trace.thread(20, 30, "second", "b"), "late")
+    query = perfetto(export(trace.write("reused.loom"), "perfetto"))
+    assert query("""
+        SELECT slice.name, pid FROM slice JOIN thread_track ON thread_track.id = track_id
+        JOIN thread USING (utid) JOIN process USING (upid) ORDER BY ts""") == [
+        ("early", 10),
+        ("late", 20),
+    ]
+
+
 def test_a_loom_copy_gives_the_same_reports(source):
     copy = export(source, "loom")
     assert support.folded(copy, "--weight", "wall") == support.folded(source, "--weight", "wall")

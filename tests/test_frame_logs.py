@@ -152,6 +152,14 @@ def test_a_long_hitch_does_not_hide_the_next():
     assert report(write_log("a.csv", [10] * 500 + [2000] + [10] * 5 + [40]))[0]["stutters"] == 2
 
 
+def test_the_table_of_presents_has_the_logs_own_frame_times():
+    rows = [("1.000", 10), ("1.016", 16.1), ("2.000", 20)]  # Rows are missing before the last.
+    Path("a.csv").write_text(HEADING + "".join(f"a.exe,7,0x10,0,{at},{ms}\n" for at, ms in rows))
+    support.run("export", "a.csv", "--format", "parquet", "-o", "tables")
+    table = support.package("pyarrow.parquet").read_table("tables/presents")
+    assert table["duration_ns"].to_pylist() == [10_000_000, 16_100_000, 20_000_000]
+
+
 def test_diff_compares_frames_and_can_be_a_gate():
     a, b = write_log("a.csv", [10] * 100), write_log("b.csv", [12] * 100)
     [change] = support.run_json("diff", a, b)["frames"]

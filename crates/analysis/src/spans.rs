@@ -3,8 +3,9 @@
 use std::collections::BTreeSet;
 
 use rustc_hash::FxHashMap;
-use stackloom_model::{Event, FrameId, Kind, Nanos, Phase, Tables, ThreadId};
+use stackloom_model::{Batch, Event, FrameId, Kind, Nanos, Phase, Tables, ThreadId};
 
+use crate::frames::Sequences;
 use crate::marks::{MarkRange, OpenRanges};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -58,26 +59,35 @@ fn leave(open: &mut Vec<CallSpan>, time: Nanos) -> Option<CallSpan> {
     Some(call)
 }
 
-/// From one present to the next of its swap chain.
+/// A frame as the frames report counts it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct FrameSpan {
     pub thread: ThreadId,
     pub swapchain: u64,
+    /// Never before the end of the frame before, though a log's rounded `duration` may reach there.
     pub start: Nanos,
     pub end: Nanos,
+    pub duration: Nanos,
 }
 
-/// The time of each swap chain's latest present.
 #[derive(Clone, Debug, Default)]
-pub struct OpenFrames(FxHashMap<(u32, u64), Nanos>);
+pub struct OpenFrames {
+    sequences: Sequences,
+    /// Of each sequence's latest frame.
+    ends: Vec<Nanos>,
+}
 
 impl OpenFrames {
     /// Returns the frame that `event` ends, if any.
     #[inline]
-    pub fn step(&mut self, tables: &Tables, event: &Event) -> Option<FrameSpan> {
-        let Kind::Present { swapchain } = event.kind else { return None };
-        let start = self.0.insert((tables[event.thread].pid, swapchain), event.time)?;
-        Some(FrameSpan { thread: event.thread, swapchain, start, end: event.time.max(start) })
+    pub fn step(&mut self, tables: &Tables, batch: &Batch, event: &Event) -> Option<FrameSpan> {
+        let presented = self.sequences.step(tables, batch, event)?;
+        let (swapchain, duration) = (presented.swapchain, presented.frame_time?);
+        self.ends.resize(self.ends.len().max(presented.sequence + 1), 0);
+        let last_end = &mut self.ends[presented.sequence];
+        let start = event.time.saturating_sub(duration).max(*last_end);
+        *last_end = event.time.max(start);
+        Some(FrameSpan { thread: event.thread, swapchain, start, end: *last_end, duration })
     }
 }
 

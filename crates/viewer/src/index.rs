@@ -147,7 +147,7 @@ impl Index {
             self.is_timed |= matches!(event.kind, Kind::Sample { duration: 1.., .. });
             if let Some(mark) = self.marks.step(tables, event) {
                 tracks.add_mark(mark, tables, scope);
-            } else if let Some(frame) = self.frames.step(tables, event) {
+            } else if let Some(frame) = self.frames.step(tables, batch, event) {
                 tracks.add_frame(frame, tables, scope);
             }
         }
@@ -265,7 +265,7 @@ impl Tracks {
     }
 
     fn add_frame(&mut self, frame: FrameSpan, tables: &Tables, scope: &Scope) {
-        let FrameSpan { thread, swapchain, start, end } = frame;
+        let FrameSpan { thread, swapchain, start, end, .. } = frame;
         let next = FIRST_SWAPCHAIN + self.swapchains.len() as u64;
         let id = *self.swapchains.entry((tables[thread].pid, swapchain)).or_insert(next);
         let (length, lane) = (end - start, (LaneKind::Frames, 0));

@@ -6,7 +6,7 @@ mod proto;
 use std::io::Write;
 
 use anyhow::Result;
-use packets::{Packets, Track};
+use packets::{Ids, Packets, Track};
 use proto::{INSTANT, PerfSample, SLICE_BEGIN, SLICE_END, TrackEvent};
 use rustc_hash::FxHashMap;
 use stackloom_analysis::Scope;
@@ -60,7 +60,7 @@ impl<W: Write> Exporter for Perfetto<W> {
             if let Some(mark) = self.marks.step(tables, event) {
                 slices.mark(mark, trace, scope);
             }
-            if let Some(frame) = self.frames.step(tables, event)
+            if let Some(frame) = self.frames.step(tables, batch, event)
                 && scope.admits(event)
             {
                 let track =
@@ -131,7 +131,7 @@ impl Slices {
         } else {
             return;
         };
-        let track_uuid = self.packets.track(Track::Thread { tid });
+        let track_uuid = self.packets.track(Track::Thread(Ids::of(event.thread, tables)));
         let edge = TrackEvent { r#type, name_iid, track_uuid, ..Default::default() };
         self.packets.push(Some(trace.since_start(event.time)), &edge);
     }
@@ -140,10 +140,10 @@ impl Slices {
         if !scope.contains(mark.thread, mark.start) {
             return;
         }
-        let tid = trace.tables[mark.thread].tid;
+        let track = Track::Marks(Ids::of(mark.thread, &trace.tables), lane);
         self.packets.describe(mark.thread, &trace.tables);
         let (name, span) = (&trace.tables[mark.name], (mark.start, mark.end));
-        self.slice(Track::Marks { tid, lane }, name, span, Default::default(), trace);
+        self.slice(track, name, span, Default::default(), trace);
     }
 
     fn interval(&mut self, interval: &Interval, trace: &Trace, scope: &Scope) {
@@ -152,7 +152,7 @@ impl Slices {
             return;
         }
         let (start, end) = (start.max(scope.bounds().0), end.min(scope.bounds().1));
-        let track = Track::States { tid: trace.tables[thread].tid };
+        let track = Track::States(Ids::of(thread, &trace.tables));
         self.packets.describe(thread, &trace.tables);
         let Interval::Waiting(wait) = interval else {
             return self.slice(track, "Running", (start, end), Default::default(), trace);
@@ -182,7 +182,7 @@ impl Slices {
         let debug_annotations = self.packets.stack_argument(wait.waker_stack, &trace.tables);
         let details =
             TrackEvent { flow_ids: Some(self.flows), debug_annotations, ..Default::default() };
-        let track = Track::States { tid: trace.tables[wait.waker].tid };
+        let track = Track::States(Ids::of(wait.waker, &trace.tables));
         self.slice(track, "wake", (wait.ready, wait.ready), details, trace);
         self.flows
     }

@@ -24,17 +24,20 @@ pub enum Track {
         swapchain: u64,
     },
     /// It holds the traced calls.
-    Thread {
-        tid: u32,
-    },
-    States {
-        tid: u32,
-    },
+    Thread(Ids),
+    States(Ids),
     /// Ranges of one thread can overlap without nesting, so each open one has a lane.
-    Marks {
-        tid: u32,
-        lane: usize,
-    },
+    Marks(Ids, usize),
+}
+
+/// A thread's pid and tid. A tid can pass to another process, and Perfetto lets no track follow it.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Ids(u32, u32);
+
+impl Ids {
+    pub fn of(thread: ThreadId, tables: &Tables) -> Self {
+        Self(tables[thread].pid, tables[thread].tid)
+    }
 }
 
 pub struct Packets {
@@ -99,7 +102,7 @@ impl Packets {
         let uuid = iid(self.tracks.insert_full(Track::Process { pid }).0);
         self.push(None, &TrackDescriptor { uuid, process, ..Default::default() });
         let thread = Some(ThreadDescriptor { pid, tid, thread_name: tables[row.name].to_string() });
-        let uuid = iid(self.tracks.insert_full(Track::Thread { tid }).0);
+        let uuid = iid(self.tracks.insert_full(Track::Thread(Ids(pid, tid))).0);
         self.push(None, &TrackDescriptor { uuid, thread, ..Default::default() });
     }
 
@@ -111,8 +114,8 @@ impl Packets {
                 Track::Frames { pid, swapchain } => {
                     (Some(Track::Process { pid }), format!("frames {swapchain:#x}"))
                 }
-                Track::States { tid } => (Some(Track::Thread { tid }), "state".into()),
-                Track::Marks { tid, .. } => (Some(Track::Thread { tid }), "marks".into()),
+                Track::States(ids) => (Some(Track::Thread(ids)), "state".into()),
+                Track::Marks(ids, _) => (Some(Track::Thread(ids)), "marks".into()),
                 _ => (None, "lost events".into()),
             };
             let parent_uuid = parent.map_or(0, |parent| self.track(parent));

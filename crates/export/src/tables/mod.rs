@@ -114,12 +114,12 @@ impl Tabulator {
             }
         }
         if out.wants(&[Table::Marks, Table::Calls, Table::Presents, Table::Processes]) {
-            batch.events.iter().for_each(|event| self.follow(event, trace, scope));
+            batch.events.iter().for_each(|event| self.follow(event, batch, trace, scope));
         }
         std::mem::take(&mut self.out.ready)
     }
 
-    fn follow(&mut self, event: &Event, trace: &Trace, scope: &Scope) {
+    fn follow(&mut self, event: &Event, batch: &Batch, trace: &Trace, scope: &Scope) {
         let (tables, out) = (&trace.tables, &mut self.out);
         if let Some(mark) = self.marks.step_any(tables, event)
             && scope.contains(mark.thread, mark.start)
@@ -132,12 +132,12 @@ impl Tabulator {
         if let Some(call) = self.calls.step(tables, event) {
             add_call(call, trace, scope, out);
         }
-        if let Some(frame) = self.frames.step(tables, event)
+        if let Some(frame) = self.frames.step(tables, batch, event)
             && scope.admits(event)
         {
             out.add(Table::Presents, |row| {
                 row.when_and_who(frame.start, frame.thread, trace);
-                row.number(frame.swapchain).number(frame.end - frame.start)
+                row.number(frame.swapchain).number(frame.duration)
             });
         }
         if event.thread.is_none() || !scope.admits_thread(event.thread) {
