@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashSet;
 use stackloom_analysis::{PathId, Paths, module_name};
-use stackloom_model::{FrameId, FunctionKind, StackId, Tables};
+use stackloom_model::{FrameId, FunctionKind, StackId, StringId, Tables};
 
 use super::{Collected, Table};
 use crate::{NO_STACK, digest, shown_line};
@@ -11,10 +11,16 @@ pub struct StackIds {
     paths: Paths,
     /// By path: its own id, and its innermost frame's.
     ids: Vec<(i64, i64)>,
-    /// By stack: its path, once it has been listed.
-    seen: Vec<Option<PathId>>,
+    /// By stack, once it has been listed.
+    seen: Vec<Option<Listed>>,
     listed_stacks: FxHashSet<i64>,
     listed_frames: FxHashSet<i64>,
+}
+
+#[derive(Clone, Copy)]
+enum Listed {
+    Empty,
+    Stack { id: i64, function: StringId },
 }
 
 /// The name, kind and module of a frame. They leave out the folders, which differ between hosts.
@@ -34,7 +40,7 @@ impl StackIds {
         Self {
             paths: Paths::new(plumbing),
             ids: vec![(0, 0)],
-            seen: vec![Some(PathId::ROOT)],
+            seen: vec![Some(Listed::Empty)],
             listed_stacks: FxHashSet::default(),
             listed_frames: FxHashSet::default(),
         }
@@ -48,23 +54,28 @@ impl StackIds {
         tables: &'a Tables,
         out: &mut Collected,
     ) -> (Option<i64>, &'a str) {
-        let path = match self.seen.get(stack.index()) {
-            Some(&Some(path)) => path,
-            _ => self.list(stack, tables, out),
+        let listed = match self.seen.get(stack.index()) {
+            Some(&Some(listed)) => listed,
+            _ => self.learn(stack, tables, out),
         };
-        match path {
-            PathId::ROOT => (None, NO_STACK),
-            _ => (
-                Some(self.ids[path.index()].0),
-                &tables[tables.function_of(self.paths.leaf(path)).name],
-            ),
+        match listed {
+            Listed::Empty => (None, NO_STACK),
+            Listed::Stack { id, function } => (Some(id), &tables[function]),
         }
     }
 
-    fn list(&mut self, stack: StackId, tables: &Tables, out: &mut Collected) -> PathId {
+    fn learn(&mut self, stack: StackId, tables: &Tables, out: &mut Collected) -> Listed {
         let path = self.paths.of(tables, stack);
+        let id = self.list(path, tables, out);
+        let listed = match path {
+            PathId::ROOT => Listed::Empty,
+            _ => Listed::Stack { id, function: tables.function_of(self.paths.leaf(path)).name },
+        };
         self.seen.resize(tables.stacks.len(), None);
-        self.seen[stack.index()] = Some(path);
+        *self.seen[stack.index()].insert(listed)
+    }
+
+    fn list(&mut self, path: PathId, tables: &Tables, out: &mut Collected) -> i64 {
         for new in (self.ids.len() as u32..self.paths.count() as u32).map(PathId) {
             let frame = self.paths.leaf(new);
             let frame = digest::<8>(format!(
@@ -95,6 +106,6 @@ impl StackIds {
                 }
             }
         }
-        path
+        id
     }
 }
