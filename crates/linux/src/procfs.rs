@@ -20,6 +20,8 @@ pub struct Status {
     /// Signal sets, with signal 1 in the lowest bit.
     pub ignored: u64,
     pub caught: u64,
+    /// For the thread, or for its whole process.
+    pub pending: u64,
 }
 
 impl Status {
@@ -38,10 +40,18 @@ impl Status {
                 "VmSize" => status.has_memory = true,
                 "SigIgn" => status.ignored = set(),
                 "SigCgt" => status.caught = set(),
+                "SigPnd" | "ShdPnd" => status.pending |= set(),
                 _ => {}
             }
         }
         Ok(status)
+    }
+
+    /// Whether the signal has no effect, by the program's choice or by default.
+    pub fn ignores(&self, signal: i32) -> bool {
+        let has = |set: u64| (1..=64).contains(&signal) && set >> (signal - 1) & 1 == 1;
+        let harmless = [libc::SIGCHLD, libc::SIGCONT, libc::SIGURG, libc::SIGWINCH];
+        has(self.ignored) || harmless.contains(&signal) && !has(self.caught)
     }
 }
 
@@ -53,6 +63,8 @@ pub struct Stat {
     pub parent: u32,
     /// It has run no program since its fork.
     pub is_fork: bool,
+    /// The minor ones.
+    pub page_faults: u64,
     /// The stack pointer that the program began with, or 0.
     pub stack_start: u64,
     /// As `waitpid` gives it, for a zombie.
@@ -61,23 +73,27 @@ pub struct Stat {
 
 impl Stat {
     pub fn read(pid: u32, tid: u32) -> Option<Self> {
+        Self::at(format!("/proc/{pid}/task/{tid}/stat"))
+    }
+
+    /// As the first thread's, but with the counts of all threads.
+    pub fn of_process(pid: u32) -> Option<Self> {
+        Self::at(format!("/proc/{pid}/stat"))
+    }
+
+    fn at(path: String) -> Option<Self> {
         const PF_FORKNOEXEC: u32 = 0x40;
-        let line = text(format!("/proc/{pid}/task/{tid}/stat")).ok()?;
+        let line = text(path).ok()?;
         let fields: Vec<&str> = line.rsplit_once(')')?.1.split_ascii_whitespace().collect();
         Some(Self {
             state: fields.first()?.bytes().next()?,
             parent: fields.get(1)?.parse().ok()?,
             is_fork: fields.get(6)?.parse::<u32>().ok()? & PF_FORKNOEXEC != 0,
+            page_faults: fields.get(7)?.parse().ok()?,
             stack_start: fields.get(25)?.parse().ok()?,
             exit_status: fields.get(49).and_then(|field| field.parse().ok()).unwrap_or(0),
         })
     }
-}
-
-/// The minor page faults of all the process's threads.
-pub fn page_faults(pid: u32) -> Option<u64> {
-    let line = text(format!("/proc/{pid}/stat")).ok()?;
-    line.rsplit_once(')')?.1.split_ascii_whitespace().nth(7)?.parse().ok()
 }
 
 fn text(path: String) -> io::Result<String> {

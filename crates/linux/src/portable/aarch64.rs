@@ -5,6 +5,8 @@
 
 use stackloom_resolve::Registers;
 
+use super::transfer::Call;
+
 #[derive(Clone, Copy)]
 pub struct Context(pub libc::user_regs_struct);
 
@@ -18,7 +20,7 @@ impl Context {
         None
     }
 
-    pub fn call(&self) -> Option<(i64, [u64; 4], i64)> {
+    pub fn call(&self) -> Option<(Call, i64)> {
         None
     }
 
@@ -31,7 +33,7 @@ impl Context {
         self
     }
 
-    pub fn repeating_with(self, _arguments: [u64; 4]) -> Self {
+    pub fn making(self, _call: Call) -> Self {
         self
     }
 }

@@ -206,10 +206,10 @@ impl Looker {
             thread.stop_budget.spend(stopped.min(MAX_STOP_COST) + queued.min(MAX_STOP_COST), end);
             self.rest_until = self.rest_until.max(thread.stop_budget.open_at());
         }
-        if let Some((number, ..)) =
-            context.call().filter(|call| call.0 != libc::SYS_restart_syscall)
+        if let Some((call, _)) = context.call()
+            && call.number != libc::SYS_restart_syscall
         {
-            thread.interrupted_call = number;
+            thread.interrupted_call = call.number;
         }
         if let Some(mut copy) = copy
             && self.complete(thread, process, &mut copy)

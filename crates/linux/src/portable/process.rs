@@ -138,7 +138,7 @@ impl Process {
         if time < self.faults_budget.open_at() {
             return false;
         }
-        let faults = procfs::page_faults(self.pid);
+        let faults = Stat::of_process(self.pid).map(|stat| stat.page_faults);
         let has_faulted = std::mem::replace(&mut self.page_faults, faults) != faults;
         if has_faulted {
             self.faults_budget.spend(self.maps_cost, time);

@@ -14,9 +14,11 @@ use stackloom_model::Nanos;
 
 use super::alarm::Alarm;
 use super::arch::Context;
+use super::scheduling;
+use super::transfer::{Part, next_part};
 use super::undertaker::Undertaker;
-use super::{scheduling, transfer};
 use crate::now;
+use crate::procfs::Status;
 
 /// How long the end of a recording waits for a transfer, and then for a thread to stop.
 const PARTING_PATIENCE: Nanos = 80_000_000;
@@ -25,13 +27,15 @@ const PARTING_PATIENCE: Nanos = 80_000_000;
 const SPIN: Nanos = 40_000;
 const MAX_SPIN_BACKOFF: u32 = 6;
 const INTERRUPTED: i64 = -(libc::EINTR as i64);
+/// The kernel's `ERESTARTSYS`: a call was interrupted before it had done anything.
+const TO_RESTART: i64 = -512;
 /// Only the stops of this thread's tracees, and not the children of the recorder's other threads.
 const OWN_TRACEES: i32 = libc::__WALL | libc::__WNOTHREAD;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Cause {
     Interrupt,
-    /// A signal came first, and is passed on.
+    /// A signal came first, and is passed on. It is 0 if job control has stopped the process.
     Signal(i32),
     /// It ran another program before it could stop.
     Exec,
@@ -47,9 +51,11 @@ pub struct Stop {
 
 enum Hold {
     Interrupted,
-    /// The thread is repeating a call for the rest of its bytes. `first` is how the call ended.
+    /// The thread makes a call for `size` more of a transfer. `first` is the end of the program's
+    /// own call, with the count so far.
     Transferring {
         first: Box<Context>,
+        size: u64,
         entered: bool,
     },
 }
@@ -66,6 +72,8 @@ pub struct Tracer {
     vain_spins: u32,
     spinless: u32,
     may_share_cpu: bool,
+    /// The recording has ended, and waits for no more transfers.
+    is_parting: bool,
 }
 
 impl Tracer {
@@ -80,6 +88,7 @@ impl Tracer {
             vain_spins: 0,
             spinless: 0,
             may_share_cpu: false,
+            is_parting: false,
         })
     }
 
@@ -154,41 +163,65 @@ impl Tracer {
             0 if is_call => Cause::Transfer,
             0 => Cause::Signal(status),
             libc::PTRACE_EVENT_EXEC => Cause::Exec,
+            _ if status & 0xff != libc::SIGTRAP => Cause::Signal(0),
             _ => Cause::Interrupt,
         };
-        let Hold::Transferring { first, entered } = hold else {
+        let Hold::Transferring { first, size, entered } = hold else {
             return Some(Stop { tid, cause, context: context_of(tid)? });
         };
         if is_call && !std::mem::replace(entered, true) {
             let _ = request(libc::PTRACE_SYSCALL as _, tid, 0);
+            // Any stop uses up a request to stop.
+            if self.is_parting {
+                let _ = request(libc::PTRACE_INTERRUPT as _, tid, 0);
+            }
             return None;
         }
-        let result = |context: &Context| context.call().map_or(0, |(.., result)| result.max(0));
+        let result = |context: &Context| context.call().map_or(0, |(_, result)| result);
         let more = if is_call { result(&context_of(tid)?) } else { 0 };
-        let context = first.with_result(result(first) + more);
+        let context = first.with_result(result(first) + more.max(0));
+        // A signal that the program ignores still interrupts it while it is traced. If it does not
+        // ignore this one, that shows in a stop of its own, before the next part has begun.
+        let goes_on = match more {
+            _ if more.cast_unsigned() == *size => true,
+            TO_RESTART => true,
+            INTERRUPTED | 1.. => Status::read(tid).is_ok_and(|status| status.pending != 0),
+            _ => false,
+        };
+        if goes_on && self.go_on(tid, context) {
+            return None;
+        }
         set_context(tid, context);
-        let cause = if cause == Cause::Interrupt { Cause::Transfer } else { cause };
         Some(Stop { tid, cause, context })
     }
 
+    /// Has the thread begin the next part of a transfer, if its call has one.
+    fn go_on(&mut self, tid: u32, context: Context) -> bool {
+        let Some((call, done @ 1..)) = context.call().filter(|_| !self.is_parting) else {
+            return false;
+        };
+        let Some(Part { call, size }) = next_part(tid, call, done.cast_unsigned()) else {
+            return false;
+        };
+        self.held.insert(tid, Hold::Transferring { first: context.into(), size, entered: false });
+        set_context(tid, context.making(call));
+        let _ = request(libc::PTRACE_SYSCALL as _, tid, 0);
+        true
+    }
+
     pub fn release(&mut self, Stop { tid, cause, context }: Stop) {
+        let is_unseen = || match cause {
+            Cause::Interrupt => true,
+            Cause::Signal(signal) => Status::read(tid).is_ok_and(|status| status.ignores(signal)),
+            Cause::Exec | Cause::Transfer => false,
+        };
         match context.call().filter(|_| cause != Cause::Exec) {
             // `epoll_wait` and a few others fail where most calls would start again. `close` has
             // done its work even so.
-            Some((number, _, INTERRUPTED)) if number != libc::SYS_close => {
+            Some((call, INTERRUPTED)) if call.number != libc::SYS_close => {
                 set_context(tid, context.repeating())
             }
-            Some((number, arguments, result)) if cause == Cause::Interrupt => {
-                if let Some(rest) = transfer::remainder(tid, number, arguments, result) {
-                    self.held.insert(
-                        tid,
-                        Hold::Transferring { first: Box::new(context), entered: false },
-                    );
-                    set_context(tid, context.repeating_with(rest));
-                    let _ = request(libc::PTRACE_SYSCALL as _, tid, 0);
-                    return;
-                }
-            }
+            Some((_, 1..)) if is_unseen() && self.go_on(tid, context) => return,
             _ => {}
         }
         let signal = if let Cause::Signal(signal) = cause { signal as usize } else { 0 };
@@ -218,6 +251,7 @@ impl Drop for Tracer {
     /// What still has not stopped is let go by the kernel, when this thread ends.
     fn drop(&mut self) {
         self.release_until(now() + PARTING_PATIENCE);
+        self.is_parting = true;
         for &tid in self.held.keys() {
             let _ = request(libc::PTRACE_INTERRUPT as _, tid, 0);
         }

@@ -2,9 +2,11 @@
 
 use stackloom_resolve::Registers;
 
-/// The kernel's own results, which make it repeat the call: always, or unless a handler runs.
-const ERESTARTNOINTR: i64 = 513;
+use super::transfer::Call;
+
+/// A result of the kernel's own, which makes it repeat the call unless a handler runs.
 const ERESTARTNOHAND: i64 = 514;
+const SYSCALL_INSTRUCTION_SIZE: u64 = 2;
 const CODE_SEGMENT_64: u64 = 0x33;
 
 #[derive(Clone, Copy)]
@@ -20,11 +22,11 @@ impl Context {
         Some(self.0.fs_base).filter(|&pointer| pointer != 0)
     }
 
-    /// The number, first arguments and result of the system call that the thread is leaving.
-    pub fn call(&self) -> Option<(i64, [u64; 4], i64)> {
-        let libc::user_regs_struct { orig_rax, rdi, rsi, rdx, r10, rax, cs, .. } = self.0;
-        let call = (orig_rax.cast_signed(), [rdi, rsi, rdx, r10], rax.cast_signed());
-        (call.0 >= 0 && cs == CODE_SEGMENT_64).then_some(call)
+    /// The system call that the thread is leaving, and its result.
+    pub fn call(&self) -> Option<(Call, i64)> {
+        let libc::user_regs_struct { orig_rax, rdi, rsi, rdx, r10, r8, r9, rax, cs, .. } = self.0;
+        let call = Call { number: orig_rax.cast_signed(), arguments: [rdi, rsi, rdx, r10, r8, r9] };
+        (call.number >= 0 && cs == CODE_SEGMENT_64).then_some((call, rax.cast_signed()))
     }
 
     pub fn with_result(mut self, result: i64) -> Self {
@@ -37,9 +39,13 @@ impl Context {
         self.with_result(-ERESTARTNOHAND)
     }
 
-    /// The call is made again, with other arguments.
-    pub fn repeating_with(mut self, arguments: [u64; 4]) -> Self {
-        [self.0.rdi, self.0.rsi, self.0.rdx, self.0.r10] = arguments;
-        self.with_result(-ERESTARTNOINTR)
+    /// The thread steps back, and makes `call` in place of the one that it is leaving.
+    pub fn making(mut self, call: Call) -> Self {
+        let registers = &mut self.0;
+        [registers.rdi, registers.rsi, registers.rdx, registers.r10, registers.r8, registers.r9] =
+            call.arguments;
+        (registers.rax, registers.orig_rax) = (call.number.cast_unsigned(), u64::MAX);
+        registers.rip = registers.rip.wrapping_sub(SYSCALL_INSTRUCTION_SIZE);
+        self
     }
 }
