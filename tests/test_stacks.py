@@ -43,9 +43,27 @@ def stacks_in(function):
     return [stack for stack, _ in found], sum(count for _, count in found)
 
 
+def nearly_all_in(function, condition):
+    """A sample that falls into a switch of stacks may be torn, and stand for several periods."""
+    strays = [
+        count
+        for stack, count in support.folded()
+        if function in names(stack) and not condition(names(stack))
+    ]
+    return sum(strays) <= 0.05 * stacks_in(function)[1]
+
+
+def calls_directly(stack, caller, callee):
+    return any(outer == caller and callee in inner for outer, inner in zip(stack, stack[1:]))
+
+
 def test_dump_agrees_with_python_itself(python, spawn):
     job = spawn(python, PROGRAMS / "places.py")
     truth = json.loads(job.stdout.readline())
+    # The main thread may have lost its CPU within `print`, where it does not hold the GIL.
+    schedule = Path(f"/proc/{job.pid}/schedstat")
+    printed = int(schedule.read_text().split()[0])
+    recording_support.until(lambda: int(schedule.read_text().split()[0]) > printed + 10**7)
     dump = support.run_json("dump", "--pid", job.pid)
     threads = {thread["name"]: thread for thread in dump["threads"]}
     for name, stack in truth.items():
@@ -99,11 +117,9 @@ joinall([spawn(first), spawn(second)])
     )
     record(capture, python, "-c", script)
     for function, milliseconds in [("first", 200), ("second", 100)]:
-        stacks, count = stacks_in(function)
-        assert count == pytest.approx(milliseconds, rel=0.25)
-        assert not [stack for stack in stacks if {"<module>", "[cut]"} & set(stack)]
-    burning = [stack for stack in stacks_in("second")[0] if "burn" in stack]
-    assert all("sorted" in stack[stack.index("second") + 1] for stack in burning)
+        assert stacks_in(function)[1] == pytest.approx(milliseconds, rel=0.25)
+        assert nearly_all_in(function, lambda stack: not {"<module>", "[cut]"} & set(stack))
+    assert nearly_all_in("second", lambda stack: calls_directly(stack, "second", "sorted"))
 
 
 @pytest.mark.parametrize("python", ["3.9", "system", "3.13"], indirect=True)
@@ -215,19 +231,28 @@ def test_a_static_musl_program(capture):
 
 
 @pytest.mark.skipif(os.uname().machine != "x86_64", reason="has x86-64 machine code")
-def test_generated_code_is_named_by_its_perf_map(capture):
+@pytest.mark.parametrize("kind", ["perf map", "jitdump"])
+def test_generated_code_is_named_anew_at_a_reused_address(capture, kind):
     script = """
-import ctypes, mmap, os, time
+import ctypes, mmap, os, struct, sys, time
 page = mmap.mmap(-1, 4096, flags=mmap.MAP_PRIVATE, prot=7)
 page.write(bytes.fromhex("b9 00001000 ffc9 75fc c3"))  # Counts down from a million, and returns.
-address = ctypes.addressof(ctypes.c_char.from_buffer(page))
-with open(f"/tmp/perf-{os.getpid()}.map", "w") as perf_map:
-    print(f"{address:x} a countdown", file=perf_map)
-while time.thread_time() < 0.4:
-    ctypes.CFUNCTYPE(None)(address)()
-time.sleep(0.3)
-os.unlink(perf_map.name)
+address, pid = ctypes.addressof(ctypes.c_char.from_buffer(page)), os.getpid()
+is_dump = sys.argv[1] == "jitdump"
+log = open(f"jit-{pid}.dump" if is_dump else f"/tmp/perf-{pid}.map", "w+b", buffering=0)
+if is_dump:
+    log.write(struct.pack("6I2Q", 0x4A695444, 1, 40, 62, 0, pid, 0, 0))
+    notice = mmap.mmap(log.fileno(), 0, flags=mmap.MAP_PRIVATE, prot=5)
+for name in b"countdown", b"successor":
+    load = struct.pack("2IQ2I4Q", 0, 76, time.monotonic_ns(), pid, pid, address, address, 10, 0)
+    log.write(load + name + bytes(11) if is_dump else b"%x a %s\\n" % (address, name))
+    end = time.thread_time() + 0.3
+    while time.thread_time() < end:
+        ctypes.CFUNCTYPE(None)(address)()
+    time.sleep(0.2)
+os.unlink(log.name)
 """
-    record(capture, sys.executable, "-c", script)
-    stacks, count = stacks_in("countdown")
-    assert count > 150 and all("<module>" in stack for stack in stacks)
+    record(capture, sys.executable, "-c", script, kind)
+    for name in "countdown", "successor":
+        stacks, count = stacks_in(name)
+        assert count > 100 and all("<module>" in stack for stack in stacks)

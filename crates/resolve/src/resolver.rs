@@ -158,6 +158,7 @@ impl Resolver {
     /// Counts the stack as lost at `time` if it is cut.
     pub fn resolve(&mut self, raw: &RawStack, time: Nanos, out: &mut Collector) -> StackId {
         self.keep_up(out);
+        self.symbols.follow_jit(raw.pid, time);
         self.symbols.advance(time);
         let names = &mut out.names;
         self.scratch.frames.clear();

@@ -46,12 +46,14 @@ impl Image {
 pub(crate) struct JitImage {
     pub pid: u32,
     pub code: JitCode,
+    /// When to look next at what a running process has written.
+    pub reading_due: u64,
     looked_for_map: Option<Instant>,
 }
 
 impl JitImage {
     pub fn new(pid: u32) -> Self {
-        Self { pid, code: JitCode::default(), looked_for_map: None }
+        Self { pid, code: JitCode::default(), reading_due: 0, looked_for_map: None }
     }
 
     pub fn find(&mut self, files: &dyn Files, address: u64) -> Option<&JitSymbol> {

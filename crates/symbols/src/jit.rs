@@ -63,10 +63,14 @@ impl JitCode {
     /// Reads what the runtime has written since the last call, if the address has no name yet.
     pub fn find(&mut self, address: u64) -> Option<&JitSymbol> {
         if self.known(address).is_none() {
-            self.read_jitdump();
-            self.read_perf_map();
+            self.read();
         }
         self.known(address)
+    }
+
+    pub fn read(&mut self) {
+        self.read_jitdump();
+        self.read_perf_map();
     }
 
     /// When [`Self::advance`] next has work to do.

@@ -126,6 +126,21 @@ impl Symbols {
         self.processes.remove(&pid);
     }
 
+    /// For a process that still runs, and so may put new code where old code has a name already.
+    #[inline]
+    pub fn follow_jit(&mut self, pid: u32, time: u64) {
+        const INTERVAL: u64 = 1_000_000;
+        if let Some(image) = self.processes.get(&pid).and_then(|process| process.jit)
+            && let Image::Jit(jit) = &mut self.images[image]
+            && time >= jit.reading_due
+        {
+            jit.reading_due = time + INTERVAL;
+            jit.code.read();
+            self.next_jit_change =
+                self.next_jit_change.min(jit.code.next_change().unwrap_or(u64::MAX));
+        }
+    }
+
     /// Lets the jitdump records up to `time` replace the code that they overlap.
     #[inline]
     pub fn advance(&mut self, time: u64) {
