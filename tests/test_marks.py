@@ -5,6 +5,7 @@ import shutil
 import signal
 import sys
 import time
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -145,8 +146,9 @@ def test_a_mark_narrows_a_report(capture):
     """
     record(source, "--capture", capture, profile="Default")
     report = support.run_json("report", "--view", "cpu", "--mark", "request")
-    names = {function["name"] for function in report["functions"]}
-    assert "inside" in names and "outside" not in names
+    samples = Counter({row["name"]: row["total_samples"] for row in report["functions"]})
+    # The portable capture dates a sample to the end of its period, which may lie in the range.
+    assert samples["outside"] <= (capture == "portable") < samples["inside"]
     assert not any(event["name"].startswith("PythonFunction") for event in python_events())
 
 

@@ -35,7 +35,8 @@ def test_no_call_is_interrupted_or_cut_short(capture):
     program = support.compile_program("undisturbed", PROGRAMS / "undisturbed.c", "-pthread")
     result = support.run("record", "--capture", capture, "--rate", 4000, "--", program)
     assert result.stdout == (
-        "transfers 0 0 0 0 0 0, batches 0, copies 0, interrupted 0, short 0, signals 0, statuses 0\n"
+        "transfers 0 0 0 0 0 0, batches 0, copies 0, "
+        "interrupted 0, short 0, signals 0, statuses 0\n"
     )
     assert milliseconds_in("transfer") > 0
 

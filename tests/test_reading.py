@@ -5,13 +5,13 @@ import re
 import signal
 import subprocess
 import sys
-import time
 import uuid
 from collections import Counter
 from pathlib import Path
 
 import pytest
 import support
+from recording_support import status, until
 from support import run, run_json
 
 PROGRAM = """
@@ -113,7 +113,8 @@ def test_filters(recorded):
     assert named & set(totals(trace, "--mark", "first", "--all-threads")) == {"first", "beside"}
     assert not totals(trace, "--pid", 1)
     waits = run_json("report", trace, "--view", "waits", "--mark", "nap")["waits"]
-    assert (waits[0]["reason"], waits[0]["count"]) == ("sleep", 3)
+    longest = max(waits, key=lambda wait: wait["blocked_ns"])
+    assert (longest["reason"], longest["count"]) == ("sleep", 3)
     evaluator = "_PyEval_EvalFrameDefault"
     assert totals(trace, "--plumbing")[evaluator] > 0.4 > 0.02 > totals(trace)[evaluator]
 
@@ -180,7 +181,8 @@ def test_ctrl_c_on_a_live_source_ends_with_a_report():
             run("start", name, "--pid", busy.pid)
             command = [support.STACKLOOM, "report", f"live:{name}", "--view", "cpu", "--json"]
             with subprocess.Popen(command, stdout=subprocess.PIPE) as reader:
-                time.sleep(1.5)
+                until(lambda: status(name)["readers"])
+                run("events", f"live:{name}", "--limit", 200)
                 reader.send_signal(signal.SIGINT)
                 report = json.loads(reader.communicate()[0])
         finally:

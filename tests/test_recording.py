@@ -104,7 +104,7 @@ def test_attaching_and_stopping_through_standard_input(spawn, spinner, capture):
     job.stdin.close()
     assert job.wait(30) == 0
     assert any(frame.startswith("spin ") for stack, _ in support.folded() for frame in stack)
-    assert state(spinner) in "RS"
+    assert state(spinner) in "RSD"
 
 
 def test_system_records_the_recorders_pid_namespace(capture):

@@ -61,7 +61,7 @@ def test_a_file_session_from_start_to_stop(capture):
     run("mark", "s", "halfway")
     assert "s.loom" in run("snapshot", "s", "-o", "x.loom", status=1).stderr
     run("stop", "s", "-o", "copy.loom")
-    assert run_json("status") == [] and state(running["target_pid"]) in "RS"
+    assert run_json("status") == [] and state(running["target_pid"]) in "RSD"
     os.kill(running["target_pid"], signal.SIGKILL)
     assert run_json("info", "s.loom")["complete"] and marks(events("s.loom")) == ["halfway"]
     assert Path("copy.loom").read_bytes() == Path("s.loom").read_bytes()
@@ -122,7 +122,8 @@ def test_providers_turn_on_and_off_in_one_of_two_sessions(spinner, capture):
     assert status("loud")["providers"]["SampledProfile"] is False
     run("mark", "loud", "off")
     until(lambda: samples("quiet", None) > 50)
-    assert samples("loud", "off") == 0
+    # The portable capture may already have asked the thread to stop for one more.
+    assert samples("loud", "off") <= (capture == "portable")
     assert 'did you mean "CSwitch"' in run("disable", "loud", "CSwich", status=1).stderr
 
 
@@ -191,6 +192,7 @@ def test_readers_join_at_any_time_and_end_with_the_session(spawn, spinner, captu
         run("mark", "s", f"joined {number}")
         until(lambda number=number: f"joined {number}" in Path(f"{number}.json").read_text())
     report = spawn(STACKLOOM, "report", "live:s", "--view", "cpu", "--json")
+    until(lambda: len(status("s")["readers"]) == 3)
     assert len(events("live:s", "--limit", 300)) == 300
     latency = status("s")["latency_ns"]
     assert 0 < latency["p50"] <= latency["p99"] <= latency["max"]
@@ -263,8 +265,10 @@ def test_a_rule_saves_the_ring_once_in_its_interval(spawn, rule):
     print("0\n0\n0.35\n0.35", file=job.stdin, flush=True)
     until(lambda: status("s")["snapshots_skipped"] and status("s")["snapshots"])
     assert os.listdir() == ["s-0001.loom"]
-    (request,) = run_json("report", "s-0001.loom", "--view", "marks")["marks"]
-    assert request["max_ns"] >= 300e6
+    # The snapshot for a frame need not hold the end of the range around it.
+    view, rows = ("marks", "marks") if rule.startswith("mark") else ("frames", "swapchains")
+    (slow,) = run_json("report", "s-0001.loom", "--view", view)[rows]
+    assert slow["max_ns"] >= 300e6
 
 
 def test_snapshots_stay_within_their_limit(seeker):

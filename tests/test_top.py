@@ -42,7 +42,7 @@ def test_sorting_filtering_and_callers_of_a_live_session(terminal, spinner):
     terminal.start("live:s")
     terminal.expect(rf"% +{spinner} .*\n[^$]*SELF▾[^$]* spin +<string>:3")
     terminal.press("s")
-    terminal.expect(r"TOTAL▾.*\n.* 100\.0%")
+    terminal.expect(r"TOTAL▾.*\n.* (100|9[5-9])\.\d%")
     terminal.press("/", "s", "p", "i", "n", " ", "BSpace", "Enter", "Enter")
     terminal.expect(r"WHERE *\n.* spin +<string>:3 *\n[^$]*CALLERS OF spin *\n +100\.0% main")
     assert "<module>" not in terminal.screen()

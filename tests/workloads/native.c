@@ -41,9 +41,11 @@ FUNCTION void send_signal(void) {
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static int pipe_ends[2];
+static volatile int is_asking;
 
 FUNCTION void *answer(void *unused) {
     prctl(PR_SET_NAME, "answerer");
+    while (!is_asking) usleep(100);
     usleep(50000);
     pthread_mutex_lock(&lock);
     sink += write(pipe_ends[1], "x", 1);
@@ -57,6 +59,7 @@ FUNCTION void ask(void) {
     pthread_t thread;
     sink += pipe(pipe_ends);
     pthread_create(&thread, NULL, answer, NULL);
+    is_asking = 1;
     sink += read(pipe_ends[0], &byte, 1);
     pthread_mutex_lock(&lock);
     pthread_join(thread, NULL);
