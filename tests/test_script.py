@@ -306,6 +306,19 @@ def test_a_loom_traces_switches_and_wakes_suit_the_schedulers_handlers(native):
     assert "System__CSwitch" in ours("trace.loom", "perf-script.py")
 
 
+def test_fields_that_only_some_events_have_go_by_name():
+    source = "import stackloom as s; s.mark('a', rows=1); s.mark('b', cost=2); s.mark('c')"
+    run("record", "--", sys.executable, "-c", source, env=support.python_env())
+    (mark,) = {(e["provider"], e["name"]) for e in support.events() if "phase" in e["fields"]}
+    script = handler(
+        f"def {'__'.join(mark)}(n, c, cpu, s, ns, pid, comm, chain, name, cost, rows):\n"
+        "    print(name, cost, rows)\n"
+    )
+    assert ours("trace.loom", script) == "a None 1\nb 2 None\nc None None\n"
+    run("script", "-g", "python")
+    assert re.search(r"rows=1\b.*cost=None", ours("trace.loom", "perf-script.py"))
+
+
 def test_a_live_session_gives_its_events_as_they_happen(native):
     name = f"script-{os.getpid()}"
     script = handler(

@@ -28,12 +28,16 @@ const KEYWORDS: [&str; 35] = [
     "with", "yield",
 ];
 
+/// Marks can have any number of different fields.
+const MAX_FIELDS: usize = 200;
+
 const HEAD: &str = include_str!("starter.py.in");
 
 /// A handler for each type of event in the source.
 pub fn starter(mut reader: Reader) -> Result<String> {
-    let mut handlers = BTreeMap::new();
-    let mut seen = Vec::new();
+    let mut handlers = BTreeMap::<String, (Vec<String>, String)>::new();
+    // By type id: the handler of a type that has no format.
+    let mut named = Vec::new();
     while let Some((trace, batch)) = reader.next_batch()? {
         for event_type in &batch.definitions.types {
             if let Some(format) = format_of(event_type) {
@@ -41,19 +45,21 @@ pub fn starter(mut reader: Reader) -> Result<String> {
                 handlers.insert(handler_name(event_type), (names, format));
             }
         }
-        seen.resize(trace.tables.types.len(), false);
-        for event in &batch.events {
-            let event_type = &trace.tables[event.event_type];
-            if !std::mem::replace(&mut seen[event.event_type.index()], true)
-                && event_type.provider != PROVIDER
+        named.extend(trace.tables.types[named.len()..].iter().map(|event_type| {
+            let has_own_handler = event_type.provider != PROVIDER
                 && !event_type.is_sample
-                && Fields::tagged(&event_type.attributes).get(ATTR).is_none()
-            {
-                let names =
-                    fields(event, batch, &trace.tables).into_iter().map(|field| field.0.into());
-                handlers
-                    .entry(handler_name(event_type))
-                    .or_insert((Vec::from_iter(names), String::new()));
+                && format_of(event_type).is_none()
+                && Fields::tagged(&event_type.attributes).get(ATTR).is_none();
+            has_own_handler.then(|| handler_name(event_type))
+        }));
+        // Events of one type can have different fields, and its handler takes them all.
+        for event in &batch.events {
+            let Some(name) = &named[event.event_type.index()] else { continue };
+            let (known, _) = handlers.entry(name.clone()).or_default();
+            for (field, _) in fields(event, batch, &trace.tables) {
+                if known.len() < MAX_FIELDS && !known.iter().any(|it| it == field) {
+                    known.push(field.into());
+                }
             }
         }
     }

@@ -58,7 +58,7 @@ impl<'py> Type<'py> {
             sample,
             handler_name: PyString::intern(py, &handler_name(event_type)),
             undefined: format,
-            signature: Signature { names: names.collect(), plan: None },
+            signature: Signature::new(names.collect()),
             record_fields,
         }
     }
@@ -220,6 +220,8 @@ impl<'a, 'py> Dispatcher<'a, 'py> {
             callchain.clone().into_any(),
         ]);
         let mut signature = &mut of_type.signature;
+        let fields_vary =
+            !is_unhandled && of_type.record_fields.is_none() && name.is(&of_type.handler_name);
         match &mut of_type.record_fields {
             Some(fields) => push_record_fields(py, fields, view.payload(), arguments),
             None if name.is(&of_type.handler_name) => {
@@ -252,19 +254,19 @@ impl<'a, 'py> Dispatcher<'a, 'py> {
                 &mut plan
                     .insert((
                         handler.clone(),
-                        self.plan.call1((&handler, common, names))?.extract()?,
+                        self.plan.call1((&handler, common, names, fields_vary))?.extract()?,
                     ))
                     .1
             }
         };
-        let wants_sample = order.last() == Some(&arguments.len());
+        let wants_sample = order.last() == Some(&Some(arguments.len()));
         if wants_sample {
             arguments.push(
                 samples.lend(view, &mut of_type.sample, &callchain, keys, strings)?.into_any(),
             );
         }
-        let called =
-            handler.call1(PyTuple::new(py, order.iter().map(|&position| &arguments[position]))?);
+        let ordered = order.iter().map(|position| position.map(|at| &arguments[at]));
+        let called = handler.call1(PyTuple::new(py, ordered)?);
         arguments.clear();
         called?;
         if wants_sample { samples.take_back(&mut of_type.sample, keys) } else { Ok(()) }

@@ -11,6 +11,7 @@ use super::objects::{Strings, field_object, int};
 
 /// The priority of an ordinary Linux thread.
 const DEFAULT_PRIORITY: u32 = 120;
+const MAX_SIGNATURES: usize = 16;
 
 type Objects<'py> = Vec<Bound<'py, PyAny>>;
 
@@ -19,16 +20,31 @@ type Objects<'py> = Vec<Bound<'py, PyAny>>;
 pub struct Signature<'py> {
     pub names: Vec<Bound<'py, PyString>>,
     /// The handler that was planned for, and the position of each argument among those on offer.
-    pub plan: Option<(Bound<'py, PyAny>, Vec<usize>)>,
+    pub plan: Option<(Bound<'py, PyAny>, Vec<Option<usize>>)>,
+    /// Those of earlier events, since planning takes longer than most handlers.
+    others: Vec<Self>,
 }
 
 impl<'py> Signature<'py> {
+    pub fn new(names: Vec<Bound<'py, PyString>>) -> Self {
+        Self { names, ..Self::default() }
+    }
+
     /// The fields of an event that is no tracepoint can differ from one to the next.
     fn set_names<'a>(&mut self, names: impl Iterator<Item = &'a str>, strings: &mut Strings<'py>) {
         let names: Vec<_> = names.map(|name| strings.of_text(name)).collect();
-        if !names.iter().map(Bound::as_ptr).eq(self.names.iter().map(Bound::as_ptr)) {
-            *self = Self { names, plan: None };
+        let fits = |it: &Self| names.iter().map(Bound::as_ptr).eq(it.names.iter().map(Bound::as_ptr));
+        if fits(self) {
+            return;
         }
+        let mut others = std::mem::take(&mut self.others);
+        let next = match others.iter().position(fits) {
+            Some(known) => others.swap_remove(known),
+            None => Self { names, ..Self::default() },
+        };
+        others.truncate(MAX_SIGNATURES);
+        others.push(std::mem::replace(self, next));
+        self.others = others;
     }
 }
 
