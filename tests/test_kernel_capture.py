@@ -40,7 +40,7 @@ def test_every_switch_is_kept_in_a_storm():
     events = support.events()
     ours = {event["tid"] for event in events if event["name"] == "ThreadCreate"}
     running, switches = {}, 0
-    for fields in (event["fields"] for event in events if event["name"] == "CSwitch"):
+    for fields in (event["fields"] for event in events if event["name"].endswith("CSwitch")):
         for tid, runs in ((fields["from_tid"], False), (fields["to_tid"], True)):
             if tid in ours:
                 assert running.get(tid) != runs
@@ -139,6 +139,16 @@ def test_a_timer_is_not_blamed_on_the_thread_that_it_interrupts():
     for wait in waits_in("nap"):
         woken_by[wait["woken_by"]] += wait["count"]
     assert woken_by["timer"] >= 18 and not woken_by["thread"]
+
+
+@pytest.mark.parametrize("version", ["system", "3.13"])
+def test_the_first_line_has_python_frames_while_the_recorder_reads_symbols(version):
+    Path("program.py").write_text("import time\ndef first():\n    time.sleep(0.002)\nfirst()\n")
+    # The command's own development build has debug information that takes long to read.
+    fixture = support.ROOT / "tests" / "fixtures" / "version-1.loom"
+    wrapper = ["sh", "-c", '"$0" report "$1"; exec "$2" program.py', support.STACKLOOM, fixture]
+    support.run("record", "--capture", "kernel", "--", *wrapper, support.interpreter(version))
+    assert "sleep" in {wait["reason"] for wait in waits_in("first")}
 
 
 def test_code_too_large_for_the_hooks_keeps_its_name_and_lines():

@@ -1,5 +1,5 @@
 // The kernel capture's hooks. `cargo xtask bpf` compiles this file.
-#include "stack.h"
+#include "lanes.h"
 
 char program_license[] SEC("license") = "Dual MIT/GPL";
 
@@ -142,8 +142,8 @@ int on_switch(u64 *arguments) {
         name_untraced(next, &record.next.pid, &record.next.tid, record.name);
     }
     if (wanted & SWITCHES)
-        send_record(arguments, SCHEDULER_SLOT, &record.head, sizeof record,
-                    wanted & SWITCH_STACKS && record.next.weight);
+        send_scheduling(arguments, &record.head, sizeof record,
+                        wanted & SWITCH_STACKS && record.next.weight);
     return 0;
 }
 
@@ -179,8 +179,8 @@ int on_waking(u64 *arguments) {
     if (by == BY_THREAD && !waker)
         name_untraced(current, &record.head.pid, &record.head.tid, record.name);
     int deserves_stack = target->wait_has_stack || record.head.time - target->blocked_at >= LONG_WAIT;
-    send_record(arguments, SCHEDULER_SLOT, &record.head, sizeof record,
-                waker && wanted & WAKE_STACKS && deserves_stack);
+    send_scheduling(arguments, &record.head, sizeof record,
+                    waker && wanted & WAKE_STACKS && deserves_stack);
     return 0;
 }
 

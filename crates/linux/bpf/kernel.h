@@ -15,8 +15,15 @@ typedef long long i64;
 #define GLOBAL __attribute__((noinline))
 // Keeps the compiler from moving a bounds check away from the use that the verifier sees.
 #define OPAQUE(value) asm volatile("" : "+r"(value))
+// Stores a word that another CPU must not see ahead of the stores before it.
+#ifdef TARGET_x86_64
+#define PUBLISH(word, value) ({ asm volatile("" ::: "memory"); *(volatile u64 *)&(word) = (value); })
+#else
+#define PUBLISH(word, value) __sync_lock_test_and_set(&(word), value)
+#endif
 
-enum { MAP_HASH = 1, MAP_ARRAY = 2, MAP_PERCPU_ARRAY = 6, MAP_LRU_HASH = 9, MAP_RINGBUF = 27 };
+enum { MMAPABLE = 1 << 10 };
+enum { MAP_HASH = 1, MAP_ARRAY = 2, MAP_PERCPU_ARRAY = 6, MAP_RINGBUF = 27 };
 #define MAP(name, kind, key_type, value_type, entries) \
     struct {                                           \
         int (*type)[kind];                             \

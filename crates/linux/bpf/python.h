@@ -3,7 +3,13 @@
 #pragma once
 #include "scratch.h"
 
-MAP(sent_code, MAP_LRU_HASH, u64, u8, 32768);
+// The keys of the code that the recorder has, by their remainder. One that is pushed out is sent
+// again. An LRU map would take locks, which a hook in an NMI can find held on its own CPU.
+#define CODE_BUCKETS 16384
+struct bucket {
+    u64 keys[4];
+};
+MAP(sent_code, MAP_ARRAY, u32, struct bucket, CODE_BUCKETS);
 
 #define CO_COROUTINE 0x80
 #define QUICK_SEARCH 32
@@ -120,6 +126,7 @@ GLOBAL u64 copy_text(u32 index, u64 text, u64 at) {
     return width << 32 | size;
 }
 
+// Says whether the ring took it.
 GLOBAL int send_code(u32 index) {
     OPEN_WALK(index);
     struct code_record *code = &scratch->code;
@@ -146,10 +153,7 @@ GLOBAL int send_code(u32 index) {
     code->table_size = size;
     size = sizeof *code + at + at_most(size, MAX_LINE_TABLE);
     code->head.body = size - sizeof code->head;
-    u8 sent = 1;
-    if (!send(&code->head, size, 0))
-        map_update(&sent_code, &walk->code_key, &sent, 0);
-    return 0;
+    return !send(&code->head, size, 0);
 }
 
 INLINE u64 mix(u64 hash, u64 word) {
@@ -159,8 +163,7 @@ INLINE u64 mix(u64 hash, u64 word) {
 
 // A freed code object's address is reused at once, and so are those of its strings. The key
 // therefore takes in co_version or, before 3.12, the hashes of the names' text.
-GLOBAL int identify_code(u32 index) {
-    OPEN_WALK(index);
+INLINE int identify_code(u32 index, struct walk *walk, struct layout *layout) {
     u64 size = layout->code_bytecode != ABSENT ? layout->code_bytecode : 160;
     if (probe_read_user(walk->code_bytes, at_most(size, 256), walk->code))
         return 0;
@@ -175,8 +178,14 @@ GLOBAL int identify_code(u32 index) {
     walk->code_key = mix(key, file) >> 1;
     walk->code_flags |= CODE_FIELD(u32, code_flags);
     walk->tlbc = CODE_FIELD(u64, code_tlbc);
-    if (!map_lookup(&sent_code, &walk->code_key))
-        send_code(index);
+    struct bucket *sent = row(&sent_code, walk->code_key % CODE_BUCKETS);
+    if (!sent)
+        return 0;
+    for (int way = 0; way < 4; way++)
+        if (sent->keys[way] == walk->code_key)
+            return 1;
+    if (send_code(index))
+        *sent = (struct bucket){{walk->code_key, sent->keys[0], sent->keys[1], sent->keys[2]}};
     return 1;
 }
 
@@ -202,7 +211,7 @@ GLOBAL int frame_step(u32 index) {
         return 0;
     if (code != walk->code) {
         walk->code = code;
-        if (!identify_code(index))
+        if (!identify_code(index, walk, layout))
             return 0;
     }
     frame->code = walk->code_key;

@@ -10,6 +10,7 @@ pub enum SystemEvent {
     SampledWait,
     SampledTask,
     CSwitch,
+    InferredCSwitch,
     Waiting,
     ReadyThread,
     ProcessCreate,

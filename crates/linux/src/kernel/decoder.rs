@@ -22,7 +22,7 @@ pub struct Decoder {
     pub presents: Presents,
     /// With what `set_enabled` has changed.
     pub options: Options,
-    /// When a record last showed a new thread or an asyncio task.
+    /// When a record last showed a new program or thread, or an asyncio task.
     pub saw_fleeting_at: Nanos,
     probe_types: Vec<TypeId>,
     payload: Vec<u8>,
@@ -56,6 +56,7 @@ impl Decoder {
         match body {
             Body::Exit { .. } if !self.family.processes.contains_key(&pid) => return,
             Body::Exec { command } => {
+                self.saw_fleeting_at = time;
                 // The stack must be read against the new program, so its start is recorded after.
                 let stack = stack
                     .map(|copied| self.stacks.place(head, &copied, &mut self.family, out).stack);

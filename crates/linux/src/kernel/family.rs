@@ -1,18 +1,15 @@
 //! The traced processes and their threads: names, mappings, beginnings and ends.
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use rustc_hash::FxHashMap;
 use stackloom_model::{Collector, Event, Kind, Nanos, StackId, ThreadId};
 use stackloom_resolve::linux::Files;
 use stackloom_resolve::{Mapped, Resolver};
 
-use super::program::Targets;
-use super::records::{Image, InterpreterEntry, ProcessEntry};
 use super::scheduling::Activity;
 use super::sideband::Notice;
+use super::targets::Targets;
 use crate::{SystemEvent, SystemTypes, procfs};
-
-const BPF_NOEXIST: u64 = 1;
 
 #[derive(Default)]
 pub struct Process {
@@ -70,15 +67,7 @@ impl Family {
 
     /// Has the hooks trace a process from now on or, if `awaits_exec`, from its next exec.
     pub fn adopt(&mut self, pid: u32, awaits_exec: bool) -> Result<()> {
-        let entry = ProcessEntry { image: 0, mm: 0, awaits_exec: awaits_exec.into() };
-        // If a hook has added it meanwhile, the hook knows better.
-        if let Err(error) = self.targets.processes.insert(pid, entry, BPF_NOEXIST) {
-            self.targets
-                .processes
-                .get(&pid, 0)
-                .or(Err(error))
-                .context("too many processes to trace")?;
-        }
+        self.targets.add(pid, awaits_exec)?;
         let adopted_at = crate::now();
         let parent = procfs::Stat::read(pid, pid).map_or(0, |stat| stat.parent);
         let (name, command) =
@@ -109,7 +98,7 @@ impl Family {
     /// Catches up from `/proc` and the hooks' map, after records were lost.
     pub fn catch_up(&mut self, time: Nanos, out: &mut Collector) {
         for pid in self.processes.keys().copied().collect::<Vec<_>>() {
-            let Ok(entry) = self.targets.processes.get(&pid, 0) else {
+            let Some(entry) = self.targets.process(pid) else {
                 self.end_process(pid, time, out);
                 continue;
             };
@@ -160,8 +149,7 @@ impl Family {
                 if self.processes.contains_key(&parent) && pid != std::process::id() =>
             {
                 self.end_process(pid, time, out);
-                let entry = ProcessEntry { image: 0, mm: 0, awaits_exec: 0 };
-                let _ = self.targets.processes.insert(pid, entry, BPF_NOEXIST);
+                let _ = self.targets.add(pid, false);
                 self.inherit(parent, pid);
             }
             _ => {}
@@ -243,9 +231,7 @@ impl Family {
         if let (Some(python), None, false) =
             (self.resolver.interpreter(pid), &process.exec, process.knows_python)
         {
-            let entry = InterpreterEntry { runtime: python.runtime, layout: python.offsets.layout };
-            let image = Image { pid: pid.into(), image: process.image };
-            process.knows_python = self.targets.interpreters.insert(image, entry, 0).is_ok();
+            process.knows_python = self.targets.set_python(pid, process.image, python);
         }
     }
 
@@ -313,11 +299,7 @@ impl Family {
             self.end_thread(tid, time, StackId::NONE, out);
         }
         self.resolver.forget(pid);
-        // The exit hook removes these, but they may have been written after it ran.
-        let _ = self.targets.interpreters.remove(&Image { pid: pid.into(), image: process.image });
-        if self.targets.processes.get(&pid, 0).is_ok_and(|entry| entry.image == 0) {
-            let _ = self.targets.processes.remove(&pid);
-        }
+        self.targets.remove(pid, process.image);
     }
 
     fn rename(&mut self, pid: u32, tid: u32, name: String, out: &mut Collector) {

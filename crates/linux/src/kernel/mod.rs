@@ -4,21 +4,25 @@
 mod decoder;
 mod drivers;
 mod family;
+mod lanes;
+mod lookout;
 mod perf;
 mod presents;
 mod probes;
 mod program;
 mod ration;
 mod records;
+mod requirements;
 mod scheduling;
 mod sideband;
 mod stacks;
+mod targets;
 mod tracefs;
 
 use std::os::fd::AsFd;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use aya::maps::{Array, MapData, PerCpuArray, RingBuf};
 use stackloom_model::{Capture, Collector, Loss, Nanos};
 
@@ -26,11 +30,13 @@ use crate::{Options, Stacks, SystemEvent, Target, now, procfs};
 use decoder::Decoder;
 pub use drivers::print_present_functions;
 use family::{Family, Shown};
-use perf::{PerfEvent, Waiter};
+use lanes::Lanes;
+use lookout::Lookout;
+use perf::Waiter;
 use probes::Attached;
 use program::Program;
-use records::{Body, Control, CpuEntry, Record, feature};
-use sideband::{Notice, Sideband};
+use records::{Control, CpuEntry, Record, feature};
+use sideband::{Notice, Sideband, Urgency};
 use stacks::StackNamer;
 pub use tracefs::tracepoints_matching;
 
@@ -38,11 +44,10 @@ pub use tracefs::tracepoints_matching;
 const LATENESS: Nanos = 500_000;
 /// One poll decodes no more than this, so that batches stay small under any load.
 const MAX_RECORDS: usize = 32_768;
-/// After an exec, polls are this frequent for this long, to find the interpreter before it runs.
-const EAGER: (Nanos, Nanos) = (1_000_000, 20_000_000);
-/// The same after a sign of things that must be read while they last: new threads, asyncio tasks,
-/// and waits without a stack.
+/// Polls are this frequent for this long after a sign of things that must be read while they last:
+/// new programs and threads, asyncio tasks, and waits without a stack.
 const ATTENTIVE: (Nanos, Nanos) = (10_000_000, 1_000_000_000);
+const LEAST_WAIT: Nanos = 1_000_000;
 const CATCH_UP_INTERVAL: Nanos = 1_000_000_000;
 
 pub struct KernelCapture {
@@ -53,8 +58,10 @@ pub struct KernelCapture {
     cpus: PerCpuArray<MapData, CpuEntry>,
     ring: RingBuf<MapData>,
     ring_size: u64,
+    lanes: Lanes,
     sideband: Sideband,
     waiter: Waiter,
+    _lookout: Lookout,
     decoder: Decoder,
     /// What the recording asked for at its start.
     asked: Options,
@@ -62,7 +69,6 @@ pub struct KernelCapture {
     generation: u32,
     /// When the capture started, until the first poll has recorded what was there.
     run_down_at: Option<Nanos>,
-    eager_until: Nanos,
     polled_at: Nanos,
     lost: u64,
     /// When records were first lost, if that has not been made good.
@@ -74,28 +80,7 @@ pub struct KernelCapture {
 impl KernelCapture {
     /// Whether this process may use the kernel capture, and if not, why.
     pub fn check() -> Result<()> {
-        use perf_event_open_sys::bindings::{PERF_COUNT_SW_DUMMY, PERF_TYPE_SOFTWARE};
-        let cpu = online_cpus()?[0];
-        let refused = |call| match nix::unistd::geteuid().is_root() {
-            true => format!("{call} is refused even to root, as in a default container"),
-            false => format!("{call} is refused without root (--sudo)"),
-        };
-        PerfEvent::open(
-            PerfEvent::attributes(PERF_TYPE_SOFTWARE, PERF_COUNT_SW_DUMMY.into(), 1),
-            cpu,
-        )
-        .with_context(|| refused("perf_event_open"))?;
-        Array::<MapData, u32>::create(1, 0).with_context(|| refused("bpf"))?;
-        let version = aya::util::KernelVersion::current().ok();
-        ensure!(
-            version >= Some(aya::util::KernelVersion::new(5, 15, 0)),
-            "it needs Linux 5.15 or later"
-        );
-        ensure!(
-            std::fs::exists("/sys/kernel/btf/vmlinux")?,
-            "it needs a kernel with BTF (/sys/kernel/btf/vmlinux)"
-        );
-        Ok(())
+        requirements::check()
     }
 
     pub fn start(target: Target, options: &Options) -> Result<Self> {
@@ -112,12 +97,12 @@ impl KernelCapture {
         });
         program
             .follow_processes([options.processes, options.threads].contains(&Some(Stacks::With)))?;
+        let shared_targets = maps.targets.try_clone()?;
         let family = Family::new(maps.targets, shown(options));
+        let lookout = Lookout::start(&cpus, shared_targets, family.files.clone())?;
         let stacks = StackNamer::new(maps.symbols, maps.sent_code);
-        let sideband = Sideband::open(&cpus)?;
-        let waiter = Waiter::new(
-            sideband.rings.iter().map(|(_, ring)| ring.as_fd()).chain([maps.ring.as_fd()]),
-        )?;
+        let sideband = Sideband::open(&cpus, Urgency::HalfFull)?;
+        let waiter = Waiter::new(sideband.descriptors().chain([maps.ring.as_fd()]))?;
         let mut capture = Self {
             program,
             attached: probes.iter().map(|_| None).collect(),
@@ -126,14 +111,15 @@ impl KernelCapture {
             cpus: maps.cpus,
             ring: maps.ring,
             ring_size,
+            lanes: maps.lanes,
             sideband,
             waiter,
+            _lookout: lookout,
             decoder: Decoder::new(family, stacks, probes, options.clone()),
             asked: options.clone(),
             ration: 1,
             generation: 0,
             run_down_at: None,
-            eager_until: 0,
             polled_at: now(),
             lost: 0,
             catch_up_at: None,
@@ -218,71 +204,54 @@ impl KernelCapture {
     fn wait(&mut self, patience: Duration) {
         let time = now();
         let mut patience = patience.as_nanos() as Nanos;
-        if time < self.eager_until {
-            patience = patience.min(EAGER.0);
-        }
         if self.ration > 1 || time < self.decoder.saw_fleeting_at + ATTENTIVE.1 {
             patience = patience.min(ATTENTIVE.0);
         }
         if let Some(due) = self.decoder.scheduling.next_reading(&self.decoder.family) {
-            patience = patience.min(due.saturating_sub(time).max(EAGER.0));
+            patience = patience.min(due.saturating_sub(time).max(LEAST_WAIT));
         }
         if patience > 0 && self.drained.1 < MAX_RECORDS {
             self.waiter.wait(patience.div_ceil(1_000_000).try_into().unwrap_or(u16::MAX));
         }
     }
 
-    /// Decodes what waits in the ring, and returns the time up to which all has been seen.
+    /// Decodes what waits, in time order, and returns the time up to which all has been seen.
     fn drain(&mut self, out: &mut Collector) -> Nanos {
-        let (began, mut reached) = (now(), 0);
-        for _ in 0..MAX_RECORDS {
-            let Some(bytes) = self.ring.next() else {
-                Self::apply_notices(
-                    &mut self.sideband,
-                    &mut self.decoder,
-                    &mut self.catch_up_at,
-                    began,
-                    out,
-                );
-                return began;
-            };
-            self.drained = (self.drained.0 + bytes.len() as u64, self.drained.1 + 1);
-            let Some(record) = Record::parse(&bytes) else {
+        let Self { ring, lanes, sideband, decoder, catch_up_at, drained, .. } = self;
+        // Without a record, it only brings the notices up to that time.
+        let mut decode = |record: Option<Record>, time: Nanos, out: &mut Collector| {
+            while let Some((time, notice)) = sideband.next_until(time) {
+                decoder.presents.notice(&notice);
+                match notice {
+                    Notice::Throttled => out.lose(Loss::Throttled, 1, time, time),
+                    // They may all be of other processes, so they are not counted as lost events.
+                    Notice::Lost => _ = catch_up_at.get_or_insert(time),
+                    notice => decoder.family.apply(notice, time, out),
+                }
+            }
+            if let Some(record) = record {
+                decoder.decode(record, out);
+            }
+        };
+        let (began, limit) = (now(), drained.1 + MAX_RECORDS);
+        loop {
+            let bytes = ring.next();
+            let record = bytes.as_deref().and_then(Record::parse);
+            if bytes.is_some() && record.is_none() {
                 out.lose(Loss::Undecodable, 1, began, began);
                 continue;
-            };
-            let time = record.head.time;
-            if let Body::Exec { .. } = record.body {
-                self.eager_until = time + EAGER.1;
             }
-            Self::apply_notices(
-                &mut self.sideband,
-                &mut self.decoder,
-                &mut self.catch_up_at,
-                time,
-                out,
-            );
-            self.decoder.decode(record, out);
-            reached = time;
-        }
-        reached
-    }
-
-    #[inline]
-    fn apply_notices(
-        sideband: &mut Sideband,
-        decoder: &mut Decoder,
-        catch_up_at: &mut Option<Nanos>,
-        until: Nanos,
-        out: &mut Collector,
-    ) {
-        while let Some((time, notice)) = sideband.next_until(until) {
-            decoder.presents.notice(&notice);
-            match notice {
-                Notice::Throttled => out.lose(Loss::Throttled, 1, time, time),
-                // They may all be of other processes, so they are not counted as lost events.
-                Notice::Lost => _ = catch_up_at.get_or_insert(time),
-                notice => decoder.family.apply(notice, time, out),
+            let time = record.as_ref().map_or(began, |record| record.head.time);
+            while let Some(earlier) = lanes.next_until(time).and_then(Record::parse) {
+                let time = earlier.head.time;
+                decode(Some(earlier), time, out);
+                drained.1 += 1;
+            }
+            decode(record, time, out);
+            let Some(bytes) = bytes else { return time };
+            *drained = (drained.0 + bytes.len() as u64, drained.1 + 1);
+            if drained.1 >= limit {
+                return time;
             }
         }
     }

@@ -91,8 +91,8 @@ impl PerfEvent {
     }
 }
 
-/// Lets the calling thread run ahead of ordinary ones, if that is allowed. On a busy machine it
-/// must still find a new interpreter before that runs, and empty the ring before it fills.
+/// Lets the calling thread and its later ones run ahead of others, if that is allowed. On a busy
+/// machine they must still find a new interpreter before that runs, and empty the ring before it fills.
 pub fn raise_priority() {
     // SAFETY: the calls take no pointer. On Linux, id 0 is the calling thread alone.
     unsafe {

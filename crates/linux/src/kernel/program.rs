@@ -3,13 +3,15 @@
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 
-use anyhow::{Context, Result};
-use aya::maps::{Array, HashMap, Map, MapData, MapError, PerCpuArray, RingBuf};
+use anyhow::{Context, Result, bail};
+use aya::maps::{Array, Map, MapData, MapError, PerCpuArray, RingBuf};
 use aya::programs::{self, RawTracePoint, RawTracePointRunOptions, TestRun};
 use aya::{Ebpf, EbpfLoader};
 
+use super::lanes::Lanes;
 use super::perf::PerfEvent;
-use super::records::{Control, CpuEntry, Image, InterpreterEntry, Probe, ProcessEntry};
+use super::records::{Control, CpuEntry, Probe};
+use super::targets::Targets;
 
 #[cfg(target_arch = "x86_64")]
 const OBJECT: &[u8] = aya::include_bytes_aligned!("../../bpf/capture-x86_64.o");
@@ -44,15 +46,10 @@ pub struct Maps {
     pub probes: Array<MapData, Probe>,
     pub cpus: PerCpuArray<MapData, CpuEntry>,
     pub ring: RingBuf<MapData>,
+    pub lanes: Lanes,
     pub targets: Targets,
-    pub sent_code: HashMap<MapData, u64, u8>,
+    pub sent_code: Array<MapData, [u64; 4]>,
     pub symbols: KernelSymbols,
-}
-
-/// Which processes the hooks trace, and where their Python is.
-pub struct Targets {
-    pub processes: HashMap<MapData, u32, ProcessEntry>,
-    pub interpreters: HashMap<MapData, Image, InterpreterEntry>,
 }
 
 pub struct KernelSymbols {
@@ -85,14 +82,19 @@ impl Program {
             .map_max_entries("ring", ring_size)
             .map_max_entries("probes", probes.max(1) as u32)
             .map_max_entries("scratches", cpus * SCRATCH_SLOTS)
+            .map_max_entries("lanes", cpus)
             .load(OBJECT)
             .context("cannot load the BPF program")?;
         let mut program = Self { ebpf, hooked: Vec::new() };
+        let Some(Map::Array(lanes)) = program.ebpf.take_map("lanes") else {
+            bail!("no BPF map lanes")
+        };
         let maps = Maps {
             control: program.map("control")?,
             probes: program.map("probes")?,
             cpus: program.map("cpus")?,
             ring: program.map("ring")?,
+            lanes: Lanes::new(lanes, cpus)?,
             targets: Targets {
                 processes: program.map("processes")?,
                 interpreters: program.map("interpreters")?,

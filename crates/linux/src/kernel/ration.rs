@@ -8,7 +8,7 @@ const BUDGET: f64 = 5000.0;
 const BURST: f64 = 1000.0;
 /// Stacks a second past the budget. A program that switches this often has no time to spare, and
 /// its waits repeat, so a smaller sample describes them as well.
-const RATIONED: f64 = 1000.0;
+const RATIONED: f64 = 500.0;
 
 #[derive(Default)]
 pub struct Ration {
@@ -56,7 +56,7 @@ mod tests {
     fn a_storm_is_rationed_and_the_calm_after_it_is_not() {
         let mut ration = Ration::default();
         assert!(
-            rations(&mut ration, 400_000, 1).iter().all(|&ration| (200..=512).contains(&ration))
+            rations(&mut ration, 400_000, 1).iter().all(|&ration| (400..=1024).contains(&ration))
         );
         assert!(rations(&mut ration, 1000, 1)[5..].iter().all(|&ration| ration == 1));
     }

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use stackloom_model::{
-    Collector, Event, Kind, Loss, Nanos, StackId, State, ThreadId, Value, WaitReason, Waker,
+    Collector, Event, Kind, Loss, Nanos, StackId, State, ThreadId, WaitReason, Waker,
 };
 use stackloom_resolve::Registers;
 
@@ -73,7 +73,7 @@ pub struct Scheduling {
 
 impl Scheduling {
     /// Call it for each record that a traced thread makes itself. A kernel can skip a hook, and a
-    /// thread that is seen running without its switch gets one, marked as inferred.
+    /// thread that is seen running without its switch gets an inferred one.
     #[inline]
     pub fn saw_running(head: &Head, family: &mut Family, out: &mut Collector) {
         let Some(thread) = family.threads.get_mut(&head.tid) else { return };
@@ -85,8 +85,7 @@ impl Scheduling {
         let (to, (state, reason, gil, task, step)) = (thread.id, Default::default());
         let kind =
             Kind::Switch { from: ThreadId::NONE, to, state, reason, gil, task, step, weight: 1 };
-        let payload = out.tagged(|fields| _ = fields.put("inferred", &Value::Bool(true)));
-        let event_type = family.types.id(SystemEvent::CSwitch, &mut out.names);
+        let event_type = family.types.id(SystemEvent::InferredCSwitch, &mut out.names);
         // Had it run for much longer, the timer would have seen it sooner.
         let time = head.time.saturating_sub(super::LATENESS).max(since);
         out.push(Event {
@@ -94,7 +93,6 @@ impl Scheduling {
             thread: to,
             event_type,
             cpu: Some(head.cpu),
-            payload,
             kind,
             ..Event::default()
         });

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::ffi::OsStr;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::ffi::OsStrExt;
 
 use anyhow::{Context, Result};
@@ -41,6 +42,13 @@ pub enum Notice {
     Lost,
 }
 
+/// When the rings wake their reader.
+#[derive(PartialEq)]
+pub enum Urgency {
+    EachNotice,
+    HalfFull,
+}
+
 pub struct Sideband {
     pub rings: Vec<(u32, PerfRing)>,
     bytes: Vec<u8>,
@@ -49,7 +57,7 @@ pub struct Sideband {
 }
 
 impl Sideband {
-    pub fn open(cpus: &[u32]) -> Result<Self> {
+    pub fn open(cpus: &[u32], urgency: Urgency) -> Result<Self> {
         let mut attributes =
             PerfEvent::attributes(sys::PERF_TYPE_SOFTWARE, sys::PERF_COUNT_SW_DUMMY.into(), 1);
         attributes.set_mmap(1);
@@ -57,10 +65,18 @@ impl Sideband {
         attributes.set_comm(1);
         attributes.set_comm_exec(1);
         attributes.set_task(1);
+        if urgency == Urgency::EachNotice {
+            attributes.set_watermark(1);
+            attributes.__bindgen_anon_2.wakeup_watermark = 1;
+        }
         let open = |cpu| Ok((cpu, PerfRing::new(PerfEvent::open(attributes, cpu)?, RING_SIZE)?));
         let rings = cpus.iter().copied().map(open).collect::<std::io::Result<_>>();
         let rings = rings.context("cannot open a perf event")?;
         Ok(Self { rings, bytes: Vec::new(), notices: VecDeque::new(), read_at: 0 })
+    }
+
+    pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.rings.iter().map(|(_, ring)| ring.as_fd())
     }
 
     /// The oldest notice, if it is no later than `time`, which must be in the past.
@@ -100,6 +116,8 @@ fn next_record(bytes: &mut &[u8]) -> Option<Option<(Nanos, Notice)>> {
 fn notice(kind: u32, misc: u16, body: RawData) -> Option<Notice> {
     Some(match kind {
         sys::PERF_RECORD_MMAP2 => {
+            // The kernel can leave this set from another tracer's copy of the record.
+            let misc = misc & !(sys::PERF_RECORD_MISC_MMAP_BUILD_ID as u16);
             let map = Mmap2Record::parse::<LittleEndian>(body, misc).ok()?;
             let Mmap2FileId::InodeAndVersion(file) = map.file_id else { return None };
             let mapping = Mapping {

@@ -1,6 +1,6 @@
 //! Turns the stacks and code objects that the hooks copied into the model's names.
 
-use aya::maps::{HashMap, MapData};
+use aya::maps::{Array, MapData};
 use rustc_hash::FxHashMap;
 use stackloom_model::{
     Collector, Frame, FrameId, Function, FunctionKind, Interner, Nanos, Stack, StackId,
@@ -30,14 +30,14 @@ const TRACER_PREFIXES: &[&str] = &[
 pub struct StackNamer {
     pub observer: Observer,
     symbols: KernelSymbols,
-    sent_code: HashMap<MapData, u64, u8>,
+    sent_code: Array<MapData, [u64; 4]>,
     /// With whether the frame is the tracer's own.
     kernel_frames: FxHashMap<u64, (FrameId, bool)>,
     python: Vec<PythonFrame>,
 }
 
 impl StackNamer {
-    pub fn new(symbols: KernelSymbols, sent_code: HashMap<MapData, u64, u8>) -> Self {
+    pub fn new(symbols: KernelSymbols, sent_code: Array<MapData, [u64; 4]>) -> Self {
         let (observer, kernel_frames, python) = Default::default();
         Self { observer, symbols, sent_code, kernel_frames, python }
     }
@@ -49,7 +49,8 @@ impl StackNamer {
     /// Makes the hooks send again the code that the resolver has forgotten.
     pub fn forget_dropped_code(&mut self, family: &mut Family) {
         for key in family.resolver.take_dropped_code() {
-            let _ = self.sent_code.remove(&key.0);
+            let bucket = key.0 % u64::from(self.sent_code.len());
+            let _ = self.sent_code.set(bucket as u32, [0; 4], 0);
         }
     }
 

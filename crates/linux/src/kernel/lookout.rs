@@ -1,0 +1,96 @@
+//! Tells the hooks of each new interpreter while that is still starting up.
+//!
+//! The decoder does so too, and has the last word. But it can be busy with one file's symbols for
+//! longer than Python takes to start, and the stacks of that time would lack their Python frames.
+
+use std::io::Read;
+use std::net::Shutdown;
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use anyhow::Result;
+use rustc_hash::FxHashMap;
+use stackloom_cpython::Interpreter;
+use stackloom_model::Nanos;
+use stackloom_resolve::linux::Files;
+
+use super::perf::Waiter;
+use super::sideband::{Notice, Sideband, Urgency};
+use super::targets::Targets;
+
+/// The notices are of the whole machine, so this bounds what its other processes cost us.
+const PAUSE: Duration = Duration::from_millis(1);
+const LONGEST_EXEC: Nanos = 10_000_000_000;
+
+/// Dropping it ends the thread.
+pub struct Lookout {
+    stop: UnixStream,
+    thread: Option<JoinHandle<()>>,
+}
+
+#[derive(Default)]
+struct Starting {
+    /// When its exec began. The hooks learn of the new program only as that ends.
+    exec: Nanos,
+    python: Option<Interpreter>,
+}
+
+impl Lookout {
+    pub fn start(cpus: &[u32], mut targets: Targets, files: Files) -> Result<Self> {
+        let mut sideband = Sideband::open(cpus, Urgency::EachNotice)?;
+        let (stop, mut stopped) = UnixStream::pair()?;
+        stopped.set_nonblocking(true)?;
+        let waiter = Waiter::new(sideband.descriptors().chain([stopped.as_fd()]))?;
+        let watch = move || {
+            let mut starting = FxHashMap::default();
+            while stopped.read(&mut [0]).is_err() {
+                look(&mut sideband, &mut starting, &mut targets, &files);
+                std::thread::sleep(PAUSE);
+                waiter.wait(if starting.is_empty() { u16::MAX } else { 0 });
+            }
+        };
+        let thread = std::thread::Builder::new().name("lookout".into()).spawn(watch)?;
+        Ok(Self { stop, thread: Some(thread) })
+    }
+}
+
+fn look(
+    sideband: &mut Sideband,
+    starting: &mut FxHashMap<u32, Starting>,
+    targets: &mut Targets,
+    files: &Files,
+) {
+    let now = crate::now();
+    while let Some((time, notice)) = sideband.next_until(now) {
+        match notice {
+            Notice::Exec { pid, .. } => {
+                _ = starting.insert(pid, Starting { exec: time, python: None })
+            }
+            Notice::Map { pid, mapping, .. } if targets.process(pid).is_some() => {
+                let process = starting.entry(pid).or_default();
+                process.python = process.python.or_else(|| files.open(pid, &mapping).interpreter());
+            }
+            _ => {}
+        }
+    }
+    starting.retain(|&pid, process| {
+        let Some(entry) = targets.process(pid) else { return false };
+        if entry.image < process.exec {
+            return now < process.exec + LONGEST_EXEC;
+        }
+        if let Some(python) = &process.python {
+            targets.suggest_python(pid, entry.image, python);
+        }
+        false
+    });
+}
+
+impl Drop for Lookout {
+    fn drop(&mut self) {
+        if self.stop.shutdown(Shutdown::Both).is_ok() {
+            self.thread.take().map(JoinHandle::join);
+        }
+    }
+}
