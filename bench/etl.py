@@ -21,7 +21,6 @@ from dissect.etl import ETL
 for record in ETL(open(sys.argv[1], "rb")):
     record.header.provider_id, record.header.time_delta
 """
-BUFFER = 1 << 20
 CPUS = 8
 
 
@@ -52,7 +51,7 @@ def beside_dissect(name: str, least: int, with_export: bool) -> None:
         row("`export --format folded` on it", figure, "≤ 4x", ratio <= 4)
 
 
-def assemble(path: Path, buffers: int) -> None:
+def assemble(path: Path, buffers: int, buffer: int = 1 << 20) -> None:
     """Samples and switches of 64 threads, each with one of 20,000 stacks in two halves."""
     chance, base = random.Random(1), 0x140000000
     known = [etl.process(0, 100, "app.exe"), etl.image(0, 100, base, 1 << 24, "app.exe")]
@@ -65,7 +64,7 @@ def assemble(path: Path, buffers: int) -> None:
     templates, step = [], 100
     for cpu in range(CPUS):
         records, places, offset, time, tid = [], [], 72, 0, 0
-        while offset < BUFFER - 1024:
+        while offset < buffer - 1024:
             time, old, tid = time + step, tid, 104 + 4 * (8 * cpu + chance.randrange(8))
             records.append(
                 etl.switch(time, old, tid) if old != tid else etl.sample(time, tid, base)
@@ -83,18 +82,18 @@ def assemble(path: Path, buffers: int) -> None:
                 places += [(offset + at, time) for at in ((8, 16) if record[7] == 0x18 else (8,))]
                 records.append(record)
                 offset += len(record)
-        image = etl.buffer(records, cpu, size=BUFFER)
-        ones = bytearray(BUFFER)
+        image = etl.buffer(records, cpu, size=buffer)
+        ones = bytearray(buffer)
         for at, _ in places:
             struct.pack_into("<Q", ones, at, 1)
         templates.append((int.from_bytes(image, "little"), int.from_bytes(ones, "little"), time))
     period = step + max(time for _, _, time in templates)
     with path.open("wb") as out:
-        out.write(etl.header(buffers + 2, BUFFER) + etl.buffer(known, size=BUFFER))
+        out.write(etl.header(buffers + 2, buffer) + etl.buffer(known, size=buffer))
         for number in range(buffers):
             image_number, ones_number, _ = templates[number % CPUS]
             shifted = image_number + ones_number * (number // CPUS * period)
-            out.write(shifted.to_bytes(BUFFER, "little"))
+            out.write(shifted.to_bytes(buffer, "little"))
 
 
 def large() -> None:

@@ -17,13 +17,13 @@ HEADING = (
 )
 
 
-def write_logs(folder: Path) -> dict[str, Path]:
+def write_logs(folder: Path, frames: int) -> dict[str, Path]:
     chance, now = random.Random(1), 0.0
     paths = {name: folder / f"{name}.csv" for name in ("MangoHud", "PresentMon 1", "PresentMon 2")}
     with paths["MangoHud"].open("w") as mangohud, paths["PresentMon 1"].open("w") as presentmon:
         mangohud.write("fps,frametime,cpu_load,gpu_load,cpu_temp,gpu_temp,ram_used,elapsed\n")
         presentmon.write(HEADING)
-        for _ in range(FRAMES):
+        for _ in range(frames):
             time = round(chance.lognormvariate(2, 0.3), 4)
             now += time
             mangohud.write(f"{1000 / time:.3f},{time},42.8571,97,61,70,7.1827,{now * 1e6:.0f}\n")
@@ -38,7 +38,7 @@ def write_logs(folder: Path) -> dict[str, Path]:
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
-        for name, path in write_logs(Path(folder)).items():
+        for name, path in write_logs(Path(folder), FRAMES).items():
             runs = [run([STACKLOOM, "report", path, "--view", "frames"]) for _ in range(5)]
             time = statistics.median(each.seconds for each in runs)
             what = f"`report --view frames`, 1M frames of {name} ({path.stat().st_size >> 20} MB)"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import statistics
 import subprocess
@@ -57,6 +58,12 @@ def paired_ratio(numerators: Sequence[float], denominators: Sequence[float]) -> 
     return statistics.median(a / b for a, b in zip(numerators, denominators))
 
 
+@functools.cache
+def print_heading() -> None:
+    print("| What | Measured | Target |\n|---|---|---|")
+
+
 def row(what: str, figure: str, target: str = "", met: bool | None = None) -> None:
     """Prints one line of the table in docs/performance.md."""
+    print_heading()
     print(f"| {what} | {figure} | {target}{' (**missed**)' if met is False else ''} |", flush=True)

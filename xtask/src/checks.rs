@@ -41,7 +41,7 @@ pub fn bench(mut topics: Vec<String>) -> Result<()> {
         topics.sort();
     }
     for topic in topics {
-        println!("\n## {topic}\n\n| What | Measured | Target |\n|---|---|---|");
+        println!("\n## {topic}\n");
         run(venv.python("").arg(format!("bench/{topic}.py")))?;
     }
     Ok(())
