@@ -95,10 +95,7 @@ impl Analysis for Counter {
 
     fn finish(mut self, trace: &Trace, scope: &Scope) -> Info {
         let (header, tables) = (&trace.header, &trace.tables);
-        // A capture announces the processes that it records; other threads are wakers and rivals for
-        // a CPU. Other tools' traces can hold processes that they never announce.
-        let knows_all =
-            self.has_announced && header.capture.is_some_and(|it| it != CaptureKind::Etw);
+        let knows_all = self.has_announced && header.announces_all;
         for (index, thread) in tables.threads.iter().enumerate().skip(1).rev() {
             if scope.admits_thread(ThreadId(index as u32))
                 && (!knows_all || self.processes.contains_key(&thread.pid))

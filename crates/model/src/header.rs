@@ -19,6 +19,10 @@ pub struct Header {
     pub start: Nanos,
     /// The CPU time that one folded count stands for. Without it, each sample counts once.
     pub sample_period: Option<Nanos>,
+    /// If any process has a [`crate::Kind::ProcessStart`], all that were recorded have. The threads
+    /// of others are named only as wakers, or as rivals for a CPU.
+    #[serde(default)]
+    pub announces_all: bool,
     /// Other facts for `info` to list, by name.
     pub facts: Vec<(String, String)>,
 }

@@ -42,7 +42,7 @@ impl Loss {
             Self::CutStack => ("stack lacks its", "stacks lack their", "outer frames"),
             Self::MissingStack => ("event lacks", "events lack", "the stack that was asked for"),
             Self::RationedStack => {
-                ("short wait has", "short waits have", "no stack; weighted samples stand for them")
+                ("short wait has", "short waits have", "no stack; a sample of like waits stands in")
             }
         };
         format!("{} {rest}", if count == 1 { one } else { many })

@@ -33,7 +33,8 @@ impl<'py> Signature<'py> {
     /// The fields of an event that is no tracepoint can differ from one to the next.
     fn set_names<'a>(&mut self, names: impl Iterator<Item = &'a str>, strings: &mut Strings<'py>) {
         let names: Vec<_> = names.map(|name| strings.of_text(name)).collect();
-        let fits = |it: &Self| names.iter().map(Bound::as_ptr).eq(it.names.iter().map(Bound::as_ptr));
+        let fits =
+            |it: &Self| names.iter().map(Bound::as_ptr).eq(it.names.iter().map(Bound::as_ptr));
         if fits(self) {
             return;
         }

@@ -63,6 +63,7 @@ pub fn start(options: &RecordOptions) -> Result<(Captures, Header, Option<Proces
         clock,
         start,
         sample_period: Some(1_000_000_000 / u64::from(options.rate)),
+        announces_all: true,
         facts: facts.map(|(name, fact)| (name.into(), fact)).into(),
         ..Header::default()
     };
