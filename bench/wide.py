@@ -11,6 +11,7 @@ import statistics
 import sys
 import tempfile
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -131,7 +132,9 @@ def prepare(source: Source, folder: Path) -> tuple[list[tuple[Path, int]], str]:
     for scale in (0, 1, 10):
         path = folder / f"{source.make.__name__}-{scale}.trace"
         if not path.exists():
-            source.make(path, scale)
+            # Apart, since a child's peak memory starts at that of this process.
+            with ProcessPoolExecutor(1) as pool:
+                pool.submit(source.make, path, scale).result()
         info = json.loads(run([STACKLOOM, "info", path, "--json"], keep_output=True).stdout)
         inputs.append((path, max(process["pid"] for process in info["processes"])))
         events.append(f"{info['events']:,}")

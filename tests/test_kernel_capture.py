@@ -37,15 +37,18 @@ def waits_in(function):
 def test_every_switch_is_kept_in_a_storm():
     truth = support.record_workload(sys.executable, "pingpong", "--capture", "kernel", scale=0.4)
     assert support.run_json("info")["lost_events"] == 0
-    events = support.events()
-    ours = {event["tid"] for event in events if event["name"] == "ThreadCreate"}
     running, switches = {}, 0
-    for fields in (event["fields"] for event in events if event["name"].endswith("CSwitch")):
-        for tid, runs in ((fields["from_tid"], False), (fields["to_tid"], True)):
-            if tid in ours:
-                assert running.get(tid) != runs
-                running[tid] = runs
-                switches += not runs
+    for event in support.events():
+        if event["name"] == "ThreadCreate":
+            running[event["tid"]] = None
+        elif event["name"] == "ThreadDelete":
+            del running[event["tid"]]
+        elif event["name"].endswith("CSwitch"):
+            for side, runs in (("from_tid", False), ("to_tid", True)):
+                if (tid := event["fields"][side]) in running:
+                    assert running[tid] != runs
+                    running[tid] = runs
+                    switches += not runs
     # The rest are those of the interpreter's start and end.
     assert truth["switches"] <= switches <= truth["switches"] + 2000
 

@@ -138,6 +138,7 @@ fn header(logs: &[Log], survey: &Survey, catalog: &Catalog) -> Header {
         start,
         sample_period: has_samples.then(|| catalog.sample_interval(start).0),
         facts: facts(logs, survey),
+        ..Header::default()
     }
 }
 
