@@ -5,6 +5,7 @@ Usage: recording.py [PART...], where the parts are those of `PARTS`.
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import re
@@ -13,10 +14,12 @@ import socket
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from statistics import median
+from statistics import mean, median, stdev
+from typing import Any
 
 from harness import ROOT, STACKLOOM, WORKLOADS, interleaved, paired_ratio, row, run
 
@@ -140,38 +143,67 @@ def pingpong() -> None:
     )
 
 
-def throughput(tool: str, server: str) -> float:
-    with socket.create_server(("127.0.0.1", 0)) as listener:
+@contextlib.contextmanager
+def running(command: Sequence[object], **options: Any) -> Iterator[int]:
+    quiet = subprocess.DEVNULL
+    with subprocess.Popen(list(map(str, command)), stdout=quiet, stderr=quiet, **options) as job:
+        try:
+            yield job.pid
+        finally:
+            job.terminate()
+
+
+def throughput(recorder: Sequence[object], load: int) -> float:
+    """Requests a second, by the writes of the process that makes them."""
+
+    def sent() -> tuple[int, float]:
+        writes = re.findall(r"syscw: (\d+)", Path(f"/proc/{load}/io").read_text())
+        return int(writes[0]), time.perf_counter()
+
+    with running(recorder):
+        # By then the recorder has read its symbols.
+        time.sleep(0.4)
+        before, start = sent()
+        time.sleep(0.6)
+        after, end = sent()
+    return (after - before) / (end - start)
+
+
+def serve(what: str, arguments: str, rounds: int) -> None:
+    """One server under one load, with each recorder attached in turn."""
+    with contextlib.ExitStack() as stack:
+        listener = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
         # uvicorn does not set this on a socket that it is handed, and would wait for each ACK.
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         port, descriptor = listener.getsockname()[1], listener.fileno()
-        command = [*TOOLS[tool], sys.executable, "-m", *server.format(descriptor).split()]
+        command = [sys.executable, "-m", *arguments.format(descriptor).split()]
         environment = {**os.environ, "PYTHONPATH": str(PROGRAMS)}
-        quiet = subprocess.DEVNULL
-        with subprocess.Popen(command, pass_fds=[descriptor], env=environment, stderr=quiet) as job:
-            try:
-                load = ["wrk", "-t1", "-c8", f"http://127.0.0.1:{port}/"]
-                run([*load, "-d1s"])
-                output = run([*load, "-d2s"], True).stdout.decode()
-            finally:
-                job.terminate()
-    return float(re.findall(r"Requests/sec:\s*(\S+)", output)[0])
+        server = stack.enter_context(running(command, pass_fds=[descriptor], env=environment))
+        wrk = ["wrk", "-t1", "-c8", "-d1h", f"http://127.0.0.1:{port}/"]
+        load, idle = (stack.enter_context(running(job)) for job in (wrk, ["sleep", "1h"]))
+        timers = ["--profile", PROGRAMS / "timers.wprp"]
+        recorders: dict[str, list[object]] = {
+            "bare": ["sleep", "1h"],
+            "floor": [*TOOLS["kernel"][:-1], *timers, "--pid", idle],
+            "kernel": [*TOOLS["kernel"][:-1], "--pid", server],
+            "portable": [*TOOLS["portable"][:-1], "--pid", server],
+        }
+        time.sleep(2)
+        runs = interleaved({t: partial(throughput, recorders[t], load) for t in recorders}, rounds)
+    bare = mean(runs["bare"])
+    lost = {tool: [100 * (b - r) / bare for b, r in zip(runs["bare"], runs[tool])] for tool in OURS}
+    figure = ", ".join(
+        f"{t} {mean(lost[t]):.1f} ± {stdev(lost[t]) / rounds**0.5:.1f}%" for t in OURS
+    )
+    figure += f" of {bare:,.0f} requests a second"
+    row(f"Throughput lost, {what}", figure, "kernel ≤ 5%", mean(lost["kernel"]) <= 5)
 
 
 def servers() -> None:
-    for what, server in (
-        (
-            "gunicorn with 4 threads",
-            "gunicorn --threads 4 --graceful-timeout 1 --bind fd://{} web:wsgi",
-        ),
-        ("uvicorn", "uvicorn --no-access-log --lifespan off --fd {} web:asgi"),
-    ):
-        tools = ("bare", "kernel", "portable")
-        runs = interleaved({t: partial(throughput, t, server) for t in tools}, ROUNDS // 3 + 1)
-        kernel, portable = (100 - 100 * paired_ratio(runs[t], runs["bare"]) for t in tools[1:])
-        bare = median(runs["bare"])
-        figure = f"kernel {kernel:.1f}%, portable {portable:.1f}% of {bare:,.0f} requests a second"
-        row(f"Throughput lost, {what}", figure, "kernel ≤ 5%", kernel <= 5)
+    # Threads that share a GIL fall into faster and slower ways of sharing two cores.
+    gunicorn = "gunicorn --threads 4 --graceful-timeout 1 --bind fd://{} web:wsgi"
+    serve("gunicorn with 4 threads", gunicorn, 4 * ROUNDS)
+    serve("uvicorn", "uvicorn --no-access-log --lifespan off --fd {} web:asgi", ROUNDS)
 
 
 def one_minute() -> None:
