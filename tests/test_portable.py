@@ -144,7 +144,9 @@ threading.Thread(target=os.execv, args=(sys.executable, command)).start()
 time.sleep(100)
 """
     )
-    support.run("record", "--capture", capture, "--", sys.executable, "-c", script, after, status=5)
+    command = [sys.executable, "-c", script, after]
+    result = support.run("record", "--capture", capture, "--", *command, status=5)
+    assert "debugger" not in result.stderr
     assert milliseconds_in("after") == pytest.approx(200, rel=0.2)
 
 

@@ -100,9 +100,12 @@ impl Tracer {
     pub fn interrupt(&mut self, tid: u32) -> nix::Result<()> {
         let options = libc::PTRACE_O_TRACEEXEC | libc::PTRACE_O_TRACESYSGOOD;
         let attach = || request(libc::PTRACE_SEIZE as _, tid, options as usize);
-        self.undertaker.during(self.held.keys().copied(), attach)?;
+        let attached = self.undertaker.during(self.held.keys().copied(), attach);
+        // This works without that for a held thread that has taken over the id by an exec.
+        let asked = request(libc::PTRACE_INTERRUPT as _, tid, 0);
+        attached.or(asked)?;
         self.held.insert(tid, Hold::Interrupted);
-        request(libc::PTRACE_INTERRUPT as _, tid, 0)?;
+        asked?;
         match self.spinless {
             0 => self.spin_until = now() + SPIN,
             _ => self.spinless -= 1,
