@@ -166,7 +166,7 @@ impl Catalog {
             }
             Role::ImagePdb => {
                 let (base, pid) = (cursor.pointer()?, cursor.u32()?);
-                let pdb = PdbId::new(cursor.guid()?, cursor.u32()?, &cursor.narrow_text());
+                let pdb = PdbId::new(cursor.guid()?, cursor.u32()?, &cursor.text());
                 self.image_pdbs.insert(image_key(pid, base), time, pdb);
             }
             Role::Method(edge) => {

@@ -1,23 +1,42 @@
-//! Reads packed little-endian values. Each read gives `None` past the end.
+//! Reads the values of ETW: pointers, GUIDs, UTF-16 and SIDs. Each read gives `None` past the end.
 
+use std::ops::{Deref, DerefMut};
+
+use stackloom_model as model;
 use uuid::Uuid;
 
 #[derive(Clone, Copy)]
 pub struct Cursor<'a> {
-    pub rest: &'a [u8],
+    plain: model::Cursor<'a>,
     pub pointer_size: usize,
+}
+
+impl<'a> Deref for Cursor<'a> {
+    type Target = model::Cursor<'a>;
+
+    #[inline]
+    fn deref(&self) -> &Self::Target {
+        &self.plain
+    }
+}
+
+impl DerefMut for Cursor<'_> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        &mut self.plain
+    }
 }
 
 impl<'a> Cursor<'a> {
     /// For bytes that hold no pointers.
     #[inline]
     pub fn new(bytes: &'a [u8]) -> Self {
-        Self { rest: bytes, pointer_size: 8 }
+        Self::with_pointers(bytes, 8)
     }
 
     #[inline]
-    pub fn take(&mut self, len: usize) -> Option<&'a [u8]> {
-        self.rest.split_off(..len)
+    pub fn with_pointers(bytes: &'a [u8], pointer_size: usize) -> Self {
+        Self { plain: model::Cursor::new(bytes), pointer_size }
     }
 
     #[inline]
@@ -27,31 +46,6 @@ impl<'a> Cursor<'a> {
 
     pub fn skip_pointers(&mut self, count: usize) -> Option<&mut Self> {
         self.skip(count * self.pointer_size)
-    }
-
-    #[inline]
-    pub fn array<const N: usize>(&mut self) -> Option<[u8; N]> {
-        self.take(N)?.try_into().ok()
-    }
-
-    #[inline]
-    pub fn u8(&mut self) -> Option<u8> {
-        self.array().map(u8::from_le_bytes)
-    }
-
-    #[inline]
-    pub fn u16(&mut self) -> Option<u16> {
-        self.array().map(u16::from_le_bytes)
-    }
-
-    #[inline]
-    pub fn u32(&mut self) -> Option<u32> {
-        self.array().map(u32::from_le_bytes)
-    }
-
-    #[inline]
-    pub fn u64(&mut self) -> Option<u64> {
-        self.array().map(u64::from_le_bytes)
     }
 
     #[inline]
@@ -78,27 +72,13 @@ impl<'a> Cursor<'a> {
         Some(Uuid::from_u64_pair(front, back.swap_bytes()))
     }
 
-    /// The bytes before the next NUL, or all that are left.
-    pub fn narrow(&mut self) -> &'a [u8] {
-        let len = memchr::memchr(0, self.rest).unwrap_or(self.rest.len());
-        self.terminated(len, 1)
-    }
-
-    /// The same in UTF-16.
+    /// The UTF-16 text before the next NUL, or all that is left.
     pub fn wide(&mut self) -> &'a [u8] {
         let units = self.rest.as_chunks::<2>().0;
         let len = units.iter().position(|unit| *unit == [0, 0]).unwrap_or(units.len());
-        self.terminated(2 * len, 2)
-    }
-
-    fn terminated(&mut self, len: usize, terminator: usize) -> &'a [u8] {
-        let text = &self.rest[..len];
-        self.rest = self.rest.get(len + terminator..).unwrap_or_default();
+        let text = &self.rest[..2 * len];
+        self.rest = self.rest.get(2 * len + 2..).unwrap_or_default();
         text
-    }
-
-    pub fn narrow_text(&mut self) -> String {
-        String::from_utf8_lossy(self.narrow()).into_owned()
     }
 
     pub fn wide_text(&mut self) -> String {
@@ -106,7 +86,8 @@ impl<'a> Cursor<'a> {
     }
 
     pub fn sid(&mut self) -> Option<&'a [u8]> {
-        self.take(8 + 4 * usize::from(*self.rest.get(1)?))
+        let parts = usize::from(*self.rest.get(1)?);
+        self.take(8 + 4 * parts)
     }
 
     /// A TOKEN_USER: two pointers and a SID, or four zero bytes for no user. Writers other than

@@ -22,7 +22,7 @@ impl<'a> Process<'a> {
         let (parent, exit_status) = (cursor.u32()?, cursor.skip(4)?.u32()? as i32);
         cursor.skip_pointers((version >= 3).into())?.skip(if version >= 4 { 4 } else { 0 })?;
         cursor.token_user()?;
-        Some(Self { pid, parent, exit_status, name: cursor.narrow(), command: cursor.wide() })
+        Some(Self { pid, parent, exit_status, name: cursor.until_nul(), command: cursor.wide() })
     }
 }
 
@@ -83,7 +83,7 @@ impl Sample {
     pub fn of(record: &Record) -> Option<Self> {
         let mut cursor = record.cursor();
         let (address, tid) = (cursor.pointer()?, cursor.u32()?);
-        let flags = cursor.skip(2).and_then(Cursor::u8).unwrap_or(0);
+        let flags = cursor.skip(2).and_then(|rest| rest.u8()).unwrap_or(0);
         Some(Self { address, tid, is_idle: tid == 0 && flags & 3 == 0 })
     }
 }

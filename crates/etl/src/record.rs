@@ -50,7 +50,7 @@ impl<'a> Items<'a> {
     /// Takes an item of the given `EVENT_HEADER_EXT_TYPE_*`.
     pub fn add(&mut self, item_type: u16, data: &'a [u8]) {
         // A stack starts with an id that matches its halves.
-        let stack = |pointer_size| Some(Cursor { rest: data.get(8..)?, pointer_size });
+        let stack = |pointer_size| Some(Cursor::with_pointers(data.get(8..)?, pointer_size));
         match item_type {
             1 => self.related_activity = Cursor::new(data).guid(),
             5 => self.stack = stack(4),
@@ -120,7 +120,7 @@ impl<'a> Record<'a> {
 
     #[inline]
     pub(crate) fn cursor(&self) -> Cursor<'a> {
-        Cursor { rest: self.payload, pointer_size: self.pointer_size.into() }
+        Cursor::with_pointers(self.payload, self.pointer_size.into())
     }
 
     #[inline(always)]

@@ -43,8 +43,7 @@ impl Backlog {
         let mut bare = Record::bare(&NO_CLOCK, record.ticks, record.descriptor, &[]);
         bare = Record { cpu, pid, tid, level, task, keywords, activity, pointer_size, ..bare };
         bare.items.related_activity = items.related_activity;
-        bare.items.stack =
-            items.stack.map(|Cursor { pointer_size, .. }| Cursor { rest: &[], pointer_size });
+        bare.items.stack = items.stack.map(|stack| Cursor::with_pointers(&[], stack.pointer_size));
         let time = record.time();
         (self.clock, self.newest) = (Some(*record.clock), self.newest.max(time));
         self.entries.push(Entry { time, record: bare, parts });

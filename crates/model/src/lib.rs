@@ -7,6 +7,7 @@
 
 mod batch;
 mod collector;
+mod cursor;
 mod event;
 mod fields;
 mod header;
@@ -22,6 +23,7 @@ mod tree;
 
 pub use batch::Batch;
 pub use collector::Collector;
+pub use cursor::Cursor;
 pub use event::{Event, Gil, Kind, Phase, Span, State, WaitReason, Waker};
 pub use fields::{Fields, Tagged, Value};
 pub use header::{CaptureKind, Clock, Format, Header};

@@ -3,9 +3,9 @@
 //! Each part is an entry of bytes, so that a consumer pays only for those that it looks into.
 
 use bytemuck::{Pod, Zeroable};
-use stackloom_model::{Fields, Tagged, Value};
+use stackloom_model::{Cursor, Fields, Tagged, Value};
 
-use crate::format::cursor::{Cursor, words};
+use crate::format::words;
 
 /// Attributes of a sampled event's type: its `perf_event_attr`, its name as the user wrote it, and
 /// the architecture, which gives registers their names.
@@ -131,10 +131,10 @@ impl<'a> Location<'a> {
 
     /// Nothing, for an address outside all mappings.
     pub fn decode(bytes: &'a [u8]) -> Option<Self> {
-        let cursor = &mut Cursor(bytes);
+        let cursor = &mut Cursor::new(bytes);
         let [map_start, map_end, map_offset, offset] =
             [cursor.u64()?, cursor.u64()?, cursor.u64()?, cursor.u64()?];
-        let mut text = || str::from_utf8(take_sized(cursor)?).ok();
+        let mut text = || str::from_utf8(cursor.sized()?).ok();
         let (path, build_id, symbol) = (text()?, text()?, text()?);
         let symbol = (!symbol.is_empty()).then_some((symbol, offset));
         Some(Self { path, build_id, map_start, map_end, map_offset, symbol })
@@ -160,14 +160,14 @@ impl<'a> Branch<'a> {
     }
 
     pub fn decode_all(bytes: &'a [u8]) -> impl Iterator<Item = Self> {
-        let mut cursor = Cursor(bytes);
+        let mut cursor = Cursor::new(bytes);
         std::iter::from_fn(move || {
             Some(Self {
                 from: cursor.u64()?,
                 to: cursor.u64()?,
                 flags: cursor.u64()?,
-                from_location: take_sized(&mut cursor)?,
-                to_location: take_sized(&mut cursor)?,
+                from_location: cursor.sized()?,
+                to_location: cursor.sized()?,
             })
         })
     }
@@ -176,9 +176,4 @@ impl<'a> Branch<'a> {
 fn put_sized(out: &mut Vec<u8>, bytes: &[u8]) {
     out.extend((bytes.len() as u32).to_le_bytes());
     out.extend(bytes);
-}
-
-fn take_sized<'a>(cursor: &mut Cursor<'a>) -> Option<&'a [u8]> {
-    let len = cursor.u32()?;
-    cursor.bytes(len.into())
 }

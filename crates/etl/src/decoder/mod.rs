@@ -321,7 +321,7 @@ impl Decoder {
                 };
             }
             Role::Mark => {
-                let name = names.string(&record.cursor().narrow_text());
+                let name = names.string(&record.cursor().text());
                 meaning.kind = Kind::Mark { name, phase: Phase::Instant, range: 0 };
             }
             _ => {

@@ -28,7 +28,7 @@ pub struct Types {
 impl Types {
     /// `traits` is the extended item in which a provider names itself.
     pub fn name_provider(&mut self, provider: Uuid, traits: &[u8]) {
-        let name = Cursor::new(traits).skip(2).map(Cursor::narrow_text);
+        let name = Cursor::new(traits).skip(2).map(|rest| rest.text().into_owned());
         self.provider_names.extend(name.filter(|name| !name.is_empty()).map(|n| (provider, n)));
     }
 

@@ -191,7 +191,7 @@ impl<'a> Walk<'a> {
     }
 
     fn string(&mut self, field: &Field, unit: usize) -> Option<&'a [u8]> {
-        let to_nul = if unit == 2 { Cursor::wide } else { Cursor::narrow };
+        let to_nul = |text: &mut Cursor<'a>| if unit == 2 { text.wide() } else { text.until_nul() };
         match field.length {
             None if self.cursor.rest.is_empty() => None,
             None => Some(to_nul(&mut self.cursor)),

@@ -11,7 +11,7 @@ impl Schema {
     pub fn of_tracelogging(bytes: &[u8]) -> Option<Self> {
         let mut cursor = Cursor::new(bytes);
         skip_tags(cursor.skip(2)?)?;
-        let mut schema = Self { name: cursor.narrow_text(), ..Self::default() };
+        let mut schema = Self { name: cursor.text().into(), ..Self::default() };
         // The structs that still lack members, and how many.
         let mut open: Vec<(usize, u8)> = Vec::new();
         while !cursor.rest.is_empty() {
@@ -41,7 +41,7 @@ fn skip_tags(cursor: &mut Cursor) -> Option<()> {
 
 /// Also gives the number of following fields that are its members.
 fn field(cursor: &mut Cursor) -> Option<(Field, u8)> {
-    let (name, in_byte) = (cursor.narrow_text(), cursor.u8()?);
+    let (name, in_byte) = (cursor.text(), cursor.u8()?);
     let out_byte = if in_byte & MORE != 0 { cursor.u8()? } else { 0 };
     if out_byte & MORE != 0 {
         skip_tags(cursor)?;

@@ -12,7 +12,8 @@ use std::sync::{Arc, OnceLock};
 
 use rustc_hash::FxHashMap;
 use stackloom_model::{
-    Collector, Event, EventType, Kind, Loss, Nanos, Needs, State, Tagged, ThreadId, TypeId, Value,
+    Collector, Cursor, Event, EventType, Kind, Loss, Nanos, Needs, State, Tagged, ThreadId, TypeId,
+    Value,
 };
 use stackloom_symbols::{Detail, Mapping, Symbols};
 
@@ -25,7 +26,6 @@ use self::threads::Threads;
 use crate::attributes::{CONTEXT_SWITCH, THROTTLE, UNTHROTTLE};
 use crate::files::{KernelImage, RecordedFiles};
 use crate::format::attr::{flag, sample_type};
-use crate::format::cursor::Cursor;
 use crate::format::record::{Origin, Record, kind};
 use crate::format::recording::Recording;
 use crate::{Options, PROVIDER};
@@ -167,7 +167,7 @@ impl Converter {
     }
 
     fn side_band(&mut self, record: Record, origin: Origin, recording: &Recording) -> Option<()> {
-        let mut body = Cursor(record.body);
+        let mut body = Cursor::new(record.body);
         match record.kind {
             kind::MMAP | kind::MMAP2 => self.mmap(record, origin, recording)?,
             kind::COMM => self.comm(record, origin)?,
@@ -201,7 +201,7 @@ impl Converter {
     }
 
     fn switch(&mut self, record: Record, origin: Origin) -> Option<()> {
-        let mut body = Cursor(record.body);
+        let mut body = Cursor::new(record.body);
         let other = match record.kind {
             kind::SWITCH_CPU_WIDE => (body.u32()? as i32, body.u32()? as i32),
             _ => (-1, -1),

@@ -1,11 +1,10 @@
 //! The records that describe processes, threads and their mappings.
 
-use stackloom_model::{Kind, StringId, ThreadId};
+use stackloom_model::{Cursor, Kind, StringId, ThreadId};
 use stackloom_symbols::{KERNEL_PATH, KERNEL_PID, Mapping, hex};
 
 use super::Converter;
 use crate::files::KernelImage;
-use crate::format::cursor::Cursor;
 use crate::format::record::{KERNEL_MODE, Origin, Record, USER_MODE, kind};
 use crate::format::recording::Recording;
 
@@ -27,17 +26,17 @@ impl Converter {
         origin: Origin,
         recording: &Recording,
     ) -> Option<()> {
-        let mut body = Cursor(record.body);
+        let mut body = Cursor::new(record.body);
         let (pid, tid) = (body.u32()?, body.u32()?);
         let (start, size, offset) = (body.u64()?, body.u64()?, body.u64()?);
         let data = record.misc & MISC_MMAP_DATA != 0;
         let mut mapping =
             Mapping { start, end: start.saturating_add(size), offset, data, ..Mapping::default() };
         if record.kind == kind::MMAP2 {
-            let mut file = Cursor(body.bytes(24)?);
+            let mut file = Cursor::new(body.take(24)?);
             if record.misc & MISC_MMAP_BUILD_ID != 0 {
-                let size = file.bytes(4)?[0];
-                mapping.build_id = file.bytes(size.into())?.into();
+                let size = file.take(4)?[0];
+                mapping.build_id = file.take(size)?.into();
             } else {
                 (mapping.device, mapping.inode) = (file.u64()?, file.u64()?);
             }
@@ -86,7 +85,7 @@ impl Converter {
 
     /// A BPF program or a trampoline. Like perf, this makes each a module of its own.
     pub(super) fn kernel_symbol(&mut self, record: Record) -> Option<()> {
-        let mut body = Cursor(record.body);
+        let mut body = Cursor::new(record.body);
         let (start, size, _kind, flags) = (body.u64()?, body.u32()?, body.u16()?, body.u16()?);
         if flags & KSYMBOL_UNREGISTER == 0 {
             let (end, path) = (start.saturating_add(size.into()), body.text().into());
@@ -99,7 +98,7 @@ impl Converter {
     /// An exec leaves the old mappings in place: samples taken in the kernel meanwhile still
     /// return to them, and the new program's cover whatever it runs.
     pub(super) fn comm(&mut self, record: Record, origin: Origin) -> Option<()> {
-        let mut body = Cursor(record.body);
+        let mut body = Cursor::new(record.body);
         let (pid, tid, name) = (body.u32()?, body.u32()?, body.text());
         let is_found_running = origin.time == 0 || !self.threads.has_name(tid);
         let is_new_program = record.misc & MISC_COMM_EXEC != 0 || is_found_running;
@@ -116,7 +115,7 @@ impl Converter {
     }
 
     pub(super) fn fork(&mut self, record: Record, origin: Origin) -> Option<()> {
-        let mut body = Cursor(record.body);
+        let mut body = Cursor::new(record.body);
         let (pid, parent, tid, parent_tid) = (body.u32()?, body.u32()?, body.u32()?, body.u32()?);
         self.threads.fork(pid, tid, parent_tid);
         let mut kind = Kind::ThreadStart;
@@ -138,7 +137,7 @@ impl Converter {
     }
 
     pub(super) fn exit(&mut self, record: Record, origin: Origin) -> Option<()> {
-        let mut body = Cursor(record.body);
+        let mut body = Cursor::new(record.body);
         let (pid, _parent, tid) = (body.u32()?, body.u32()?, body.u32()?);
         let thread = self.thread(pid, tid);
         self.threads.exit(pid, tid, self.now);

@@ -6,9 +6,9 @@ use super::Converter;
 use super::events::{Meaning, Weight};
 use crate::attributes::{Branch, NO_DATA_SOURCE, Numbers, RAW_FIELD, SampleAttributes};
 use crate::format::attr::{Attr, flag, sample_type};
-use crate::format::cursor::words;
 use crate::format::record::{Record, Sample};
 use crate::format::recording::Recording;
+use crate::format::words;
 
 impl Converter {
     #[inline]

@@ -2,12 +2,11 @@
 
 use rustc_hash::FxHashMap;
 use stackloom_model::{
-    Event, EventType, Field, Gil, Interner, Kind, Layout, StackId, State, TaskId, ThreadId,
+    Cursor, Event, EventType, Field, Gil, Interner, Kind, Layout, StackId, State, TaskId, ThreadId,
     WaitReason, Waker,
 };
 
 use super::threads::Threads;
-use crate::format::cursor::Cursor;
 
 /// In `common_flags`: a hard interrupt, a soft interrupt or an NMI was being served.
 const IN_INTERRUPT: u8 = 0x08 | 0x10 | 0x40;
@@ -80,8 +79,8 @@ impl Scheduler {
         names: &mut Interner,
     ) -> Option<Kind> {
         let mut thread = |fields: &ThreadFields| {
-            let tid = Cursor(fields.tid.bytes(raw)?).u32()?;
-            Some(threads.mentioned(tid, &Cursor(fields.name.bytes(raw)?).text(), names))
+            let tid = Cursor::new(fields.tid.bytes(raw)?).u32()?;
+            Some(threads.mentioned(tid, &Cursor::new(fields.name.bytes(raw)?).text(), names))
         };
         match tracepoint {
             Tracepoint::Switch { state, next } => {

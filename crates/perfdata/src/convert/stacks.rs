@@ -8,8 +8,8 @@ use stackloom_symbols::{Arch, KERNEL_PID, Mapping, NativeFrame, Registers, Symbo
 
 use crate::attributes::Location;
 use crate::format::attr::{Attr, branch_type, sample_type};
-use crate::format::cursor::words;
 use crate::format::record::{KERNEL_MODE, Sample, USER_MODE};
+use crate::format::words;
 use crate::{Options, ScriptStacks};
 
 /// Words of a call chain from here on say whose the following addresses are.

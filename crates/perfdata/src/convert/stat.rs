@@ -2,11 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use stackloom_model::{Kind, ThreadId, Value};
+use stackloom_model::{Cursor, Kind, ThreadId, Value};
 
 use super::Converter;
 use crate::attributes::{STAT, STAT_INTERVAL};
-use crate::format::cursor::Cursor;
 use crate::format::record::{Origin, Record};
 use crate::format::recording::Recording;
 
@@ -27,7 +26,7 @@ pub(super) struct Stat {
 
 impl Stat {
     pub fn configure(&mut self, record: Record) -> Option<()> {
-        let mut body = Cursor(record.body);
+        let mut body = Cursor::new(record.body);
         for _ in 0..body.u64()? {
             match (body.u64()?, body.u64()?) {
                 (TERM_AGGREGATION, mode) => self.per_cpu = mode != AGGREGATE_ALL,
@@ -39,7 +38,7 @@ impl Stat {
     }
 
     pub fn add(&mut self, record: Record, recording: &Recording) -> Option<()> {
-        let mut body = Cursor(record.body);
+        let mut body = Cursor::new(record.body);
         let event = recording.event_with_id(body.u64()?)?;
         let (cpu, thread) = (body.u32()? as i32, body.u32()? as i32);
         self.readings.entry((event, thread, cpu)).or_default().0 =
@@ -70,7 +69,7 @@ impl Stat {
 
 impl Converter {
     pub(super) fn stat_round(&mut self, record: Record, recording: &Recording) -> Option<()> {
-        let mut body = Cursor(record.body);
+        let mut body = Cursor::new(record.body);
         let (_is_final, time) = (body.u64()?, body.u64()?);
         self.now = self.now.max(time);
         let origin = Origin { time, cpu: u32::MAX, ..Origin::default() };

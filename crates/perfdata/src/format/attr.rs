@@ -1,6 +1,6 @@
 //! `perf_event_attr`: what an event counts, and what its records hold.
 
-use super::cursor::Cursor;
+use stackloom_model::Cursor;
 
 /// The bits of `perf_event_attr.sample_type`.
 pub mod sample_type {
@@ -106,10 +106,11 @@ impl Attr {
 
     /// Reads the attr at the start of `bytes`, which says how long it is.
     pub fn parse(bytes: &[u8]) -> Option<Self> {
-        let mut cursor = Cursor(bytes);
+        let mut cursor = Cursor::new(bytes);
         let (kind, size) = (cursor.u32()?, cursor.u32()?.max(Self::FIRST_SIZE));
         let bytes = bytes.get(..size as usize)?;
-        let word = |at: usize| bytes.get(at..).and_then(|rest| Cursor(rest).u64()).unwrap_or(0);
+        let word =
+            |at: usize| bytes.get(at..).and_then(|rest| Cursor::new(rest).u64()).unwrap_or(0);
         Some(Self {
             bytes: bytes.into(),
             kind,

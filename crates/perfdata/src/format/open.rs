@@ -5,12 +5,13 @@ use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
+use stackloom_model::Cursor;
 
 use super::attr::Attr;
-use super::cursor::{Cursor, words};
 use super::input::{Input, map};
 use super::recording::Recording;
 use super::stream::Stream;
+use super::words;
 
 const MAGIC: &[u8] = b"PERFILE2";
 const BIG_ENDIAN_MAGIC: &[u8] = b"2ELIFREP";
@@ -24,8 +25,8 @@ pub fn is_perf_data(head: &[u8]) -> bool {
 
 /// Checks the signature, and says whether the rest of the header comes as records.
 fn is_pipe_format(head: &[u8]) -> Result<bool> {
-    let mut cursor = Cursor(head);
-    match cursor.bytes(8) {
+    let mut cursor = Cursor::new(head);
+    match cursor.take(8) {
         Some(MAGIC) => Ok(cursor.u64().context(DAMAGED_HEADER)? == PIPE_HEADER_SIZE),
         Some(BIG_ENDIAN_MAGIC) => bail!(
             "it was recorded on a big-endian machine; only little-endian recordings can be read"
@@ -71,7 +72,7 @@ impl Stream {
         let mut is_finished = data_size > 0 && data_end <= len;
         if is_finished {
             let table = section(data_end, 256 * 16)?;
-            let mut table = Cursor(&table);
+            let mut table = Cursor::new(&table);
             for number in (0..256).filter(is_set) {
                 let place = table.u64().zip(table.u64());
                 is_finished &=

@@ -1,7 +1,9 @@
 //! Records, and the parts of them whose layout depends on the event's attr.
 
+use stackloom_model::Cursor;
+
 use super::attr::{Attr, branch_type, flag, read_format, sample_type::*};
-use super::cursor::{Cursor, words};
+use super::words;
 
 /// `PERF_RECORD_*`. Those from 64 on are written by perf itself.
 pub(crate) mod kind {
@@ -51,12 +53,12 @@ impl<'a> Record<'a> {
     /// The size that the record at the start of `bytes` claims.
     #[inline]
     pub fn claimed_size(bytes: &[u8]) -> Option<usize> {
-        Some(Cursor(bytes.get(6..)?).u16()?.into())
+        Some(Cursor::new(bytes.get(6..)?).u16()?.into())
     }
 
     #[inline]
     pub fn parse(bytes: &'a [u8]) -> Option<Self> {
-        let mut cursor = Cursor(bytes);
+        let mut cursor = Cursor::new(bytes);
         let (kind, misc, size) = (cursor.u32()?, cursor.u16()?, cursor.u16()?);
         Some(Self { kind, misc, body: bytes.get(HEADER_SIZE..size.into())? })
     }
@@ -138,7 +140,7 @@ impl<'a> RegisterSet<'a> {
         Some(match cursor.u64()? {
             0 => Self::default(),
             abi => {
-                let values = cursor.bytes(u64::from(mask.count_ones()) * 8)?;
+                let values = cursor.take(u64::from(mask.count_ones()) * 8)?;
                 Self { is_32_bit: abi == 1, mask, values }
             }
         })
@@ -183,7 +185,7 @@ pub(crate) struct Sample<'a> {
 impl<'a> Sample<'a> {
     #[inline]
     pub fn parse(record: Record<'a>, attr: &Attr) -> Option<Self> {
-        let cursor = &mut Cursor(record.body);
+        let cursor = &mut Cursor::new(record.body);
         let word = |cursor: &mut Cursor, bit: u64, default: u64| {
             if attr.samples(bit) { cursor.u64() } else { Some(default) }
         };
@@ -200,23 +202,22 @@ impl<'a> Sample<'a> {
             sample.read_counters(cursor, attr)?;
         }
         let depth = word(cursor, CALLCHAIN, 0)?;
-        sample.callchain = cursor.bytes(depth.checked_mul(8)?)?;
+        sample.callchain = cursor.take(depth.checked_mul(8)?)?;
         if attr.samples(RAW) {
-            let size = cursor.u32()?;
-            sample.raw = cursor.bytes(size.into())?;
+            sample.raw = cursor.sized()?;
         }
         if attr.samples(BRANCH_STACK) {
             let (count, has) = (cursor.u64()?, |bit| u64::from(attr.branch_type & bit != 0));
-            cursor.bytes(8 * has(branch_type::HW_INDEX))?;
-            sample.branches = cursor.bytes(count.checked_mul(24)?)?;
-            cursor.bytes(8 * count * has(branch_type::COUNTERS))?;
+            cursor.take(8 * has(branch_type::HW_INDEX))?;
+            sample.branches = cursor.take(count.checked_mul(24)?)?;
+            cursor.take(8 * count * has(branch_type::COUNTERS))?;
         }
         if attr.samples(REGS_USER) {
             sample.user_registers = RegisterSet::parse(cursor, attr.user_registers)?;
         }
         if let size @ 1.. = word(cursor, STACK_USER, 0)? {
-            let (copy, used) = (cursor.bytes(size)?, cursor.u64()?);
-            sample.user_stack = Cursor(copy).bytes(used)?;
+            let (copy, used) = (cursor.take(size)?, cursor.u64()?);
+            sample.user_stack = Cursor::new(copy).take(used)?;
         }
         sample.weight = word(cursor, WEIGHT | WEIGHT_STRUCT, 0)?;
         if !attr.samples(WEIGHT) {

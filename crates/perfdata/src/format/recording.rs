@@ -1,10 +1,11 @@
 //! What a recording says about itself: in a file's header, or in a pipe's first records.
 
 use rustc_hash::FxHashMap;
+use stackloom_model::Cursor;
 
 use super::attr::Attr;
-use super::cursor::{Cursor, words};
 use super::record::{Record, kind};
+use super::words;
 
 /// `HEADER_*`: the sections that follow a file's data.
 mod feature {
@@ -89,14 +90,14 @@ impl Recording {
 
     /// Takes in one of the records that stand for the header in a pipe.
     pub fn add_record(&mut self, record: Record) -> Option<()> {
-        let mut cursor = Cursor(record.body);
+        let mut cursor = Cursor::new(record.body);
         match record.kind {
             kind::HEADER_ATTR => {
                 let attr = Attr::parse(record.body)?;
                 let ids = &record.body[attr.bytes.len()..];
                 self.add_event(attr, ids);
             }
-            kind::HEADER_FEATURE => self.add_feature(cursor.u64()?, cursor.0)?,
+            kind::HEADER_FEATURE => self.add_feature(cursor.u64()?, cursor.rest)?,
             kind::HEADER_BUILD_ID => self.add_build_id(record)?,
             kind::EVENT_UPDATE if cursor.u64()? == UPDATE_NAME => {
                 let index = self.event_with_id(cursor.u64()?)?;
@@ -109,27 +110,27 @@ impl Recording {
 
     /// Keeps what it could read of a damaged section.
     pub fn add_feature(&mut self, number: u64, bytes: &[u8]) -> Option<()> {
-        let mut cursor = Cursor(bytes);
+        let mut cursor = Cursor::new(bytes);
         match number {
             feature::TRACING_DATA => self.add_tracing_data(bytes)?,
             feature::BUILD_ID => {
-                while let Some(record) = Record::parse(cursor.0) {
+                while let Some(record) = Record::parse(cursor.rest) {
                     self.add_build_id(record)?;
-                    cursor.bytes(record.size() as u64)?;
+                    cursor.take(record.size())?;
                 }
             }
-            feature::HOSTNAME => self.host = cursor.padded_text()?.into(),
-            feature::OSRELEASE => self.kernel_release = cursor.padded_text()?.into(),
-            feature::VERSION => self.perf_version = cursor.padded_text()?.into(),
-            feature::ARCH => self.arch = cursor.padded_text()?.into(),
-            feature::CPUDESC => self.cpu = cursor.padded_text()?.into(),
+            feature::HOSTNAME => self.host = padded_text(&mut cursor)?,
+            feature::OSRELEASE => self.kernel_release = padded_text(&mut cursor)?,
+            feature::VERSION => self.perf_version = padded_text(&mut cursor)?,
+            feature::ARCH => self.arch = padded_text(&mut cursor)?,
+            feature::CPUDESC => self.cpu = padded_text(&mut cursor)?,
             feature::CMDLINE => {
-                let arguments = (0..cursor.u32()?).map_while(|_| cursor.padded_text());
-                self.command = arguments.map(String::from).collect();
+                let arguments = (0..cursor.u32()?).map_while(|_| padded_text(&mut cursor));
+                self.command = arguments.collect();
             }
             feature::EVENT_DESC => self.add_event_names(cursor)?,
             feature::CLOCK_DATA => {
-                cursor.bytes(8)?;
+                cursor.take(8)?;
                 self.wall_clock = Some((cursor.u64()?, cursor.u64()?));
             }
             _ => {}
@@ -141,11 +142,11 @@ impl Recording {
     pub fn add_tracing_data(&mut self, bytes: &[u8]) -> Option<()> {
         fn sized<'a>(cursor: &mut Cursor<'a>) -> Option<&'a [u8]> {
             let size = cursor.u64()?;
-            cursor.bytes(size)
+            cursor.take(size)
         }
-        let cursor = &mut Cursor(bytes.strip_prefix(TRACING_MAGIC)?);
+        let cursor = &mut Cursor::new(bytes.strip_prefix(TRACING_MAGIC)?);
         let _version = cursor.text();
-        let _byte_order_word_size_and_page_size = cursor.bytes(6)?;
+        let _byte_order_word_size_and_page_size = cursor.take(6)?;
         for _header_page_and_header_event in 0..2 {
             cursor.text();
             sized(cursor)?;
@@ -168,8 +169,8 @@ impl Recording {
     }
 
     fn add_build_id(&mut self, record: Record) -> Option<()> {
-        let mut cursor = Cursor(record.body);
-        let (_pid, id) = (cursor.u32()?, cursor.bytes(24)?);
+        let mut cursor = Cursor::new(record.body);
+        let (_pid, id) = (cursor.u32()?, cursor.take(24)?);
         let size = if record.misc & MISC_BUILD_ID_SIZE != 0 { id[20].min(20) } else { 20 };
         let id = &id[..size.into()];
         if id.iter().any(|&byte| byte != 0) {
@@ -181,11 +182,16 @@ impl Recording {
     fn add_event_names(&mut self, mut cursor: Cursor) -> Option<()> {
         let (count, attr_size) = (cursor.u32()?, cursor.u32()?);
         for event in self.events.iter_mut().take(count as usize) {
-            cursor.bytes(attr_size.into())?;
-            let (id_count, name) = (cursor.u32()?, cursor.padded_text()?);
-            cursor.bytes(u64::from(id_count) * 8)?;
-            event.name.get_or_insert(name.into());
+            cursor.take(attr_size)?;
+            let (id_count, name) = (cursor.u32()?, padded_text(&mut cursor)?);
+            cursor.take(u64::from(id_count) * 8)?;
+            event.name.get_or_insert(name);
         }
         Some(())
     }
+}
+
+/// Text that is padded to a length, which comes first.
+fn padded_text(cursor: &mut Cursor) -> Option<String> {
+    Some(Cursor::new(cursor.sized()?).text().into())
 }

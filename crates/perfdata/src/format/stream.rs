@@ -6,9 +6,9 @@
 use std::collections::VecDeque;
 
 use anyhow::{Context, Result, bail, ensure};
+use stackloom_model::Cursor;
 use zstd::stream::raw::{Decoder, InBuffer, Operation, OutBuffer};
 
-use super::cursor::Cursor;
 use super::input::{Block, Input};
 use super::record::{HEADER_SIZE, Record, kind};
 use super::recording::Recording;
@@ -175,7 +175,7 @@ impl Stream {
             self.load(size)?;
             return Ok(false);
         };
-        let (mut size, mut body) = (record.size() as u64, Cursor(record.body));
+        let (mut size, mut body) = (record.size() as u64, Cursor::new(record.body));
         if record.kind >= kind::SIMPLEPERF_FIRST {
             size += u64::from(record.misc) << 16;
         }
@@ -269,10 +269,10 @@ impl Stream {
     fn decompress(&mut self) -> Result<bool> {
         let record = Record::parse(&self.blocks.get(self.block)[self.offset as usize..]);
         let Some(Record { kind, body, .. }) = record else { return Ok(false) };
-        let mut body = Cursor(body);
+        let mut body = Cursor::new(body);
         let data = match kind {
-            kind::COMPRESSED2 => body.u64().and_then(|len| body.bytes(len)),
-            _ => Some(body.0),
+            kind::COMPRESSED2 => body.u64().and_then(|len| body.take(len)),
+            _ => Some(body.rest),
         };
         let mut input = InBuffer::around(data.context("a compressed record is cut short")?);
         let mut state = match self.decompressor.take() {
