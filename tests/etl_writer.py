@@ -69,6 +69,19 @@ def tracelogging(time, provider, name, fields, stack=(), **header):
     return modern(time, provider[0], 0, payload, items=items, **header)
 
 
+def python_event(time, name, opcode=0, **values):
+    fields = [
+        (key, [1], wide(value))
+        if isinstance(value, str)
+        else (key, [7], words(4, value))
+        if key in ("LineNumber", "IsPythonCode")
+        else (key, [21], words(8, value))
+        for key, value in values.items()
+    ]
+    provider = ("99a10640-320d-4b37-9e26-c311d86da7ab", "Python")
+    return tracelogging(time, provider, name, fields, pid=100, tid=104, opcode=opcode)
+
+
 def process(time, pid, name, opcode=3, parent=4, status=0):
     sid = bytes([1, 1, 0, 0, 0, 0, 0, 5, 18, 0, 0, 0])
     payload = struct.pack("<QIIIiQI", 1, pid, parent, 1, status, 0, 0) + words(8, 1, 0) + sid

@@ -30,7 +30,7 @@ ALLOWED = {
     "pyprovider": {"model", "cpython", "provider"},
     "python": {"model", "analysis", "export", "session", "script", "perfdata", "viewer"},
 }
-FRONTS = {"stackloom", "xtask"}
+FRONTS = {"stackloom", "stackloom-fuzz", "xtask"}
 
 
 def test_crates_depend_only_along_the_arrows():

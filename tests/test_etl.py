@@ -3,7 +3,6 @@
 import functools
 import http.server
 import os
-import random
 import re
 import struct
 import subprocess
@@ -14,7 +13,7 @@ from pathlib import Path
 import etl_writer as etl
 import pytest
 import support
-from etl_writer import KERNEL, MS
+from etl_writer import KERNEL, MS, python_event
 
 APP, APP_BASE = 100, 0x140000000
 NTOS = KERNEL + 0x100000
@@ -220,19 +219,6 @@ def test_tracelogging_arrays_structs_and_an_unknown_type():
     assert "1 records could not be decoded" in support.run("events", "t.etl").stderr
 
 
-def python_event(time, name, opcode=0, **values):
-    fields = [
-        (key, [1], etl.wide(value))
-        if isinstance(value, str)
-        else (key, [7], etl.words(4, value))
-        if key in ("LineNumber", "IsPythonCode")
-        else (key, [21], etl.words(8, value))
-        for key, value in values.items()
-    ]
-    provider = ("99a10640-320d-4b37-9e26-c311d86da7ab", "Python")
-    return etl.tracelogging(time, provider, name, fields, pid=APP, tid=104, opcode=opcode)
-
-
 def test_python_etwtrace_gives_frames_marks_and_calls():
     thunks, interpreter = 0x7FF00000, 0x180000000
     records = [etl.image(0, APP, interpreter, 0x1000, r"C:\Python312\python312.dll")]
@@ -281,13 +267,6 @@ def test_files_open_together_from_a_zip_and_from_a_pipe():
     assert piped.stdout == b"app.exe;app.exe+0x1 1\n"
 
 
-def test_a_zip_that_explodes_is_refused():
-    with zipfile.ZipFile("bomb.zip", "w", zipfile.ZIP_DEFLATED) as archive:
-        archive.writestr("t.etl", etl.log(MACHINE))
-        archive.filelist[0].file_size = 2**31
-    assert "times the zip file's size" in support.run("info", "bomb.zip", status=1).stderr
-
-
 @pytest.mark.parametrize("compressed", [False, True])
 def test_a_cut_file_gives_what_is_before_the_cut(compressed):
     whole = etl.log(
@@ -325,27 +304,6 @@ def test_another_compression_is_named():
     data[44], data[4096 + 72 : 4096 + 76] = 2, b"\xff" * 4
     Path("t.etl").write_bytes(data)
     assert "compressed by LZNT1" in support.run("info", "t.etl", status=1).stderr
-
-
-def test_mutated_files_never_crash():
-    records = MACHINE + [python_event(1, "PythonFunctionPush", FunctionID=1)]
-    records += [etl.sampled(2, APP, 104, [NTOS, APP_BASE]), etl.switch(3, 104, 108)]
-    records += [
-        etl.ready(4, 104, APP, 108),
-        etl.key_definition(5, 7, [1]),
-        etl.stack(5, 3, APP, 108, [7], 38),
-    ]
-    chance = random.Random(1)
-    for _ in range(150):
-        mutants = []
-        for record in map(bytearray, records * 8):
-            for _ in range(chance.randrange(4)):
-                record[chance.randrange(6, len(record))] = chance.choice([0, 1, 37, 127, 255])
-            mutants.append(bytes(record))
-        data = bytearray(etl.log(mutants, size=8192))
-        data[chance.randrange(len(data))] ^= 0xFF
-        Path("t.etl").write_bytes(data)
-        assert support.run("events", "t.etl", status=None).returncode in (0, 1)
 
 
 class Dll:

@@ -4,7 +4,7 @@ use std::process::Command;
 
 use anyhow::Result;
 
-use crate::shell::{Venv, cargo, run};
+use crate::shell::{Venv, cargo, run, stems};
 
 pub fn test_venv() -> Result<Venv> {
     Venv::with("tests/requirements.txt")
@@ -33,12 +33,8 @@ pub fn bench(mut topics: Vec<String>) -> Result<()> {
     let venv = Venv::with("bench/requirements.txt")?;
     run(&mut cargo("build --release"))?;
     if topics.is_empty() {
-        for entry in std::fs::read_dir("bench")? {
-            let name = entry?.file_name().to_string_lossy().into_owned();
-            topics
-                .extend(name.strip_suffix(".py").filter(|&stem| stem != "harness").map(Into::into));
-        }
-        topics.sort();
+        topics = stems("bench", "py")?;
+        topics.retain(|topic| topic != "harness");
     }
     for topic in topics {
         println!("\n## {topic}\n");

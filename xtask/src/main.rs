@@ -3,6 +3,7 @@
 mod bpf;
 mod checks;
 mod cross;
+mod fuzz;
 mod shell;
 
 use anyhow::Result;
@@ -39,6 +40,17 @@ enum Task {
         /// Names of files in bench/, such as `recording`; by default all
         topics: Vec<String>,
     },
+    /// Feed damaged input to the parsers, guided by coverage; needs a C++ compiler
+    Fuzz {
+        /// The name of a file in fuzz/src/targets; by default each in turn
+        target: Option<String>,
+        /// How long to fuzz each target
+        #[arg(long, default_value_t = 600)]
+        seconds: u32,
+        /// Only run this input, as libFuzzer saved it in target/fuzz/found
+        #[arg(long, requires = "target")]
+        replay: Option<std::path::PathBuf>,
+    },
     /// Compile the BPF program, which needs clang 14
     Bpf {
         /// Fail if the objects in the repository are not what the source gives
@@ -56,6 +68,7 @@ fn main() -> Result<()> {
         Task::CrossTest { check, pytest } => cross::test(check, &pytest),
         Task::Lint => checks::lint(),
         Task::Bench { topics } => checks::bench(topics),
+        Task::Fuzz { target, seconds, replay } => fuzz::fuzz(target, seconds, replay),
         Task::Bpf { check } => bpf::compile(check),
     }
 }

@@ -46,3 +46,14 @@ impl Venv {
         command
     }
 }
+
+/// The names of a folder's files that have this extension, without it and in order.
+pub fn stems(folder: &str, extension: &str) -> Result<Vec<String>> {
+    let mut stems = Vec::new();
+    for entry in std::fs::read_dir(folder)? {
+        let name = entry?.file_name().to_string_lossy().into_owned();
+        stems.extend(name.strip_suffix(&format!(".{extension}")).map(Into::into));
+    }
+    stems.sort();
+    Ok(stems)
+}

@@ -9,6 +9,11 @@ use crate::{Memory, Offsets};
 const MAX_OFFSET: u64 = 1 << 20;
 
 impl Offsets {
+    /// Those of each supported version, as it was released.
+    pub fn released() -> impl ExactSizeIterator<Item = Self> {
+        KNOWN.iter().map(|known| known.offsets)
+    }
+
     /// `export` gives the address of an exported symbol in `image`, which is the binary's file or
     /// its loaded form. `None` means that it holds no interpreter; an error names one that cannot
     /// be read.

@@ -78,18 +78,3 @@ fn the_fast_way_to_a_number_agrees_with_the_general_one() {
         }
     }
 }
-
-#[test]
-fn a_damaged_log_gives_its_frames_in_order_or_an_error() {
-    let mut random = fastrand::Rng::with_seed(2);
-    for _ in 0..3000 {
-        let mut text = LOG.as_bytes().to_vec();
-        for _ in 0..random.usize(1..6) {
-            let pieces: [&[u8]; 9] =
-                [b",", b"\n", b"\"", b"-", b"9e300", b"99999999999", b".", b"\xff", b""];
-            let at = random.usize(..text.len());
-            text.splice(at..=at, pieces[random.usize(..9)].iter().copied());
-        }
-        assert!(read(&text).unwrap_or_default().is_sorted_by_key(|row| row.0));
-    }
-}

@@ -32,4 +32,7 @@ pub use events::{Events, FRAMES_PROVIDER, PYTHON_GUID, PYTHON_PROVIDER};
 pub use installation::Installation;
 pub use launch::{Instrument, launch_environment, new_token};
 pub use record::PresentNews;
+#[cfg(target_os = "linux")]
+#[doc(hidden)]
+pub use recorder::rehearsal;
 pub use recorder::{Options, Recorder};

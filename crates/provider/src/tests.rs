@@ -1,16 +1,14 @@
 //! This process sends to recorders of itself. Whole programs are tested from `tests/`.
 
 use std::path::Path;
-use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use stackloom_model::{Batch, Capture, Collector, Header, Kind, Loss, Phase, Present, Trace};
+use stackloom_model::{Batch, Capture, Collector, Header, Kind, Phase, Present, Trace};
 
-use crate::process::Process;
-use crate::record::{Head, PLACES};
+use crate::record::PLACES;
 use crate::send::{Function, Listeners};
-use crate::shared::{CHUNK_WORDS, CHUNKS, Chunk, LOG_ENTRIES};
+use crate::shared::CHUNKS;
 use crate::{Events, Options, Recorder, os};
 
 /// All tests share this process's gates.
@@ -156,35 +154,6 @@ fn a_full_ring_drops_and_counts() {
     assert!(trace.lost_events() > 0);
     assert_eq!(seen.len() + trace.lost_events() as usize, sent + 1);
     assert_eq!(seen.last().unwrap(), "after");
-}
-
-#[test]
-fn nonsense_in_the_ring_is_counted_and_leaves_the_trace_in_order() {
-    let _turn = alone();
-    let process = Process::current().unwrap();
-    let mut random = fastrand::Rng::with_seed(6);
-    let mut session = Session::start(ALL);
-    let (ring, serial) = (&process.memory.slots[0], process.memory.serials[0].load(Relaxed));
-    for _ in 0..2000 {
-        let index = random.usize(..16);
-        let chunk = &ring.chunks[index];
-        for word in &chunk.words[..random.usize(..=CHUNK_WORDS)] {
-            let head = Head::new(random.u8(..11), random.usize(..64), random.u64(..100));
-            word.store([head.0, random.u64(..24), random.u64(..)][random.usize(..5) / 2], Relaxed);
-        }
-        chunk.state.store(random.u32(..2 * Chunk::THREAD_ENDED), Relaxed);
-        chunk.tid.store(random.u32(..4), Relaxed);
-        chunk.fresh.store(random.u32(..2), Relaxed);
-        chunk.base.store([process.now() - 200, random.u64(..)][random.usize(..20) / 19], Relaxed);
-        let taken = ring.taken.fetch_add([1, random.u32(..)][random.usize(..500) / 499], Relaxed);
-        ring.log[taken as usize % LOG_ENTRIES]
-            .store(u64::from(serial) << 32 | index as u64, Relaxed);
-        ring.lost.store(random.u64(..), Relaxed);
-        ring.lost_since.store(random.u64(..), Relaxed);
-        session.poll();
-    }
-    ring.lost.store(0, Relaxed);
-    assert!(session.finish().1.losses[&Loss::Undecodable] > 0);
 }
 
 #[test]

@@ -298,19 +298,8 @@ mod tests {
     }
 
     #[test]
-    fn a_damaged_format_causes_no_panic() {
-        let mut random = fastrand::Rng::with_seed(1);
-        for _ in 0..20_000 {
-            let mut text: Vec<char> = FORMAT.chars().collect();
-            for _ in 0..random.usize(1..6) {
-                let at = random.usize(10..text.len());
-                text[at] = random.choice("(){},\"'\\é0-/ ".chars().collect::<Vec<_>>()).unwrap();
-            }
-            definitions(&String::from_iter(text));
-        }
-        definitions(&format!(
-            "print fmt: \"\", {}",
-            "__print_hex(".repeat(5000) + &")".repeat(5000)
-        ));
+    fn calls_that_nest_without_end_are_given_up() {
+        let calls = "__print_hex(".repeat(5000) + "x" + &")".repeat(5000);
+        assert_eq!(definitions(&format!("print fmt: \"\", {calls}")), []);
     }
 }

@@ -11,26 +11,7 @@ fn error_of(body: &str) -> String {
     parse(body).err().expect("it should be refused").to_string()
 }
 
-const FAMILY: &str = r#"
-<EventCollector Id="C"><BufferSize Value="64"/><Buffers Value="10"/></EventCollector>
-<SystemCollector Id="S"><Buffers Value="1.5" PercentageOfTotalMemory="true" MaximumBufferSpace="20"/>
-  <MaximumFileSize Value="3" FileMode="Circular"/></SystemCollector>
-<SystemProvider Id="K"><Keywords><Keyword Value="cswitch"/><Keyword Value="Loader"/></Keywords></SystemProvider>
-<SystemProvider Id="K2" Base="K"><Keywords Operation="Remove"><Keyword Value="Loader"/></Keywords>
-  <Keywords Operation="Add"><CustomKeyword Value="0x20"/></Keywords></SystemProvider>
-<EventProvider Id="A" Name="*MySource" Level="4"><Keywords><Keyword Value="0x3"/><Keyword Value="4"/></Keywords></EventProvider>
-<EventProvider Id="B" Base="A" Stack="true"><Keywords Operation="Remove"><Keyword Value="1"/></Keywords></EventProvider>
-<Profile Id="P" Name="P"><Collectors>
-  <SystemCollectorId Value="S"><SystemProviderId Value="K"/></SystemCollectorId>
-  <EventCollectorId Value="C"><EventProviders><EventProviderId Value="A"/></EventProviders></EventCollectorId>
-</Collectors></Profile>
-<Profile Id="Q" Base="P" LoggingMode="memory"><Collectors Operation="Add">
-  <SystemCollectorId Value="S"><SystemProviderId Value="K2"/></SystemCollectorId>
-  <EventCollectorId Value="C"><Buffers Operation="Add" Value="6"/>
-    <EventProviders Operation="Add"><EventProviderId Value="B"/></EventProviders></EventCollectorId>
-</Collectors></Profile>
-<Profile Id="R" Base="Q"><Collectors Operation="Remove"><SystemCollectorId Value="S"/></Collectors></Profile>
-"#;
+const FAMILY: &str = concat!("\n", include_str!("family.xml"));
 
 #[test]
 fn bases_are_set_added_to_and_removed_from() {
@@ -106,19 +87,4 @@ fn runaway_files_are_refused() {
     let heirs: String = (0..3000).map(|id| format!("<Profile Id='{id}' Base='Big'/>")).collect();
     let big = format!("<Profile Id='Big' Name='Big' Description='{}'/>", "x".repeat(100_000));
     assert!(error_of(&(big + &heirs)).contains("expand to more than"));
-}
-
-#[test]
-fn damage_gives_an_error_with_a_place() {
-    let mut random = fastrand::Rng::with_seed(3);
-    let words: Vec<_> = FAMILY.split_inclusive(['"', '>', '<']).collect();
-    for _ in 0..1000 {
-        let mut damaged = words.clone();
-        for _ in 0..random.usize(1..4) {
-            damaged[random.usize(..words.len())] = words[random.usize(..words.len())];
-        }
-        if let Err(error) = parse(&damaged.concat()) {
-            assert!(error.to_string().starts_with("p.wprp:"), "{error}");
-        }
-    }
 }

@@ -6,6 +6,8 @@
 mod output;
 mod presents;
 mod reception;
+#[cfg(target_os = "linux")]
+pub mod rehearsal;
 mod stream;
 mod traced;
 
@@ -70,6 +72,13 @@ impl Recorder {
     /// Start it before a launched command runs. Processes that already send events are being
     /// recorded when it returns.
     pub fn start(options: Options) -> Result<Self> {
+        let (mut recorder, reception) = Self::unconnected(options, os::monotonic());
+        let finder = os::Finder::start(&recorder.options, reception);
+        recorder.finder = Some(finder.context("cannot listen for marks, calls and frames")?);
+        Ok(recorder)
+    }
+
+    fn unconnected(options: Options, now: Nanos) -> (Self, Reception) {
         let (announce, arrivals) = channel();
         let mut recorder = Self {
             finder: None,
@@ -81,7 +90,7 @@ impl Recorder {
             processes: Vec::new(),
             calibration: Calibration::new(),
             types: Types::default(),
-            reached: os::monotonic(),
+            reached: now,
             is_behind: false,
             shut_at: None,
             has_met_any: false,
@@ -90,15 +99,17 @@ impl Recorder {
         recorder.update_gates();
         let reception =
             Reception::new(announce, Arc::clone(&recorder.gate), recorder.options.stacks);
-        let finder = os::Finder::start(&recorder.options, reception);
-        recorder.finder = Some(finder.context("cannot listen for marks, calls and frames")?);
-        Ok(recorder)
+        (recorder, reception)
     }
 
     /// As [`Capture::poll`]. `horizon` is that of the other captures: a flood of events that would
     /// have to wait for them does so in the rings.
     pub fn poll_until(&mut self, out: &mut Collector, horizon: Nanos) -> Nanos {
         let (now, cycles) = self.calibration.update();
+        self.poll_at(out, horizon, now, cycles)
+    }
+
+    fn poll_at(&mut self, out: &mut Collector, horizon: Nanos, now: Nanos, cycles: Scale) -> Nanos {
         self.receive(out);
         let (words, earliest) = self.survey(now, cycles);
         let (mut goal, mut limit) = (now, now);

@@ -1,4 +1,5 @@
 mod damage;
+mod framing;
 mod keeping;
 mod round_trip;
 mod synthetic;
