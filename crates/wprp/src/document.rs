@@ -4,11 +4,11 @@ use std::fmt::Display;
 use std::sync::Arc;
 
 use anyhow::{Error, Result, anyhow, bail};
+use stackloom_xml::{Document, Node};
 
 use crate::vocabulary::{SYSTEM_KEYWORDS, SYSTEM_STACKS, grammar, spelling, suggestion};
 
 const ROOT: &str = "WindowsPerformanceRecorder";
-const MAX_NESTING: usize = 32;
 const MAX_WARNINGS: usize = 100;
 
 pub struct Element {
@@ -84,81 +84,33 @@ pub fn parse(file: &str, bytes: &[u8], warnings: &mut Vec<String>) -> Result<Ele
     let (whole, ..) = encoding_rs::UTF_8.decode(bytes);
     // Profiles are often pasted from web pages, which indent with no-break spaces.
     let whole = whole.replace('\u{a0}', " ");
-    let text = whole.trim_start();
-    let skipped_lines = whole[..whole.len() - text.len()].matches('\n').count();
-    let line_ends = text.match_indices('\n').map(|(offset, _)| offset).collect();
-    let mut reader = TreeReader { file: file.into(), line_ends, skipped_lines, warnings };
-
-    if let Some(offset) = too_deep(text) {
-        bail!("{file}:{}: elements nest more than {MAX_NESTING} deep", reader.line(offset));
-    }
-    let document = roxmltree::Document::parse(text).map_err(|error| {
-        let line = match error {
-            roxmltree::Error::UnclosedRootNode | roxmltree::Error::UnexpectedEndOfStream => {
-                reader.line(text.trim_end().len())
-            }
-            _ => error.pos().row as usize + skipped_lines,
-        };
-        anyhow!("{file}:{line}: this is not well-formed XML: {error}")
-    })?;
-    let root = document.root_element();
+    let document = Document::parse(file, &whole)?;
+    let root = document.root();
     if spelling(root.tag_name().name(), ROOT).is_none() {
-        let (line, tag) = (reader.line(root.range().start), root.tag_name().name());
+        let (line, tag) = (document.line_of(root), root.tag_name().name());
         bail!("{file}:{line}: the root element is <{tag}>, but a profile's is <{ROOT}>");
     }
-    Ok(reader.element(root, ROOT, ["", ""]))
-}
-
-/// Where the nesting passes its limit. The XML parser recurses, so this is checked first.
-pub fn too_deep(text: &str) -> Option<usize> {
-    let (mut depth, mut rest) = (0_usize, text);
-    loop {
-        rest = rest.split_once('<')?.1;
-        let unnested = [("!--", "-->"), ("![CDATA[", "]]>"), ("?", "?>")];
-        if let Some((start, end)) = unnested.iter().find(|(start, _)| rest.starts_with(start)) {
-            rest = rest[start.len()..].split_once(end)?.1;
-            continue;
-        }
-        let mut quote = None;
-        let end = rest.find(|character| {
-            match quote {
-                None if matches!(character, '"' | '\'') => quote = Some(character),
-                Some(open) if open == character => quote = None,
-                _ => {}
-            }
-            quote.is_none() && character == '>'
-        })?;
-        if rest.starts_with('/') {
-            depth = depth.saturating_sub(1);
-        } else if !rest[..end].ends_with('/') {
-            depth += 1;
-        }
-        if depth > MAX_NESTING {
-            return Some(text.len() - rest.len());
-        }
-        rest = &rest[end..];
-    }
+    Ok(TreeReader { file: file.into(), document: &document, warnings }.element(
+        root,
+        ROOT,
+        ["", ""],
+    ))
 }
 
 struct TreeReader<'a> {
     file: Arc<str>,
-    line_ends: Vec<usize>,
-    skipped_lines: usize,
+    document: &'a Document<'a>,
     warnings: &'a mut Vec<String>,
 }
 
 impl TreeReader<'_> {
-    fn line(&self, offset: usize) -> usize {
-        self.skipped_lines + self.line_ends.partition_point(|&end| end < offset) + 1
-    }
-
     fn element(
         &mut self,
-        node: roxmltree::Node,
+        node: Node,
         tag: &'static str,
         [grandparent, parent]: [&str; 2],
     ) -> Element {
-        let (line, file) = (self.line(node.range().start), self.file.clone());
+        let (line, file) = (self.document.line_of(node), self.file.clone());
         let (children, attributes, weight) = (Vec::new(), Vec::new(), node.range().len());
         let mut element = Element { tag, children, line, weight, attributes, file };
         let Some((attributes, children)) = grammar(tag, parent) else { return element };
@@ -180,7 +132,7 @@ impl TreeReader<'_> {
             }
             element.attributes.push((name, value.into()));
         }
-        for child in node.children().filter(roxmltree::Node::is_element) {
+        for child in node.children().filter(Node::is_element) {
             if let Some(name) = self.known(child, "element", child.tag_name().name(), children) {
                 element.children.push(self.element(child, name, [parent, tag]));
             }
@@ -190,14 +142,14 @@ impl TreeReader<'_> {
 
     fn known(
         &mut self,
-        node: roxmltree::Node,
+        node: Node,
         what: &str,
         word: &str,
         words: &'static str,
     ) -> Option<&'static str> {
         let known = spelling(word, words);
         if known.is_none() && self.warnings.len() < MAX_WARNINGS {
-            let (line, hint) = (self.line(node.range().start), suggestion(word, words.split(' ')));
+            let (line, hint) = (self.document.line_of(node), suggestion(word, words.split(' ')));
             self.warnings.push(format!("{}:{line}: unknown {what} \"{word}\"{hint}", self.file));
         }
         known

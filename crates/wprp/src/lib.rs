@@ -18,7 +18,6 @@ mod select;
 mod tests;
 mod vocabulary;
 
-pub use document::too_deep;
 pub use plan::*;
 pub use select::{BUILT_IN_PROFILES, ProfileFile, Selection, select};
 pub use vocabulary::{suggestion, system_keyword};

@@ -3,8 +3,8 @@
 use std::io::Read;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
-use roxmltree::Node;
+use anyhow::{Context, Result, anyhow, ensure};
+use stackloom_xml::{Document, Node};
 use wildmatch::WildMatch;
 
 use super::{Hint, StackTags, Tag};
@@ -37,20 +37,9 @@ impl StackTags {
 
     pub(super) fn add(&mut self, file: &str, bytes: &[u8]) -> Result<()> {
         let (text, ..) = encoding_rs::UTF_8.decode(bytes);
-        let skipped_lines = text[..text.len() - text.trim_start().len()].matches('\n').count();
-        let text = text.trim_start();
-        let place = |offset: usize| {
-            format!("{file}:{}", 1 + skipped_lines + text[..offset].matches('\n').count())
-        };
-        if let Some(offset) = stackloom_wprp::too_deep(text) {
-            bail!("{}: the tags nest too deeply", place(offset));
-        }
-        let document = roxmltree::Document::parse(text).map_err(|error| {
-            let line = error.pos().row as usize + skipped_lines;
-            anyhow!("{file}:{line}: this is not well-formed XML: {error}")
-        })?;
-        self.read_tag(document.root_element(), "", 0)
-            .map_err(|(node, cause)| anyhow!("{}: {cause}", place(node.range().start)))
+        let document = Document::parse(file, &text)?;
+        self.read_tag(document.root(), "", 0)
+            .map_err(|(node, cause)| anyhow!("{file}:{}: {cause}", document.line_of(node)))
     }
 
     fn read_tag<'a>(

@@ -67,7 +67,7 @@ fn errors_name_the_line() {
     let error = |file: &str| tags_of(file.as_bytes(), "").unwrap_err().to_string();
     assert!(error(&FILE.replace("\"1\"", "\"high\"")).starts_with("test:7: Priority"));
     assert!(error("\n<Profiles/>").starts_with("test:2: <Profiles>"));
-    assert!(error(&"<Tag>".repeat(100_000)).contains("nest too deeply"));
+    assert!(error(&"<Tag>".repeat(100_000)).contains("nest more than 32 deep"));
 }
 
 #[test]

@@ -12,6 +12,8 @@ use crate::cursor::{Cursor, utf16};
 use crate::{Catalog, Record};
 
 const DEEPEST_STRUCT: u8 = 16;
+/// With the names of its fields and values, one byte of a payload can become thousands.
+const LARGEST_EVENT: usize = 4 << 20;
 
 /// A record's values, to be looked up by name.
 pub struct Decoded(Vec<u8>);
@@ -38,6 +40,7 @@ impl Schema {
     /// False if the payload does not fit the schema.
     pub fn show(&self, record: &Record, catalog: &Catalog, out: &mut Tagged) -> bool {
         let mut walk = Walk::new(self, record, Some(catalog));
+        walk.full += out.0.len();
         let fits = walk.fields(&self.top, out, 0).is_some();
         let rest = walk.cursor.rest;
         if !rest.is_empty() && (!fits || self.top.is_empty() || rest.iter().any(|&b| b != 0)) {
@@ -63,12 +66,22 @@ struct Walk<'a> {
     numbers: Vec<u64>,
     /// Values that take no bytes must not make the output endless.
     values_left: usize,
+    /// The length of the output at which decoding stops.
+    full: usize,
 }
 
 impl<'a> Walk<'a> {
     fn new(schema: &'a Schema, record: &'a Record, catalog: Option<&'a Catalog>) -> Self {
         let values_left = schema.fields.len() + 4 * record.payload.len();
-        Self { schema, record, catalog, cursor: record.cursor(), numbers: Vec::new(), values_left }
+        Self {
+            schema,
+            record,
+            catalog,
+            cursor: record.cursor(),
+            numbers: Vec::new(),
+            values_left,
+            full: LARGEST_EVENT,
+        }
     }
 
     fn fields(&mut self, indexes: &[usize], out: &mut Tagged, depth: u8) -> Option<()> {
@@ -104,7 +117,7 @@ impl<'a> Walk<'a> {
     }
 
     fn value(&mut self, index: usize, name: &str, out: &mut Tagged, depth: u8) -> Option<()> {
-        self.values_left = self.values_left.checked_sub(1)?;
+        self.values_left = self.values_left.checked_sub(1).filter(|_| out.0.len() < self.full)?;
         let field = &self.schema.fields[index];
         let value = match &field.of {
             &Type::Unsigned(size) => self.integer(index, size, Value::Unsigned)?,

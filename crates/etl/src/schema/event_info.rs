@@ -4,15 +4,15 @@ use std::sync::Arc;
 
 use uuid::Uuid;
 
-use super::{Carried, Extent, Field, Hint, Schema, Type, ValueMap, event_name};
+use super::{
+    Carried, Extent, Field, Hint, LONGEST_NAME, MOST_FIELDS, Schema, Type, ValueMap, event_name,
+};
 use crate::Descriptor;
 use crate::cursor::Cursor;
 
 const PROPERTIES: usize = 112;
 const PROPERTY_SIZE: usize = 24;
 const DECODED_BY_MOF: u32 = 1;
-/// Names are at most this many bytes, however many properties share one.
-const LONGEST_NAME: usize = 512;
 
 const IS_STRUCT: u32 = 0x1;
 const LENGTH_IS_A_FIELD: u32 = 0x2;
@@ -62,6 +62,7 @@ impl Carried {
         let info = self.event_infos.get(descriptor)?;
         let name = |at| u32_at(info, at).map(|offset| name_at(info, offset));
         let (count, top) = (u32_at(info, 100)? as usize, u32_at(info, 104)? as usize);
+        let count = count.min(MOST_FIELDS);
         let properties = info.get(PROPERTIES..)?.as_chunks::<PROPERTY_SIZE>().0.get(..count)?;
         let field = |property: &[u8; PROPERTY_SIZE]| {
             self.field(descriptor.provider, info, Cursor::new(property), count)

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use roxmltree::{Document, Node};
 use rustc_hash::FxHashMap;
+use stackloom_xml::{Document, Node};
 use uuid::Uuid;
 
-use super::{Carried, Extent, Field, Hint, Schema, ValueMap, event_name};
+use super::{Carried, Extent, Field, Hint, MOST_FIELDS, Schema, ValueMap, event_name, shortened};
 use crate::{Descriptor, Record};
 
 /// In the order of their `TDH_IN_TYPE`s, from 1.
@@ -77,7 +77,7 @@ fn children<'a, 'x>(of: Node<'a, 'x>, tag: &'a str) -> impl Iterator<Item = Node
 }
 
 fn attribute<'a>(node: Node<'a, '_>, name: &str) -> &'a str {
-    node.attribute(name).unwrap_or_default()
+    shortened(node.attribute(name).unwrap_or_default())
 }
 
 fn number(text: &str) -> Option<u64> {
@@ -86,7 +86,7 @@ fn number(text: &str) -> Option<u64> {
 
 impl Manifest {
     fn parse(text: &str) -> Option<Self> {
-        let document = Document::parse(text.trim_end_matches('\0')).ok()?;
+        let document = Document::parse("", text.trim_end_matches('\0')).ok()?;
         let (root, provider) = (document.root(), elements(document.root(), "provider").next()?);
         let strings = elements(root, "string");
         let strings: FxHashMap<_, _> =
@@ -106,7 +106,7 @@ impl Manifest {
 
         let events = elements(provider, "event").filter_map(|event| {
             let task = event.attribute("task").or(event.attribute("symbol")).unwrap_or_default();
-            let name = event_name(task, attribute(event, "opcode"));
+            let name = event_name(shortened(task), attribute(event, "opcode"));
             Some((
                 attribute(event, "value").parse().ok()?,
                 (name, attribute(event, "template").into()),
@@ -145,5 +145,5 @@ fn fields(template: Node, maps: &FxHashMap<&str, Arc<ValueMap>>) -> Vec<Field> {
         indexes.insert(attribute(data, "name"), index);
         field
     };
-    members.map(field).collect()
+    members.take(MOST_FIELDS).map(field).collect()
 }

@@ -17,6 +17,15 @@ pub use self::built_in::provider_name;
 pub use self::decode::Decoded;
 use crate::Descriptor;
 
+/// A carried layout is copied for each type that uses it. Windows allows an event 128 fields.
+const MOST_FIELDS: usize = 256;
+const LONGEST_NAME: usize = 512;
+
+/// A name that is stored once may be copied for each field or type that refers to it.
+pub fn shortened(name: &str) -> &str {
+    &name[..name.floor_char_boundary(LONGEST_NAME)]
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Schema {
     /// Empty where the layout's source does not say.
