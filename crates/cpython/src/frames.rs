@@ -8,6 +8,8 @@ use crate::{ABSENT, Code, CodeKey, Memory};
 /// A deeper stack is cut, and counted as such.
 const MAX_FRAMES: usize = 4096;
 const MAX_KNOWN_CODE: usize = 1 << 15;
+/// Thousands of code objects can share one huge line table, and each gets a copy.
+const MAX_NEW_CODE_BYTES: usize = 16 << 20;
 /// Holds the fields that are read of a frame, or of a code object, in every version.
 const HEAD_BYTES: usize = 256;
 
@@ -81,6 +83,8 @@ pub(crate) struct Walker {
     last: (u64, CodeKey, bool),
     code_type: Option<u64>,
     pub new_code: Vec<(CodeKey, Code)>,
+    /// Copied since `begin`. Code beyond the limit cuts the stack, until a later walk.
+    new_code_bytes: usize,
 }
 
 impl Walker {
@@ -91,7 +95,7 @@ impl Walker {
     /// From here on, each code object is checked afresh, once.
     pub fn begin(&mut self) {
         self.walks += 1;
-        self.last = Default::default();
+        (self.last, self.new_code_bytes) = Default::default();
         if self.seen.len() > MAX_KNOWN_CODE {
             self.forget_code();
         }
@@ -216,7 +220,9 @@ impl Walker {
         if self.code_type != Some(class) {
             self.code_type = Some(heap.is(address, "code").then_some(class)?);
         }
-        let code = read_code(heap, address)?;
+        let code =
+            (self.new_code_bytes < MAX_NEW_CODE_BYTES).then(|| read_code(heap, address))??;
+        self.new_code_bytes += code.line_table.len() + code.qualname.len() + code.filename.len();
         let (key, is_coroutine) = (code.key(), code.is_coroutine());
         let seen = Seen { identity, key, is_coroutine, checked_in_walk: self.walks };
         self.seen.insert(address, seen);

@@ -19,6 +19,8 @@ use crate::timeline::{Found, Mapping, Mappings, Timeline};
 
 /// Windows samples every millisecond unless told otherwise.
 const DEFAULT_SAMPLE_INTERVAL: Nanos = 1_000_000;
+/// Every path is compared with each.
+const MOST_VOLUMES: usize = 1024;
 
 /// Learns from records in any order, and answers for a given time.
 #[derive(Default)]
@@ -187,7 +189,7 @@ impl Catalog {
                     self.python_processes.insert(pid, 0, ());
                 }
             }
-            Role::Volume => {
+            Role::Volume if self.volumes.len() < MOST_VOLUMES => {
                 self.volumes.insert(cursor.wide_text(), cursor.wide_text());
             }
             Role::Computer => self.host = cursor.skip(20)?.wide_text(),

@@ -95,6 +95,7 @@ impl TypeKey {
 
 impl<'a> Record<'a> {
     /// A 64-bit record whose header names no thread.
+    #[inline]
     pub fn bare(clock: &'a Clock, ticks: u64, descriptor: Descriptor, payload: &'a [u8]) -> Self {
         Self {
             clock,

@@ -4,6 +4,7 @@ use std::io::{Cursor, Read};
 use std::sync::Mutex;
 
 use anyhow::{Context, Result, bail, ensure};
+use encoding_rs_io::DecodeReaderBytesBuilder;
 
 use crate::columns::Layout;
 use crate::rows::Rows;
@@ -63,14 +64,12 @@ fn count_lines(text: &[u8]) -> usize {
     }
 }
 
-pub fn parse(mut input: impl Read + Send) -> Result<Log> {
+pub fn parse(input: impl Read + Send) -> Result<Log> {
+    // Text without the mark of UTF-16 passes as it is.
+    let mut input = DecodeReaderBytesBuilder::new().utf8_passthru(true).build(input);
     let mut head = Vec::new();
     input.by_ref().take(BLOCK_BYTES as u64).read_to_end(&mut head)?;
     let is_small = head.len() < BLOCK_BYTES;
-    if encoding_rs::Encoding::for_bom(&head).is_some_and(|bom| bom.0 != encoding_rs::UTF_8) {
-        input.read_to_end(&mut head)?;
-        head = encoding_rs::UTF_8.decode(&head).0.into_owned().into_bytes();
-    }
     let start = head.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&head);
     let layout = Layout::find(start).context("it has no row of headings")?;
     let (first_line, body) = (1 + count_lines(&start[..layout.body]), &start[layout.body..]);

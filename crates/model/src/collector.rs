@@ -68,6 +68,11 @@ impl Collector {
         self.pending.events.len()
     }
 
+    /// The size of the pending events' payloads.
+    pub fn pending_bytes(&self) -> usize {
+        self.pending.bytes.len()
+    }
+
     /// The events that wait. Until the next drain, new ones follow in the order of their pushes.
     pub fn pending_mut(&mut self) -> &mut [Event] {
         &mut self.pending.events

@@ -52,6 +52,7 @@ const RECORD: u8 = 8;
 
 /// Lists and records nested deeper than this are given as bytes.
 const MAX_NESTING: u8 = 32;
+const MAX_OVERLAP: usize = 4;
 
 /// Appends entries to a buffer.
 pub struct Tagged<'a>(pub &'a mut Vec<u8>);
@@ -131,11 +132,13 @@ pub struct Fields<'a> {
     bytes: &'a [u8],
     position: usize,
     nesting: u8,
+    /// How many more bytes a record's fields may cover. They can overlap, but not without end.
+    room: usize,
 }
 
 impl<'a> Fields<'a> {
     pub fn new(layout: &'a Layout, payload: &'a [u8]) -> Self {
-        Self { layout, bytes: payload, position: 0, nesting: 0 }
+        Self { layout, bytes: payload, position: 0, nesting: 0, room: MAX_OVERLAP * payload.len() }
     }
 
     pub fn tagged(bytes: &'a [u8]) -> Self {
@@ -182,7 +185,9 @@ impl<'a> Iterator for Fields<'a> {
             Layout::Record(fields) => {
                 let field = fields.get(self.position)?;
                 self.position += 1;
-                Some((&field.name, record_value(field, field.bytes(self.bytes)?)))
+                let bytes = field.bytes(self.bytes)?;
+                self.room = self.room.checked_sub(bytes.len())?;
+                Some((&field.name, record_value(field, bytes)))
             }
             Layout::Present => {
                 self.position += 1;

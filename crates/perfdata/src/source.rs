@@ -146,7 +146,11 @@ fn first_time(stream: &mut Stream) -> Nanos {
             return entry.time;
         }
         let has_times = stream.recording.events.iter().any(|it| it.attr.samples(sample_type::TIME));
-        if stream.is_exhausted() || !has_times || stream.ready.len() > MAX_UNTIMED {
+        if stream.is_exhausted()
+            || !has_times
+            || stream.ready.len() > MAX_UNTIMED
+            || stream.is_full()
+        {
             return 0;
         }
     }

@@ -5,6 +5,7 @@ use stackloom_model::{EventType, Field, FieldShape, Layout, Placement, Tagged};
 
 /// The attribute of a tracepoint's [`EventType`] that holds its format.
 pub const FORMAT_ATTRIBUTE: &str = "format";
+const MAX_FIELDS: usize = 1024;
 
 /// The type of the events whose payload is a record of this tracepoint, starting at
 /// `common_type`. The layout leaves out the common fields.
@@ -24,7 +25,7 @@ pub fn tracepoint_type(subsystem: &str, format: &str) -> Result<EventType> {
 
 /// Every field of a format, with its C type.
 pub fn declared_fields(format: &str) -> impl Iterator<Item = (&str, Field)> {
-    format.lines().filter_map(parse_field)
+    format.lines().filter_map(parse_field).take(MAX_FIELDS)
 }
 
 /// `field:char comm[16]; offset:8; size:16; signed:0;`

@@ -9,7 +9,7 @@ use crate::Descriptor;
 use crate::cursor::Cursor;
 use crate::providers::Role;
 use crate::record::TypeKey;
-use crate::schema::{Carried, Schema, provider_name};
+use crate::schema::{Carried, Schema, provider_name, shortened};
 
 pub struct KnownType {
     pub id: TypeId,
@@ -28,7 +28,7 @@ pub struct Types {
 impl Types {
     /// `traits` is the extended item in which a provider names itself.
     pub fn name_provider(&mut self, provider: Uuid, traits: &[u8]) {
-        let name = Cursor::new(traits).skip(2).map(|rest| rest.text().into_owned());
+        let name = Cursor::new(traits).skip(2).map(|rest| shortened(&rest.text()).to_string());
         self.provider_names.extend(name.filter(|name| !name.is_empty()).map(|n| (provider, n)));
     }
 

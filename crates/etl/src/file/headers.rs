@@ -18,21 +18,7 @@ pub struct Records<'a> {
 impl<'a> Records<'a> {
     #[inline]
     pub fn new(bytes: &'a [u8], clock: &'a Clock, cpu: u16, ticks: u64) -> Self {
-        let record = Record {
-            clock,
-            ticks,
-            cpu,
-            pid: None,
-            tid: None,
-            descriptor: Descriptor::default(),
-            level: 0,
-            task: 0,
-            keywords: 0,
-            activity: Uuid::nil(),
-            pointer_size: 8,
-            items: Items::default(),
-            payload: &[],
-        };
+        let record = Record { cpu, ..Record::bare(clock, ticks, Descriptor::default(), &[]) };
         Self { bytes, offset: 0, record }
     }
 

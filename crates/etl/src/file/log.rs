@@ -287,6 +287,10 @@ impl Buffer {
         Ok((buffer, size))
     }
 
+    pub fn stored(&self) -> usize {
+        self.stored as usize
+    }
+
     /// How many bytes of records it should hold.
     pub fn filled(&self) -> usize {
         self.filled as usize

@@ -30,6 +30,7 @@ use crate::providers::{Role, STACK_WALK};
 use crate::{Catalog, Decoder, Record};
 
 const BATCH_EVENTS: usize = 8192;
+const BATCH_BYTES: usize = 4 << 20;
 /// How many places of damage are named one by one.
 const MOST_NAMED: usize = 3;
 
@@ -192,7 +193,7 @@ impl Source for LogSource {
 
     fn read(&mut self, batch: &mut Batch) -> Result<Progress> {
         let Self { merge, decoder, out, .. } = self;
-        while out.pending() < BATCH_EVENTS {
+        while out.pending() < BATCH_EVENTS && out.pending_bytes() < BATCH_BYTES {
             if !merge.next(|record| decoder.push(record, out))? && !decoder.flush_one(out) {
                 for (key, tally) in &self.survey.types {
                     let (event_type, events) = decoder.event_count(*key, &tally.schema, out);

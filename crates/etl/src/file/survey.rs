@@ -16,6 +16,8 @@ use crate::{Catalog, Record, kernel};
 /// Another thread is worth starting for this many bytes of records.
 const BYTES_PER_THREAD: usize = 1 << 20;
 const MOST_THREADS: usize = 8;
+/// The merge makes 56 bytes of each two in a compact batch. Real batches hardly compress at all.
+const LARGEST_SWITCH_EXPANSION: usize = 16;
 
 #[derive(Default)]
 pub struct Survey {
@@ -92,7 +94,7 @@ impl Survey {
     ) {
         let (log, mut lessons) = (&logs[index], Vec::new());
         let (mut first, mut last, mut first_wanted) = (u64::MAX, 0, None::<u64>);
-        let mut records = log.records(buffer, bytes);
+        let (mut records, mut switch_bytes) = (log.records(buffer, bytes), 0);
         // Keys and their slots, by six bits of a hash. No key has these words.
         let mut recent = [([u64::MAX; 4], 0); 64];
         while let Some((record, own_bytes)) = records.advance() {
@@ -106,7 +108,10 @@ impl Survey {
             tally.count += 1;
             tally.pointers += (record.payload.len() >> record.pointer_size.ilog2()) as u64;
             let earliest = match tally.role {
-                Role::SwitchBatch => kernel::compact_switches(record).next().map(|s| s.0),
+                Role::SwitchBatch => {
+                    switch_bytes += record.payload.len();
+                    kernel::compact_switches(record).next().map(|s| s.0)
+                }
                 _ => None,
             };
             let earliest = earliest.map_or(record.ticks, |ticks| ticks.min(record.ticks));
@@ -121,7 +126,9 @@ impl Survey {
             }
         }
 
-        if bytes.len() < buffer.filled() {
+        if switch_bytes > LARGEST_SWITCH_EXPANSION * buffer.stored() {
+            return self.damage.push((index, buffer.offset, "expands to too many switches"));
+        } else if bytes.len() < buffer.filled() {
             self.damage.push((index, buffer.offset, "is cut short or does not expand"));
         } else if records.is_damaged() {
             self.damage.push((index, buffer.offset, "has a damaged record"));

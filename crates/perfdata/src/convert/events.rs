@@ -104,11 +104,9 @@ impl Meaning {
 
         let is_cpu =
             |cpu: &usize| *cpu == index || attr.counts_the_same_as(&recording.events[*cpu].attr);
-        let has_waking = (0..recording.events.len())
-            .any(|at| recording.event_name(at).starts_with("sched:sched_waking"));
         Self {
             weight: cpu_event.filter(is_cpu).map(|_| Weight::of(attr, &recording.cpu)),
-            tracepoint: Tracepoint::of(&event_type, has_waking),
+            tracepoint: Tracepoint::of(&event_type, recording.has_waking()),
             event_type: names.event_type(event_type),
             folded: 0,
         }

@@ -21,7 +21,8 @@ pub(super) struct Stat {
     per_cpu: bool,
     scale: bool,
     /// The latest reading and that of the last round, by event, thread and CPU.
-    readings: BTreeMap<(usize, i32, i32), (Reading, Reading)>,
+    latest: BTreeMap<(usize, i32, i32), Reading>,
+    before: BTreeMap<(usize, i32, i32), Reading>,
 }
 
 impl Stat {
@@ -41,17 +42,16 @@ impl Stat {
         let mut body = Cursor::new(record.body);
         let event = recording.event_with_id(body.u64()?)?;
         let (cpu, thread) = (body.u32()? as i32, body.u32()? as i32);
-        self.readings.entry((event, thread, cpu)).or_default().0 =
-            [body.u64()?, body.u64()?, body.u64()?];
+        self.latest.insert((event, thread, cpu), [body.u64()?, body.u64()?, body.u64()?]);
         Some(())
     }
 
-    /// What each counter has gained since the last round.
+    /// What each counter that was read in this round has gained.
     fn take_round(&mut self) -> BTreeMap<(usize, i32, i32), Reading> {
         let mut gains: BTreeMap<_, Reading> = BTreeMap::new();
-        for (&key, (latest, before)) in &mut self.readings {
+        for (key, latest) in std::mem::take(&mut self.latest) {
+            let before = self.before.insert(key, latest).unwrap_or_default();
             let gain: Reading = std::array::from_fn(|at| latest[at].wrapping_sub(before[at]));
-            *before = *latest;
             let [count, enabled, running] = gain;
             // A counter that had to share the hardware is scaled up to the whole time.
             let count = match self.scale && running < enabled {

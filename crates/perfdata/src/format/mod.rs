@@ -1,6 +1,8 @@
 //! The layout of perf.data, as `perf.data-file-format.txt` and `perf_event.h` describe it.
 
 pub(crate) mod attr;
+mod blocks;
+mod compression;
 mod input;
 mod open;
 pub(crate) mod record;

@@ -1,5 +1,7 @@
 //! What a recording says about itself: in a file's header, or in a pipe's first records.
 
+use std::cell::OnceCell;
+
 use rustc_hash::FxHashMap;
 use stackloom_model::Cursor;
 
@@ -24,6 +26,9 @@ mod feature {
 const TRACING_MAGIC: &[u8] = b"\x17\x08\x44tracing";
 const MISC_BUILD_ID_SIZE: u16 = 1 << 15;
 const UPDATE_NAME: u64 = 2;
+/// A format, and the name of a subsystem or an architecture, is copied for each event that has it.
+const MAX_FORMAT_BYTES: usize = 128 << 10;
+const MAX_NAME_BYTES: usize = 255;
 
 pub(crate) struct PerfEvent {
     pub attr: Attr,
@@ -51,6 +56,7 @@ pub(crate) struct Recording {
     pub command: Vec<String>,
     /// One moment on the wall clock and on the recording's.
     pub wall_clock: Option<(u64, u64)>,
+    has_waking: OnceCell<bool>,
 }
 
 impl Recording {
@@ -83,9 +89,15 @@ impl Recording {
         let tracepoint = || {
             let format = self.formats.get(&attr.config).filter(|_| attr.is_tracepoint())?;
             let name = format.text.lines().next()?.strip_prefix("name:")?.trim();
-            Some(format!("{}:{name}", format.subsystem))
+            (name.len() <= MAX_NAME_BYTES).then(|| format!("{}:{name}", format.subsystem))
         };
         name.clone().or_else(tracepoint).unwrap_or_else(|| attr.default_name())
+    }
+
+    /// Whether `sched:sched_waking` is among the events, which all come before the first sample.
+    pub fn has_waking(&self) -> bool {
+        let is_waking = |index| self.event_name(index).starts_with("sched:sched_waking");
+        *self.has_waking.get_or_init(|| (0..self.events.len()).any(is_waking))
     }
 
     /// Takes in one of the records that stand for the header in a pipe.
@@ -122,7 +134,9 @@ impl Recording {
             feature::HOSTNAME => self.host = padded_text(&mut cursor)?,
             feature::OSRELEASE => self.kernel_release = padded_text(&mut cursor)?,
             feature::VERSION => self.perf_version = padded_text(&mut cursor)?,
-            feature::ARCH => self.arch = padded_text(&mut cursor)?,
+            feature::ARCH => {
+                self.arch = padded_text(&mut cursor).filter(|it| it.len() <= MAX_NAME_BYTES)?
+            }
             feature::CPUDESC => self.cpu = padded_text(&mut cursor)?,
             feature::CMDLINE => {
                 let arguments = (0..cursor.u32()?).map_while(|_| padded_text(&mut cursor));
@@ -153,7 +167,11 @@ impl Recording {
         }
         let mut add_subsystem = |cursor: &mut Cursor, subsystem: &str| {
             for _ in 0..cursor.u32()? {
-                let text = String::from_utf8_lossy(sized(cursor)?).into_owned();
+                let text = sized(cursor)?;
+                if text.len() > MAX_FORMAT_BYTES || subsystem.len() > MAX_NAME_BYTES {
+                    continue;
+                }
+                let text = String::from_utf8_lossy(text).into_owned();
                 let id =
                     text.lines().find_map(|line| line.strip_prefix("ID:")?.trim().parse().ok());
                 self.formats.insert(id?, TracepointFormat { subsystem: subsystem.into(), text });

@@ -5,10 +5,11 @@
 
 use std::collections::VecDeque;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use stackloom_model::Cursor;
-use zstd::stream::raw::{Decoder, InBuffer, Operation, OutBuffer};
 
+use super::blocks::Blocks;
+use super::compression::Decompressor;
 use super::input::{Block, Input};
 use super::record::{HEADER_SIZE, Record, kind};
 use super::recording::Recording;
@@ -19,7 +20,8 @@ const RUN_LENGTH: usize = 4096;
 const MAX_WAITING: usize = 16 << 20;
 const MAX_HELD_BYTES: usize = 1 << 30;
 const MAX_TRACING_DATA: u64 = 64 << 20;
-const MAX_DECOMPRESSED: usize = 256 << 20;
+const MAX_EVENTS: usize = 1 << 14;
+const SWEEP_BYTES: usize = 16 << 20;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Entry {
@@ -29,47 +31,6 @@ pub(crate) struct Entry {
     offset: u32,
     /// The index of its event.
     pub event: u32,
-}
-
-/// The blocks that entries point into, by serial number.
-#[derive(Default)]
-struct Blocks {
-    held: VecDeque<Option<Block>>,
-    first: u32,
-    owned_bytes: usize,
-}
-
-impl Blocks {
-    fn push(&mut self, block: Block) -> u32 {
-        self.owned_bytes += if let Block::Owned(bytes) = &block { bytes.len() } else { 0 };
-        self.held.push_back(Some(block));
-        self.first + self.held.len() as u32 - 1
-    }
-
-    #[inline]
-    fn get(&self, serial: u32) -> &[u8] {
-        self.held[(serial - self.first) as usize].as_deref().unwrap_or_default()
-    }
-
-    fn keep_only(&mut self, serials: impl Iterator<Item = u32>) {
-        let mut used = vec![false; self.held.len()];
-        serials.for_each(|serial| used[(serial - self.first) as usize] = true);
-        for (block, _) in self.held.iter_mut().zip(used).filter(|(_, used)| !used) {
-            if let Some(Block::Owned(bytes)) = block.take() {
-                self.owned_bytes -= bytes.len();
-            }
-        }
-        while self.held.pop_front_if(|block| block.is_none()).is_some() {
-            self.first += 1;
-        }
-    }
-}
-
-/// All compressed records of an input are one zstd stream, cut anywhere.
-struct Decompressor {
-    decoder: Decoder<'static>,
-    /// The start of a record whose end has not come yet.
-    partial: Vec<u8>,
 }
 
 pub(crate) struct Stream {
@@ -142,7 +103,7 @@ impl Stream {
     /// Replaces `ready` with the next records.
     pub fn refill(&mut self) {
         self.ready.clear();
-        self.blocks.keep_only(self.waiting.iter().map(|entry| entry.block).chain([self.block]));
+        self.sweep();
         self.scan();
     }
 
@@ -168,6 +129,7 @@ impl Stream {
     /// Takes in one record, and says whether it ended a round.
     #[inline]
     fn next_record(&mut self) -> Result<bool> {
+        ensure!(self.recording.events.len() <= MAX_EVENTS, "it has more than {MAX_EVENTS} events");
         let bytes = self.blocks.get(self.block).get(self.offset as usize..).unwrap_or_default();
         let Some(record) = Record::parse(bytes) else {
             let size = Record::claimed_size(bytes).unwrap_or(HEADER_SIZE);
@@ -181,7 +143,7 @@ impl Stream {
         }
         let mut ends_round = false;
         match record.kind {
-            kind::COMPRESSED | kind::COMPRESSED2 => ends_round = self.decompress()?,
+            kind::COMPRESSED | kind::COMPRESSED2 => return self.decompress(),
             kind::AUXTRACE => {
                 size = size.saturating_add(body.u64().unwrap_or(0));
                 if !std::mem::replace(&mut self.has_hardware_trace, true) {
@@ -220,8 +182,8 @@ impl Stream {
             self.complete &= block.is_empty();
             self.end_input();
         } else {
-            (self.block, self.offset) = (self.blocks.push(block), 0);
-            if self.blocks.owned_bytes > MAX_HELD_BYTES {
+            (self.block, self.offset) = (self.hold(block), 0);
+            if self.is_full() {
                 self.release_half();
             }
         }
@@ -266,43 +228,43 @@ impl Stream {
         (size, false)
     }
 
+    /// Takes in the next part of a compressed record, and says whether to hand on what is ready.
     fn decompress(&mut self) -> Result<bool> {
         let record = Record::parse(&self.blocks.get(self.block)[self.offset as usize..]);
-        let Some(Record { kind, body, .. }) = record else { return Ok(false) };
-        let mut body = Cursor::new(body);
-        let data = match kind {
-            kind::COMPRESSED2 => body.u64().and_then(|len| body.take(len)),
-            _ => Some(body.rest),
-        };
-        let mut input = InBuffer::around(data.context("a compressed record is cut short")?);
-        let mut state = match self.decompressor.take() {
-            Some(state) => state,
-            None => Decompressor { decoder: Decoder::new()?, partial: Vec::new() },
-        };
-        let mut bytes = std::mem::take(&mut state.partial);
-        loop {
-            ensure!(bytes.len() < MAX_DECOMPRESSED, "a compressed record holds more than 256 MB");
-            bytes.reserve(input.src.len() * 4 + 1024);
-            let len = bytes.len();
-            let mut output = OutBuffer::around_pos(&mut bytes, len);
-            state.decoder.run(&mut input, &mut output).context("a compressed record is damaged")?;
-            if input.pos() == input.src.len() && bytes.len() < bytes.capacity() {
-                break;
-            }
-        }
-        bytes.shrink_to_fit();
+        let Some(record) = record else { return Ok(false) };
+        let mut decompressor = self.decompressor.take().map_or_else(Decompressor::new, Ok)?;
+        let (bytes, is_last) = decompressor.next_part(record)?;
+        self.offset += if is_last { record.size() as u64 } else { 0 };
 
-        let (block, mut offset, mut ends_round) = (self.blocks.push(Block::Owned(bytes)), 0, false);
+        let (block, mut offset, mut ends_round) = (self.hold(Block::Owned(bytes)), 0, false);
         while let (size @ 1.., ended) = self.accept(block, offset) {
             offset += size;
             ends_round |= ended;
         }
-        state.partial = self.blocks.get(block)[offset..].to_vec();
-        if let Some(size @ ..HEADER_SIZE) = Record::claimed_size(&state.partial) {
+        decompressor.partial = self.blocks.get(block)[offset..].to_vec();
+        if let Some(size @ ..HEADER_SIZE) = Record::claimed_size(&decompressor.partial) {
             bail!("a record claims a size of {size} bytes");
         }
-        self.decompressor = Some(state);
-        Ok(ends_round || self.blocks.owned_bytes > MAX_HELD_BYTES && self.release_half())
+        self.decompressor = Some(decompressor);
+        Ok(self.is_full() && self.release_half() || ends_round || !is_last)
+    }
+
+    /// Whether no more should be read before `ready` has been used.
+    pub fn is_full(&self) -> bool {
+        self.blocks.owned_bytes > MAX_HELD_BYTES
+    }
+
+    /// A long run of records that give no entries must not pile up until the next refill.
+    fn hold(&mut self, block: Block) -> u32 {
+        if self.blocks.owned_bytes > 2 * self.blocks.kept_bytes + SWEEP_BYTES {
+            self.sweep();
+        }
+        self.blocks.push(block)
+    }
+
+    fn sweep(&mut self) {
+        let entries = self.ready.iter().chain(&self.waiting);
+        self.blocks.keep_only(entries.map(|entry| entry.block).chain([self.block]));
     }
 
     fn release_half(&mut self) -> bool {

@@ -82,11 +82,7 @@ impl Executable {
         });
         let functions = file.data_directory(IMAGE_DIRECTORY_ENTRY_EXCEPTION);
         let functions = functions.and_then(|entry| entry.data(&*bytes, &table).ok());
-        let exports = file.exports().ok()?.into_iter().map(|export| {
-            let name = String::from_utf8_lossy(export.name()).into_owned();
-            (export.address().wrapping_sub(base) as u32, name)
-        });
-        let mut by_address: Vec<_> = exports.collect();
+        let mut by_address = super::exports::exports(&file).ok()?;
         let exports = by_address.iter().map(|(address, name)| (name.clone(), *address)).collect();
         by_address.sort();
         by_address.dedup_by_key(|export| export.0);

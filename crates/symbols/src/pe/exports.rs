@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use object::pe::{
     IMAGE_DIRECTORY_ENTRY_EXCEPTION, IMAGE_FILE_MACHINE_AMD64, ImageNtHeaders32, ImageNtHeaders64,
 };
@@ -51,6 +51,22 @@ pub fn identity<Headers: ImageNtHeaders>(path: &str, file: &PeFile<Headers>) -> 
     })
 }
 
+/// The relative addresses and the names.
+pub fn exports<Headers: ImageNtHeaders>(file: &PeFile<Headers>) -> Result<Vec<(u32, String)>> {
+    // Names may overlap in the file, but their copies must not outgrow it.
+    let (mut room, mut exports) = (file.data().len(), Vec::new());
+    let Some(table) = file.export_table()? else { return Ok(exports) };
+    for (pointer, index) in table.name_iter() {
+        let (address, name) =
+            (table.address_by_index(index.into())?, table.name_from_pointer(pointer)?);
+        room = room.checked_sub(name.len()).context("its exports' names overlap")?;
+        if !table.is_forward(address) {
+            exports.push((address, String::from_utf8_lossy(name).into_owned()));
+        }
+    }
+    Ok(exports)
+}
+
 fn read<Headers: ImageNtHeaders>(path: &str, bytes: &[u8]) -> Result<(PeIdentity, Exports)> {
     let file = PeFile::<Headers>::parse(bytes)?;
     let (identity, header) = (identity(path, &file)?, file.nt_headers().file_header());
@@ -60,10 +76,9 @@ fn read<Headers: ImageNtHeaders>(path: &str, bytes: &[u8]) -> Result<(PeIdentity
     let entries = unwind_table.unwrap_or_default().as_chunks::<4>().0.as_chunks::<3>().0.iter();
     let ends: FxHashMap<_, _> =
         entries.map(|entry| (u32::from_le_bytes(entry[0]), u32::from_le_bytes(entry[1]))).collect();
-    let functions = file.exports()?.into_iter().filter_map(|export| {
-        let start = export.address().wrapping_sub(file.relative_address_base()) as u32;
-        Some((start..*ends.get(&start)?, String::from_utf8_lossy(export.name()).into_owned()))
-    });
+    let functions = exports(&file)?
+        .into_iter()
+        .filter_map(|(start, name)| Some((start..*ends.get(&start)?, name)));
     let mut functions: Vec<_> = functions.collect();
     functions.sort_by_key(|function| function.0.start);
     Ok((identity, Exports(functions)))

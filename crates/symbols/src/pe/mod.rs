@@ -3,7 +3,6 @@
 //! A file gives names only if it is provably the recorded one: a PDB by its GUID and age, a PE
 //! file by its size and its timestamp or checksum.
 
-#[cfg(windows)]
 mod executable;
 mod exports;
 #[cfg(windows)]
@@ -11,14 +10,12 @@ mod loaded;
 mod pdb;
 mod search;
 mod server;
-#[cfg(windows)]
 mod unwind;
 
 use std::ops::Range;
 
 use uuid::Uuid;
 
-#[cfg(windows)]
 pub use self::executable::Executable;
 use self::exports::Exports;
 #[cfg(windows)]

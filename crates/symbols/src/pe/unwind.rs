@@ -45,7 +45,7 @@ impl Teardown<'_> {
 impl Executable {
     /// The caller of the frame at a relative address: where its thread was `interrupted`, or else
     /// inside a call. `None` if the stack ends, or the frame is kept in a register other than RBP.
-    pub(crate) fn caller(
+    pub fn caller(
         &self,
         relative: u32,
         Registers { sp, fp, .. }: Registers,
