@@ -5,6 +5,7 @@
 
 mod consumers;
 mod input;
+mod one_file;
 #[cfg(test)]
 mod tests;
 
@@ -31,7 +32,7 @@ macro_rules! targets {
     };
 }
 
-targets!(cpython, etl, framelog, loom, perfdata, ring, tracepoint, wprp);
+targets!(cpython, elf, etl, framelog, jit, loom, pe, perfdata, ring, tracepoint, wprp);
 
 pub struct Target {
     pub name: &'static str,

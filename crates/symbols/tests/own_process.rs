@@ -9,15 +9,11 @@ use std::path::Path;
 use stackloom_model::Interner;
 use stackloom_symbols::{Arch, Binary, Detail, Files, Kallsyms, Mapping, Registers, Symbols};
 
-/// Gives the files on disk, or the same bytes for every one.
-struct Disk(Option<Vec<u8>>);
+struct Disk;
 
 impl Files for Disk {
     fn binary(&self, _: u32, mapping: &Mapping) -> Option<Binary> {
-        match &self.0 {
-            Some(bytes) => Binary::from_bytes(bytes.clone()),
-            None => Binary::open(File::open(&*mapping.path).ok()?),
-        }
+        Binary::open(File::open(&*mapping.path).ok()?)
     }
 
     fn debug_file(&self, _: u32, _: &Path) -> Option<Binary> {
@@ -79,7 +75,7 @@ fn with_frame_pointer() -> (Registers, Vec<u8>) {
 }
 
 fn names(registers: Registers, stack: &[u8]) -> (Vec<String>, bool) {
-    let mut symbols = Symbols::new(Box::new(Disk(None)), Detail::default());
+    let mut symbols = Symbols::new(Box::new(Disk), Detail::default());
     own_mappings().into_iter().for_each(|mapping| symbols.map(1, mapping));
     let (mut frames, mut interner) = (Vec::new(), Interner::default());
     let complete = symbols.unwind(Arch::X86_64, 1, registers, stack, &mut frames);
@@ -105,7 +101,7 @@ fn a_stack_unwinds_to_its_root_unless_it_is_cut() {
 fn an_unknown_frame_pointer_is_recovered() {
     let (registers, mut stack) = with_frame_pointer();
     let expected = names(registers, &stack);
-    let mut symbols = Symbols::new(Box::new(Disk(None)), Detail::default());
+    let mut symbols = Symbols::new(Box::new(Disk), Detail::default());
     own_mappings().into_iter().for_each(|mapping| symbols.map(1, mapping));
     let mut frames = Vec::new();
     symbols.unwind(Arch::X86_64, 1, registers, &stack, &mut frames);
@@ -113,32 +109,4 @@ fn an_unknown_frame_pointer_is_recovered() {
     stack.drain(..(frames[1].sp - registers.sp) as usize);
     let caller = Registers { ip: frames[1].ip + 1, sp: frames[1].sp, fp: None, lr: 0 };
     assert_eq!(names(caller, &stack), (expected.0[1..].to_vec(), true));
-}
-
-#[test]
-fn a_damaged_binary_or_stack_causes_no_panic() {
-    let mut random = fastrand::Rng::with_seed(1);
-    let original = std::fs::read("/bin/true").unwrap();
-    let end = original.len() as u64;
-    for _ in 0..300 {
-        let mut bytes = original.clone();
-        for _ in 0..40 {
-            let ranges = [0..1024, 0..bytes.len(), bytes.len() - 2048..bytes.len()];
-            let range = random.choice(ranges).unwrap();
-            let at = random.usize(range);
-            bytes[at] = if random.bool() { 0xff } else { random.u8(..) };
-        }
-        let detail =
-            Detail { lines: true, sites: true, debug_budget: 1 << 20, ..Detail::default() };
-        let mut symbols = Symbols::new(Box::new(Disk(Some(bytes))), detail);
-        symbols.map(1, Mapping { end, path: "/true".into(), ..Mapping::default() });
-        let stack: Vec<u8> = (0..64).flat_map(|_| random.u64(..end).to_le_bytes()).collect();
-        let (mut frames, mut interner) = (Vec::new(), Interner::default());
-        for _ in 0..20 {
-            let fp = random.bool().then(|| random.u64(..512));
-            let registers = Registers { ip: random.u64(..end), sp: 0, fp, lr: 0 };
-            symbols.unwind(Arch::X86_64, 1, registers, &stack, &mut frames);
-            assert!(!symbols.frames(1, registers.ip, true, &mut interner).is_empty());
-        }
-    }
 }

@@ -17,13 +17,13 @@ const THREAD_ID: u64 = 77;
 
 struct Process {
     words: BTreeMap<u64, u64>,
-    /// Each could be a system call.
-    reads: Cell<u64>,
+    /// As in the captures, reads fail after so many bytes; each costs some, however short.
+    allowance: Cell<usize>,
 }
 
 impl Memory for Process {
     fn read(&self, address: u64, into: &mut [u8]) -> Option<()> {
-        self.reads.set(self.reads.get() + 1);
+        self.allowance.set(self.allowance.get().checked_sub(into.len() + 256)?);
         let end = address.checked_add(into.len() as u64).filter(|&end| end <= 1 << 32)?;
         let first = Some(address).filter(|&address| address >= 4096)? - 7;
         into.fill(0);
@@ -36,16 +36,16 @@ impl Memory for Process {
 }
 
 pub fn run(input: &[u8]) -> usize {
-    let ([_, version], rest) = settings(input);
+    let ([choice, version], rest) = settings(input);
     let mut cursor = Cursor::new(rest);
     let words = std::iter::from_fn(|| Some((cursor.u32()?.into(), cursor.u64()?))).collect();
-    let process = &Process { words, reads: Cell::new(0) };
+    let process = &Process { words, allowance: Cell::new(64 << 20) };
     let Some(offsets) = Offsets::released().nth(version.into()) else {
         return Offsets::detect(|_| Some(RUNTIME), process).into_iter().flatten().count();
     };
     let mut inspector = Inspector::new(Interpreter { offsets, runtime: RUNTIME });
-    let pointer = (input[0] % 4 != 3).then_some(THREAD_ID);
-    let clues = ThreadClues { pointer, native_id: 7, is_first: input[0] >= 128, sp: 0 };
+    let pointer = (choice % 4 != 3).then_some(THREAD_ID);
+    let clues = ThreadClues { pointer, native_id: 7, is_first: choice >= 128, sp: 0 };
     let (mut frames, mut found) = (Vec::new(), 0);
     if let Some(state) = inspector.thread(process, &clues) {
         let walk = inspector.walk(process, state, &mut frames);
@@ -216,5 +216,27 @@ impl Heap {
 
 #[test]
 fn a_seed_has_two_frames_a_name_a_running_task_and_two_suspended_ones() {
-    assert!(seeds().iter().all(|seed| run(seed) == 6), "{:?}", Vec::from_iter(seeds().iter().map(|it| run(it))));
+    let found: Vec<_> = seeds().iter().map(|seed| run(seed)).collect();
+    assert_eq!(found, vec![6; Offsets::released().len()]);
+}
+
+#[test]
+fn a_walk_copies_a_bounded_amount_of_code() {
+    let Offsets { layout, objects } = Offsets::released().next().unwrap();
+    let mut heap = Heap { layout, objects, words: BTreeMap::new(), last: RUNTIME };
+    let (huge_table, mut frame) = (heap.object(&[(layout.bytes_length, 1 << 20)]), 0);
+    for _ in 0..30 {
+        let code = heap.code();
+        heap.set(code, &[(layout.code_line_table, huge_table)]);
+        frame = heap.object(&[(layout.frame_code, code), (layout.frame_previous, frame)]);
+    }
+    let address = heap.object(&[(layout.thread_frame, frame)]);
+    let process = Process { words: heap.words, allowance: Cell::new(usize::MAX) };
+    let offsets = Offsets { layout, objects };
+    let mut inspector = Inspector::new(Interpreter { offsets, runtime: RUNTIME });
+    let walks = [(); 2].map(|()| {
+        let state = stackloom_cpython::ThreadState { address, id: 0 };
+        (inspector.walk(&process, state, &mut Vec::new()).cut, inspector.take_new_code().count())
+    });
+    assert_eq!(walks, [(true, 16), (false, 14)]);
 }

@@ -13,9 +13,10 @@ const WHOLE_FILE: u8 = 0xff;
 
 pub fn seeds() -> Vec<Vec<u8>> {
     let story = include_bytes!("../../../tests/fixtures/version-1.loom").to_vec();
+    let generations = include_bytes!("../../../tests/fixtures/version-1-generations.loom").to_vec();
     let (short, long) = (synthetic::written(1, 2, 3).0, synthetic::written(2, 1, 20).0);
     let mut seeds = vec![[&[0, WHOLE_FILE], &story[..]].concat()];
-    for chunks in [story, short, long].map(|trace| framing::unpacked(&trace)) {
+    for chunks in [story, generations, short, long].map(|trace| framing::unpacked(&trace)) {
         seeds.extend([0, 2, 11].map(|choice| joined(&[choice, 0], &chunks)));
     }
     seeds

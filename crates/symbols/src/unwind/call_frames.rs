@@ -4,7 +4,7 @@ use std::cell::{OnceCell, RefCell};
 use std::sync::Arc;
 
 use gimli::{
-    BaseAddresses, CfaRule, CieOrFde, DebugFrame, EhFrame, EhFrameHdr, EndianSlice,
+    BaseAddresses, CfaRule, CieOrFde, DebugFrame, EhFrame, EhFrameHdr, EhHdrTable, EndianSlice,
     EvaluationResult, FrameDescriptionEntry, LittleEndian, Location, Register, RegisterRule,
     UnwindContext, UnwindExpression, UnwindSection, UnwindTableRow, Value,
 };
@@ -216,7 +216,9 @@ impl CallFrames {
         let (section, bases) = (self.eh_frame(), &self.bases);
         let index =
             EhFrameHdr::new(&self.index, LittleEndian).parse(bases, self.arch.word_size() as u8);
-        let Some(index) = index.as_ref().ok().and_then(|index| index.table()) else {
+        // gimli's search multiplies the number of rows that the index claims.
+        let fits = |table: &EhHdrTable<_>| table.iter(bases).size_hint().0 <= self.index.len();
+        let Some(index) = index.as_ref().ok().and_then(|index| index.table()).filter(fits) else {
             return self.eh_frame.search(&section, bases, address);
         };
         let location = index.lookup(address, bases).ok()?.direct().ok()?;

@@ -1,0 +1,38 @@
+//! An ELF file: its symbols, stubs, unwind tables and DWARF.
+
+use std::process::Command;
+
+use stackloom_symbols::{Arch, Binary, Mapping, Registers};
+
+use crate::input::settings;
+use crate::one_file::{PID, count_named, symbols};
+
+pub fn seeds() -> Vec<Vec<u8>> {
+    let build = |flags: &str| {
+        let output = tempfile::NamedTempFile::new().expect("a file can be made");
+        let mut cc = Command::new("cc");
+        cc.current_dir(env!("CARGO_MANIFEST_DIR")).args(["program.c", "-o"]).arg(output.path());
+        cc.args("-O1 -shared -fPIC -nostdlib -Wl,-z,noseparate-code,-z,norelro".split(' '));
+        assert!(cc.args(flags.split(' ')).status().expect("cc runs").success());
+        [vec![0], std::fs::read(output.path()).expect("cc has written it")].concat()
+    };
+    ["-g", "-g -gz -fno-asynchronous-unwind-tables", "-s -Wl,--hash-style=sysv"].map(build).into()
+}
+
+pub fn run(input: &[u8]) -> usize {
+    let ([choice], file) = settings(input);
+    let Some(binary) = Binary::from_bytes(file.into()) else { return 0 };
+    let _ = (binary.export("_ZN3app4workEi"), binary.symbol("inlined"), binary.bias(4096, 0));
+    let mut symbols = symbols(file, choice & 1 == 1);
+    symbols.map(PID, Mapping { end: 1 << 20, path: "/program".into(), ..Mapping::default() });
+
+    let text = binary.section_range(".text").map_or(0, |(start, _)| start);
+    let addresses = (0..24).map(|step| text.wrapping_add(7 * step + u64::from(choice % 7)).wrapping_sub(32));
+    let stack: Vec<_> = addresses.clone().flat_map(u64::to_le_bytes).collect();
+    let arch = if choice & 2 == 0 { Arch::X86_64 } else { Arch::Aarch64 };
+    for ip in addresses.clone() {
+        let registers = Registers { ip, sp: 0, fp: (choice & 4 == 0).then_some(64), lr: text };
+        symbols.unwind(arch, PID, registers, &stack, &mut Vec::new());
+    }
+    count_named(&mut symbols, addresses)
+}
