@@ -8,8 +8,6 @@ import pytest
 import support
 from etl_graphics import (
     CHAIN,
-    COMPOSITOR,
-    CONTEXT,
     D3D9,
     DXGK,
     GAME,
@@ -18,9 +16,8 @@ from etl_graphics import (
     WORKER,
     blit,
     call,
-    contexts,
-    queued_work,
     composed_flip,
+    contexts,
     cpu_copy,
     event,
     flip,
@@ -30,7 +27,7 @@ from etl_graphics import (
     independent_flip,
     legacy_copy,
     legacy_flip,
-    packet_done,
+    queued_work,
     submit,
     token,
     token_state,
