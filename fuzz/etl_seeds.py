@@ -13,11 +13,8 @@ from etl_writer import KERNEL, MS, guid, wide, words
 
 PID, TID, BASE = 100, 104, 0x140000000
 OTHER = "11111111-2222-3333-4444-555555555555"
-PROVIDERS = dict(
-    re.findall(
-        r'const (\w+): Uuid = uuid!\("(.*)"', Path("crates/etl/src/providers.rs").read_text()
-    )
-)
+SOURCE = Path("crates/etl/src/providers.rs").read_text()
+PROVIDERS = dict(re.findall(r'const (\w+): Uuid = uuid!\("(.*)"', SOURCE))
 MACHINE = [
     etl.process(0, PID, "app.exe"),
     etl.thread(0, PID, TID, "main"),
@@ -131,6 +128,6 @@ def whole_files() -> list[bytes]:
 if __name__ == "__main__":
     header = etl.header(2, size=432)[72:]
     stories = [kernel(), python(), tracelogging(), event_info(), dotnet(), built_in_layouts()]
-    seeds = [[header, *records] for records in stories + presents()]
+    seeds = [[header, MACHINE[0], *records] for records in stories + presents()]
     seeds += [[file] for file in whole_files()]
     print(json.dumps([[list(piece) for piece in seed] for seed in seeds]))

@@ -36,3 +36,15 @@ pub fn run(input: &[u8]) -> usize {
     }
     count_named(&mut symbols, addresses)
 }
+
+#[test]
+fn an_unwind_index_may_claim_any_number_of_rows() {
+    let mut input = seeds().remove(0);
+    let named = run(&input);
+    let binary = Binary::from_bytes(input[1..].into()).unwrap();
+    let index = &mut input[1 + binary.section_range(".eh_frame_hdr").unwrap().0 as usize..];
+    // The count becomes a 64-bit number.
+    index[2] = 4;
+    index[8..16].fill(0xff);
+    assert_eq!(run(&input), named);
+}

@@ -24,7 +24,7 @@ const LOGS: [&str; 5] = [
     "os,cpu\nLinux,x\nfps,frametime,cpu_load,elapsed\n60,16.6,1,16600000\n30,33.3,1,49900000\n",
     "\u{feff}//GPU=one;two\r\nApplication;CPUStartTime;MsBetweenPresents\r\n\
      \"c;d\";1.234,5;16,5\r\n\"c;d\";1.251,0;16,5\r\n",
-    "Application\tTimeInSeconds\tMsBetweenPresents\ne\t12:00:01.5\t500\ne\t12:00:02.0\t500\n",
+    "Application\tTimeInSeconds\tMsBetweenPresents\ne\t1.5E+00\t500\ne\t2.0\t500\n",
 ];
 
 pub fn seeds() -> Vec<Vec<u8>> {
