@@ -114,6 +114,7 @@ pub struct Body<'a> {
 
 impl<'a> Body<'a> {
     /// In bytes. The second run starts on a word.
+    #[allow(clippy::len_without_is_empty, reason = "it never is")]
     pub fn len(&self) -> usize {
         16 + self.first.len().next_multiple_of(8) + self.second.len()
     }
