@@ -114,7 +114,7 @@ def test_stack_halves_and_reused_keys_find_their_events():
         app(4, 5),
         app(6),
     ]
-    assert "1 events lack the stack" in support.run("report", "t.etl").stderr
+    assert "1 event lacks the stack" in support.run("report", "t.etl").stderr
 
 
 def test_ids_and_addresses_mean_what_they_did_at_the_time():
@@ -216,7 +216,7 @@ def test_tracelogging_arrays_structs_and_an_unknown_type():
         "pair": [-1, 2],
         "counted": "é€",
     }
-    assert "1 records could not be decoded" in support.run("events", "t.etl").stderr
+    assert "1 record could not be decoded" in support.run("events", "t.etl").stderr
 
 
 def test_python_etwtrace_gives_frames_marks_and_calls():
