@@ -1,11 +1,11 @@
 //! Loads the BPF program, attaches its hooks and reaches its maps.
 
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 
 use anyhow::{Context, Result, bail};
 use aya::maps::{Array, Map, MapData, MapError, PerCpuArray, RingBuf};
-use aya::programs::{self, RawTracePoint, RawTracePointRunOptions, TestRun};
+use aya::programs::{self, ProgramFd, RawTracePoint};
 use aya::{Ebpf, EbpfLoader};
 
 use super::lanes::Lanes;
@@ -53,16 +53,39 @@ pub struct Maps {
 }
 
 pub struct KernelSymbols {
-    program: RawTracePoint,
+    /// aya runs only a program that it owns, and opens a second handle only for `CAP_SYS_ADMIN`.
+    program: ProgramFd,
     answer: Array<MapData, [u8; 128]>,
 }
 
 impl KernelSymbols {
     /// `symbol`, `symbol [module]`, or the address in hex.
     pub fn name(&self, address: u64) -> Option<String> {
-        let mut request = RawTracePointRunOptions::new();
-        request.args[0] = address;
-        self.program.test_run(request).ok().filter(|result| result.return_value == 0)?;
+        const PROG_TEST_RUN: libc::c_int = 10;
+        #[repr(C)]
+        #[derive(Default)]
+        struct TestRun {
+            program: i32,
+            return_value: u32,
+            unused: [u64; 4],
+            arguments_size: u32,
+            unused_size: u32,
+            arguments: u64,
+        }
+        let mut run = TestRun {
+            program: self.program.as_fd().as_raw_fd(),
+            arguments_size: size_of_val(&address) as u32,
+            arguments: (&raw const address).expose_provenance() as u64,
+            ..TestRun::default()
+        };
+        // SAFETY: the struct is the start of `bpf_attr`'s member for this command, and the kernel
+        // writes only its return value. `address` outlives the call.
+        let failed = unsafe {
+            libc::syscall(libc::SYS_bpf, PROG_TEST_RUN, &raw mut run, size_of::<TestRun>())
+        };
+        if failed != 0 || run.return_value != 0 {
+            return None;
+        }
         Some(super::records::text(&self.answer.get(&0, 0).ok()?).into_owned())
     }
 }
@@ -101,10 +124,7 @@ impl Program {
             },
             sent_code: program.map("sent_code")?,
             symbols: KernelSymbols {
-                program: RawTracePoint::from_program_info(
-                    program.loaded("name_address")?.info()?,
-                    "name_address".into(),
-                )?,
+                program: program.loaded("name_address")?.fd()?.try_clone()?,
                 answer: program.map("kernel_symbol")?,
             },
         };
