@@ -269,3 +269,21 @@ def test_doctor_tells_each_user_what_works(guest):
     assert mine["kernel capture"]["works"] and mine["tracepoints"]["works"]
     assert theirs["portable capture"]["works"] and not theirs["kernel capture"]["works"]
     assert "--sudo" in theirs["kernel capture"]["remedy"]
+
+
+def test_a_containers_root_gets_what_its_capabilities_allow():
+    support.need_root()
+
+    def with_only(capabilities, *args):
+        limit = [support.tool("setpriv"), f"--bounding-set=-all,+dac_override{capabilities}"]
+        return subprocess.run([*limit, STACKLOOM, *args], capture_output=True, text=True).stdout
+
+    findings = {f["name"]: f for f in json.loads(with_only("", "doctor", "--json"))}
+    assert "even to root" in findings["kernel capture"]["detail"]
+    assert findings["attaching (--pid)"]["detail"] != "any process"
+
+    program = "import time\ndef nap(): time.sleep(0.5)\nnap()"
+    with_only(",+bpf,+perfmon,+sys_ptrace", "record", "--", PYTHON, "-c", program)
+    assert run_json("info")["capture"] == "kernel"
+    waits = run_json("report", "--view", "waits")["waits"]
+    assert any(w["function"] == "nap" and "nanosleep_[k]" in str(w["stack"]) for w in waits)

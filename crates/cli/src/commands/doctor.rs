@@ -51,7 +51,8 @@ fn examine() -> (Vec<Finding>, bool) {
     let (kernel, portable) = (trial(CaptureKind::Kernel), trial(CaptureKind::Portable));
     let capture = if kernel.is_ok() { CaptureKind::Kernel } else { CaptureKind::Portable };
     let (can_record, has_kernel) = (kernel.is_ok() || portable.is_ok(), kernel.is_ok());
-    let attach = if has_kernel { Ok(()) } else { may_attach(is_root, portable.is_ok()) };
+    let traces_all = has_ptrace_capability();
+    let attach = if has_kernel { Ok(()) } else { may_attach(traces_all, portable.is_ok()) };
     let unlock = if is_root { PRIVILEGED } else { AS_ROOT };
     let unless_locked = |remedy| if has_kernel { remedy } else { unlock };
 
@@ -68,7 +69,7 @@ fn examine() -> (Vec<Finding>, bool) {
         finding("portable capture", "Python and native stacks; sampled waits", portable, CONTAINER),
         finding(
             "attaching (--pid)",
-            if is_root { "any process" } else { "your own processes" },
+            if traces_all { "any process" } else { "your own processes" },
             attach,
             if is_root { CONTAINER } else { "stackloom record --sudo --pid PID" },
         ),
@@ -143,12 +144,20 @@ fn trial(capture: CaptureKind) -> Result<()> {
 }
 
 #[cfg(target_os = "linux")]
-fn may_attach(is_root: bool, has_portable: bool) -> Result<()> {
+fn has_ptrace_capability() -> bool {
+    const CAP_SYS_PTRACE: u64 = 1 << 19;
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let digits = status.lines().find_map(|line| line.strip_prefix("CapEff:")).unwrap_or_default();
+    u64::from_str_radix(digits.trim(), 16).is_ok_and(|bits| bits & CAP_SYS_PTRACE != 0)
+}
+
+#[cfg(target_os = "linux")]
+fn may_attach(traces_all: bool, has_portable: bool) -> Result<()> {
     ensure!(has_portable, "neither capture works");
     let scope = std::fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").unwrap_or_default();
     match scope.trim() {
         "" | "0" => Ok(()),
-        "1" | "2" if is_root => Ok(()),
+        "1" | "2" if traces_all => Ok(()),
         scope => bail!("kernel.yama.ptrace_scope is {scope}"),
     }
 }

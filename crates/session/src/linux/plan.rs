@@ -13,7 +13,7 @@ use super::keywords;
 use crate::recording::{KindFilter, is_python};
 use crate::{Element, Support};
 
-const NEEDS_KERNEL: &str = "needs the kernel capture";
+const NEEDS_KERNEL: &str = "needs the kernel capture: root or --sudo";
 const NO_EQUIVALENT: &str = "Linux has no equivalent";
 
 /// The starts and the ends of processes, threads and modules, as `Stacks` names them.
