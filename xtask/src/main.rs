@@ -6,7 +6,9 @@ mod cross;
 mod fuzz;
 mod shell;
 
-use anyhow::Result;
+use std::process::Command;
+
+use anyhow::{Context, Result};
 use clap::Parser;
 
 use shell::{cargo, root, run};
@@ -77,6 +79,9 @@ fn demo() -> Result<()> {
     let trace = "target/demo.loom";
     let stackloom = || cargo("run --quiet --bin stackloom --");
     run(&mut cargo("build"))?;
-    run(stackloom().args(["record", "-o", trace, "--", "python3", "examples/shop.py"]))?;
+    // A launcher such as pyenv's would put dozens of shell processes into the report.
+    let asked = Command::new("python3").args(["-c", "import sys; print(sys.executable)"]).output();
+    let python = String::from_utf8(asked.context("the demo needs python3 on PATH")?.stdout)?;
+    run(stackloom().args(["record", "-o", trace, "--", python.trim(), "examples/shop.py"]))?;
     run(stackloom().args(["report", trace]))
 }
