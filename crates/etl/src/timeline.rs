@@ -44,6 +44,25 @@ impl<K: Ord + Copy, V> Timeline<K, V> {
     pub fn iter(&self) -> impl Iterator<Item = (K, &V)> {
         self.0.iter().map(|(key, value)| (key.0, value))
     }
+
+    pub fn values_mut(&mut self) -> impl Iterator<Item = &mut V> {
+        self.0.values_mut()
+    }
+
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    /// Of the entries up to `time`, keeps only each key's last, and that only unless it `is_over`.
+    pub fn forget_before(&mut self, time: Nanos, is_over: impl Fn(K, Nanos, &V) -> bool) {
+        let mut entries = std::mem::take(&mut self.0).into_iter().peekable();
+        while let Some(((key, at), value)) = entries.next() {
+            let is_last = entries.peek().is_none_or(|next| next.0 > (key, time));
+            if at > time || is_last && !is_over(key, at, &value) {
+                self.insert(key, at, value);
+            }
+        }
+    }
 }
 
 pub struct Mapping<V> {

@@ -10,8 +10,8 @@ use std::ops::RangeInclusive;
 
 use rustc_hash::FxHashMap;
 use stackloom_model::{
-    Collector, Event, Gil, Kind, Loss, Nanos, Needs, Phase, Present, Span, StackId, Tagged, TaskId,
-    ThreadId, TypeId, Value, WaitReason, Waker,
+    Collector, Event, Gil, Interner, Kind, Loss, Nanos, Needs, Phase, Present, Span, StackId,
+    Tables, Tagged, TaskId, ThreadId, Translator, TypeId, Value, WaitReason, Waker,
 };
 use stackloom_symbols::pe::PeSearch;
 use uuid::Uuid;
@@ -129,6 +129,20 @@ impl Decoder {
     pub fn flush_one(&mut self, out: &mut Collector) -> bool {
         self.join_late_stacks(Nanos::MAX, out);
         self.release_oldest(out).is_some()
+    }
+
+    /// Keeps an endless session's memory flat. It moves the ids that it holds from `old` to the
+    /// new tables `names`, and forgets what was over by `time`.
+    pub fn start_generation(&mut self, time: Nanos, old: &Tables, names: &mut Interner) {
+        let mut ids = Translator::default();
+        self.queue.events().for_each(|event| ids.event(event, old, names));
+        self.types.ids().for_each(|id| *id = ids.event_type(*id, old, names));
+        self.python.move_names(|name| ids.string(name, old, names));
+        self.threads.forget();
+        self.namer.start_generation();
+        self.keys.clear();
+        self.catalog.forget_before(time);
+        self.catalog.keep_stacks(self.queue.stacks());
     }
 
     /// Tells what the search for symbols met.

@@ -20,6 +20,8 @@ pub struct Namer {
     pub search: PeSearch,
     /// Each file that has been met, with its symbols if they were found.
     files: FxHashMap<PeIdentity, (ModuleId, Option<PeSymbols>)>,
+    /// Those of the last generation, whose ids are void.
+    earlier_files: FxHashMap<PeIdentity, (ModuleId, Option<PeSymbols>)>,
     /// By pid, address and whether that is a return address: until when which of `frames` hold.
     addresses: FxHashMap<(u32, u64, bool), (Nanos, Range<usize>)>,
     frames: Vec<FrameId>,
@@ -37,14 +39,20 @@ pub struct Place<'a> {
 
 impl Namer {
     pub fn new(needs: Needs, search: PeSearch) -> Self {
-        let (files, addresses, stacks) = Default::default();
-        Self { needs, search, files, addresses, frames: Vec::new(), stacks }
+        let (files, earlier_files, addresses, stacks) = Default::default();
+        Self { needs, search, files, earlier_files, addresses, frames: Vec::new(), stacks }
     }
 
     pub fn forget(&mut self) {
         self.addresses.clear();
         self.frames.clear();
         self.stacks.clear();
+    }
+
+    /// Symbols that no stack needs for a whole generation are let go.
+    pub fn start_generation(&mut self) {
+        self.forget();
+        self.earlier_files = std::mem::take(&mut self.files);
     }
 
     /// Puts the frames of `raw` on top of `callers`.
@@ -179,7 +187,9 @@ impl Namer {
             return known.0;
         }
         let module = names.module(&identity.path, &identity.build_id());
-        self.files.insert(identity.clone(), (module, self.search.find(identity)));
+        let earlier = self.earlier_files.remove(identity);
+        let symbols = earlier.map_or_else(|| self.search.find(identity), |earlier| earlier.1);
+        self.files.insert(identity.clone(), (module, symbols));
         module
     }
 }

@@ -89,6 +89,11 @@ impl PythonEvents {
         })
     }
 
+    pub fn move_names(&mut self, mut moved: impl FnMut(StringId) -> StringId) {
+        let open = self.open_ranges.drain().filter(|(_, ranges)| !ranges.is_empty());
+        self.open_ranges = open.map(|((pid, name), ranges)| ((pid, moved(name)), ranges)).collect();
+    }
+
     fn begin(&mut self, pid: u32, tid: Option<u32>, name: StringId) -> u64 {
         self.ranges += 1;
         self.open_ranges.entry((pid, name)).or_default().push((tid, self.ranges));

@@ -133,6 +133,16 @@ impl Queue {
         self.held.iter_mut().rev().take(MOST_CANDIDATES).find(|held| held.tid == tid)
     }
 
+    pub fn events(&mut self) -> impl Iterator<Item = &mut Event> {
+        self.held.iter_mut().map(|held| &mut held.event)
+    }
+
+    /// All the raw stacks that it refers to.
+    pub fn stacks(&mut self) -> impl Iterator<Item = &mut RawStackId> {
+        let held = self.held.iter_mut().flat_map(|held| [&mut held.kernel, &mut held.user]);
+        held.chain(self.user_halves.values_mut().map(|half| &mut half.1))
+    }
+
     pub fn oldest(&self) -> Option<&Held> {
         self.held.front()
     }

@@ -32,6 +32,10 @@ impl Types {
         self.provider_names.extend(name.filter(|name| !name.is_empty()).map(|n| (provider, n)));
     }
 
+    pub fn ids(&mut self) -> impl Iterator<Item = &mut TypeId> {
+        self.known.values_mut().map(|known| &mut known.id)
+    }
+
     #[inline]
     pub fn of(
         &mut self,

@@ -1,5 +1,7 @@
 //! What the records of a trace define: processes, threads, code, stack keys and event layouts.
 
+mod forgetting;
+
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
@@ -21,6 +23,8 @@ use crate::timeline::{Found, Mapping, Mappings, Timeline};
 const DEFAULT_SAMPLE_INTERVAL: Nanos = 1_000_000;
 /// Every path is compared with each.
 const MOST_VOLUMES: usize = 1024;
+/// The opcode with which the kernel gives up its record of a file.
+const FILE_DELETE: u8 = 35;
 
 /// Learns from records in any order, and answers for a given time.
 #[derive(Default)]
@@ -28,6 +32,7 @@ pub struct Catalog {
     processes: Timeline<u32, Arc<str>>,
     /// When a pid came to mean a new process.
     births: Timeline<u32, ()>,
+    deaths: Timeline<u32, ()>,
     manifest_processes: Timeline<u32, Arc<str>>,
     /// The path of each pid's `.exe` image, to name a process that nothing else describes.
     programs: Timeline<u32, Arc<str>>,
@@ -40,6 +45,8 @@ pub struct Catalog {
     pub(crate) python_functions: Timeline<(u32, u64), Arc<PythonFunction>>,
     pub(crate) python_processes: Timeline<u32, ()>,
     pub(crate) file_names: Timeline<u64, Arc<str>>,
+    /// When a key ceased to mean its file.
+    file_ends: Timeline<u64, ()>,
     /// Prefixes of NT paths, and how users know them.
     volumes: BTreeMap<String, String>,
     sample_intervals: Timeline<(), Nanos>,
@@ -150,8 +157,10 @@ impl Catalog {
                 let process = kernel::Process::of(record)?;
                 let name = String::from_utf8_lossy(process.name);
                 self.processes.insert(process.pid, time, name.into());
-                if edge == Edge::Start {
-                    self.births.insert(process.pid, time, ());
+                match edge {
+                    Edge::Start => self.births.insert(process.pid, time, ()),
+                    Edge::End => self.deaths.insert(process.pid, time, ()),
+                    _ => {}
                 }
             }
             Role::ManifestProcess(_) => {
@@ -197,6 +206,9 @@ impl Catalog {
                 let (key, path) = kernel::file_name(record)?;
                 let path = self.text(path);
                 self.file_names.insert(key, time, path);
+                if record.descriptor.opcode == FILE_DELETE {
+                    self.file_ends.insert(key, time, ());
+                }
             }
             Role::EventInfo => self.carried.learn_event_info(record.payload)?,
             Role::ValueMap => self.carried.learn_value_map(record.payload)?,
