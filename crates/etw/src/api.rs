@@ -37,7 +37,8 @@ pub trait Etw: Send + Sync {
 
     fn is_running(&self, pid: u32) -> bool;
 
-    /// `StartTrace`. A name that is taken gives [`std::io::ErrorKind::AlreadyExists`].
+    /// `StartTrace`. A name that is taken gives [`std::io::ErrorKind::AlreadyExists`], and too
+    /// many sessions give [`std::io::ErrorKind::QuotaExceeded`].
     fn start(&self, name: &str, properties: &Properties) -> Result<Handle>;
 
     /// `ControlTrace`.

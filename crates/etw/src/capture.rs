@@ -3,17 +3,22 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
-use stackloom_etl::providers::{EVENT_TRACE, Role};
-use stackloom_etl::{Catalog, Decoder};
-use stackloom_model::{Batch, Capture, Collector, Kind, Loss, Nanos, Needs, Tables, Translator};
+use anyhow::{Error, Result, ensure};
+use stackloom_etl::providers::{EVENT_TRACE, PERF_INFO, Role};
+use stackloom_etl::{Catalog, Clock, Decoder, Descriptor, Record};
+use stackloom_model::{
+    Batch, Capture, Collector, Event, Interner, Kind, Loss, Nanos, Needs, Tables, Translator,
+};
 use stackloom_symbols::pe::PeSearch;
+use uuid::{Uuid, uuid};
 
 use crate::backlog::Backlog;
+use crate::constants::{EVENT_TRACE_FLAG_CSWITCH, EVENT_TRACE_FLAG_PROFILE};
 use crate::family::Family;
 use crate::images::Images;
 use crate::join::Joiner;
 use crate::session::Consumer;
+use crate::understudy::Understudy;
 use crate::{Etw, Session, SessionPlan, Statistics};
 
 const FLUSH_PERIOD: Nanos = 100_000_000;
@@ -26,6 +31,19 @@ const LONGEST_HOLD: Nanos = 2_000_000_000;
 /// How long a stopped session may take to deliver its last records.
 const LAST_RECORDS: Duration = Duration::from_secs(10);
 const USUAL_SAMPLE_PERIOD: Nanos = 1_000_000;
+/// When the decoder's tables have grown by this many rows, it starts them afresh.
+const GENERATION_ROWS: usize = 64 << 10;
+/// What has ended is remembered this long, for the records that are out of order.
+const MEMORY: Nanos = 1_000_000_000;
+/// The class of the notices of a loss, which the session's counters have too.
+const LOST_EVENT: Uuid = uuid!("6a399ae0-4bc6-4de9-870b-3657f8947e7e");
+
+/// The portable capture of the target, which runs beside ETW.
+struct Sampler {
+    capture: Box<dyn Capture>,
+    joiner: Joiner,
+    understudy: Understudy,
+}
 
 pub struct EtwCapture {
     etw: Arc<dyn Etw>,
@@ -40,21 +58,27 @@ pub struct EtwCapture {
     family: Family,
     images: Images,
     decoder: Decoder,
-    sampler: Option<(Box<dyn Capture>, Joiner)>,
-    /// The decoder keeps ids, which a recording's own collector voids with each generation. So it
-    /// gets one that lasts, and only what concerns the target is carried over.
+    sampler: Option<Sampler>,
+    /// Why the session can no longer be read.
+    breakage: Option<Error>,
+    /// Has the whole machine's events. Only what concerns the target is carried over.
     decoded: Collector,
     tables: Tables,
     batch: Batch,
-    translator: (u32, Translator),
+    translator: Translator,
+    /// The recording's generation that `translator` leads into, and the rows that it began with.
+    generation: (u32, usize),
     /// No event before this time is still to come.
     promised: Nanos,
     has_events: bool,
+    /// The session has taken samples throughout, and delivered none yet.
+    owes_samples: bool,
 }
 
 impl EtwCapture {
     /// Records `target` and its descendants, or else the whole machine. The Python frames come
-    /// from the samples of `sampler`, whose clock must be [`Etw::now`].
+    /// from the samples of `sampler`, whose clock must be [`Etw::now`]. If ETW fails, that records
+    /// the rest.
     pub fn start(
         etw: Arc<dyn Etw>,
         plan: SessionPlan,
@@ -63,20 +87,25 @@ impl EtwCapture {
         mut symbols: PeSearch,
     ) -> Result<Self> {
         let period = plan.sample_interval.map_or(USUAL_SAMPLE_PERIOD, |n| 100 * Nanos::from(n));
+        let catalog = plan.sample_interval.map(catalog_with_interval).unwrap_or_default();
         let mut session = Session::start(etw.clone(), plan)?;
         let arrived = Arc::new(Mutex::new(Backlog::default()));
         let inbox = arrived.clone();
         let consumer = Consumer::start(&session, move |record| {
             // What the session says of itself need not be on its clock.
-            if record.descriptor.provider != EVENT_TRACE {
+            if ![EVENT_TRACE, LOST_EVENT].contains(&record.descriptor.provider) {
                 locked(&inbox).push(record);
             }
         })?;
         session.enable()?;
         let images = Images::supply(etw.clone(), &mut symbols);
         let needs = Needs { lines: true, ..Needs::FIELDS };
+        let (now, is_sampling) = (etw.now(), session.has_flag(EVENT_TRACE_FLAG_PROFILE));
+        let mut understudy = Understudy::new(period, now);
+        understudy.sampling_since = is_sampling.then_some(now);
+        let joiner = Joiner::new(period);
         Ok(Self {
-            flushed: etw.now(),
+            flushed: now,
             etw,
             session,
             consumer,
@@ -85,15 +114,86 @@ impl EtwCapture {
             statistics: Statistics::default(),
             family: Family::of(target),
             images,
-            decoder: Decoder::new(Catalog::default(), needs, symbols),
-            sampler: sampler.map(|sampler| (sampler, Joiner::new(period))),
+            decoder: Decoder::new(catalog, needs, symbols),
+            sampler: sampler.map(|capture| Sampler { capture, joiner, understudy }),
+            breakage: None,
             decoded: Collector::default(),
             tables: Tables::initial(),
             batch: Batch::default(),
-            translator: Default::default(),
+            translator: Translator::default(),
+            generation: (0, 0),
             promised: 0,
             has_events: false,
+            owes_samples: is_sampling,
         })
+    }
+
+    /// Waits for up to `patience`, and has the session's buffers delivered when that is due.
+    fn attend(&mut self, patience: Duration, out: &mut Collector) -> Result<()> {
+        let has_ended = self.consumer.has_ended(patience)?;
+        ensure!(!has_ended, "another program stopped the ETW session {}", self.session.name());
+        if self.etw.now() >= self.flushed + FLUSH_PERIOD {
+            let statistics = self.session.flush()?;
+            self.count_losses(statistics, out);
+        }
+        Ok(())
+    }
+
+    fn stop(&mut self, out: &mut Collector) -> Result<()> {
+        let statistics = self.session.stop()?;
+        self.count_losses(statistics, out);
+        let has_ended = self.consumer.has_ended(LAST_RECORDS)?;
+        ensure!(has_ended, "ETW did not deliver the session's last records");
+        Ok(())
+    }
+
+    /// Lets the sampler record the rest, and says so in the trace.
+    fn fall_back(&mut self, cause: &str, out: &mut Collector) {
+        let Some(Sampler { understudy, .. }) = &mut self.sampler else { return };
+        let Some(time) = understudy.take_over(self.promised) else { return };
+        let part = match time.saturating_sub(understudy.start) {
+            0 => "all of the recording".into(),
+            since => format!("the recording from {:.1} s on", since as f64 / 1e9),
+        };
+        let mut note = format!(
+            "{cause}, so {part} is the portable capture's: sampled waits, and no kernel frames."
+        );
+        if understudy.missed > 0 {
+            let missed = understudy.missed as f64 / 1e6;
+            note += &format!(" {missed:.0} ms of CPU time before that have no samples.");
+        }
+        out.note(note);
+    }
+
+    /// How far events may be delivered, if they are whole up to `horizon`.
+    fn review(&mut self, horizon: Nanos, out: &mut Collector) -> Nanos {
+        let Some(Sampler { understudy, .. }) = &mut self.sampler else { return horizon };
+        let (events, names) = self.decoded.pending_with_names();
+        let own = events.iter().filter(|event| is_of_etw(event, names));
+        own.filter(|event| self.family.owns(event.thread, event.time, names))
+            .for_each(|event| understudy.witness(event));
+        let sampled = events.iter().filter(|event| !is_of_etw(event, names));
+        let verdict = match &self.breakage {
+            Some(error) => Err(format!("{error:#}")),
+            None => understudy.review(sampled, horizon).map_err(String::from),
+        };
+        verdict.map_err(|cause| self.fall_back(&cause, out)).unwrap_or(horizon)
+    }
+
+    /// The size of the tables that grow with the recording.
+    pub(crate) fn rows(&self) -> usize {
+        self.decoded.names.rows() + self.decoder.catalog.rows()
+    }
+
+    /// Call it when `tables` has all the rows of `decoded`.
+    fn start_generation(&mut self, out: &Collector) {
+        self.decoded.start_generation();
+        let old = std::mem::replace(&mut self.tables, Tables::initial());
+        let names = &mut self.decoded.names;
+        self.decoder.start_generation(self.promised.saturating_sub(MEMORY), &old, names);
+        self.sampler.iter_mut().for_each(|sampler| sampler.joiner.start_generation(&old, names));
+        self.translator = Translator::default();
+        self.generation = (out.generation(), self.rows());
     }
 
     fn count_losses(&mut self, statistics: Statistics, out: &mut Collector) {
@@ -113,11 +213,13 @@ impl EtwCapture {
     }
 
     fn decode(&mut self, until: Nanos) {
-        let Self { waiting, family, images, decoder, decoded, .. } = self;
+        let Self { waiting, family, images, decoder, decoded, owes_samples, .. } = self;
         waiting.drain(until, |record| {
             let role = Role::of(&record.descriptor);
-            if let Role::Image(_) = role {
-                images.learn(record, family);
+            match role {
+                Role::Image(_) => images.learn(record, family),
+                Role::Sample => *owes_samples = false,
+                _ => {}
             }
             if family.follow(role, record) {
                 // The decoder counts a record that cannot be read.
@@ -129,17 +231,24 @@ impl EtwCapture {
 
     /// Carries the events up to `horizon` over to `out`.
     fn deliver(&mut self, horizon: Nanos, out: &mut Collector) {
-        let Self { decoded, batch, tables, family, sampler, .. } = self;
+        let horizon = self.review(horizon, out);
+        let Self { decoded, batch, tables, family, sampler, session, .. } = self;
         decoded.drain(horizon, batch);
         tables.extend(&batch.definitions);
         let names = &mut decoded.names;
         batch.events.retain_mut(|event| {
-            let is_of_etw = names[event.event_type].guid.is_some()
-                || matches!(event.kind, Kind::Present { .. });
+            let is_of_etw = is_of_etw(event, names);
             match sampler {
-                Some((_, joiner)) if !is_of_etw => return joiner.take_sampled(event, names),
+                Some(Sampler { understudy, .. }) if understudy.replaces(event) => {
+                    if is_of_etw || !is_wanted(event, session) {
+                        return false;
+                    }
+                }
+                Some(Sampler { joiner, .. }) if !is_of_etw => {
+                    return joiner.take_sampled(event, names);
+                }
                 _ if !family.admit(event, names) => return false,
-                Some((_, joiner)) => {
+                Some(Sampler { joiner, .. }) => {
                     let lacks_python = !joiner.complete(event, names);
                     out.lose(Loss::MissingStack, lacks_python.into(), event.time, event.time);
                 }
@@ -150,12 +259,13 @@ impl EtwCapture {
         });
         names.flush(tables);
 
-        if self.translator.0 != out.generation() {
-            self.translator = (out.generation(), Translator::default());
+        let is_outdated = self.generation.0 != out.generation();
+        if is_outdated {
+            self.translator = Translator::default();
         }
         for mut event in batch.events.drain(..) {
             let tid = tables[event.thread].tid;
-            self.translator.1.event(&mut event, tables, &mut out.names);
+            self.translator.event(&mut event, tables, &mut out.names);
             match event.kind {
                 Kind::ThreadEnd | Kind::ProcessEnd { .. } => drop(out.threads.remove(&tid)),
                 Kind::Wake { .. } => {}
@@ -169,24 +279,27 @@ impl EtwCapture {
         batch.losses.iter().for_each(|lost| out.lose(lost.cause, lost.count, lost.from, lost.to));
         batch.notes.drain(..).for_each(|note| out.note(note));
         self.promised = self.promised.max(horizon);
+        if is_outdated || self.rows() > self.generation.1 + GENERATION_ROWS {
+            self.start_generation(out);
+        }
     }
 }
 
 impl Capture for EtwCapture {
     fn poll(&mut self, out: &mut Collector, patience: Duration) -> Result<Nanos> {
         let (sampled, patience) = match &mut self.sampler {
-            Some((sampler, _)) => (sampler.poll(&mut self.decoded, patience)?, Duration::ZERO),
+            Some(sampler) => (sampler.capture.poll(&mut self.decoded, patience)?, Duration::ZERO),
             None => (Nanos::MAX, patience),
         };
-        let has_ended = self.consumer.has_ended(patience)?;
-        ensure!(!has_ended, "another program stopped the ETW session {}", self.session.name());
-        let now = self.etw.now();
-        if now >= self.flushed + FLUSH_PERIOD {
-            let statistics = self.session.flush()?;
-            self.count_losses(statistics, out);
+        if self.breakage.is_none() {
+            match self.attend(patience, out) {
+                Err(error) if self.sampler.is_none() => return Err(error),
+                attended => self.breakage = attended.err(),
+            }
         }
         self.take_arrivals(out);
 
+        let now = self.etw.now();
         let overdue = now.saturating_sub(QUIET_DELAY);
         let settled = self.waiting.newest.min(now).saturating_sub(DISORDER).max(overdue);
         self.decode(settled);
@@ -202,7 +315,14 @@ impl Capture for EtwCapture {
     }
 
     fn set_enabled(&mut self, provider: &str, enabled: bool) -> Result<bool> {
-        self.session.set_enabled(provider, enabled)
+        let is_known = self.session.set_enabled(provider, enabled)?;
+        let is_sampling = self.session.has_flag(EVENT_TRACE_FLAG_PROFILE);
+        self.owes_samples &= is_sampling;
+        if let Some(Sampler { understudy, .. }) = &mut self.sampler {
+            let since = &mut understudy.sampling_since;
+            *since = is_sampling.then(|| since.unwrap_or(self.etw.now()));
+        }
+        Ok(is_known)
     }
 
     fn buffer_use(&self) -> (u64, u64) {
@@ -210,22 +330,46 @@ impl Capture for EtwCapture {
     }
 
     fn finish(&mut self, out: &mut Collector) -> Result<()> {
-        let sampled = self.sampler.as_mut().map(|sampler| sampler.0.finish(&mut self.decoded));
-        let stopped = self.session.stop().and_then(|statistics| {
-            self.count_losses(statistics, out);
-            let has_ended = self.consumer.has_ended(LAST_RECORDS)?;
-            ensure!(has_ended, "ETW did not deliver the session's last records");
-            Ok(())
-        });
+        let sampled = self.sampler.as_mut().map(|it| it.capture.finish(&mut self.decoded));
+        let stopped = self.stop(out);
+        self.breakage = self.breakage.take().or(stopped.err());
         self.take_arrivals(out);
         self.decode(Nanos::MAX);
         while self.decoder.flush_one(&mut self.decoded) {}
         self.decoder.finish(&mut self.decoded);
         self.deliver(Nanos::MAX, out);
-        stopped.and(sampled.transpose())?;
-        ensure!(self.has_events, "ETW delivered no event of the target\nTry --capture portable.");
+        sampled.transpose()?;
+        // The sampler makes up for the kernel's events, but not for a provider's.
+        let is_made_up_for = self.sampler.is_some() && !self.session.has_providers();
+        self.breakage.take().filter(|_| !is_made_up_for).map_or(Ok(()), Err)?;
+        const REMEDY: &str = "Try --capture portable.";
+        ensure!(self.has_events, "ETW delivered no event of the target\n{REMEDY}");
+        ensure!(!self.owes_samples || self.sampler.is_some(), "ETW delivered no samples\n{REMEDY}");
         Ok(())
     }
+}
+
+fn is_of_etw(event: &Event, names: &Interner) -> bool {
+    names[event.event_type].guid.is_some() || matches!(event.kind, Kind::Present { .. })
+}
+
+/// The sampler takes samples and waits, whichever of them the session has.
+fn is_wanted(sampled: &Event, session: &Session) -> bool {
+    match sampled.kind {
+        Kind::Sample { .. } => session.has_flag(EVENT_TRACE_FLAG_PROFILE),
+        Kind::WaitSample { .. } => session.has_flag(EVENT_TRACE_FLAG_CSWITCH),
+        _ => true,
+    }
+}
+
+/// No documentation promises that a real-time session reports its sampling interval.
+fn catalog_with_interval(interval: u32) -> Catalog {
+    const COLLECTION_START: u8 = 73;
+    let descriptor =
+        Descriptor { provider: PERF_INFO, opcode: COLLECTION_START, ..Descriptor::default() };
+    let (mut catalog, timer) = (Catalog::default(), [0, interval].map(u32::to_le_bytes).concat());
+    catalog.learn(&Record::bare(&Clock::new(0, 0, 1), 0, descriptor, &timer));
+    catalog
 }
 
 fn locked(backlog: &Mutex<Backlog>) -> MutexGuard<'_, Backlog> {

@@ -49,13 +49,17 @@ impl Family {
         }
     }
 
+    pub fn owns(&self, thread: ThreadId, time: Nanos, names: &Interner) -> bool {
+        !thread.is_none() && self.has(names[thread].pid, time)
+    }
+
     /// Whether the event concerns a member. Of outsiders only the name of a waker is kept.
     pub fn admit(&self, event: &mut Event, names: &Interner) -> bool {
         if self.members.is_none() {
             return true;
         }
         let time = event.time;
-        let is_member = |thread: ThreadId| !thread.is_none() && self.has(names[thread].pid, time);
+        let is_member = |thread| self.owns(thread, time, names);
         let is_own = is_member(event.thread);
         if !is_own {
             event.stack = StackId::NONE;

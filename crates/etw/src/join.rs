@@ -34,6 +34,14 @@ impl Joiner {
         }
     }
 
+    /// Moves the ids that it holds from `old` to the new tables `names`.
+    pub fn start_generation(&mut self, old: &Tables, names: &mut Interner) {
+        let mut ids = Translator::default();
+        let samples = self.threads.values_mut().filter_map(|seen| seen.sample.as_mut());
+        samples.for_each(|sample| ids.event(sample, old, names));
+        self.joined.clear();
+    }
+
     /// Takes an event of the sampler's, and says whether it tells what ETW does not.
     pub fn take_sampled(&mut self, event: &mut Event, names: &Interner) -> bool {
         if !matches!(event.kind, Kind::Sample { .. } | Kind::WaitSample { .. }) {
@@ -93,7 +101,7 @@ impl Joiner {
     }
 }
 
-/// A native stack that has no evaluator is whole as it is.
+/// `None` if the native stack runs Python code and the sampled one does not say which.
 fn join(sampled: StackId, native: StackId, names: &mut Interner) -> Option<StackId> {
     let function = |stack: StackId| names[names[names[stack].frame].function];
     let outwards = |stack: StackId| {
@@ -101,8 +109,18 @@ fn join(sampled: StackId, native: StackId, names: &mut Interner) -> Option<Stack
         callers.take_while(|stack| !stack.is_none())
     };
     let is_evaluator = |&stack: &StackId| &*names[function(stack).name] == EVALUATOR;
-    let Some(evaluator) = outwards(native).find(is_evaluator) else { return Some(native) };
-    let python = outwards(sampled).find(|&stack| function(stack).kind == FunctionKind::Python)?;
+    let python = outwards(sampled).find(|&stack| function(stack).kind == FunctionKind::Python);
+    let Some(evaluator) = outwards(native).find(is_evaluator) else {
+        if python.is_none() || native.is_none() {
+            return Some(native);
+        }
+        // ETW's walk broke off, or the interpreter has no names. The sampler's has the user half.
+        let kernel = outwards(native).take_while(|&s| function(s).kind == FunctionKind::Kernel);
+        let kernel: Vec<_> = kernel.map(|stack| names[stack].frame).collect();
+        let push = |caller, frame| names.intern(Stack { caller, frame });
+        return Some(kernel.into_iter().rev().fold(sampled, push));
+    };
+    let python = python?;
 
     let interpreter = function(evaluator).module;
     let inner = outwards(native).take_while(|&stack| stack != names[evaluator].caller);

@@ -19,6 +19,7 @@ mod self_test;
 mod session;
 #[cfg(test)]
 mod tests;
+mod understudy;
 #[cfg(windows)]
 mod windows;
 

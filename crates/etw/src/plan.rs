@@ -47,6 +47,8 @@ pub struct Properties {
     pub minimum_buffers: u32,
     pub maximum_buffers: u32,
     pub log_file_mode: u32,
+    /// The kernel events that are on from the start, so that the session opens with their rundown.
+    pub enable_flags: u32,
     pub clock: u32,
     pub flush_seconds: u32,
     pub file: Option<PathBuf>,
@@ -60,6 +62,7 @@ impl Default for Properties {
             minimum_buffers: LEAST_BUFFERS,
             maximum_buffers: MOST_BUFFERS,
             log_file_mode: EVENT_TRACE_REAL_TIME_MODE | EVENT_TRACE_SYSTEM_LOGGER_MODE,
+            enable_flags: kernel::LIFETIMES,
             clock: CLOCK_PERFORMANCE_COUNTER,
             flush_seconds: 1,
             file: None,

@@ -18,7 +18,7 @@ const ROUNDS: u32 = 150;
 pub fn self_test(etw: Arc<dyn Etw>) -> Result<()> {
     let guid = Uuid::new_v4();
     let provider = Enable { name: "of the self-test".into(), guid, level: 5, ..Enable::default() };
-    let properties = Properties { minimum_buffers: 16, ..Properties::default() };
+    let properties = Properties { minimum_buffers: 16, enable_flags: 0, ..Properties::default() };
     let plan = SessionPlan { properties, providers: vec![provider], ..SessionPlan::default() };
     let mut session = Session::start(etw.clone(), plan)?;
 

@@ -29,8 +29,8 @@ pub struct Session {
 }
 
 impl Session {
-    /// Starts a session that has no events until [`Self::enable`], so that a consumer can be
-    /// there for the first of them.
+    /// Starts a session that has only processes, threads and images until [`Self::enable`], so
+    /// that a consumer can be there before the flood.
     pub fn start(etw: Arc<dyn Etw>, plan: SessionPlan) -> Result<Self> {
         static NUMBER: AtomicU32 = AtomicU32::new(1);
         if let Some(needed) = plan.left_out.iter().find(|left_out| left_out.strict) {
@@ -53,6 +53,10 @@ impl Session {
         });
         let handle = started.map_err(|error| match error.kind() {
             ErrorKind::PermissionDenied => anyhow!("ETW needs administrator rights"),
+            ErrorKind::QuotaExceeded => anyhow!(
+                "Windows has no room for another ETW session ({error})\n\
+                 `logman query -ets` lists those that run."
+            ),
             _ => anyhow!("the ETW session cannot start: {error}"),
         })?;
         let turned_off = Vec::new();
@@ -129,10 +133,23 @@ impl Session {
         Ok(statistics)
     }
 
-    fn set_kernel_flags(&self) -> Result<()> {
+    /// Whether an `EVENT_TRACE_FLAG_*` is on.
+    pub(crate) fn has_flag(&self, flag: u32) -> bool {
+        self.kernel_groups()[0] & flag != 0
+    }
+
+    pub(crate) fn has_providers(&self) -> bool {
+        !self.plan.providers.is_empty()
+    }
+
+    fn kernel_groups(&self) -> [u32; 8] {
         let on = self.plan.keywords.iter().filter(|keyword| !self.turned_off.contains(&keyword.0));
-        let groups = kernel::groups(on.map(|keyword| keyword.1).chain([kernel::LIFETIMES]));
-        self.etw.set_kernel_flags(self.handle, groups).context("cannot set ETW's kernel events")
+        kernel::groups(on.map(|keyword| keyword.1).chain([self.plan.properties.enable_flags]))
+    }
+
+    fn set_kernel_flags(&self) -> Result<()> {
+        let set = self.etw.set_kernel_flags(self.handle, self.kernel_groups());
+        set.context("cannot set ETW's kernel events")
     }
 
     fn capture_state(&self, provider: &Enable, keywords: Option<u64>) -> Result<()> {

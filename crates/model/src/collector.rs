@@ -78,6 +78,11 @@ impl Collector {
         &mut self.pending.events
     }
 
+    /// The events that wait, and what their ids mean.
+    pub fn pending_with_names(&self) -> (&[Event], &Interner) {
+        (&self.pending.events, &self.names)
+    }
+
     /// Replaces `batch` with the events up to `horizon`, in time order, and with everything else
     /// gathered since the last call. Equal times keep the order in which they were pushed.
     /// `Nanos::MAX` takes all.

@@ -1,6 +1,6 @@
 //! Records go in through the stand-in, and events come out.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::fs::File;
 use std::path::Path;
 use std::sync::Arc;
@@ -15,9 +15,10 @@ use uuid::Uuid;
 use super::stand_in::StandIn;
 use super::{compile, corpus, default_profile};
 use crate::join::Joiner;
-use crate::{Etw, EtwCapture};
+use crate::{Control, Etw, EtwCapture, SessionPlan};
 
 const MS: Nanos = 1_000_000;
+const IN_KERNEL: u64 = 0xffff_f800_0000_0000;
 
 /// One line for each sample, switch, wake and wait.
 fn describe(event: &Event, tables: &Tables) -> Option<(Nanos, String)> {
@@ -97,10 +98,10 @@ impl Kernel {
         );
     }
 
-    fn image(&self, pid: u32, base: u64, path: &str) {
+    fn image(&self, ms: u64, pid: u32, base: u64, path: &str) {
         let path: Vec<u8> = path.encode_utf16().flat_map(u16::to_le_bytes).collect();
         let range = [base, 0x1000].map(u64::to_le_bytes).concat();
-        self.put((1, 0), (IMAGE, 3), &[&range, &pid.to_le_bytes(), &[0; 36], &path]);
+        self.put((ms, 0), (IMAGE, 3), &[&range, &pid.to_le_bytes(), &[0; 36], &path]);
     }
 
     fn stack(&self, (owner, at): (u64, (u64, u16)), pid: u32, frames: &[u64]) {
@@ -125,8 +126,8 @@ fn only_the_target_and_its_descendants_are_kept() {
     let kernel = Kernel(StandIn::new());
     kernel.process(1, 3, 100, 8);
     kernel.process(1, 3, 200, 8);
-    kernel.image(100, 0x1000, r"\Device\V\app.dll");
-    kernel.image(200, 0x1000, r"\Device\V\secret.dll");
+    kernel.image(1, 100, 0x1000, r"\Device\V\app.dll");
+    kernel.image(1, 200, 0x1000, r"\Device\V\secret.dll");
     kernel.sample((10, 1), 100, &[0x1010, 0x1020]);
     kernel.sample((11, 0), 200, &[0x1010]);
     kernel.switch(12, 101, 201);
@@ -154,7 +155,6 @@ fn only_the_target_and_its_descendants_are_kept() {
 
 #[test]
 fn a_late_half_of_a_stack_is_awaited_and_losses_are_counted_once() {
-    const IN_KERNEL: u64 = 0xffff_f800_0000_0000;
     let kernel = Kernel(StandIn::new());
     kernel.process(1, 3, 100, 8);
     kernel.sample((10, 0), 100, &[IN_KERNEL]);
@@ -191,17 +191,15 @@ fn blocked() -> Kind {
     Kind::WaitSample { duration: MS, state, reason, task, step: 0, gil }
 }
 
-/// Sees thread 101 run once, and then wait.
-struct Sampler(bool);
+/// What it sees of thread 101, and at which millisecond.
+struct Sampler(Vec<(u64, Kind)>);
 
 impl Capture for Sampler {
     fn poll(&mut self, out: &mut Collector, _: Duration) -> Result<Nanos> {
         let thread = out.names.thread(100, 101, "a.exe", "MainThread");
         let stack = stack(&mut out.names, "py:main");
-        if std::mem::take(&mut self.0) {
-            for (ms, kind) in [(9, running(Gil::Held)), (21, blocked()), (22, blocked())] {
-                out.push(Event { time: ms * MS, thread, stack, kind, ..Event::default() });
-            }
+        for (ms, kind) in self.0.drain(..) {
+            out.push(Event { time: ms * MS, thread, stack, kind, ..Event::default() });
         }
         Ok(Nanos::MAX)
     }
@@ -223,10 +221,139 @@ impl Capture for Sampler {
 fn a_sampler_adds_no_time_but_describes_each_wait() {
     let kernel = Kernel(StandIn::new());
     kernel.process(1, 3, 100, 8);
-    kernel.sample((10, 0), 100, &[0x10]);
+    kernel.sample((10, 0), 100, &[IN_KERNEL, 0x10]);
     kernel.switch(20, 101, 0);
-    let expected = ["10 sample 101 <[unknown]+0x10", "20 switch 101 0", "21 waiting 101 <main"];
-    assert_eq!(lines(&kernel.0, 100, Some(Box::new(Sampler(true)))), expected);
+    let seen = vec![(9, running(Gil::Held)), (21, blocked()), (22, blocked())];
+    // ETW's stack has no evaluator, so only its kernel frames are kept.
+    let expected = [
+        "10 sample 101 <[unknown]+0xfffff80000000000 <main",
+        "20 switch 101 0",
+        "21 waiting 101 <main",
+    ];
+    assert_eq!(lines(&kernel.0, 100, Some(Box::new(Sampler(seen)))), expected);
+}
+
+/// Records a thread that runs from 1 ms to 3 s, of which ETW samples the first `until` ms. Gives
+/// the times of the samples, the notes, and how the recording ended.
+fn record_failing(
+    etw: &Arc<StandIn>,
+    until: u64,
+    mut at_one_second: impl FnMut(&mut EtwCapture),
+) -> (Vec<Nanos>, Vec<String>, Result<()>) {
+    (1..=until).for_each(|ms| Kernel(etw.clone()).sample((ms, 0), 100, &[0x10]));
+    let sampler = Box::new(Sampler((1..=3000).map(|ms| (ms, running(Gil::Held))).collect()));
+    let plan = compile(&default_profile());
+    let mut capture =
+        EtwCapture::start(etw.clone(), plan, Some(100), Some(sampler), Default::default()).unwrap();
+    let (mut out, mut batch) = (Collector::default(), Batch::default());
+    for ms in (100..10_000).step_by(100) {
+        etw.state().now = ms * MS;
+        capture.poll(&mut out, Duration::ZERO).unwrap();
+        if ms == 1000 {
+            at_one_second(&mut capture);
+        }
+    }
+    let ending = capture.finish(&mut out);
+    drop(capture);
+    etw.assert_clean();
+    out.drain(Nanos::MAX, &mut batch);
+    let samples = batch.events.iter().filter(|event| matches!(event.kind, Kind::Sample { .. }));
+    (samples.map(|event| event.time / MS).collect(), batch.notes, ending)
+}
+
+#[test]
+fn whenever_etw_fails_the_sampler_records_the_rest() {
+    for (has_rundown, sampled_until, is_stopped, expected) in [
+        (true, 3000, false, None),
+        (false, 0, false, Some("no event of the target, so all of the recording")),
+        (true, 0, false, Some("no samples while the target ran, so all of the recording")),
+        (true, 1500, false, Some("no samples while the target ran, so the recording from 1.5 s")),
+        (true, 1000, true, Some("ETW session")),
+    ] {
+        let etw = StandIn::new();
+        if has_rundown {
+            Kernel(etw.clone()).process(0, 3, 100, 8);
+        }
+        let (times, notes, ending) = record_failing(&etw, sampled_until, |_| {
+            if is_stopped {
+                etw.control(&etw.session_names()[0], Control::Stop).unwrap();
+            }
+        });
+        ending.unwrap();
+        assert!(times.iter().copied().eq(1..=3000), "{expected:?}: {} samples", times.len());
+        assert_eq!(notes.len(), expected.iter().len(), "{notes:?}");
+        assert!(expected.is_none_or(|text| notes[0].contains(text)), "{notes:?}");
+    }
+}
+
+#[test]
+fn samples_that_are_turned_off_are_no_failure() {
+    let etw = StandIn::new();
+    Kernel(etw.clone()).process(0, 3, 100, 8);
+    let turn_off =
+        |capture: &mut EtwCapture| assert!(capture.set_enabled("SampledProfile", false).unwrap());
+    let (times, notes, ending) = record_failing(&etw, 1000, turn_off);
+    assert!(times.into_iter().eq(1..=1000) && notes.is_empty() && ending.is_ok());
+}
+
+#[test]
+fn without_a_sampler_a_session_that_takes_no_sample_fails() {
+    let etw = StandIn::new();
+    Kernel(etw.clone()).process(0, 3, 100, 8);
+    let plan = compile(&default_profile());
+    let mut capture = EtwCapture::start(etw, plan, None, None, Default::default()).unwrap();
+    let error = capture.finish(&mut Collector::default()).unwrap_err();
+    assert!(error.to_string().contains("no samples"), "{error}");
+}
+
+#[test]
+fn samples_weigh_the_interval_that_was_set() {
+    let kernel = Kernel(StandIn::new());
+    kernel.sample((10, 0), 100, &[0x10]);
+    let plan = SessionPlan { sample_interval: Some(40_000), ..compile(&default_profile()) };
+    let mut capture = EtwCapture::start(kernel.0, plan, None, None, Default::default()).unwrap();
+    let mut out = Collector::default();
+    capture.finish(&mut out).unwrap();
+    assert!(
+        matches!(out.pending_mut()[0].kind, Kind::Sample { duration, .. } if duration == 4 * MS)
+    );
+}
+
+#[test]
+fn an_endless_session_forgets_what_has_ended_and_no_more() {
+    let kernel = Kernel(StandIn::new());
+    kernel.process(1, 3, 100, 8);
+    kernel.image(1, 100, 0x1000, "lasting.dll");
+    let plan = compile(&default_profile());
+    let mut capture =
+        EtwCapture::start(kernel.0.clone(), plan, Some(100), None, Default::default()).unwrap();
+    let (mut out, mut batch, mut tables) =
+        (Collector::default(), Batch::default(), Tables::initial());
+    let (mut most_rows, mut expected) = (0, VecDeque::new());
+    for number in 1..=40_000 {
+        // Each brings a process, a thread, an image and a stack that are new, and ids come back.
+        let (ms, pid) = (10 * number, 1000 + 4 * (number % 7000) as u32);
+        kernel.process(ms, 1, pid, 100);
+        kernel.image(ms + 1, pid, number << 12, &format!("{number}.dll"));
+        kernel.sample((ms + 2, 0), pid, &[(number << 12) + 8]);
+        kernel.sample((ms + 3, 0), 100, &[0x1010]);
+        kernel.process(ms + 4, 2, pid, 100);
+        expected.push_back(format!("sample {} <{number}.dll+0x8", pid + 1));
+        expected.push_back("sample 101 <lasting.dll+0x10".into());
+        if number % 100 == 0 {
+            kernel.0.state().now = ms * MS;
+            let horizon = capture.poll(&mut out, Duration::ZERO).unwrap();
+            out.drain(horizon, &mut batch);
+            tables.extend(&batch.definitions);
+            for (_, line) in batch.events.iter().filter_map(|event| describe(event, &tables)) {
+                assert_eq!(Some(line), expected.pop_front());
+            }
+            most_rows = most_rows.max(capture.rows());
+        }
+    }
+    assert!(expected.len() < 100);
+    // Keeping it all would take 600,000.
+    assert!(most_rows < 80_000, "{most_rows} rows");
 }
 
 #[test]

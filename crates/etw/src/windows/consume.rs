@@ -10,7 +10,7 @@ use stackloom_etl::providers::{EVENT_METADATA, SYSTEM_CONFIG_EX};
 use stackloom_etl::{Descriptor, Items, Record};
 use stackloom_win32::wide;
 use uuid::Uuid;
-use windows_sys::Win32::Foundation::ERROR_CANCELLED;
+use windows_sys::Win32::Foundation::{ERROR_CANCELLED, ERROR_WMI_INSTANCE_NOT_FOUND};
 use windows_sys::Win32::System::Diagnostics::Etw::*;
 
 use super::{check, system, uuid};
@@ -57,7 +57,11 @@ pub fn process(consumer: Handle, take: &mut dyn FnMut(&Record)) -> Result<()> {
     let status =
         unsafe { ProcessTrace(&PROCESSTRACE_HANDLE { Value: consumer }, 1, null(), null()) };
     RECEIVER.set(null_mut());
-    if status == ERROR_CANCELLED { Ok(()) } else { check(status) }
+    match status {
+        // The consumer was closed, or the session had stopped.
+        ERROR_CANCELLED | ERROR_WMI_INSTANCE_NOT_FOUND => Ok(()),
+        status => check(status),
+    }
 }
 
 unsafe extern "system" fn on_record(event: *mut EVENT_RECORD) {

@@ -5,7 +5,7 @@ mod system;
 
 use std::ffi::c_void;
 use std::fs::File;
-use std::io::{Error, Result};
+use std::io::{Error, ErrorKind, Result};
 use std::mem::offset_of;
 use std::os::windows::ffi::OsStrExt;
 use std::ptr::{null, null_mut};
@@ -14,7 +14,10 @@ use stackloom_etl::Record;
 use stackloom_model::Nanos;
 use stackloom_win32::{Process, text, wide};
 use uuid::Uuid;
-use windows_sys::Win32::Foundation::{ERROR_INVALID_PARAMETER, ERROR_MORE_DATA, ERROR_TIMEOUT};
+use windows_sys::Win32::Foundation::{
+    ERROR_ACTIVE_CONNECTIONS, ERROR_INVALID_PARAMETER, ERROR_MORE_DATA, ERROR_NO_SYSTEM_RESOURCES,
+    ERROR_TIMEOUT,
+};
 use windows_sys::Win32::System::Diagnostics::Etw::*;
 use windows_sys::core::GUID;
 
@@ -77,14 +80,10 @@ impl Etw for Windows {
     }
 
     fn session_names(&self) -> Vec<String> {
-        let mut blocks = vec![Block::new(); 64];
-        let mut pointers: Vec<_> = blocks.iter_mut().map(Block::pointer).collect();
-        let mut count = 0;
-        // SAFETY: each pointer is to a block that says its own size.
-        let status =
-            unsafe { QueryAllTracesW(pointers.as_mut_ptr(), pointers.len() as u32, &mut count) };
-        let filled = if matches!(status, 0 | ERROR_MORE_DATA) { count as usize } else { 0 };
-        blocks.iter().take(filled).map(|block| text(&block.name)).collect()
+        // A machine can be set to allow more than 64, and refuses a list longer than it allows.
+        let Some((names, count)) = list_sessions(64) else { return Vec::new() };
+        let all = (count > 64).then(|| list_sessions(count)).flatten();
+        all.map_or(names, |all| all.0)
     }
 
     fn is_running(&self, pid: u32) -> bool {
@@ -106,19 +105,22 @@ impl Etw for Windows {
         properties.MaximumBuffers = wanted.maximum_buffers;
         properties.MaximumFileSize = wanted.maximum_file_mb;
         properties.LogFileMode = wanted.log_file_mode;
+        properties.EnableFlags = wanted.enable_flags;
         properties.FlushTimer = wanted.flush_seconds;
         match &wanted.file {
             None => properties.LogFileNameOffset = 0,
             Some(path) => {
                 let path: Vec<u16> = path.as_os_str().encode_wide().chain([0]).collect();
                 let room = block.file.get_mut(..path.len());
-                room.ok_or(std::io::ErrorKind::InvalidFilename)?.copy_from_slice(&path);
+                room.ok_or(ErrorKind::InvalidFilename)?.copy_from_slice(&path);
             }
         }
         let mut handle = CONTROLTRACE_HANDLE { Value: 0 };
         // SAFETY: the name ends in a zero, and the block says its own size.
-        check(unsafe { StartTraceW(&mut handle, wide(name).as_ptr(), block.pointer()) })?;
-        Ok(handle.Value)
+        match unsafe { StartTraceW(&mut handle, wide(name).as_ptr(), block.pointer()) } {
+            ERROR_NO_SYSTEM_RESOURCES => Err(ErrorKind::QuotaExceeded.into()),
+            status => check(status).map(|()| handle.Value),
+        }
     }
 
     fn control(&self, name: &str, control: Control) -> Result<Statistics> {
@@ -128,7 +130,13 @@ impl Etw for Windows {
         };
         let (mut block, by_name) = (Block::new(), CONTROLTRACE_HANDLE { Value: 0 });
         // SAFETY: the name ends in a zero, and the block says its own size.
-        check(unsafe { ControlTraceW(by_name, wide(name).as_ptr(), block.pointer(), code) })?;
+        match unsafe { ControlTraceW(by_name, wide(name).as_ptr(), block.pointer(), code) } {
+            // It was done, and only the names did not fit.
+            ERROR_MORE_DATA => {}
+            // It is stopping already.
+            ERROR_ACTIVE_CONNECTIONS if control == Control::Stop => {}
+            status => check(status)?,
+        }
         let now = &block.properties;
         let bytes = |buffers: u32| u64::from(buffers) * u64::from(now.BufferSize) * 1024;
         Ok(Statistics {
@@ -219,6 +227,16 @@ impl Etw for Windows {
     fn open_file(&self, nt_path: &str) -> Result<File> {
         File::open(format!(r"\\?\GLOBALROOT{nt_path}"))
     }
+}
+
+/// The names of up to `room` sessions, and how many there are.
+fn list_sessions(room: u32) -> Option<(Vec<String>, u32)> {
+    let (mut blocks, mut count) = (vec![Block::new(); room as usize], 0);
+    let mut pointers: Vec<_> = blocks.iter_mut().map(Block::pointer).collect();
+    // SAFETY: there are `room` pointers, each to a block that says its own size.
+    let status = unsafe { QueryAllTracesW(pointers.as_mut_ptr(), room, &mut count) };
+    let names = blocks.iter().take(count as usize).map(|block| text(&block.name));
+    matches!(status, 0 | ERROR_MORE_DATA).then(|| (names.collect(), count))
 }
 
 fn set_information<T>(session: Handle, class: TRACE_QUERY_INFO_CLASS, items: &[T]) -> Result<()> {
