@@ -12,6 +12,7 @@ mod tests;
 mod tracker;
 
 pub use gil_owners::{GilOwners, Holding};
+pub use reasons::Reasons;
 use serde::Serialize;
 use stackloom_model::{
     Batch, Event, Gil, Nanos, StackId, Tables, TaskId, ThreadId, Trace, WaitReason, Waker,
@@ -84,8 +85,8 @@ impl Evidence {
                  runnable time may be missing. (perf records them with --switch-events.)"
             }
             Self::Sampled => {
-                "These waits are sampled. Wakers and exact counts need the kernel capture: record \
-                 with --sudo."
+                "These waits are sampled. For wakers and exact counts, record with --sudo on Linux, \
+                 or as administrator on Windows."
             }
         })
     }

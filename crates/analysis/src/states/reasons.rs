@@ -29,7 +29,7 @@ const SIGNS: &[(WaitReason, &[&str])] = &[
     (WaitReason::Child, &["do_wait", "kernel_wait*", "wait_for_vfork_done", "waitpid", "wait4", "waitid"]),
     (WaitReason::Sleep, &[
         "do_nanosleep", "hrtimer_nanosleep", "clock_nanosleep*", "nanosleep", "time_sleep", "pysleep",
-        "KeDelayExecutionThread", "NtDelayExecution", "SleepEx",
+        "KeDelayExecutionThread", "NtDelayExecution", "SleepEx", "sleep",
     ]),
     (WaitReason::Poll, &[
         "ep_poll", "do_epoll_*", "do_sys_poll", "do_poll", "do_select", "epoll_wait", "epoll_pwait*",
