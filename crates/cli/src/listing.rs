@@ -6,8 +6,8 @@ use indexmap::IndexMap;
 use serde::Serialize;
 use stackloom_analysis::Paths;
 use stackloom_analysis::events::Word;
-use stackloom_linux::Dump;
-use stackloom_model::{Gil, TaskId, WaitReason, printable};
+use stackloom_analysis::states::Reasons;
+use stackloom_model::{Dump, Gil, TaskId, WaitReason, printable};
 
 #[derive(Serialize)]
 pub struct Process<'a> {
@@ -45,6 +45,7 @@ impl<'a> Process<'a> {
             paths.text(tables, path)
         };
         let task_name = |task: TaskId| (!task.is_none()).then(|| &*tables[tables[task].name]);
+        let mut reasons = Reasons::default();
         let threads = dump.threads.iter().map(|thread| Thread {
             tid: thread.tid,
             name: &thread.name,
@@ -53,7 +54,10 @@ impl<'a> Process<'a> {
                 Some(_) => "blocked",
                 None => "running",
             },
-            reason: thread.wait.filter(|_| !thread.is_stopped),
+            reason: thread.wait.filter(|_| !thread.is_stopped).map(|reason| match reason {
+                WaitReason::Other => reasons.of(tables, thread.place.stack),
+                known => known,
+            }),
             gil: thread.place.gil,
             task: task_name(thread.place.task),
             stack: text(thread.place.stack),

@@ -21,6 +21,14 @@ pub struct Interpreter {
     pub runtime: u64,
 }
 
+impl Interpreter {
+    /// Such as `3.14t`.
+    pub fn version(&self) -> String {
+        let layout = &self.offsets.layout;
+        format!("3.{}{}", layout.minor, "t".repeat(layout.free_threaded as usize))
+    }
+}
+
 pub struct Inspector {
     interpreter: Interpreter,
     walker: Walker,

@@ -14,7 +14,7 @@ mod waits;
 
 pub use kernel::{KernelCapture, print_present_functions, tracepoints_matching};
 pub use options::{Counter, Options, Stacks, Target, Tracepoints};
-pub use portable::{Dump, DumpedThread, PortableCapture, dump};
+pub use portable::{PortableCapture, dump};
 pub use system_events::{SYSTEM_PROVIDER, SystemEvent, SystemTypes};
 
 /// The monotonic clock, which every Linux recording runs on.

@@ -4,7 +4,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use stackloom_cpython::{Inspector, PythonFrame, RawTask, ThreadClues, ThreadState, Walk};
-use stackloom_model::{Collector, Gil, Nanos, StackId, TaskId};
+pub use stackloom_model::Place;
+use stackloom_model::{Collector, Gil, Nanos};
 use stackloom_resolve::{RawStack, Registers, Resolver};
 
 use crate::procfs::Stat;
@@ -103,13 +104,4 @@ impl ThreadCopy {
         let task = resolver.task(pid, self.task.as_deref(), self.walk.coroutine, out);
         Place { stack, task, step: if task.is_none() { 0 } else { self.step }, gil: self.gil }
     }
-}
-
-/// Where a thread was, in the model's terms.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Place {
-    pub stack: StackId,
-    pub task: TaskId,
-    pub step: u16,
-    pub gil: Gil,
 }

@@ -8,6 +8,7 @@
 mod batch;
 mod collector;
 mod cursor;
+mod dump;
 mod event;
 mod fields;
 mod header;
@@ -24,6 +25,7 @@ mod tree;
 pub use batch::Batch;
 pub use collector::Collector;
 pub use cursor::Cursor;
+pub use dump::{Dump, DumpedThread, Place};
 pub use event::{Event, Gil, Kind, Phase, Span, State, WaitReason, Waker};
 pub use fields::{Fields, Tagged, Value};
 pub use header::{CaptureKind, Clock, Format, Header};

@@ -33,7 +33,7 @@ pub use platform::{HeldCommand, available_capture, support, total_memory};
 pub use recording::*;
 pub use replay::at_recorded_pace;
 #[cfg(all(windows, target_arch = "x86_64"))]
-pub use stackloom_windows::guard;
+pub use stackloom_windows::{dump, guard};
 pub use trace_file::StagedFile;
 pub use trace_session::{Record, TimeBase, Timestamps, TraceSession};
 #[cfg(not(any(target_os = "linux", all(windows, target_arch = "x86_64"))))]

@@ -1,9 +1,11 @@
 //! Turns the sampler's facts into events.
 
 use rustc_hash::FxHashMap;
-use stackloom_model::{Collector, Event, EventType, Kind, Nanos, StackId, State, WaitReason};
+use stackloom_model::{
+    Collector, Event, EventType, Kind, Nanos, Place, StackId, State, WaitReason,
+};
+use stackloom_resolve::Resolver;
 use stackloom_resolve::windows::Files;
-use stackloom_resolve::{RawStack, Resolver};
 
 use crate::Options;
 use crate::facts::{Dated, Fact, Spent, ThreadCopy};
@@ -91,17 +93,8 @@ impl Events {
         time: Nanos,
         out: &mut Collector,
     ) {
-        let raw = RawStack {
-            pid,
-            registers: Some(copy.registers),
-            stack: &copy.stack,
-            python: &copy.python,
-            python_cut: copy.walk.cut,
-        };
-        let stack = self.resolver.resolve(&raw, time, out);
+        let Place { stack, task, step, gil } = copy.resolve(pid, time, &mut self.resolver, out);
         let stack_if = |is_wanted| if is_wanted { stack } else { StackId::NONE };
-        let task = self.resolver.task(pid, copy.task.as_deref(), copy.walk.coroutine, out);
-        let (step, gil) = (if task.is_none() { 0 } else { copy.step }, copy.gil);
         // The analysis reads the reason for a block from its stack.
         let waits = [
             (blocked, State::Blocked, WaitReason::Other),

@@ -1,12 +1,13 @@
 //! What passes between the sampling thread and the one that polls.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::sync::mpsc::SyncSender;
 
 use stackloom_cpython::{Code, CodeKey, PythonFrame, RawTask, Walk};
-use stackloom_model::{Gil, Nanos};
-use stackloom_resolve::{Mapped, Registers};
+use stackloom_model::{Collector, Gil, Nanos, Place};
+use stackloom_resolve::{Mapped, RawStack, Registers, Resolver};
 
 #[derive(Default)]
 pub struct Shared {
@@ -28,6 +29,33 @@ pub struct ThreadCopy {
     pub gil: Gil,
     pub task: Option<Arc<RawTask>>,
     pub step: u16,
+    /// Python knows the thread.
+    pub has_state: bool,
+    /// Somebody else had it suspended, as before it starts.
+    pub was_suspended: bool,
+    /// From when it had stopped until it was resumed.
+    pub held: Range<Nanos>,
+}
+
+impl ThreadCopy {
+    pub fn resolve(
+        &self,
+        pid: u32,
+        time: Nanos,
+        resolver: &mut Resolver,
+        out: &mut Collector,
+    ) -> Place {
+        let raw = RawStack {
+            pid,
+            registers: Some(self.registers),
+            stack: &self.stack,
+            python: &self.python,
+            python_cut: self.walk.cut,
+        };
+        let stack = resolver.resolve(&raw, time, out);
+        let task = resolver.task(pid, self.task.as_deref(), self.walk.coroutine, out);
+        Place { stack, task, step: if task.is_none() { 0 } else { self.step }, gil: self.gil }
+    }
 }
 
 /// How a thread spent the time since the last look at it.

@@ -4,6 +4,8 @@
 //! so that loading a PDB delays no sample and holds no thread suspended.
 #![cfg(all(windows, target_arch = "x86_64"))]
 
+mod censuses;
+mod dump;
 mod events;
 mod facts;
 mod guardian;
@@ -23,6 +25,7 @@ use anyhow::{Result, anyhow, ensure};
 use stackloom_model::{Capture, Collector, Nanos};
 use stackloom_resolve::windows::Files;
 
+pub use self::dump::dump;
 use self::events::Events;
 use self::facts::{Dated, Shared};
 pub use self::guardian::guard;

@@ -3,6 +3,7 @@
 use std::io;
 use std::os::windows::io::AsRawHandle;
 
+use anyhow::{Result, bail, ensure};
 use rustc_hash::FxHashMap;
 use stackloom_cpython::{Inspector, Memory};
 use stackloom_model::Nanos;
@@ -14,7 +15,6 @@ use windows_sys::Win32::System::Threading::{
     IsWow64Process, PROCESS_QUERY_INFORMATION, PROCESS_VM_READ,
 };
 
-use crate::facts::{Fact, Outbox};
 use crate::memory::{Cached, Live};
 
 // Offsets into the loader's structures, from winternl.h. Those of an entry count from its link.
@@ -70,6 +70,20 @@ pub struct Traced {
 }
 
 impl Traced {
+    /// As [`Self::open`], for a process that the user has named.
+    pub fn open_target(pid: u32) -> Result<Self> {
+        ensure!(pid != std::process::id(), "a process cannot suspend its own threads");
+        Self::open(pid).or_else(|error| match error.kind() {
+            io::ErrorKind::PermissionDenied => bail!(
+                "cannot read process {pid}: {error}\nRun this as its user, or as administrator."
+            ),
+            io::ErrorKind::InvalidInput => {
+                bail!("no process has the pid {pid}; `tasklist` lists them")
+            }
+            _ => bail!("cannot read process {pid}: {error}"),
+        })
+    }
+
     pub fn open(pid: u32) -> io::Result<Self> {
         let handle = Process::open(pid, PROCESS_QUERY_INFORMATION | PROCESS_VM_READ)?;
         // A PROCESS_BASIC_INFORMATION, whose second word is the address of the PEB.
@@ -94,7 +108,12 @@ impl Traced {
     }
 
     /// Reports the modules that are new. If there are none, it costs one read.
-    pub fn refresh(&mut self, time: Nanos, files: &Files, out: &Outbox) -> Option<()> {
+    pub fn refresh(
+        &mut self,
+        time: Nanos,
+        files: &Files,
+        mut report: impl FnMut(Mapped),
+    ) -> Option<()> {
         let live = Live(&self.handle);
         if self.list.is_none() {
             let loader =
@@ -122,7 +141,7 @@ impl Traced {
                 if NEEDED_TO_SAMPLE.iter().any(|part| name.contains(part)) {
                     mapped = files.open(&mapped);
                 }
-                out.send(time, self.ids, Fact::Mapped(mapped.clone()));
+                report(mapped.clone());
                 Some(mapped)
             });
             modules.extend(mapped.map(|mapped| (start, mapped)));

@@ -1,12 +1,11 @@
 //! Keeps the pace, and finds the target's processes and threads.
 
-use std::io::ErrorKind;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, Release};
-use std::sync::mpsc::SyncSender;
+use std::sync::mpsc::{Receiver, SyncSender};
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::Result;
 use rustc_hash::{FxHashMap, FxHashSet};
 use stackloom_model::Nanos;
 use stackloom_resolve::windows::Files;
@@ -20,17 +19,16 @@ use crate::process::Traced;
 use crate::suspension::ThreadHandle;
 use crate::thread::Thread;
 
-/// A census lists the whole system, so it may take only one part in this many of the time.
-const CENSUS_SHARE: Nanos = 20;
-const CENSUS_PAUSES: (Nanos, Nanos) = (10_000_000, 250_000_000);
 /// The sampler notices the end of the recording within this time.
 const LONGEST_SLEEP: Nanos = 10_000_000;
+const FIRST_CENSUS: Duration = Duration::from_secs(5);
 
 pub struct Sampler {
     period: Nanos,
     files: Files,
     shared: Arc<Shared>,
     out: Outbox,
+    censuses: Receiver<Census>,
     /// The target, until it has been reported.
     newcomers: Vec<Traced>,
     processes: FxHashMap<u32, Traced>,
@@ -48,13 +46,7 @@ impl Sampler {
         shared: Arc<Shared>,
         out: SyncSender<Dated>,
     ) -> Result<Self> {
-        ensure!(pid != std::process::id(), "a process cannot suspend its own threads");
-        let target = Traced::open(pid).map_err(|error| match error.kind() {
-            ErrorKind::PermissionDenied => anyhow!(
-                "cannot read process {pid}: {error}\nRun this as its user, or as administrator."
-            ),
-            _ => anyhow!("cannot record process {pid}: {error}"),
-        })?;
+        let target = Traced::open_target(pid)?;
         let (processes, unreadable, threads, code_epoch) = Default::default();
         let (period, out, newcomers) =
             (1_000_000_000 / Nanos::from(rate), Outbox(out), vec![target]);
@@ -63,6 +55,7 @@ impl Sampler {
             files,
             shared,
             out,
+            censuses: crate::censuses::start()?,
             newcomers,
             processes,
             unreadable,
@@ -74,26 +67,29 @@ impl Sampler {
     pub fn run(mut self) {
         // SAFETY: the calls take no pointers.
         unsafe { SetThreadPriority(GetCurrentThread(), THREAD_PRIORITY_TIME_CRITICAL) };
-        let (mut census_due, mut round_due) = (0, 0);
+        let (mut round_due, mut lengths) = (0, [0; 3]);
+        // Even the briefest recording has its target.
+        let mut census = self.censuses.recv_timeout(FIRST_CENSUS).ok();
         while !self.shared.is_ending.load(Relaxed) {
-            let start = now();
-            if start >= census_due {
-                self.take_census(start);
-                let pause = (now() - start) * CENSUS_SHARE;
-                census_due = now() + pause.clamp(CENSUS_PAUSES.0, CENSUS_PAUSES.1);
+            if let Some(census) = census.take().or_else(|| self.censuses.try_recv().ok()) {
+                self.follow(&census, now());
             }
             let start = now();
             if start >= round_due {
                 self.look_at_threads(start);
-                // Jitter keeps the samples from locking on to a program's own rhythm. After a slow
-                // round, threads get some time undisturbed.
+                lengths = [lengths[1], lengths[2], now() - start];
+                // Jitter keeps the samples from locking on to a program's own rhythm. While rounds
+                // are slow, threads get as much time undisturbed; one stall leaves no such gap.
+                let length = lengths.into_iter().min().unwrap_or(0);
                 let period = fastrand::u64(self.period * 3 / 4..=self.period * 5 / 4);
-                round_due = start + period.max((2 * (now() - start)).min(LONGEST_SLEEP));
+                round_due = start + period.max((2 * length).min(LONGEST_SLEEP));
             }
             let reported = self.threads.values().map(|thread| thread.looked_at).min();
             self.shared.horizon.store(reported.unwrap_or(start).saturating_sub(1), Release);
-            let pause = round_due.min(census_due).saturating_sub(now()).min(LONGEST_SLEEP);
-            std::thread::sleep(Duration::from_nanos(pause));
+            let pause = round_due.saturating_sub(now()).min(LONGEST_SLEEP);
+            if pause > 0 {
+                std::thread::sleep(Duration::from_nanos(pause));
+            }
         }
         self.report_ends(now());
     }
@@ -113,11 +109,10 @@ impl Sampler {
         }
     }
 
-    fn take_census(&mut self, time: Nanos) {
-        let Ok(census) = Census::take(true) else { return };
+    fn follow(&mut self, census: &Census, time: Nanos) {
         loop {
             for process in std::mem::take(&mut self.newcomers) {
-                self.admit(process, &census, time);
+                self.admit(process, census, time);
             }
             let known = self.unreadable.len();
             census.processes.iter().for_each(|&entry| self.consider(entry, time));
@@ -136,7 +131,8 @@ impl Sampler {
             }
         }
         for process in self.processes.values_mut() {
-            process.refresh(time, &self.files, &self.out);
+            let ids = process.ids;
+            process.refresh(time, &self.files, |it| self.out.send(time, ids, Fact::Mapped(it)));
         }
         // Only now, so that the children of a process that has just ended are still found.
         self.report_ends(time);

@@ -8,6 +8,7 @@ use stackloom_model::Nanos;
 use stackloom_resolve::Registers;
 use stackloom_win32::{Census, is_signalled, owned, ticks};
 use windows_sys::Win32::Foundation::FILETIME;
+use windows_sys::Win32::System::Console::SetConsoleCtrlHandler;
 use windows_sys::Win32::System::Diagnostics::Debug::{
     CONTEXT, CONTEXT_CONTROL_AMD64, CONTEXT_INTEGER_AMD64, GetThreadContext,
 };
@@ -22,7 +23,29 @@ use crate::guardian;
 pub struct ThreadHandle(OwnedHandle, (u32, u32));
 
 /// Resumes the thread when dropped.
-pub struct Suspension<'a>(&'a ThreadHandle);
+pub struct Suspension<'a> {
+    thread: &'a ThreadHandle,
+    /// Somebody else has it suspended too.
+    pub is_nested: bool,
+}
+
+/// While it lives, Ctrl-C does not end this process, which would leave a thread suspended.
+pub struct Uninterrupted(());
+
+impl Uninterrupted {
+    pub fn begin() -> Self {
+        // SAFETY: there is no handler to call.
+        unsafe { SetConsoleCtrlHandler(None, 1) };
+        Self(())
+    }
+}
+
+impl Drop for Uninterrupted {
+    fn drop(&mut self) {
+        // SAFETY: there is no handler to call.
+        unsafe { SetConsoleCtrlHandler(None, 0) };
+    }
+}
 
 impl ThreadHandle {
     /// Fails if the id has passed to a thread of another process.
@@ -52,12 +75,12 @@ impl ThreadHandle {
         100 * (ticks(kernel) + ticks(user))
     }
 
-    /// `None` if it is ending, or if somebody else has it suspended, as before it starts.
+    /// `None` if it is ending.
     pub fn suspend(&self) -> Option<Suspension<'_>> {
         guardian::tell(Some(self.1));
         // SAFETY: the thread is another process's, so it holds none of this one's locks.
         let earlier = unsafe { SuspendThread(self.0.as_raw_handle()) };
-        (earlier != u32::MAX).then(|| Suspension(self)).filter(|_| earlier == 0)
+        (earlier != u32::MAX).then(|| Suspension { thread: self, is_nested: earlier > 0 })
     }
 
     pub fn resume(&self) {
@@ -74,7 +97,8 @@ impl Suspension<'_> {
         let parts = CONTEXT_CONTROL_AMD64 | CONTEXT_INTEGER_AMD64;
         let mut context = Aligned(CONTEXT { ContextFlags: parts, ..Default::default() });
         // SAFETY: the call only fills the context, which is aligned as it must be.
-        let is_read = unsafe { GetThreadContext(self.0.0.as_raw_handle(), &mut context.0) } != 0;
+        let is_read =
+            unsafe { GetThreadContext(self.thread.0.as_raw_handle(), &mut context.0) } != 0;
         let CONTEXT { Rip, Rsp, Rbp, .. } = context.0;
         is_read.then_some(Registers { ip: Rip, sp: Rsp, fp: Some(Rbp), lr: 0 })
     }
@@ -82,7 +106,7 @@ impl Suspension<'_> {
 
 impl Drop for Suspension<'_> {
     fn drop(&mut self) {
-        self.0.resume();
+        self.thread.resume();
         guardian::tell(None);
     }
 }

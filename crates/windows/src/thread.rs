@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use stackloom_cpython::{ThreadClues, ThreadState};
+use stackloom_cpython::ThreadClues;
 use stackloom_model::Nanos;
 use stackloom_resolve::windows::Files;
 use stackloom_win32::now;
@@ -35,8 +35,10 @@ pub struct Thread {
     /// Its time up to here has been reported.
     pub looked_at: Nanos,
     found_at: Nanos,
+    /// When it was last let go.
+    resumed_at: Nanos,
     cpu_time: Nanos,
-    /// CPU time that no sample stands for yet. Samples may be ahead of the count by a tick.
+    /// CPU time that no sample stands for yet. Samples may be ahead of the count by two ticks.
     credit: i64,
     /// How much CPU time may still be put down to the looks themselves, while it waits.
     allowance: i64,
@@ -55,6 +57,7 @@ impl Thread {
             ids,
             looked_at,
             found_at,
+            resumed_at: time,
             cpu_time,
             credit,
             allowance: TICK,
@@ -79,15 +82,16 @@ impl Thread {
 
     /// `period` is the time between the sampler's rounds.
     pub fn look(&mut self, process: &mut Traced, period: Nanos, files: &Files, out: &Outbox) {
-        let time = now();
         let copy = process.has_started().then(|| self.copy(process)).flatten();
-        let Some((copy, state)) = copy else { return self.skip(time) };
-        let copy = Arc::new(copy);
-        process.refresh(time, files, out);
+        let Some(copy) = copy.filter(|copy| !copy.was_suspended).map(Arc::new) else {
+            return self.skip(now());
+        };
+        let (time, resumed_at, ids) = (copy.held.start, copy.held.end, process.ids);
+        process.refresh(time, files, |mapped| out.send(time, ids, Fact::Mapped(mapped)));
         for (key, code) in process.inspector.iter_mut().flat_map(|it| it.take_new_code()) {
             out.send(time, self.ids, Fact::Code(key, code));
         }
-        if state.is_some() && time >= self.name_due {
+        if copy.has_state && time >= self.name_due {
             self.rename(process, time, out);
         }
 
@@ -100,15 +104,17 @@ impl Thread {
             let spent = Spent { blocked, ..Spent::default() };
             out.send(time - elapsed, self.ids, Fact::Seen(wait.copy, spent));
         }
-        let spent = self.spend(elapsed, process.call_at(copy.registers.ip));
+        let free = elapsed.min(time - std::mem::replace(&mut self.resumed_at, resumed_at));
+        let spent = self.spend(elapsed, free, process.call_at(copy.registers.ip));
         let since = self.wait.take().map_or(time, |wait| wait.since);
         self.wait = (spent.blocked == elapsed).then(|| Wait { copy: copy.clone(), since });
         out.send(time, self.ids, Fact::Seen(copy, spent));
     }
 
     /// Windows does not say whether a thread is running. But it cannot have run for longer than
-    /// its CPU time has grown, and the rest it spent in a system call or waiting for a CPU.
-    fn spend(&mut self, elapsed: Nanos, call: Call) -> Spent {
+    /// it was `free` to, nor than its CPU time has grown. The rest it spent in a system call or
+    /// waiting for a CPU.
+    fn spend(&mut self, elapsed: Nanos, free: Nanos, call: Call) -> Spent {
         let cpu_time = self.handle.cpu_time().max(self.cpu_time);
         let mut used = (cpu_time - std::mem::replace(&mut self.cpu_time, cpu_time)) as i64;
         if self.wait.is_some() && call != Call::None {
@@ -119,9 +125,11 @@ impl Thread {
         let available = match call {
             Call::Wait => 0,
             Call::System => self.credit,
-            Call::None => self.credit + TICK,
+            // Past the clock's own lag, all samples shrink alike. A hard limit would give those
+            // after a tick all the weight, and those before it none.
+            Call::None => (self.credit + 2 * TICK) * (free as i64).min(TICK) / TICK,
         };
-        let running = elapsed.min(available.max(0) as Nanos);
+        let running = free.min(available.max(0) as Nanos);
         self.credit = (self.credit - running as i64).min(2 * TICK);
         let rest = elapsed - running;
         match call {
@@ -130,36 +138,43 @@ impl Thread {
         }
     }
 
-    fn copy(&mut self, process: &mut Traced) -> Option<(ThreadCopy, Option<ThreadState>)> {
+    pub fn copy(&mut self, process: &mut Traced) -> Option<ThreadCopy> {
         let suspension = self.handle.suspend()?;
         let (registers, live) = (suspension.registers()?, Live(&process.handle));
+        let (stopped_at, was_suspended) = (now(), suspension.is_nested);
         if !self.stack.contains(&registers.sp) {
             self.stack = live.region(registers.sp);
         }
         let length = self.stack.end.saturating_sub(registers.sp).min(MAX_STACK_BYTES);
         let stack = live.bytes(registers.sp, length).unwrap_or_default();
-        let (mut copy, mut state) = (ThreadCopy { registers, ..ThreadCopy::default() }, None);
+        let mut copy = ThreadCopy { registers, was_suspended, ..ThreadCopy::default() };
+        let memory = Cached::new(&process.handle, (registers.sp, &stack));
         if let Some(inspector) = &mut process.inspector {
-            let memory = Cached::new(&process.handle, (registers.sp, &stack));
             let clues = ThreadClues { pointer: Some(self.ids.1.into()), ..ThreadClues::default() };
-            state = inspector.thread(&memory, &clues);
-            if let Some(state) = state {
+            if let Some(state) = inspector.thread(&memory, &clues) {
+                copy.has_state = true;
                 copy.walk = inspector.walk(&memory, state, &mut copy.python);
                 copy.gil = inspector.gil(&memory, state);
                 copy.step = copy.walk.coroutine.map_or(0, |_| inspector.step(&memory, state));
             }
-            drop(suspension);
-            copy.task = copy.walk.coroutine.and_then(|frame| inspector.task_of(&memory, &frame));
         }
-        Some((ThreadCopy { stack, ..copy }, state))
+        copy.held = stopped_at..now();
+        drop(suspension);
+        if let Some((inspector, frame)) = process.inspector.as_mut().zip(copy.walk.coroutine) {
+            copy.task = inspector.task_of(&memory, &frame);
+        }
+        Some(ThreadCopy { stack, ..copy })
+    }
+
+    pub fn python_name(&self, process: &mut Traced) -> Option<String> {
+        let memory = Cached::new(&process.handle, (0, &[]));
+        process.inspector.as_mut()?.thread_name(&memory, self.ids.1.into())
     }
 
     /// Python names a thread soon after it starts, and seldom later.
     fn rename(&mut self, process: &mut Traced, time: Nanos, out: &Outbox) {
         self.name_due = time + (time - self.found_at).min(LONGEST_NAME_LIFE);
-        let memory = Cached::new(&process.handle, (0, &[]));
-        let name =
-            process.inspector.as_mut().and_then(|it| it.thread_name(&memory, self.ids.1.into()));
+        let name = self.python_name(process);
         if let Some(name) = name.filter(|name| Some(name) != self.name.as_ref()) {
             out.send(time, self.ids, Fact::Renamed(self.name.insert(name).clone()));
         }

@@ -14,16 +14,19 @@ pub struct Args {
     plumbing: bool,
 }
 
-#[cfg(not(target_os = "linux"))]
+#[cfg(not(any(target_os = "linux", all(windows, target_arch = "x86_64"))))]
 pub fn run(_: Args) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("dump works on Linux only")
+    anyhow::bail!("dump works on Linux and x64 Windows only")
 }
 
-#[cfg(target_os = "linux")]
+#[cfg(any(target_os = "linux", all(windows, target_arch = "x86_64")))]
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     use crate::{listing, printing};
 
+    #[cfg(target_os = "linux")]
     let dump = stackloom_linux::dump(args.pid)?;
+    #[cfg(windows)]
+    let dump = stackloom_session::dump(args.pid)?;
     dump.notes.iter().for_each(printing::say);
     let process = listing::Process::new(args.pid, &dump, args.plumbing);
     printing::print(&process, args.json, listing::write)?;

@@ -58,5 +58,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         Ok(status) => telling::ended(status),
         Err(error) => say(format!("{error:#}")),
     }
-    Ok(recording.exit_status()?.max(outcome.is_err().into()).into())
+    Ok(match recording.exit_status()? {
+        0 if outcome.is_err() => ExitCode::FAILURE,
+        status => crate::recording::exit_code(status),
+    })
 }

@@ -111,6 +111,10 @@ fn hand_over_to(mut command: Command) -> std::io::Result<ExitCode> {
 
 #[cfg(not(unix))]
 fn hand_over_to(mut command: Command) -> std::io::Result<ExitCode> {
+    // In Windows's code page, a handler that prints into a file would fail on most names.
+    if std::env::var_os("PYTHONUTF8").is_none() {
+        command.env("PYTHONUTF8", "1");
+    }
     let mut child = command.spawn()?;
     // The console gives a Ctrl-C to the handler too, which then finishes in its own time.
     // SAFETY: ignoring a signal runs nothing.

@@ -91,5 +91,5 @@ fn watch_target(target: &TargetFlags, flags: &CaptureFlags, filter: Filter) -> R
     }
     let status = recording.exit_status()?;
     std::io::copy(&mut log.reopen()?, &mut std::io::stdout())?;
-    Ok(status.into())
+    Ok(crate::recording::exit_code(status))
 }

@@ -79,10 +79,10 @@ impl Foreground {
         self.command.iter_mut().for_each(HeldCommand::kill);
     }
 
-    /// Waits for the command after the recording. A status beyond a byte becomes 255.
-    pub fn exit_status(mut self) -> Result<u8> {
+    /// Waits for the command after the recording.
+    pub fn exit_status(mut self) -> Result<i32> {
         let Some(command) = &mut self.command else { return Ok(0) };
-        Ok(command.wait()?.code().and_then(|code| code.try_into().ok()).unwrap_or(u8::MAX))
+        Ok(command.wait()?.code().unwrap_or(1))
     }
 }
 

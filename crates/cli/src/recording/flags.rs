@@ -129,6 +129,8 @@ impl CaptureFlags {
 /// `None` if there are no words.
 pub fn command_of(words: &[OsString]) -> Option<Command> {
     let (program, arguments) = words.split_first()?;
+    #[cfg(windows)]
+    let program = super::program::find_program(program);
     let mut command = Command::new(program);
     command.args(arguments);
     Some(command)

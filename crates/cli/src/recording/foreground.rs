@@ -110,9 +110,9 @@ impl Foreground {
     }
 
     /// Waits for the command after the recording, and gives its status as a shell would.
-    pub fn exit_status(mut self) -> Result<u8> {
+    pub fn exit_status(mut self) -> Result<i32> {
         let Some(command) = &mut self.command else { return Ok(0) };
         let status = command.wait()?;
-        Ok(status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8)
+        Ok(status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1))
     }
 }

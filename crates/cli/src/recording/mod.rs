@@ -7,6 +7,8 @@ pub mod detached;
 mod flags;
 #[cfg_attr(not(target_os = "linux"), path = "console.rs")]
 mod foreground;
+#[cfg(windows)]
+mod program;
 #[cfg(target_os = "linux")]
 mod signals;
 pub mod telling;
@@ -16,3 +18,9 @@ pub use foreground::Foreground;
 
 /// Ends a recording, from any thread.
 pub type Stopper = std::sync::Arc<dyn Fn() + Send + Sync>;
+
+/// On Windows a command's status has 32 bits, as that of a crash does. `ExitCode` has only 8, so
+/// such a one ends this process at once.
+pub fn exit_code(status: i32) -> std::process::ExitCode {
+    u8::try_from(status).unwrap_or_else(|_| std::process::exit(status)).into()
+}

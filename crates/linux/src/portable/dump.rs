@@ -1,7 +1,7 @@
 //! Every thread of a process, as it is now.
 
 use anyhow::{Context, Result};
-use stackloom_model::{Collector, Nanos, StackId, Tables, TaskId, WaitReason};
+use stackloom_model::{Collector, Dump, DumpedThread, Nanos, Place};
 use stackloom_resolve::Resolver;
 use stackloom_resolve::linux::Files;
 
@@ -10,33 +10,11 @@ use super::tracer::Tracer;
 use crate::now;
 use crate::observer::Observer;
 use crate::procfs::{self, Stat, Status};
-use crate::thread_copy::{Place, ThreadCopy, Trail};
+use crate::thread_copy::{ThreadCopy, Trail};
 
 /// How often a thread may change between running and waiting before its stack is given up.
 const TRIES: usize = 5;
 const STOP_PATIENCE: Nanos = 200_000_000;
-
-pub struct Dump {
-    pub name: String,
-    pub command: String,
-    /// Such as `3.14t`.
-    pub python: Option<String>,
-    pub threads: Vec<DumpedThread>,
-    /// The suspended asyncio tasks.
-    pub tasks: Vec<(TaskId, StackId)>,
-    pub tables: Tables,
-    pub notes: Vec<String>,
-}
-
-pub struct DumpedThread {
-    pub tid: u32,
-    pub name: String,
-    /// By a signal or a debugger.
-    pub is_stopped: bool,
-    /// `None` if it is running.
-    pub wait: Option<WaitReason>,
-    pub place: Place,
-}
 
 struct Dumper {
     pid: u32,
@@ -53,7 +31,7 @@ pub fn dump(pid: u32) -> Result<Dump> {
     let mut resolver = Resolver::new(files.clone());
     let maps = tids.iter().find_map(|&tid| files.read_maps(tid).ok().filter(|it| !it.is_empty()));
     resolver.set_mappings(pid, maps.with_context(|| format!("process {pid} has ended"))?);
-    let layout = resolver.interpreter(pid).map(|interpreter| interpreter.offsets.layout);
+    let python = resolver.interpreter(pid).map(|interpreter| interpreter.version());
 
     let (observer, tracer) = (Observer::default(), Tracer::new(None)?);
     let mut dumper = Dumper { pid, resolver, observer, tracer, out: Collector::default() };
@@ -61,17 +39,15 @@ pub fn dump(pid: u32) -> Result<Dump> {
     let Dumper { mut resolver, mut observer, mut out, .. } = dumper;
     let tasks = observer.suspended_tasks(&mut resolver, &mut out, pid);
 
-    let (mut batch, mut tables) = (Default::default(), Tables::initial());
-    out.drain(Nanos::MAX, &mut batch);
-    tables.extend(&batch.definitions);
+    let (tables, notes) = out.into_tables_and_notes();
     Ok(Dump {
         name: procfs::name(pid, pid).unwrap_or_default(),
         command: procfs::command_line(pid),
-        python: layout.map(|it| format!("3.{}{}", it.minor, "t".repeat(it.free_threaded as usize))),
+        python,
         threads,
         tasks,
         tables,
-        notes: batch.notes,
+        notes,
     })
 }
 

@@ -33,7 +33,7 @@ use stackloom_model::{Capture, Collector, Nanos};
 use stackloom_resolve::Resolver;
 use stackloom_resolve::linux::Files;
 
-pub use self::dump::{Dump, DumpedThread, dump};
+pub use self::dump::dump;
 use self::events::Events;
 use self::facts::{Dated, MAX_BACKLOG_BYTES, Shared};
 use self::sampler::Sampler;

@@ -6,6 +6,7 @@ use std::process::{Child, Command, ExitStatus};
 
 use anyhow::{Context, Result, anyhow, bail};
 use stackloom_win32::Process;
+use windows_sys::Win32::Foundation::ERROR_BAD_EXE_FORMAT;
 use windows_sys::Win32::System::Threading::{CREATE_SUSPENDED, DETACHED_PROCESS};
 
 /// A child that is created suspended. Dropped unreleased, it ends without running.
@@ -22,6 +23,9 @@ impl HeldCommand {
         let child = command.spawn().map_err(|error| match error.kind() {
             ErrorKind::NotFound => {
                 anyhow!("cannot run {program}: not found; check its name and PATH")
+            }
+            _ if error.raw_os_error() == Some(ERROR_BAD_EXE_FORMAT as i32) => {
+                anyhow!("cannot run {program}: it is no program; put its interpreter before it")
             }
             _ => anyhow!("cannot run {program}: {error}"),
         })?;

@@ -1,0 +1,43 @@
+//! Every thread of a process at one moment.
+
+use crate::{Collector, Gil, Nanos, StackId, Tables, TaskId, WaitReason};
+
+pub struct Dump {
+    pub name: String,
+    pub command: String,
+    /// Such as `3.14t`.
+    pub python: Option<String>,
+    pub threads: Vec<DumpedThread>,
+    /// The suspended asyncio tasks.
+    pub tasks: Vec<(TaskId, StackId)>,
+    pub tables: Tables,
+    pub notes: Vec<String>,
+}
+
+pub struct DumpedThread {
+    pub tid: u32,
+    pub name: String,
+    /// By a signal or a debugger.
+    pub is_stopped: bool,
+    /// `None` if it is running.
+    pub wait: Option<WaitReason>,
+    pub place: Place,
+}
+
+/// Where a thread was.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Place {
+    pub stack: StackId,
+    pub task: TaskId,
+    pub step: u16,
+    pub gil: Gil,
+}
+
+impl Collector {
+    /// The tables and the notes of a [`Dump`] whose stacks were named here.
+    pub fn into_tables_and_notes(mut self) -> (Tables, Vec<String>) {
+        let mut batch = Default::default();
+        self.drain(Nanos::MAX, &mut batch);
+        (self.names.into_tables(), batch.notes)
+    }
+}
