@@ -1,14 +1,18 @@
 """Runs the builds of `cargo xtask cross-test` under Wine and qemu."""
 
+import contextlib
+import functools
 import json
 import os
 import subprocess
+from pathlib import Path
 
 import support
 
 WINDOWS = support.ROOT / "target" / "x86_64-pc-windows-gnu" / "debug"
-ARM = support.ROOT / "target" / "aarch64-unknown-linux-gnu" / "debug"
+ARM = support.ROOT / "target" / "cross-arm" / "aarch64-unknown-linux-gnu" / "debug"
 WINDOWS_PYTHONS = ["3.9", "3.10", "3.11", "3.12", "3.13", "3.14"]
+REAL_TIME = ["chrt", "--fifo", "1"]
 
 
 def built(path):
@@ -45,8 +49,27 @@ def start(command, *args, **options):
     return subprocess.Popen([*map(str, command), *map(str, args)], **options)
 
 
-def run(command, *args, status=0):
-    with start(command, *args) as process:
+@functools.cache
+def may_use_real_time():
+    return subprocess.run([*REAL_TIME, "true"], capture_output=True).returncode == 0
+
+
+@contextlib.contextmanager
+def wine_services():
+    """Wine's services start with its first program, and would hold that one's pipes open."""
+    quiet = dict.fromkeys(["stdout", "stderr"], subprocess.DEVNULL)
+    # Its server stands in for the kernel, which waits for no CPU.
+    shell = [*REAL_TIME * may_use_real_time(), "wine", "cmd"]
+    with start(shell, **quiet) as keeper:
+        start(shell, "/c", "exit", **quiet).communicate()
+        try:
+            yield
+        finally:
+            keeper.communicate("exit\n")
+
+
+def run(command, *args, status=0, **options):
+    with start(command, *args, **options) as process:
         try:
             out, err = process.communicate(timeout=120)
         finally:
@@ -69,4 +92,18 @@ def python_on_windows(version="3.12"):
 
 def record(*args):
     """Records a program under Wine into trace.loom, and returns the JSON that it printed last."""
-    return json.loads(run(on_windows(), "record", *args).stdout.splitlines()[-1])
+    if not may_use_real_time():
+        support.missing("real-time scheduling")
+    with start(on_windows(), "record", *args) as recorder:
+        try:
+            recorder.stderr.readline()
+            # The sampler asks for the highest priority, which Wine ignores. Without it the sampler
+            # often gets a CPU only when the program makes a system call, and so samples those.
+            for name in Path(f"/proc/{recorder.pid}/task").glob("*/comm"):
+                if name.read_text() == "sampler\n":
+                    os.sched_setscheduler(int(name.parent.name), os.SCHED_FIFO, os.sched_param(1))
+            out, err = recorder.communicate(timeout=120)
+        finally:
+            recorder.kill()
+    assert recorder.returncode == 0, err
+    return json.loads(out.splitlines()[-1])

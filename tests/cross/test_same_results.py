@@ -109,6 +109,13 @@ def test_script_on_windows(source, monkeypatch):
     assert_same(platforms.on_windows(), "script", "-i", source, "-s", handler)
 
 
+def test_a_handler_on_windows_prints_any_name_into_a_pipe(own_trace):
+    Path("handler.py").write_text('def trace_end(): print("größe 項")')
+    trace = platforms.windows_path(own_trace)
+    found = platforms.run(platforms.on_windows(), "script", "-i", trace, "-s", "handler.py")
+    assert found.stdout.splitlines()[-1] == "größe 項"
+
+
 @pytest.mark.parametrize("version", platforms.WINDOWS_PYTHONS)
 def test_the_python_api_on_windows(own_trace, version):
     program = """if True:

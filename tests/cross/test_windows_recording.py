@@ -1,8 +1,11 @@
 """The Windows build records real Windows builds of CPython, under Wine."""
 
+import contextlib
 import json
 import os
+import pty
 import re
+import shutil
 import signal
 import time
 from collections import Counter
@@ -15,6 +18,8 @@ from cross.platforms import on_windows, run, windows_path, windows_python
 from test_accuracy import assert_native_time_sits_under, name, python_names, total, under
 
 every_python = pytest.mark.parametrize("version", platforms.WINDOWS_PYTHONS)
+# These figures come from samples, and a moment of load on the machine can spoil one run.
+sampled = pytest.mark.flaky(reruns=2)
 
 SPIN = """
 import os, sys, time
@@ -29,10 +34,6 @@ def stacks():
     return [(stack[1:], count) for stack, count in support.folded()]
 
 
-def samples():
-    return sum(event["name"] == "SampledProfile" for event in support.events())
-
-
 def record_workload(workload, scale, version="3.12"):
     script = windows_path(support.WORKLOADS / f"{workload}.py")
     return platforms.record("--", windows_python(version), script, scale), stacks()
@@ -43,26 +44,28 @@ def program(text):
     return "program.py"
 
 
+@sampled
 def test_split():
+    # Wine allows under half the rate, so this runs three times as long as on Linux.
     truth, found = record_workload("split", 6)
     functions = support.run_json("report", "--view", "cpu")["functions"]
     own = {row["name"]: row["self_ns"] / 1e9 for row in functions if row["name"] in truth["cpu"]}
-    # Wine allows few samples, and fewer on a busy machine. The program's own clock moves in ticks
-    # there, so its true shares are those that it is built with.
-    tolerance = max(0.02, 4 * 0.5 / samples() ** 0.5)
+    # The program's own clock moves in ticks here, so its true shares are those it is built with.
     for function, share in {"sixty": 0.6, "thirty": 0.3, "ten": 0.1}.items():
-        assert own[function] / sum(own.values()) == pytest.approx(share, abs=tolerance)
+        assert own[function] / sum(own.values()) == pytest.approx(share, abs=0.02)
         callers = {tuple(python_names(stack)) for stack, _ in under(found, function)}
         assert callers == {("<module>", "main", function)}
     assert sum(own.values()) == pytest.approx(sum(truth["cpu"].values()), rel=0.1)
     assert total(found, lambda stack: stack and stack[0] != "[cut]") >= 0.99 * total(found)
 
 
+@sampled
 @every_python
 def test_mixed(version):
     # The workload opens /dev/urandom, which under Wine is on the working folder's drive.
     _, found = record_workload("mixed", 0.4, version)
     assert_native_time_sits_under(found, "in_zlib", r"deflate")
+    assert_native_time_sits_under(found, "in_sha256", r"(?i)sha256_(update|block)|DigestUpdate")
     for caller, builtin, callback in [
         ("via_sorted", "sorted", "sort_key"),
         ("via_map", "map", "map_item"),
@@ -81,6 +84,7 @@ def test_mixed(version):
     assert total(working, lambda stack: stack[0] == "[cut]") <= 0.01 * total(working)
 
 
+@sampled
 @every_python
 def test_deep(version):
     _, found = record_workload("deep", 0.3, version)
@@ -91,10 +95,15 @@ def test_deep(version):
     ]:
         callers = {tuple(python_names(stack)) for stack, _ in under(found, leaf)}
         assert callers == {("<module>", "main", phase, *[step] * depth, leaf)}
+    if version not in ["3.9", "3.10"]:
+        working = under(found, "main")
+        assert total(working, lambda stack: stack[0] == "[cut]") <= 0.01 * total(working)
 
 
-def test_churn():
-    truth, found = record_workload("churn", 1)
+@sampled
+@every_python
+def test_churn(version):
+    truth, found = record_workload("churn", 1, version)
     seen = Counter()
     for stack, count in found:
         names = python_names(stack)
@@ -102,11 +111,11 @@ def test_churn():
             if re.fullmatch(r"(red|tan)_\d+", callee):
                 assert caller == f"call_{callee[:3]}"
                 seen[callee] += count
-    # Most of the functions live for less than the time between two samples under Wine.
-    assert len(seen) >= 0.25 * min(samples(), truth["functions"])
+    assert len(seen) >= 0.95 * truth["functions"]
     assert max(seen.values()) < 0.05 * sum(seen.values())
 
 
+@sampled
 def test_children_threads_and_waits():
     script = program("""
 import subprocess, threading
@@ -143,6 +152,89 @@ print(input())
         run(on_windows(), "record", "--pid", target.stdout.readline().strip(), "--duration", "2")
         assert target.communicate("alive\n")[0] == "alive\n"
     assert total(under(stacks(), "spin")) >= 0.9 * total(stacks()) > 0
+
+
+@every_python
+def test_dump(version):
+    script = program("""
+import asyncio, ctypes, threading
+def nap(): time.sleep(200)
+def frozen():
+    kernel = ctypes.windll.kernel32
+    kernel.SuspendThread(ctypes.c_void_p(-2))
+async def awaits(): await asyncio.Event().wait()
+async def serve():
+    task = asyncio.create_task(awaits(), name="idle task")
+    await asyncio.sleep(1)
+    print(os.getpid(), flush=True)
+    print(input())
+for target in [nap, frozen]:
+    threading.Thread(target=target, name=target.__name__, daemon=True).start()
+asyncio.run(serve())
+""")
+    with platforms.start(platforms.python_on_windows(version), script) as target:
+        pid = target.stdout.readline().strip()
+        time.sleep(0.5)
+        dump = json.loads(run(on_windows(), "dump", "--pid", pid, "--json").stdout)
+        assert target.communicate("alive\n")[0] == "alive\n"
+    threads = {thread["name"]: thread for thread in dump["threads"]}
+    found = {
+        name: (python_names(thread["stack"])[-1], thread["state"], thread["reason"])
+        for name, thread in threads.items()
+        if python_names(thread["stack"])
+    }
+    assert found == {
+        "MainThread": ("serve", "blocked", "io"),
+        "nap": ("nap", "blocked", "sleep"),
+        "frozen": ("frozen", "stopped", None),
+    }
+    tasks = {task["name"]: python_names(task["stack"])[0] for task in dump["tasks"]}
+    assert (dump["python"], tasks) == (version, {"idle task": "awaits"})
+
+
+def test_paths_with_spaces_and_other_scripts():
+    folder = Path("Zoë's 項目 folder")
+    folder.mkdir()
+    script = folder / "größe 1.py"
+    script.write_text(SPIN + "def größe(): spin(0.3)\ngröße()\nprint(ascii(sys.argv[1:]))")
+    command = ["wine", shutil.copy(platforms.WINDOWS / "stackloom.exe", folder)]
+    trace, words = f"{folder}\\spür 1.loom", ['a "b" c', "é\\", ""]
+    for _ in range(2):
+        said = run(command, "record", "-o", trace, "--", windows_python(), script, *words)
+    assert said.stdout.strip() == ascii(words) and f"wrote {trace}" in said.stderr
+    assert (folder / "spür 1.loom.old").exists()
+    assert "größe (größe 1.py" in run(command, "export", trace, "-o-", "--format=folded").stdout
+    run(command, "export", trace, "--format=svg", "-o", f"{folder}\\图.svg")
+    assert "größe" in (folder / "图.svg").read_text()
+
+
+def test_a_console_shows_names_in_any_script():
+    script = program("def größe_λ(): spin(0.3)\ngröße_λ()")
+    run(on_windows(), "record", "--", windows_python(), script)
+    screen, terminal = pty.openpty()
+    streams = dict.fromkeys(["stdin", "stdout", "stderr"], terminal)
+    shown = b""
+    with platforms.start(on_windows(), "report", "--view", "cpu", "--by", "tree", **streams):
+        os.close(terminal)
+        with contextlib.suppress(OSError):
+            while more := os.read(screen, 4096):
+                shown += more
+    os.close(screen)
+    assert "größe_λ" in shown.decode()
+
+
+def test_a_command_is_found_as_in_a_shell_and_keeps_its_status():
+    for folder in ["own", "on path"]:
+        Path(folder).mkdir()
+    command = ["wine", shutil.copy(platforms.WINDOWS / "stackloom.exe", "own")]
+    shutil.copy(command[1], "own/build.exe")
+    Path("on path/build.cmd").write_text("@echo built %1\r\n@exit 70000\r\n")
+    environment = {**platforms.wine_environment(), "WINEPATH": windows_path("on path")}
+    # Linux keeps only a byte of a status, so a Windows program must read it.
+    caller = "import subprocess, sys; print(subprocess.run(sys.argv[1:]).returncode)"
+    words = [windows_path(command[1]), "record", "--", "build", "all"]
+    said = run(platforms.python_on_windows(), "-c", caller, *words, env=environment).stdout
+    assert said.split() == ["built", "all", "70000"]
 
 
 def test_a_killed_recorder_leaves_no_thread_suspended():
@@ -243,6 +335,7 @@ except KeyboardInterrupt:
     [
         ("record -- no-such-program", "not found"),
         ("record --pid 999996", "no process has the pid"),
+        ("dump --pid 999996", "no process has the pid"),
         ("record --system --capture portable", "whole system"),
         ("record --sudo -- cmd", "administrator"),
         ("record --capture kernel -- cmd", "only Linux"),

@@ -12,6 +12,8 @@ const ARM_LINUX: &str = "aarch64-unknown-linux-gnu";
 const TYPE_CHECKED: [&str; 3] = ["x86_64-pc-windows-msvc", ARM_LINUX, "aarch64-apple-darwin"];
 /// conda-forge has no standard library for MinGW.
 const BUILD_STD: (&str, &str) = ("CARGO_UNSTABLE_BUILD_STD", "std,panic_unwind");
+/// Quicker to build. The Windows build is optimised, since its samples are measured.
+const UNOPTIMISED: (&str, &str) = ("CARGO_PROFILE_DEV_OPT_LEVEL", "0");
 const SHIPPED: &str = "-p stackloom -p stackloom-python -p stackloom-pyprovider";
 
 pub fn test(only_check: bool, pytest: &[String]) -> Result<()> {
@@ -27,7 +29,10 @@ pub fn test(only_check: bool, pytest: &[String]) -> Result<()> {
     let mut wheel = test_venv()?.python("-m pip wheel --quiet . --wheel-dir target/cross-wheel");
     wheel.envs([BUILD_STD, ("CARGO_BUILD_TARGET", WINDOWS), ("STACKLOOM_BUILD_PROFILE", "dev")]);
     run(with_cross_tools(&mut wheel)?)?;
-    let mut arm = cross_cargo(&format!("build -p stackloom --target {ARM_LINUX}"))?;
+    let mut arm = cross_cargo(&format!(
+        "build -p stackloom --target {ARM_LINUX} --target-dir target/cross-arm"
+    ))?;
+    arm.envs([UNOPTIMISED]);
     run(arm.env("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER", "aarch64-linux-gnu-gcc"))?;
     // What the other builds are compared with.
     run(&mut cargo("build"))?;
@@ -40,7 +45,7 @@ fn check(target: &str) -> Result<()> {
     // Nothing is linked, so the C code of dependencies needs no compiler for the target. The empty
     // results must not get into a real build.
     let stand_in = root().join("xtask/no-compiler.sh");
-    clippy.env("TARGET_CC", &stand_in).env("TARGET_AR", &stand_in);
+    clippy.env("TARGET_CC", &stand_in).env("TARGET_AR", &stand_in).envs([UNOPTIMISED]);
     run(clippy.args(["--target-dir", "target/cross-check", "--", "-D", "warnings"]))
 }
 
@@ -57,5 +62,5 @@ fn with_cross_tools(command: &mut Command) -> Result<&mut Command> {
     command.env("PATH", format!("{}:{own}", tools.display()));
     // For building the standard library.
     command.env("RUSTC_BOOTSTRAP", "1");
-    Ok(command.env("CARGO_PROFILE_DEV_OPT_LEVEL", "0").env("CARGO_PROFILE_DEV_DEBUG", "false"))
+    Ok(command.env("CARGO_PROFILE_DEV_DEBUG", "false"))
 }
