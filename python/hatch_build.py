@@ -59,6 +59,9 @@ class CargoHook(BuildHookInterface):  # type: ignore[type-arg]
         system = SYSTEM
         if self.glibc:
             system = f"manylinux_{self.glibc}_{platform.machine()}"
+        elif system.startswith("macosx"):
+            # The interpreter may be a universal build, but cargo's is for this machine alone.
+            system = f"macosx_11_0_{platform.machine()}"
         build_data["tag"] = f"{abi}-{system.replace('-', '_').replace('.', '_')}"
         build_data["pure_python"] = False
 

@@ -52,8 +52,10 @@ jobs:
       - name: Pass the ETW self-test, and record through ETW
         if: runner.os == 'Windows'
         run: |
-          stackloom record --capture etw -- python tests/workloads/split.py
+          stackloom record --capture etw -- python tests/workloads/split.py 2>&1 | tee said.txt
           stackloom report --view cpu | grep sixty
+          # The sampler takes over from a session that fails, which must not pass here.
+          if grep "is the portable capture's" said.txt; then exit 1; fi
 
       - uses: actions/upload-artifact@v4
         with:
