@@ -14,6 +14,7 @@ use crate::builtins::Builtins;
 
 pub(crate) struct OpenFile {
     pub file: File,
+    #[cfg_attr(not(target_os = "linux"), expect(dead_code, reason = "only Linux compares it"))]
     pub modified: Option<SystemTime>,
     pub binary: Arc<Binary>,
     /// With the address that `_PyRuntime` has in the file.
