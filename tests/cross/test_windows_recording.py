@@ -206,6 +206,7 @@ def test_paths_with_spaces_and_other_scripts():
     assert "größe (größe 1.py" in run(command, "export", trace, "-o-", "--format=folded").stdout
     run(command, "export", trace, "--format=svg", "-o", f"{folder}\\图.svg")
     assert "größe" in (folder / "图.svg").read_text()
+    run(command, "export", trace, "--format=svg", "-o", "NUL")
 
 
 def test_a_console_shows_names_in_any_script():

@@ -32,7 +32,7 @@ pub struct Sampler {
     /// The target, until it has been reported.
     newcomers: Vec<Traced>,
     processes: FxHashMap<u32, Traced>,
-    /// Descendants that cannot be read. Theirs may be.
+    /// Descendants that cannot be read, or have just ended. Theirs may be read.
     unreadable: FxHashMap<u32, Process>,
     threads: FxHashMap<u32, Thread>,
     code_epoch: u32,
@@ -177,10 +177,12 @@ impl Sampler {
         for (_, thread) in self.threads.extract_if(is_gone) {
             self.out.send(time, thread.ids, Fact::ThreadEnd);
         }
-        for (_, process) in self.processes.extract_if(|pid, _| ended.contains(pid)) {
+        self.unreadable.retain(|_, process| !process.has_ended());
+        for (pid, process) in self.processes.extract_if(|pid, _| ended.contains(pid)) {
             let status = process.handle.exit_code().cast_signed();
             self.out.send(time, process.ids, Fact::ProcessEnd { status });
+            // It may have started a child since the census, so it counts for one more.
+            self.unreadable.insert(pid, process.handle);
         }
-        self.unreadable.retain(|_, process| !process.has_ended());
     }
 }
