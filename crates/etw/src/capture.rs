@@ -152,7 +152,7 @@ impl EtwCapture {
         let Some(Sampler { understudy, .. }) = &mut self.sampler else { return };
         let Some(time) = understudy.take_over(self.promised) else { return };
         let part = match time.saturating_sub(understudy.start) {
-            0 => "all of the recording".into(),
+            ..50_000_000 => "all of the recording".into(),
             since => format!("the recording from {:.1} s on", since as f64 / 1e9),
         };
         let mut note = format!(
