@@ -279,7 +279,8 @@ fn whenever_etw_fails_the_sampler_records_the_rest() {
                 etw.control(&etw.session_names()[0], Control::Stop).unwrap();
             }
         });
-        ending.unwrap();
+        // The plan has a provider, whose events a stopped session loses.
+        assert_eq!(ending.is_err(), is_stopped);
         assert!(times.iter().copied().eq(1..=3000), "{expected:?}: {} samples", times.len());
         assert_eq!(notes.len(), expected.iter().len(), "{notes:?}");
         assert!(expected.is_none_or(|text| notes[0].contains(text)), "{notes:?}");
