@@ -33,7 +33,8 @@ impl StagedFile {
     fn stage(path: &Path) -> Result<Self> {
         let mut path = std::path::absolute(path)?;
         if cfg!(windows) && path.as_os_str().eq_ignore_ascii_case(r"\\.\NUL") {
-            return Ok(Self { file: File::create(&path)?, path, stage: Stage::Direct });
+            let file = File::options().write(true).open(&path)?;
+            return Ok(Self { file, path, stage: Stage::Direct });
         }
         // A link or a pipe that another user planted is moved aside like any old file.
         let is_trusted = path.symlink_metadata().is_ok_and(|entry| platform::is_trusted(&entry));
