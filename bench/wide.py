@@ -143,6 +143,7 @@ def prepare(source: Source, folder: Path) -> tuple[list[tuple[Path, int]], str]:
 
 def main() -> None:
     os.environ["PYTHONPATH"] = str(Path(STACKLOOM).parent / "python")
+    os.environ["STACKLOOM_PYTHON"] = sys.executable
     with tempfile.TemporaryDirectory() as name:
         os.chdir(name)
         folder = Path(os.environ.get("STACKLOOM_BENCH_INPUTS", name))
