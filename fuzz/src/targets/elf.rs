@@ -48,3 +48,23 @@ fn an_unwind_index_may_claim_any_number_of_rows() {
     index[8..16].fill(0xff);
     assert_eq!(run(&input), named);
 }
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn tables_that_never_read_the_stack_give_no_endless_callers() {
+    // The escape says that the return address is the present one.
+    let source = "f: .cfi_startproc; .cfi_escape 0x16,16,2,0x80,0; nop; nop; .cfi_endproc";
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("f.s"), source.replace("; ", "\n") + "\n").unwrap();
+    let flags = "-shared -nostdlib -Wl,-z,noseparate-code,--eh-frame-hdr f.s -o f.so";
+    let built = Command::new("cc").current_dir(&folder).args(flags.split(' ')).status();
+    assert!(built.unwrap().success());
+    let file = std::fs::read(folder.path().join("f.so")).unwrap();
+    let text = Binary::from_bytes(file.clone()).unwrap().section_range(".text").unwrap().0;
+
+    let (mut symbols, mut frames) = (symbols(&file, false), Vec::new());
+    symbols.map(PID, Mapping { end: 1 << 20, path: "/program".into(), ..Mapping::default() });
+    let registers = Registers { ip: text + 1, sp: 0, fp: None, lr: 0 };
+    assert!(!symbols.unwind(Arch::X86_64, PID, registers, &[0; 64], &mut frames));
+    assert!((2..64).contains(&frames.len()), "{}", frames.len());
+}

@@ -139,7 +139,9 @@ impl<'a> Walker<'a> {
     /// Appends the callers of the frame at `cursor`.
     fn walk(&mut self, mut cursor: Cursor, frames: &mut Vec<NativeFrame>) -> End {
         let mut region = self.code_at(cursor.frame().ip);
-        while frames.len() < MAX_FRAMES {
+        // Frames take room, though made-up tables can claim callers without reading the stack.
+        let most = MAX_FRAMES.min(self.memory.bytes.len() / 4 + 8);
+        while frames.len() < most {
             let caller = match self.step(cursor, region) {
                 Step::Caller(caller) => caller,
                 Step::End(end) => return end,
