@@ -240,9 +240,9 @@ impl EtwCapture {
             let is_of_etw = is_of_etw(event, names);
             match sampler {
                 Some(Sampler { understudy, .. }) if understudy.replaces(event) => {
-                    if is_of_etw || !is_wanted(event, session) {
-                        return false;
-                    }
+                    let stands_in = !is_of_etw && is_wanted(event, session);
+                    self.has_events |= stands_in;
+                    return stands_in;
                 }
                 Some(Sampler { joiner, .. }) if !is_of_etw => {
                     return joiner.take_sampled(event, names);
