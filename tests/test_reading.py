@@ -151,9 +151,11 @@ def test_wrong_calls_and_failures_name_their_cause(trace):
     assert "--view cpu" in run("report", trace, "--view", "gil", "--by", "line", status=2).stderr
     assert "--mark" in run("why", trace, status=2).stderr
     assert '"first", "nap"' in run("report", trace, "--mark", "frist", status=1).stderr
-    assert "thread 1" in run("why", trace, "--tid", 1, status=1).stderr
+    # Any real id, even 1, can be in the trace as a rival for a CPU.
+    nobody = 1 << 23
+    assert f"thread {nobody}" in run("why", trace, "--tid", nobody, status=1).stderr
     assert "no trace.loom here" in run("info", status=1).stderr
-    assert "no process 1;" in run("report", trace, "--pid", 1).stderr
+    assert f"no process {nobody};" in run("report", trace, "--pid", nobody).stderr
     assert "past the trace's end" in run("report", trace, "--view", "cpu", "--from", "99s").stderr
     said = run("report", trace, "--view", "cpu", "--from", 0.01, "--to", 0.02).stderr
     assert "past the" not in said

@@ -56,9 +56,7 @@ def test_waits_have_their_time_count_reason_and_waker(python, capture):
                 assert under([row["waker"]], waker[1])
             else:
                 assert (row["woken_by"], row["waker"]) == ("timer", None)
-    assert ("need the kernel capture" in run("report", "--view", "waits").stdout) == report[
-        "sampled"
-    ]
+    assert ("waits are sampled" in run("report", "--view", "waits").stdout) == report["sampled"]
 
 
 def test_the_gil_wait_is_blamed_on_the_hog(python, capture):
