@@ -14,6 +14,10 @@ use super::stacks::StackNamer;
 use crate::thread_copy::Place;
 use crate::{Options, Stacks, SystemEvent};
 
+const BRIEF_PROGRAM: Nanos = 40_000_000;
+/// After one new thread or task, others are expected for this long.
+const MORE_TO_COME: Nanos = 1_000_000_000;
+
 pub struct Decoder {
     pub family: Family,
     pub stacks: StackNamer,
@@ -22,8 +26,9 @@ pub struct Decoder {
     pub presents: Presents,
     /// With what `set_enabled` has changed.
     pub options: Options,
-    /// When a record last showed a new program or thread, or an asyncio task.
-    pub saw_fleeting_at: Nanos,
+    /// Until when there may be things that must be read while they last: a brief program, a new
+    /// thread or an asyncio task.
+    pub attentive_until: Nanos,
     probe_types: Vec<TypeId>,
     payload: Vec<u8>,
 }
@@ -31,7 +36,7 @@ pub struct Decoder {
 impl Decoder {
     pub fn new(family: Family, stacks: StackNamer, probes: Vec<Probe>, options: Options) -> Self {
         let probe_types = vec![TypeId::NONE; probes.len()];
-        let (scheduling, presents, saw_fleeting_at, payload) = Default::default();
+        let (scheduling, presents, attentive_until, payload) = Default::default();
         Self {
             family,
             stacks,
@@ -39,7 +44,7 @@ impl Decoder {
             probes,
             presents,
             options,
-            saw_fleeting_at,
+            attentive_until,
             probe_types,
             payload,
         }
@@ -56,7 +61,7 @@ impl Decoder {
         match body {
             Body::Exit { .. } if !self.family.processes.contains_key(&pid) => return,
             Body::Exec { command } => {
-                self.saw_fleeting_at = time;
+                self.attentive_until = self.attentive_until.max(time + BRIEF_PROGRAM);
                 // The stack must be read against the new program, so its start is recorded after.
                 let stack = stack
                     .map(|copied| self.stacks.place(head, &copied, &mut self.family, out).stack);
@@ -75,7 +80,7 @@ impl Decoder {
             self.stacks.place(head, &copied, &mut self.family, out)
         });
         if !place.task.is_none() || matches!(body, Body::Fork(_)) {
-            self.saw_fleeting_at = time;
+            self.attentive_until = time + MORE_TO_COME;
         }
         let stack_for =
             |wanted| if wanted == Some(Stacks::With) { place.stack } else { StackId::NONE };

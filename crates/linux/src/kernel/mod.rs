@@ -44,9 +44,8 @@ pub use tracefs::tracepoints_matching;
 const LATENESS: Nanos = 500_000;
 /// One poll decodes no more than this, so that batches stay small under any load.
 const MAX_RECORDS: usize = 32_768;
-/// Polls are this frequent for this long after a sign of things that must be read while they last:
-/// new programs and threads, asyncio tasks, and waits without a stack.
-const ATTENTIVE: (Nanos, Nanos) = (10_000_000, 1_000_000_000);
+/// Polls are this frequent while the decoder asks for it, or while waits come without a stack.
+const ATTENTIVE: Nanos = 10_000_000;
 const LEAST_WAIT: Nanos = 1_000_000;
 const CATCH_UP_INTERVAL: Nanos = 1_000_000_000;
 
@@ -204,8 +203,8 @@ impl KernelCapture {
     fn wait(&mut self, patience: Duration) {
         let time = now();
         let mut patience = patience.as_nanos() as Nanos;
-        if self.ration > 1 || time < self.decoder.saw_fleeting_at + ATTENTIVE.1 {
-            patience = patience.min(ATTENTIVE.0);
+        if self.ration > 1 || time < self.decoder.attentive_until {
+            patience = patience.min(ATTENTIVE);
         }
         if let Some(due) = self.decoder.scheduling.next_reading(&self.decoder.family) {
             patience = patience.min(due.saturating_sub(time).max(LEAST_WAIT));
