@@ -73,22 +73,29 @@ def test_many_short_processes(capture):
         assert sum(stack[0] == "[cut]" for stack in stacks) <= 0.02 * len(stacks)
 
 
-def test_a_library_that_is_unloaded_and_replaced_keeps_each_name(capture):
+def record_two_plugins(capture, install, pause=0):
+    """Each in turn is put at one path by the function `install`, used and unloaded."""
     for name in ("first", "second"):
-        spin = f"void {name}_spin(void) {{ for (volatile long n = 0; n < 4e8; n++); }}"
-        compiler = [support.tool("cc"), "-shared", "-fPIC", "-xc", "-", "-o", f"{name}.so"]
-        subprocess.run(compiler, input=spin, text=True, check=True)
-    source = """if True:
-        import _ctypes, ctypes, os
+        Path("spin.c").write_text(
+            f"void {name}_spin() {{ for (volatile long n = 0; n < 4e8; n++); }}"
+        )
+        support.compile_program(f"{name}.so", "spin.c", "-shared", "-fPIC")
+    source = f"""
+        import _ctypes, ctypes, os, shutil, time
         def use_first(library): library.first_spin()
         def use_second(library): library.second_spin()
         for name, use in (("first", use_first), ("second", use_second)):
-            os.replace(f"{name}.so", "plugin.so")
+            {install}(name + ".so", "plugin.so")
             library = ctypes.CDLL("./plugin.so")
             use(library)
             _ctypes.dlclose(library._handle)
+            if {pause}: time.sleep({pause})
     """
-    support.run("record", "--capture", capture, "--", PYTHON, "-c", source)
+    record(capture, PYTHON, script(source))
+
+
+def test_a_library_that_is_unloaded_and_replaced_keeps_each_name(capture):
+    record_two_plugins(capture, "os.replace")
     pairs = collections.Counter()
     for stack, count in support.folded():
         callers = [frame.split()[0] for frame in stack if frame.startswith("use_")]
@@ -98,23 +105,7 @@ def test_a_library_that_is_unloaded_and_replaced_keeps_each_name(capture):
 
 
 def test_a_library_that_is_overwritten_in_place_keeps_each_name(capture):
-    for name in ("first", "second"):
-        Path("spin.c").write_text(
-            f"void {name}_spin() {{ for (volatile long n = 0; n < 4e8; n++); }}"
-        )
-        support.compile_program(f"{name}.so", "spin.c", "-shared", "-fPIC")
-    source = """
-        import _ctypes, ctypes, shutil, time
-        def use_first(library): library.first_spin()
-        def use_second(library): library.second_spin()
-        for name, use in (("first", use_first), ("second", use_second)):
-            shutil.copyfile(f"{name}.so", "plugin.so")
-            library = ctypes.CDLL("./plugin.so")
-            use(library)
-            _ctypes.dlclose(library._handle)
-            time.sleep(0.3)
-    """
-    record(capture, PYTHON, script(source))
+    record_two_plugins(capture, "shutil.copyfile", pause=0.3)
     stacks = [" ".join(stack) for stack, _ in support.folded()]
     pairs = {pair for stack in stacks for pair in re.findall(r"use_(\w+) .* (\w+)_spin", stack)}
     assert pairs == {("first", "first"), ("second", "second")}
