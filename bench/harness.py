@@ -64,6 +64,6 @@ def print_heading() -> None:
 
 
 def row(what: str, figure: str, target: str = "", met: bool | None = None) -> None:
-    """Prints one line of the table in docs/performance.md."""
+    """Prints one line of the table in docs/reference/performance.md."""
     print_heading()
     print(f"| {what} | {figure} | {target}{' (**missed**)' if met is False else ''} |", flush=True)

@@ -13,7 +13,7 @@ from etl_writer import KERNEL, MS, guid, wide, words
 
 PID, TID, BASE = 100, 104, 0x140000000
 OTHER = "11111111-2222-3333-4444-555555555555"
-SOURCE = Path("crates/etl/src/providers.rs").read_text()
+SOURCE = Path("crates/read/etl/src/providers.rs").read_text()
 PROVIDERS = dict(re.findall(r'const (\w+): Uuid = uuid!\("(.*)"', SOURCE))
 MACHINE = [
     etl.process(0, PID, "app.exe"),

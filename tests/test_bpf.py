@@ -9,7 +9,7 @@ import support
 
 @pytest.mark.parametrize("architecture", ["x86_64", "aarch64"])
 def test_each_chain_of_calls_fits_the_stack_of_linux_5_15(architecture):
-    path = support.ROOT / "crates" / "linux" / "bpf" / f"capture-{architecture}.o"
+    path = support.ROOT / "crates" / "record" / "linux" / "bpf" / f"capture-{architecture}.o"
     listing = subprocess.check_output([support.tool("llvm-objdump-14"), "-dr", path], text=True)
     parts = re.split(r"^\w+ <(?!LBB)(\w+)>:$", listing, flags=re.MULTILINE)
     bodies = dict(zip(parts[1::2], parts[2::2]))

@@ -1,4 +1,4 @@
-"""The Parquet tables, and the queries of docs/sql.md on DuckDB and on Spark."""
+"""The Parquet tables, and the queries of docs/reference/sql.md on DuckDB and on Spark."""
 
 import hashlib
 import json

@@ -318,4 +318,4 @@ def test_the_page_passes_its_type_check():
     if not (tools / "tsc").exists():
         support.missing("tsc, which .ci/setup.d/exports.sh installs")
     env = {**os.environ, "PATH": f"{tools}:{os.environ['PATH']}"}
-    subprocess.run(["tsc", "-p", support.ROOT / "crates/viewer/page"], env=env, check=True)
+    subprocess.run(["tsc", "-p", support.ROOT / "crates/answer/viewer/page"], env=env, check=True)

@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 
 use crate::shell::{root, run};
 
-const FOLDER: &str = "crates/linux/bpf";
+const FOLDER: &str = "crates/record/linux/bpf";
 
 pub fn compile(check: bool) -> Result<()> {
     for architecture in ["x86_64", "aarch64"] {

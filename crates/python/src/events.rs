@@ -9,7 +9,7 @@ use pyo3::prelude::*;
 use pyo3::sync::MutexExt;
 use pyo3::types::{PyBytes, PyDict, PyList, PyString};
 use stackloom_analysis::events::{StackNames, fields};
-use stackloom_model::{Batch, Header, Kind, Needs, Span, StringId, Thread, Trace, Value};
+use stackloom_model::{Batch, Header, Kind, Needs, ByteRange, StringId, Thread, Trace, Value};
 
 use crate::job::{Job, Selection};
 
@@ -67,7 +67,7 @@ impl Events {
         loop {
             if let Some(mut event) = events.pop_front() {
                 let payload: Box<[u8]> = event.payload.of(bytes).into();
-                (event.payload.start, event.attributes) = (0, Span::default());
+                (event.payload.start, event.attributes) = (0, ByteRange::default());
                 return Ok(Some(Event { event, payload, names: Arc::clone(&self.names) }));
             }
             match self.job.next(py)? {

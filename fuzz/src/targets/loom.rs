@@ -1,8 +1,8 @@
 //! A piece is a chunk of a `.loom` trace.
 
-#[path = "../../../crates/store/tests/store/framing.rs"]
+#[path = "../../../crates/core/store/tests/store/framing.rs"]
 mod framing;
-#[path = "../../../crates/store/tests/store/synthetic.rs"]
+#[path = "../../../crates/core/store/tests/store/synthetic.rs"]
 #[allow(dead_code, reason = "the store's own tests use the rest")]
 mod synthetic;
 

@@ -1,6 +1,6 @@
 //! A piece is a record of perf.data. Those of attrs and features also make a file's header.
 
-#[path = "../../../crates/perfdata/tests/records/writer.rs"]
+#[path = "../../../crates/read/perfdata/tests/records/writer.rs"]
 mod writer;
 
 use std::sync::LazyLock;

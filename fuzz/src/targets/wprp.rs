@@ -4,7 +4,7 @@ use stackloom_wprp::{BUILT_IN_PROFILES, EventDescriptor, Plan, ProfileFile};
 
 use crate::input::settings;
 
-const FAMILY: &str = include_str!("../../../crates/wprp/src/family.xml");
+const FAMILY: &str = include_str!("../../../crates/core/wprp/src/family.xml");
 const FILTERS: &str = r#"
 <HeapEventCollector Id="H" Secure="true"><StackCaching BucketCount="4" CacheSize="64"/></HeapEventCollector>
 <SystemProvider Id="K"><Stacks><Stack Value="ReadyThread"/></Stacks></SystemProvider>

@@ -1,0 +1,200 @@
+//! One event: what every kind has in common, and the typed meanings.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{FrameId, ModuleId, Nanos, StackId, StringId, TaskId, ThreadId, TypeId};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Event {
+    pub time: Nanos,
+    /// The thread that `stack` belongs to.
+    pub thread: ThreadId,
+    pub stack: StackId,
+    /// What the source calls this event, and the layout of `payload`.
+    pub event_type: TypeId,
+    pub cpu: Option<u16>,
+    pub payload: ByteRange,
+    /// [`crate::Tagged`] attributes of the record around the payload, such as a perf sample's
+    /// registers and branch stack.
+    pub attributes: ByteRange,
+    /// What the event means to an analysis, whatever its source calls it.
+    pub kind: Kind,
+}
+
+/// A run of [`crate::Batch::bytes`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct ByteRange {
+    pub start: u32,
+    pub len: u32,
+}
+
+impl ByteRange {
+    /// Appends `bytes` to `arena`, and says where they went.
+    #[inline]
+    pub fn append(arena: &mut Vec<u8>, bytes: &[u8]) -> Self {
+        if bytes.is_empty() {
+            return Self::default();
+        }
+        let start = arena.len() as u32;
+        arena.extend_from_slice(bytes);
+        Self { start, len: bytes.len() as u32 }
+    }
+
+    #[inline]
+    pub fn of(self, arena: &[u8]) -> &[u8] {
+        &arena[self.start as usize..][..self.len as usize]
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Kind {
+    /// Means only what its fields say.
+    #[default]
+    Generic,
+    /// The thread was running. The sample stands for `duration` of CPU time, which is `period` in
+    /// the unit of its timer or counter.
+    ///
+    /// Beside a `task`, `step` is a number that changes whenever the event loop begins another
+    /// callback. It tells one long step of a task from many short ones. Without a task it is 0.
+    Sample {
+        duration: Nanos,
+        period: u64,
+        task: TaskId,
+        step: u16,
+        gil: Gil,
+    },
+    /// The thread was seen off the CPU, by a capture that sees no switches.
+    WaitSample {
+        duration: Nanos,
+        state: State,
+        reason: WaitReason,
+        task: TaskId,
+        step: u16,
+        gil: Gil,
+    },
+    /// `task` was seen suspended, in the coroutines of `stack`.
+    TaskSample {
+        duration: Nanos,
+        task: TaskId,
+    },
+    /// A CPU passed from one thread to another; either is `NONE` if idle or unknown. `state`,
+    /// `reason`, `gil`, `task` and `step` are those of `from`.
+    ///
+    /// The event's thread is one of the two: Linux takes the stack as `from` starts to wait, ETW
+    /// as `to` ends its wait. Where stacks are rationed, this one stands for `weight` short waits
+    /// of the thread, and the others have weight 0.
+    Switch {
+        from: ThreadId,
+        to: ThreadId,
+        state: State,
+        reason: WaitReason,
+        gil: Gil,
+        task: TaskId,
+        step: u16,
+        weight: u32,
+    },
+    /// Describes the wait that the thread is in: one that began before the recording, or a long
+    /// one whose switch came without a stack.
+    Waiting {
+        state: State,
+        reason: WaitReason,
+        gil: Gil,
+        task: TaskId,
+    },
+    /// `target` became runnable. The event's thread is the waker only if `by` is `Thread`.
+    Wake {
+        target: ThreadId,
+        by: Waker,
+    },
+    /// `range` pairs a `Begin` with its `End` within one process.
+    Mark {
+        name: StringId,
+        phase: Phase,
+        range: u64,
+    },
+    Call {
+        frame: FrameId,
+    },
+    /// Ends the thread's innermost open call.
+    Return,
+    /// A present call began. The payload is a [`crate::Present`].
+    Present {
+        swapchain: u64,
+    },
+    /// A process began, ran a new program, or was there when the recording began.
+    ProcessStart {
+        parent: u32,
+        command: StringId,
+    },
+    ProcessEnd {
+        status: i32,
+    },
+    ThreadStart,
+    ThreadEnd,
+    ModuleLoad {
+        module: ModuleId,
+        start: u64,
+        size: u64,
+    },
+    ModuleUnload {
+        module: ModuleId,
+        start: u64,
+    },
+}
+
+/// What a thread does after it leaves a CPU.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum State {
+    #[default]
+    Blocked,
+    Runnable,
+    Exited,
+}
+
+/// A source that cannot tell says `Other`, and the analysis then reads the stack.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum WaitReason {
+    #[default]
+    Other,
+    Sleep,
+    Lock,
+    Gil,
+    Io,
+    Network,
+    Pipe,
+    Poll,
+    Child,
+    PageFault,
+    Preempted,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Waker {
+    #[default]
+    Unknown,
+    Thread,
+    Timer,
+    Interrupt,
+}
+
+/// Whether the thread held its interpreter's GIL. `Unknown` also where there is none.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Gil {
+    #[default]
+    Unknown,
+    Held,
+    Released,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Phase {
+    #[default]
+    Instant,
+    Begin,
+    End,
+}

@@ -1,0 +1,43 @@
+//! The one event model between sources and consumers.
+//!
+//! A producer puts [`Event`]s into a [`Collector`], which interns their names and orders them by
+//! time. They travel in [`Batch`]es, each with the definitions that are new since the last. A
+//! [`Reader`] pulls batches from any [`Source`] and keeps the [`Trace`] that gives the ids their
+//! meaning. Nothing here knows a file format or an operating system.
+
+mod batch;
+mod collector;
+mod cursor;
+mod dump;
+mod event;
+mod fields;
+mod header;
+mod loss;
+mod present;
+mod reader;
+mod schema;
+mod source;
+mod tables;
+mod text;
+mod translate;
+mod tree;
+
+pub use batch::Batch;
+pub use collector::Collector;
+pub use cursor::Cursor;
+pub use dump::{Dump, DumpedThread, Place};
+pub use event::{Event, Gil, Kind, Phase, ByteRange, State, WaitReason, Waker};
+pub use fields::{Fields, Tagged, Value};
+pub use header::{CaptureKind, Clock, Format, Header};
+pub use loss::{Loss, Lost};
+pub use present::{Fate, FrameType, Present, PresentMode, Runtime, Tearing};
+pub use reader::{Reader, Trace};
+pub use schema::{EventType, Field, FieldShape, Layout, Placement};
+pub use source::{Capture, Needs, Progress, Replay, Source};
+pub use tables::*;
+pub use text::printable;
+pub use translate::Translator;
+pub use tree::{Branch, PrefixTree};
+
+/// A moment on the trace's clock, or a length of time, in nanoseconds.
+pub type Nanos = u64;
