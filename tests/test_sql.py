@@ -11,7 +11,7 @@ import pytest
 import support
 from loomfile import MS
 
-DOCS = (support.ROOT / "docs" / "sql.md").read_text()
+DOCS = (support.ROOT / "docs" / "reference" / "sql.md").read_text()
 SELF_TIME, WITH_CALLEES, REGRESSION, WAITS = re.findall(r"```sql\n(.*?)```", DOCS, re.DOTALL)
 
 

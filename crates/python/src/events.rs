@@ -9,7 +9,7 @@ use pyo3::prelude::*;
 use pyo3::sync::MutexExt;
 use pyo3::types::{PyBytes, PyDict, PyList, PyString};
 use stackloom_analysis::events::{StackNames, fields};
-use stackloom_model::{Batch, Header, Kind, Needs, ByteRange, StringId, Thread, Trace, Value};
+use stackloom_model::{Batch, ByteRange, Header, Kind, Needs, StringId, Thread, Trace, Value};
 
 use crate::job::{Job, Selection};
 
@@ -145,6 +145,7 @@ impl Event {
             Kind::Present { .. } => "present",
             Kind::ProcessStart { .. } => "process-start",
             Kind::ProcessEnd { .. } => "process-end",
+            Kind::Counter { .. } => "counter",
             Kind::ThreadStart => "thread-start",
             Kind::ThreadEnd => "thread-end",
             Kind::ModuleLoad { .. } => "module-load",

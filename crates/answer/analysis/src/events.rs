@@ -5,8 +5,8 @@ use std::fmt::Write;
 use rustc_hash::FxHashMap;
 use serde::ser::{Serialize, SerializeMap, Serializer};
 use stackloom_model::{
-    Batch, Event, FrameId, Gil, Kind, Phase, State, Tables, TaskId, ThreadId, Trace, Value,
-    WaitReason, Waker,
+    Batch, Counter, Event, FrameId, Gil, Kind, Phase, State, Tables, TaskId, ThreadId, Trace,
+    Value, WaitReason, Waker,
 };
 
 use crate::{PathId, Paths};
@@ -27,6 +27,13 @@ macro_rules! words {
 }
 
 words! {
+    Counter {
+        Unknown => "unknown", CpuQuota => "cpu-quota", ThrottledTime => "throttled-time",
+        ResidentAnonymous => "resident-anonymous", ResidentFile => "resident-file",
+        ResidentShared => "resident-shared", Swapped => "swapped", ResidentPeak => "resident-peak",
+        MemoryLimit => "memory-limit", OomKilled => "oom-killed",
+        ChargedCpuTime => "charged-cpu-time"
+    }
     State { Blocked => "blocked", Runnable => "runnable", Exited => "exited" }
     WaitReason {
         Other => "other", Sleep => "sleep", Lock => "lock", Gil => "gil", Io => "io",
@@ -102,7 +109,7 @@ impl<'a> KindFields<'a> {
             Kind::Mark { name, phase: Phase::Instant, .. } => {
                 self.text("name", &tables[name]).text("phase", Phase::Instant.word())
             }
-            Kind::Mark { name, phase, range } => {
+            Kind::Mark { name, phase, range, .. } => {
                 self.text("name", &tables[name]).text("phase", phase.word()).number("range", range)
             }
             Kind::Call { frame } => {
@@ -113,7 +120,15 @@ impl<'a> KindFields<'a> {
             Kind::ProcessStart { parent, command } => {
                 self.number("parent_pid", parent.into()).text("command", &tables[command])
             }
-            Kind::ProcessEnd { status } => self.put("status", Value::Signed(status.into())),
+            Kind::ProcessEnd { status, signal: 0 } => {
+                self.put("status", Value::Signed(status.into()))
+            }
+            Kind::ProcessEnd { status, signal } => {
+                self.put("status", Value::Signed(status.into())).number("signal", signal.into())
+            }
+            Kind::Counter { counter, value } => {
+                self.text("counter", counter.word()).number("value", value)
+            }
             Kind::ModuleLoad { module, start, size } => {
                 self.text("path", &tables[tables[module].path]);
                 self.put("start", Value::Hex(start)).number("size", size)

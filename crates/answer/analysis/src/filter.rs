@@ -134,7 +134,7 @@ impl Scope {
         let new_tasks = trace.tables.tasks[self.tasks.len()..].iter();
         self.tasks.extend(new_tasks.map(|task| (trace.tables[task.name].clone(), task.awaited_by)));
         for event in &batch.events {
-            let Kind::Mark { name, phase, range } = event.kind else { continue };
+            let Kind::Mark { name, phase, range, .. } = event.kind else { continue };
             let thread = &trace.tables[event.thread];
             if phase == Phase::Begin {
                 self.range_names.insert(name);

@@ -26,7 +26,7 @@ impl OpenRanges {
     /// Returns the range that `event` ends, if any.
     #[inline]
     pub fn step(&mut self, tables: &Tables, event: &Event) -> Option<MarkRange> {
-        let Kind::Mark { name, phase, range } = event.kind else { return None };
+        let Kind::Mark { name, phase, range, .. } = event.kind else { return None };
         let (key, thread, time) = ((tables[event.thread].pid, range), event.thread, event.time);
         if phase == Phase::Begin {
             self.0.insert(key, MarkRange { name, thread, start: time, end: time });

@@ -90,8 +90,18 @@ impl Script {
 
     pub fn range(&mut self, from: u64, to: u64, thread: ThreadId, name: &str) {
         let name = self.out.names.string(name);
-        self.push(from, thread, "", Kind::Mark { name, phase: Phase::Begin, range: from });
-        self.push(to, thread, "", Kind::Mark { name, phase: Phase::End, range: from });
+        self.push(
+            from,
+            thread,
+            "",
+            Kind::Mark { name, phase: Phase::Begin, range: from, task: TaskId::NONE },
+        );
+        self.push(
+            to,
+            thread,
+            "",
+            Kind::Mark { name, phase: Phase::End, range: from, task: TaskId::NONE },
+        );
     }
 
     pub fn run<A: Analysis>(self, analysis: A) -> A::Output {

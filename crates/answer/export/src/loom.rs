@@ -31,7 +31,8 @@ struct Open {
 
 impl Open {
     fn absorb(&mut self, event: Event, tables: &Tables) {
-        let event = Event { payload: ByteRange::default(), attributes: ByteRange::default(), ..event };
+        let event =
+            Event { payload: ByteRange::default(), attributes: ByteRange::default(), ..event };
         let Thread { pid, tid, .. } = tables[event.thread];
         match event.kind {
             Kind::Switch { from, to, .. } => {

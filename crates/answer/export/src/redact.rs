@@ -172,7 +172,8 @@ impl Redacted {
                 }
             }
         }
-        event.payload = ByteRange { start: start as u32, len: (self.spare_bytes.len() - start) as u32 };
+        event.payload =
+            ByteRange { start: start as u32, len: (self.spare_bytes.len() - start) as u32 };
         event.attributes = ByteRange::default();
     }
 }

@@ -3,7 +3,8 @@
 use rustc_hash::FxHashMap;
 
 use crate::{
-    Batch, Event, Interner, Loss, Lost, Nanos, Present, ByteRange, Tagged, ThreadId, Translator, TypeId,
+    Batch, ByteRange, Event, Interner, Loss, Lost, Nanos, Present, Tagged, ThreadId, Translator,
+    TypeId,
 };
 
 #[derive(Default)]
@@ -93,7 +94,8 @@ impl Collector {
         batch.clear();
         std::mem::swap(&mut self.pending, batch);
         self.pending.events.extend(batch.events.drain(ready..).map(|mut event| {
-            event.payload = ByteRange::append(&mut self.spare_bytes, event.payload.of(&batch.bytes));
+            event.payload =
+                ByteRange::append(&mut self.spare_bytes, event.payload.of(&batch.bytes));
             event.attributes =
                 ByteRange::append(&mut self.spare_bytes, event.attributes.of(&batch.bytes));
             event

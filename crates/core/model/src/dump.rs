@@ -21,12 +21,12 @@ pub struct DumpedThread {
     pub is_stopped: bool,
     /// `None` if it is running.
     pub wait: Option<WaitReason>,
-    pub place: Place,
+    pub place: Position,
 }
 
 /// Where a thread was.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Place {
+pub struct Position {
     pub stack: StackId,
     pub task: TaskId,
     pub step: u16,

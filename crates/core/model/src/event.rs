@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{FrameId, ModuleId, Nanos, StackId, StringId, TaskId, ThreadId, TypeId};
+use crate::{Counter, FrameId, ModuleId, Nanos, StackId, StringId, TaskId, ThreadId, TypeId};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Event {
@@ -106,11 +106,13 @@ pub enum Kind {
         target: ThreadId,
         by: Waker,
     },
-    /// `range` pairs a `Begin` with its `End` within one process.
+    /// `range` pairs a `Begin` with its `End` within one process. `task` is the asyncio task or
+    /// greenlet that made the mark, if one did.
     Mark {
         name: StringId,
         phase: Phase,
         range: u64,
+        task: TaskId,
     },
     Call {
         frame: FrameId,
@@ -126,8 +128,15 @@ pub enum Kind {
         parent: u32,
         command: StringId,
     },
+    /// `status` is as a shell gives it, or -1 if unknown. `signal` ended the process, unless it is 0.
     ProcessEnd {
         status: i32,
+        signal: u8,
+    },
+    /// A reading for the process of the event's thread.
+    Counter {
+        counter: Counter,
+        value: u64,
     },
     ThreadStart,
     ThreadEnd,

@@ -23,8 +23,25 @@ pub struct Header {
     /// of others are named only as wakers, or as rivals for a CPU.
     #[serde(default)]
     pub announces_all: bool,
+    /// What made the flight recorder save this snapshot.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub trigger: Option<Trigger>,
     /// Other facts for `info` to list, by name.
     pub facts: Vec<(String, String)>,
+}
+
+/// The stretch of one thread's time that met a snapshot rule.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Trigger {
+    /// As the user wrote it.
+    pub rule: String,
+    pub pid: u32,
+    pub tid: u32,
+    /// On the trace's clock. It can lie before the oldest event that the ring kept.
+    pub from: Nanos,
+    pub to: Nanos,
+    /// The name of the range, if the stretch is one.
+    pub range: Option<String>,
 }
 
 /// For display only: no consumer behaves differently for it.

@@ -7,6 +7,7 @@
 
 mod batch;
 mod collector;
+mod counter;
 mod cursor;
 mod dump;
 mod event;
@@ -24,11 +25,12 @@ mod tree;
 
 pub use batch::Batch;
 pub use collector::Collector;
+pub use counter::Counter;
 pub use cursor::Cursor;
-pub use dump::{Dump, DumpedThread, Place};
-pub use event::{Event, Gil, Kind, Phase, ByteRange, State, WaitReason, Waker};
+pub use dump::{Dump, DumpedThread, Position};
+pub use event::{ByteRange, Event, Gil, Kind, Phase, State, WaitReason, Waker};
 pub use fields::{Fields, Tagged, Value};
-pub use header::{CaptureKind, Clock, Format, Header};
+pub use header::{CaptureKind, Clock, Format, Header, Trigger};
 pub use loss::{Loss, Lost};
 pub use present::{Fate, FrameType, Present, PresentMode, Runtime, Tearing};
 pub use reader::{Reader, Trace};

@@ -16,12 +16,23 @@ pub enum Loss {
     CutStack,
     MissingStack,
     RationedStack,
+    /// Counts milliseconds.
+    UnaccountedCpu,
+    TooManyThreads,
+    MissingNativeFrames,
+    MissingPythonFrames,
 }
 
 impl Loss {
     /// Whether whole events are gone, which is what `lost_events` adds up.
     pub fn is_event(self) -> bool {
-        matches!(self, Self::KernelBufferFull | Self::ProviderRingFull | Self::SlowReader)
+        matches!(
+            self,
+            Self::KernelBufferFull
+                | Self::ProviderRingFull
+                | Self::SlowReader
+                | Self::TooManyThreads
+        )
     }
 
     /// Completes a sentence that starts with `count`.
@@ -44,6 +55,18 @@ impl Loss {
             Self::RationedStack => {
                 ("short wait has", "short waits have", "no stack; a sample of like waits stands in")
             }
+            Self::UnaccountedCpu => {
+                ("ms", "ms", "of the CPU time that the kernel charged is missing from the samples")
+            }
+            Self::TooManyThreads => {
+                ("event was", "events were", "lost because the program has too many threads")
+            }
+            Self::MissingNativeFrames => (
+                "sample lacks its",
+                "samples lack their",
+                "native frames, because stopping the thread could have disturbed it",
+            ),
+            Self::MissingPythonFrames => ("stack lacks its", "stacks lack their", "Python frames"),
         };
         format!("{} {rest}", if count == 1 { one } else { many })
     }

@@ -39,6 +39,17 @@ pub enum FunctionKind {
     Kernel,
 }
 
+/// Whose code a function is, by how the recorder found its file installed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Origin {
+    /// Nobody looked, so only its path can tell.
+    #[default]
+    Unknown,
+    Own,
+    Library,
+}
+
 definition! {
     pub struct Function {
         /// The qualified name or demangled symbol; `module+0xOFFSET` if `unnamed`.
@@ -51,6 +62,7 @@ definition! {
         pub unnamed: bool,
         /// Part of the interpreter's own machinery, which consumers hide unless asked.
         pub plumbing: bool,
+        pub origin: Origin,
     }
 }
 
@@ -248,6 +260,9 @@ tables! {
 
 /// The name of the frame that stands at the root of a stack whose outer frames are missing.
 pub const CUT_FRAME: &str = "[cut]";
+
+/// The name of the frame that stands below the Python line at which a garbage collection began.
+pub const GC_FRAME: &str = "[garbage collection]";
 
 impl Interner {
     #[inline]

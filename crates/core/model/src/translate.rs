@@ -52,15 +52,18 @@ impl Translator {
                 *task = self.task(*task, from, to);
             }
             Kind::Wake { target, .. } => *target = self.thread(*target, from, to),
-            Kind::Mark { name: text, .. } | Kind::ProcessStart { command: text, .. } => {
-                *text = self.string(*text, from, to);
+            Kind::Mark { name, task, .. } => {
+                *name = self.string(*name, from, to);
+                *task = self.task(*task, from, to);
             }
+            Kind::ProcessStart { command, .. } => *command = self.string(*command, from, to),
             Kind::Call { frame } => *frame = self.frame(*frame, from, to),
             Kind::ModuleLoad { module, .. } | Kind::ModuleUnload { module, .. } => {
                 *module = self.module(*module, from, to);
             }
             Kind::Generic
             | Kind::Return
+            | Kind::Counter { .. }
             | Kind::Present { .. }
             | Kind::ProcessEnd { .. }
             | Kind::ThreadStart

@@ -1,6 +1,8 @@
 //! The numbers that stand for enums in a file. A number never changes its meaning.
 
-use stackloom_model::{FunctionKind, Gil, Loss, Phase, Placement, State, WaitReason, Waker};
+use stackloom_model::{
+    Counter, FunctionKind, Gil, Loss, Origin, Phase, Placement, State, WaitReason, Waker,
+};
 
 pub trait Code {
     fn code(self) -> u8;
@@ -30,12 +32,19 @@ macro_rules! codes {
 }
 
 codes! {
+    Counter else Unknown {
+        Unknown = 0, CpuQuota = 1, ThrottledTime = 2, ResidentAnonymous = 3, ResidentFile = 4,
+        ResidentShared = 5, Swapped = 6, ResidentPeak = 7, MemoryLimit = 8, OomKilled = 9,
+        ChargedCpuTime = 10
+    }
     FunctionKind else Native { Native = 0, Python = 1, Kernel = 2 }
     Gil else Unknown { Unknown = 0, Held = 1, Released = 2 }
     Loss else Undecodable {
         KernelBufferFull = 0, ProviderRingFull = 1, SlowReader = 2, Undecodable = 3,
-        BuffersLost = 4, Throttled = 5, CutStack = 6, MissingStack = 7, RationedStack = 8
+        BuffersLost = 4, Throttled = 5, CutStack = 6, MissingStack = 7, RationedStack = 8,
+        UnaccountedCpu = 9, TooManyThreads = 10, MissingNativeFrames = 11, MissingPythonFrames = 12
     }
+    Origin else Unknown { Unknown = 0, Own = 1, Library = 2 }
     Phase else Instant { Instant = 0, Begin = 1, End = 2 }
     Placement else Inline { Inline = 0, DataLoc = 1, RelLoc = 2 }
     State else Blocked { Blocked = 0, Runnable = 1, Exited = 2 }

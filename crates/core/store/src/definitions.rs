@@ -60,16 +60,11 @@ impl DefinitionColumns {
         each!(modules, |&Module { name, path, build_id }| {
             self.row(MODULES, [name.0, path.0, build_id.0])
         });
-        each!(functions, |&Function {
-                              name,
-                              kind,
-                              module,
-                              file,
-                              first_line,
-                              unnamed,
-                              plumbing,
-                          }| {
-            let flags = u32::from(unnamed) | u32::from(plumbing) << 1;
+        each!(functions, |function| {
+            let Function { name, kind, module, file, first_line, .. } = *function;
+            let flags = u32::from(function.unnamed)
+                | u32::from(function.plumbing) << 1
+                | u32::from(function.origin.code()) << 2;
             self.row(FUNCTIONS, [name.0, kind.code().into(), module.0, file.0, first_line, flags])
         });
         each!(sites, |site| {
@@ -171,6 +166,7 @@ pub fn decode(body: &[u8], tables: &mut Tables) -> Result<()> {
             first_line: first_line as u32,
             unnamed: flags & 1 != 0,
             plumbing: flags & 2 != 0,
+            origin: Code::from_code(flags >> 2 & 3),
         });
     }
     while let Some(site) = row(columns, SITES) {

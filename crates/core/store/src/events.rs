@@ -44,7 +44,11 @@ const MODULE: usize = 28;
 const ADDRESS: usize = 29;
 const SIZE: usize = 30;
 const STEP: usize = 31;
-const COUNT: usize = 32;
+const MARK_TASK: usize = 32;
+const SIGNAL: usize = 33;
+const COUNTER: usize = 34;
+const VALUE: usize = 35;
+const COUNT: usize = 36;
 
 const NEW_THREAD: u8 = 1;
 const NEW_CPU: u8 = 2;
@@ -183,9 +187,9 @@ impl EventColumns {
                 5
             }
             Kind::Wake { target, by } => put!(6, TARGET = target.0, WAKER = by.code()),
-            Kind::Mark { name, phase, range } => {
+            Kind::Mark { name, phase, range, task } => {
                 columns[RANGE].put_delta(range);
-                put!(7, TEXT = name.0, PHASE = phase.code())
+                put!(7, TEXT = name.0, PHASE = phase.code(), MARK_TASK = task.0)
             }
             Kind::Call { frame } => put!(8, FRAME = frame.0),
             Kind::Return => 9,
@@ -194,10 +198,11 @@ impl EventColumns {
                 self.head.lasting = true;
                 put!(11, PARENT = parent, TEXT = command.0)
             }
-            Kind::ProcessEnd { status } => {
+            Kind::ProcessEnd { status, signal } => {
                 self.head.lasting = true;
-                put!(12, STATUS = status as u32)
+                put!(12, STATUS = status as u32, SIGNAL = signal)
             }
+            Kind::Counter { counter, value } => put!(17, COUNTER = counter.code(), VALUE = value),
             Kind::ThreadStart => 13,
             Kind::ThreadEnd => 14,
             Kind::ModuleLoad { module, start, size } => {
@@ -274,6 +279,7 @@ pub fn decode(body: &[u8], tables: &Tables, batch: &mut Batch) -> Result<()> {
                 name: get!(TEXT, StringId in strings),
                 phase: get!(PHASE as enum),
                 range: columns[RANGE].get_delta(),
+                task: get!(MARK_TASK, TaskId in tasks),
             },
             8 => Kind::Call { frame: get!(FRAME, FrameId in frames) },
             9 => Kind::Return,
@@ -282,7 +288,7 @@ pub fn decode(body: &[u8], tables: &Tables, batch: &mut Batch) -> Result<()> {
                 parent: get!(PARENT) as u32,
                 command: get!(TEXT, StringId in strings),
             },
-            12 => Kind::ProcessEnd { status: get!(STATUS) as i32 },
+            12 => Kind::ProcessEnd { status: get!(STATUS) as i32, signal: get!(SIGNAL) as u8 },
             13 => Kind::ThreadStart,
             14 => Kind::ThreadEnd,
             15 => Kind::ModuleLoad {
@@ -294,6 +300,7 @@ pub fn decode(body: &[u8], tables: &Tables, batch: &mut Batch) -> Result<()> {
                 let module = get!(MODULE, ModuleId in modules);
                 Kind::ModuleUnload { module, start: get!(ADDRESS) }
             }
+            17 => Kind::Counter { counter: get!(COUNTER as enum), value: get!(VALUE) },
             _ => Kind::Generic,
         };
         if flags & NEW_THREAD != 0 {

@@ -2,7 +2,7 @@
 
 use indexmap::IndexSet;
 use rustc_hash::FxBuildHasher;
-use stackloom_model::{Fate, Present, PresentMode, Runtime, ByteRange, Tearing};
+use stackloom_model::{ByteRange, Fate, Present, PresentMode, Runtime, Tearing};
 
 use crate::cells::{Cell, NotANumber, each_row, millionths, number};
 use crate::columns::{Column, Layout};

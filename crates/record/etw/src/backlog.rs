@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use stackloom_etl::{Clock, Cursor, Record};
-use stackloom_model::{Nanos, ByteRange};
+use stackloom_model::{ByteRange, Nanos};
 
 /// Past this many bytes, records are counted and dropped.
 const MOST_BYTES: usize = 256 << 20;

@@ -2,6 +2,7 @@
 #![cfg(target_os = "linux")]
 
 mod budget;
+mod exit;
 mod kernel;
 mod observer;
 mod options;

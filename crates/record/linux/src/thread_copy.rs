@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use stackloom_cpython::{Inspector, PythonFrame, RawTask, ThreadClues, ThreadState, Walk};
-pub use stackloom_model::Place;
+pub use stackloom_model::Position;
 use stackloom_model::{Collector, Gil, Nanos};
 use stackloom_resolve::{RawStack, Registers, Resolver};
 
@@ -91,7 +91,7 @@ impl ThreadCopy {
         time: Nanos,
         resolver: &mut Resolver,
         out: &mut Collector,
-    ) -> Place {
+    ) -> Position {
         let raw = RawStack {
             pid,
             registers: self.registers,
@@ -102,6 +102,6 @@ impl ThreadCopy {
         };
         let stack = resolver.resolve(&raw, time, out);
         let task = resolver.task(pid, self.task.as_deref(), self.walk.coroutine, out);
-        Place { stack, task, step: if task.is_none() { 0 } else { self.step }, gil: self.gil }
+        Position { stack, task, step: if task.is_none() { 0 } else { self.step }, gil: self.gil }
     }
 }

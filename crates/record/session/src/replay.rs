@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use stackloom_model::{Batch, Event, Header, Nanos, Progress, Source, ByteRange};
+use stackloom_model::{Batch, ByteRange, Event, Header, Nanos, Progress, Source};
 
 const LONGEST_PAUSE: Duration = Duration::from_millis(50);
 

@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 use stackloom_model::{
-    Collector, Event, EventType, Kind, Nanos, Place, StackId, State, WaitReason,
+    Collector, Event, EventType, Kind, Nanos, Position, StackId, State, WaitReason,
 };
 use stackloom_resolve::Resolver;
 use stackloom_resolve::windows::Files;
@@ -47,7 +47,7 @@ impl Events {
                 (lifetimes, "ProcessCreate", Kind::ProcessStart { parent, command })
             }
             Fact::ProcessEnd { status } => {
-                (lifetimes, "ProcessDelete", Kind::ProcessEnd { status })
+                (lifetimes, "ProcessDelete", Kind::ProcessEnd { status, signal: 0 })
             }
             Fact::ThreadStart => {
                 self.name_thread(pid, tid, None, out);
@@ -93,7 +93,7 @@ impl Events {
         time: Nanos,
         out: &mut Collector,
     ) {
-        let Place { stack, task, step, gil } = copy.resolve(pid, time, &mut self.resolver, out);
+        let Position { stack, task, step, gil } = copy.resolve(pid, time, &mut self.resolver, out);
         let stack_if = |is_wanted| if is_wanted { stack } else { StackId::NONE };
         // The analysis reads the reason for a block from its stack.
         let waits = [

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::sync::mpsc::SyncSender;
 
 use stackloom_cpython::{Code, CodeKey, PythonFrame, RawTask, Walk};
-use stackloom_model::{Collector, Gil, Nanos, Place};
+use stackloom_model::{Collector, Gil, Nanos, Position};
 use stackloom_resolve::{Mapped, RawStack, Registers, Resolver};
 
 #[derive(Default)]
@@ -44,7 +44,7 @@ impl ThreadCopy {
         time: Nanos,
         resolver: &mut Resolver,
         out: &mut Collector,
-    ) -> Place {
+    ) -> Position {
         let raw = RawStack {
             pid,
             registers: Some(self.registers),
@@ -54,7 +54,7 @@ impl ThreadCopy {
         };
         let stack = resolver.resolve(&raw, time, out);
         let task = resolver.task(pid, self.task.as_deref(), self.walk.coroutine, out);
-        Place { stack, task, step: if task.is_none() { 0 } else { self.step }, gil: self.gil }
+        Position { stack, task, step: if task.is_none() { 0 } else { self.step }, gil: self.gil }
     }
 }
 

@@ -18,7 +18,7 @@ use explain::{Explainer, Node};
 pub use frame::{FrameChoice, FrameWhyAnalysis};
 use serde::Serialize;
 use stackloom_model::{Batch, Kind, Nanos, Phase, ThreadId, Trace, WaitReason, Waker};
-pub use timeline::{CpuSample, ByteRange, ThreadLog, Timeline};
+pub use timeline::{ByteRange, CpuSample, ThreadLog, Timeline};
 
 use crate::filter::opening_task;
 use crate::marks::{MarkRange, OpenRanges};

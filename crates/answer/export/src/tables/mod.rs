@@ -153,7 +153,7 @@ impl Tabulator {
             Kind::ProcessStart { parent, command } => {
                 process.start = Some((event.time, parent, command))
             }
-            Kind::ProcessEnd { status } => process.end = Some((event.time, status)),
+            Kind::ProcessEnd { status, .. } => process.end = Some((event.time, status)),
             _ => {}
         }
     }

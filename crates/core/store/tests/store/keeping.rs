@@ -75,7 +75,7 @@ fn a_ring_keeps_only_the_facts_that_are_still_true() {
             Kind::ModuleLoad { module: kept, start: 16, size: 1 },
             Kind::ModuleLoad { module: unloaded, start: 32, size: 1 },
             Kind::ModuleUnload { module: unloaded, start: 32 },
-            if pid == 2 { Kind::ProcessEnd { status: 0 } } else { Kind::Generic },
+            if pid == 2 { Kind::ProcessEnd { status: 0, signal: 0 } } else { Kind::Generic },
         ];
         kinds.into_iter().for_each(|kind| out.push(Event { thread, kind, ..Event::default() }));
     }

@@ -86,6 +86,7 @@ impl Generator {
             first_line: self.small(),
             unnamed: self.random.bool(),
             plumbing: self.random.bool(),
+            origin: self.one_of(&[Origin::Unknown, Origin::Own, Origin::Library]),
         };
         let base = u64::MAX - u64::from(self.small()) - 9;
         let site = Site {
@@ -155,7 +156,7 @@ impl Generator {
             Other, Sleep, Lock, reason, Io, Network, Pipe, Poll, Child, PageFault, Preempted,
         ]);
         let (duration, step, start) = (self.large(), self.random.u16(..), self.small().into());
-        match self.random.u32(..17) {
+        match self.random.u32(..18) {
             0 => Kind::Generic,
             1 => Kind::Sample { duration, period: self.large(), task: self.task(), gil, step },
             2 => Kind::WaitSample { duration, state, reason, task: self.task(), gil, step },
@@ -173,15 +174,20 @@ impl Generator {
                 name: self.string(),
                 phase: self.one_of(&[Phase::Instant, Phase::Begin, Phase::End]),
                 range: self.large(),
+                task: self.task(),
             },
             8 => Kind::Call { frame: self.frame() },
             9 => Kind::Return,
             10 => Kind::Present { swapchain: self.large() },
             11 => Kind::ProcessStart { parent: self.small(), command: self.string() },
-            12 => Kind::ProcessEnd { status: self.random.i32(..) },
+            12 => Kind::ProcessEnd { status: self.random.i32(..), signal: self.random.u8(..) },
             13 => Kind::ThreadStart,
             14 => Kind::ThreadEnd,
             15 => Kind::ModuleLoad { module: self.module(), start, size: self.large() },
+            16 => Kind::Counter {
+                counter: self.one_of(&[Counter::CpuQuota, Counter::ResidentPeak]),
+                value: self.large(),
+            },
             _ => Kind::ModuleUnload { module: self.module(), start },
         }
     }

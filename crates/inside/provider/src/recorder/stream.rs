@@ -3,7 +3,7 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 use stackloom_model::{
     Event, Frame, FrameId, Function, FunctionKind, Interner, Kind, Loss, Nanos, Phase, Present,
-    StackId, ThreadId, Value,
+    StackId, TaskId, ThreadId, Value,
 };
 
 use super::output::{Opcode, Output};
@@ -320,9 +320,12 @@ impl Stream {
             out.0.extend_from_slice(body.second);
         });
         let kind = match which {
-            Events::MARK => {
-                Kind::Mark { name: output.collector.names.string(&text), phase, range: body.large }
-            }
+            Events::MARK => Kind::Mark {
+                name: output.collector.names.string(&text),
+                phase,
+                range: body.large,
+                task: TaskId::NONE,
+            },
             _ => Kind::Generic,
         };
         let event = Event { kind, stack, payload, ..self.event(which, opcode, output) };

@@ -10,7 +10,7 @@ use std::ops::RangeInclusive;
 
 use rustc_hash::FxHashMap;
 use stackloom_model::{
-    Collector, Event, Gil, Interner, Kind, Loss, Nanos, Needs, Phase, Present, ByteRange, StackId,
+    ByteRange, Collector, Event, Gil, Interner, Kind, Loss, Nanos, Needs, Phase, Present, StackId,
     Tables, Tagged, TaskId, ThreadId, Translator, TypeId, Value, WaitReason, Waker,
 };
 use stackloom_symbols::pe::PeSearch;
@@ -299,7 +299,7 @@ impl Decoder {
                         Kind::ProcessStart { parent: process.parent, command }
                     }
                     Edge::StillThere => Kind::Generic,
-                    Edge::End => Kind::ProcessEnd { status: process.exit_status },
+                    Edge::End => Kind::ProcessEnd { status: process.exit_status, signal: 0 },
                 };
             }
             Role::Thread(edge) => {
@@ -336,7 +336,8 @@ impl Decoder {
             }
             Role::Mark => {
                 let name = names.string(&record.cursor().text());
-                meaning.kind = Kind::Mark { name, phase: Phase::Instant, range: 0 };
+                meaning.kind =
+                    Kind::Mark { name, phase: Phase::Instant, range: 0, task: TaskId::NONE };
             }
             _ => {
                 if let Some(requester) = kernel::requester(record) {

@@ -3,7 +3,9 @@
 use std::ops::Range;
 
 use rustc_hash::FxHashMap;
-use stackloom_model::{Frame, FrameId, Function, FunctionKind, Interner, Kind, Phase, StringId};
+use stackloom_model::{
+    Frame, FrameId, Function, FunctionKind, Interner, Kind, Phase, StringId, TaskId,
+};
 
 use crate::schema::Schema;
 use crate::{Catalog, Record};
@@ -83,7 +85,7 @@ impl PythonEvents {
                     2 => (Phase::End, self.end(pid, record.tid, name)),
                     _ => (Phase::Instant, 0),
                 };
-                Kind::Mark { name, phase, range }
+                Kind::Mark { name, phase, range, task: TaskId::NONE }
             }
             _ => Kind::Generic,
         })

@@ -7,7 +7,7 @@
 use std::collections::VecDeque;
 
 use rustc_hash::FxHashMap;
-use stackloom_model::{Collector, Event, Kind, Nanos, ByteRange};
+use stackloom_model::{ByteRange, Collector, Event, Kind, Nanos};
 
 use crate::Catalog;
 use crate::catalog::RawStackId;

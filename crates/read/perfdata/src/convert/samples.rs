@@ -1,6 +1,6 @@
 //! Sample records, which tracepoints write too.
 
-use stackloom_model::{Event, Gil, Kind, Loss, ByteRange, TaskId, Value};
+use stackloom_model::{ByteRange, Event, Gil, Kind, Loss, TaskId, Value};
 
 use super::Converter;
 use super::events::{Meaning, Weight};

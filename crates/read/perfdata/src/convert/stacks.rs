@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use rustc_hash::FxHashMap;
-use stackloom_model::{Collector, FrameId, Interner, ByteRange, Stack, StackId};
+use stackloom_model::{ByteRange, Collector, FrameId, Interner, Stack, StackId};
 use stackloom_symbols::{Arch, KERNEL_PID, Mapping, NativeFrame, Registers, Symbols};
 
 use crate::attributes::Location;

@@ -1,8 +1,5 @@
 //! Turns each record of the hooks into events.
 
-use std::os::unix::process::ExitStatusExt;
-use std::process::ExitStatus;
-
 use stackloom_model::{Collector, Event, Kind, Loss, Nanos, StackId, TypeId, Waker};
 
 use super::family::Family;
@@ -11,7 +8,8 @@ use super::probes::{Probe, Role};
 use super::records::{Body, Head, Record};
 use super::scheduling::{Cause, Scheduling};
 use super::stacks::StackNamer;
-use crate::thread_copy::Place;
+use crate::exit::process_end;
+use crate::thread_copy::Position;
 use crate::{Options, Stacks, SystemEvent};
 
 const BRIEF_PROGRAM: Nanos = 40_000_000;
@@ -75,7 +73,7 @@ impl Decoder {
         if head.untraced == 0 && self.options.switches.is_some() {
             Scheduling::saw_running(head, &mut self.family, out);
         }
-        let place = stack.map_or_else(Place::default, |copied| {
+        let place = stack.map_or_else(Position::default, |copied| {
             self.family.thread(pid, tid, time, out);
             self.stacks.place(head, &copied, &mut self.family, out)
         });
@@ -113,15 +111,12 @@ impl Decoder {
                 let thread = self.family.thread(pid, tid, time, out).id;
                 self.family.end_thread(tid, time, stack_for(self.options.threads), out);
                 if head.detail != 0 {
-                    let status = ExitStatus::from_raw(code);
-                    let status =
-                        status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(0);
                     self.family.end_process(pid, time, out);
                     if self.options.processes.is_some() {
                         let event_type =
                             self.family.types.id(SystemEvent::ProcessDelete, &mut out.names);
                         let (stack, kind) =
-                            (stack_for(self.options.processes), Kind::ProcessEnd { status });
+                            (stack_for(self.options.processes), process_end(Some(code)));
                         out.push(Event {
                             time,
                             thread,
@@ -143,11 +138,11 @@ impl Decoder {
         head: &Head,
         index: usize,
         payload: &[u8],
-        place: Place,
+        place: Position,
         out: &mut Collector,
     ) {
         let Some(probe) = self.probes.get(index) else { return };
-        let Place { stack, task, step, gil } = place;
+        let Position { stack, task, step, gil } = place;
         if probe.settings.stack != 0 && stack.is_none() {
             out.lose(Loss::MissingStack, 1, head.time, head.time);
         }

@@ -12,7 +12,7 @@ use super::ration::Ration;
 use super::records::{Head, Other, SwitchBody, WakeBody, leaving, text};
 use crate::SystemEvent;
 use crate::observer::{Observer, Seen};
-use crate::thread_copy::Place;
+use crate::thread_copy::Position;
 use crate::waits::Wait;
 
 /// `LONG_WAIT` in `bpf/capture.c`.
@@ -102,7 +102,7 @@ impl Scheduling {
         &mut self,
         head: &Head,
         body: &SwitchBody,
-        place: Place,
+        place: Position,
         family: &mut Family,
         out: &mut Collector,
     ) {
@@ -167,7 +167,7 @@ impl Scheduling {
             }
             target
         };
-        let Place { stack, task, step, gil } = place;
+        let Position { stack, task, step, gil } = place;
         let event_type = family.types.id(SystemEvent::CSwitch, &mut out.names);
         out.push(Event {
             time,

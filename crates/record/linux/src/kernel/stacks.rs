@@ -12,7 +12,7 @@ use super::program::KernelSymbols;
 use super::records::{CodeBody, CopiedStack, Head};
 use crate::observer::Observer;
 use crate::remote::Remote;
-use crate::thread_copy::Place;
+use crate::thread_copy::Position;
 
 /// A thread's name is asked for again after twice as long each time, within these bounds.
 const NAME_INTERVALS: (Nanos, Nanos) = (1_000_000, 1_000_000_000);
@@ -86,7 +86,7 @@ impl StackNamer {
         copied: &CopiedStack,
         family: &mut Family,
         out: &mut Collector,
-    ) -> Place {
+    ) -> Position {
         self.python.clear();
         self.python.extend(copied.python.iter().map(|frame| PythonFrame {
             code: CodeKey(frame.code),
@@ -94,7 +94,7 @@ impl StackNamer {
             address: frame.address,
             entry: frame.entry,
         }));
-        let mut place = Place { gil: head.gil(), ..Place::default() };
+        let mut place = Position { gil: head.gil(), ..Position::default() };
         if copied.head.has_user_mode != 0 {
             let raw = RawStack {
                 pid: head.pid,

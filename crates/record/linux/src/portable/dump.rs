@@ -1,7 +1,7 @@
 //! Every thread of a process, as it is now.
 
 use anyhow::{Context, Result};
-use stackloom_model::{Collector, Dump, DumpedThread, Nanos, Place};
+use stackloom_model::{Collector, Dump, DumpedThread, Nanos, Position};
 use stackloom_resolve::Resolver;
 use stackloom_resolve::linux::Files;
 
@@ -61,7 +61,7 @@ impl Dumper {
             name: procfs::name(pid, tid)?,
             is_stopped: matches!(Stat::read(pid, tid)?.state, b'T' | b't'),
             wait: None,
-            place: Place::default(),
+            place: Position::default(),
         };
         let mut trail = Trail::new(pid, tid, status.own_tid);
         let mut running = None;
@@ -69,7 +69,7 @@ impl Dumper {
             let seen = self.observer.waiting(&mut self.resolver, &mut self.out, pid, tid, None, 0);
             if let Some(seen) = seen {
                 let place =
-                    Place { stack: seen.stack, task: seen.task, step: seen.step, gil: seen.gil };
+                    Position { stack: seen.stack, task: seen.task, step: seen.step, gil: seen.gil };
                 let name = seen.name.unwrap_or(thread.name);
                 return Some(DumpedThread { name, wait: Some(seen.reason), place, ..thread });
             }

@@ -6,13 +6,13 @@ use stackloom_resolve::Resolver;
 
 use super::facts::{Dated, Fact};
 use crate::observer::Observer;
-use crate::thread_copy::{Place, ThreadCopy};
+use crate::thread_copy::{Position, ThreadCopy};
 use crate::{Options, Stacks, SystemEvent, SystemTypes};
 
 struct Wait {
     copy: Option<Box<ThreadCopy>>,
     reason: WaitReason,
-    place: Place,
+    place: Position,
     era: (u32, u32),
 }
 
@@ -104,7 +104,7 @@ impl Events {
             }
             Fact::ProcessEnd { status } => (
                 self.wanted.processes.then_some(SystemEvent::ProcessDelete),
-                Kind::ProcessEnd { status },
+                crate::exit::process_end(status),
             ),
             Fact::ThreadStart { name } => {
                 self.name_thread(pid, tid, &name, out);
@@ -163,7 +163,7 @@ impl Events {
         (pid, tid): (u32, u32),
         time: Nanos,
         out: &mut Collector,
-    ) -> Place {
+    ) -> Position {
         let place = copy.map(|copy| copy.resolve(pid, time, &mut self.resolver, out));
         if place.is_some_and(|place| !place.task.is_none()) {
             self.observer.saw_task(pid, tid);
@@ -180,7 +180,7 @@ impl Events {
         runnable: Nanos,
         out: &mut Collector,
     ) {
-        let Place { stack, task, step, gil } = self.place(copy, ids, time, out);
+        let Position { stack, task, step, gil } = self.place(copy, ids, time, out);
         if runnable > 0 && self.wanted.waits {
             let (state, reason) = (State::Runnable, WaitReason::Preempted);
             let kind = Kind::WaitSample { duration: runnable, state, reason, task, step, gil };
@@ -207,7 +207,7 @@ impl Events {
             wait.place = self.place(wait.copy.as_deref(), ids, time, out);
             wait.era = self.era(out);
         }
-        let (Place { stack, task, step, gil }, reason) = (wait.place, wait.reason);
+        let (Position { stack, task, step, gil }, reason) = (wait.place, wait.reason);
         if self.wanted.waits {
             let kind =
                 Kind::WaitSample { duration, state: State::Blocked, reason, task, step, gil };

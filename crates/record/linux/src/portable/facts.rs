@@ -16,7 +16,7 @@ pub enum Fact {
         command: String,
     },
     ProcessEnd {
-        status: i32,
+        status: Option<i32>,
     },
     Mapped(Mapped),
     Code(CodeKey, Code),

@@ -25,8 +25,6 @@ const IDLE_LOOKS: usize = 3;
 const IDLE_ROUND: Nanos = 100_000_000;
 /// A thread that does not stop holds back the events of all others for no longer than this.
 const MAX_DELAY: Nanos = 200_000_000;
-/// The status of a process that its parent reaped before it was seen to end.
-const UNKNOWN_STATUS: i32 = -1;
 
 pub struct Sampler {
     shared: Arc<Shared>,
@@ -237,10 +235,7 @@ impl Sampler {
         if process.threads == 0 {
             self.processes.remove(&pid);
             let zombie = Stat::read(pid, pid).filter(|stat| stat.state == b'Z');
-            let status = zombie.map_or(UNKNOWN_STATUS, |stat| match stat.exit_status {
-                status if libc::WIFSIGNALED(status) => 128 + libc::WTERMSIG(status),
-                status => libc::WEXITSTATUS(status),
-            });
+            let status = zombie.map(|stat| stat.exit_status);
             out.push(pid, pid, Fact::ProcessEnd { status });
         }
     }

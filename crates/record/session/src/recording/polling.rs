@@ -234,7 +234,7 @@ impl Poller<'_> {
                     time: now(),
                     event_type: collector.names.event_type(EventType::new("stackloom", "Mark")),
                     payload: collector.tagged(|fields| fields.text("Mark", &text)),
-                    kind: Kind::Mark { name, phase: Phase::Instant, range: 0 },
+                    kind: Kind::Mark { name, phase: Phase::Instant, range: 0, task: TaskId::NONE },
                     ..Event::default()
                 };
                 collector.push(event);

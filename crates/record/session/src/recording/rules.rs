@@ -89,7 +89,7 @@ impl Watch {
                 Kind::Mark { phase: Phase::End, range, .. } => {
                     self.deadlines.remove(&(pid, range)).is_some_and(|due| time > due).into()
                 }
-                Kind::Mark { name, phase, range } => match self.limits.get(&name) {
+                Kind::Mark { name, phase, range, .. } => match self.limits.get(&name) {
                     Some(limit) if phase == Phase::Begin => {
                         if self.deadlines.len() < MAX_OPEN_RANGES {
                             let due = time.saturating_add(limit.unwrap_or(0));
@@ -143,7 +143,7 @@ mod tests {
         let (mut watch, mut total) = (Watch::new(vec![rule.parse().unwrap()]), 0);
         for &(ms, pid, mark) in events {
             let kind = mark.map_or(Kind::Present { swapchain: 1 }, |(name, phase, range)| {
-                Kind::Mark { name: out.names.string(name), phase, range }
+                Kind::Mark { name: out.names.string(name), phase, range, task: Default::default() }
             });
             let thread = out.names.thread(pid, pid, "app", "main");
             out.push(Event { time: ms * 1_000_000, thread, kind, ..Event::default() });
