@@ -1,7 +1,41 @@
+import re
+import signal
+
 import pytest
 import support
 from recording_support import guest, runtime, spawn, spinner  # noqa: F401
 from recordings import native, recording  # noqa: F401 (fixtures)
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--exhaustive",
+        action="store_true",
+        help="run on every supported interpreter, and include the slow tests",
+    )
+
+
+def pytest_generate_tests(metafunc):
+    marks = metafunc.definition.iter_markers("parametrize")
+    names = {name for mark in marks for name in re.findall(r"\w+", str(mark.args[0]))}
+    if "python" in metafunc.fixturenames and "python" not in names:
+        is_exhaustive = metafunc.config.getoption("exhaustive")
+        versions = support.PYTHONS if is_exhaustive else support.USUAL_PYTHONS
+        metafunc.parametrize("python", versions, indirect=True)
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("exhaustive"):
+        slow = [item for item in items if item.get_closest_marker("exhaustive")]
+        config.hook.pytest_deselected(items=slow)
+        items[:] = [item for item in items if not item.get_closest_marker("exhaustive")]
+
+
+def pytest_sessionstart():
+    """Undoes `nohup` and a shell's `&`, since recorded programs would inherit an ignored signal."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    for number in (signal.SIGHUP, signal.SIGQUIT):
+        signal.signal(number, signal.SIG_DFL)
 
 
 @pytest.fixture(autouse=True)
@@ -10,9 +44,9 @@ def scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.fixture(params=support.PYTHONS)
+@pytest.fixture
 def python(request):
-    """The path of each supported interpreter in turn."""
+    """The path of each interpreter in turn: all that are supported under --exhaustive."""
     return support.interpreter(request.param)
 
 

@@ -17,6 +17,7 @@ CACHE = Path.home() / ".cache" / "stackloom"
 
 # "system" is the distribution's build: on Debian it is stripped, static and not PIE.
 PYTHONS = ["system", "3.9", "3.10", "3.11", "3.12", "3.13", "3.14", "3.14t", "3.15"]
+USUAL_PYTHONS = ["system", "3.13"]
 
 
 def missing(what):
@@ -41,9 +42,13 @@ def package(name):
 
 
 def shared(path):
-    """A path in the folder of outside test files, which the project does not include."""
-    if not (SHARED / path).exists():
+    """A path in the folder of outside test files, which the project does not include.
+
+    Only the whole folder may be absent. If it is there, a file that it lacks is a failure.
+    """
+    if not SHARED.exists():
         pytest.skip(f"needs the outside file {path}")
+    assert (SHARED / path).exists(), f"{SHARED} lacks {path}"
     return SHARED / path
 
 
