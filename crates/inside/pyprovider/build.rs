@@ -28,8 +28,8 @@ fn main() -> std::io::Result<()> {
     link_tree(&sources, &package)?;
     std::fs::create_dir(package.join("profiles"))?;
     for (source, name) in [
-        ("../analysis/python.stacktags", "python.stacktags"),
-        ("../wprp/profiles/stackloom.wprp", "python.wprp"),
+        ("../../answer/analysis/python.stacktags", "python.stacktags"),
+        ("../../core/wprp/profiles/stackloom.wprp", "python.wprp"),
     ] {
         link_tree(&Path::new(source).canonicalize()?, &package.join("profiles").join(name))?;
     }

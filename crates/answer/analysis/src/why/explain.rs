@@ -9,7 +9,7 @@ use std::hash::Hash;
 
 use stackloom_model::{Nanos, StackId, ThreadId, WaitReason, Waker};
 
-use super::timeline::{ByteRange, ThreadLog, Timeline};
+use super::timeline::{Span, ThreadLog, Timeline};
 use super::{Activity, Part};
 use crate::names::Names;
 use crate::states::{EvidenceTimes, Wait};
@@ -42,15 +42,15 @@ pub(super) struct Explainer<'a> {
 }
 
 /// The pieces of some waits, by their places in the thread's log.
-type Pieces = Vec<(u32, ByteRange)>;
+type Pieces = Vec<(u32, Span)>;
 
 /// One thread's time within some spans, sorted by what it did.
 #[derive(Default)]
 struct Sorted {
-    running: Vec<ByteRange>,
+    running: Vec<Span>,
     runnable: Pieces,
     blocked: OrderedMap<(PathId, WaitReason, Waker, ThreadId), Pieces>,
-    unborn: Vec<ByteRange>,
+    unborn: Vec<Span>,
 }
 
 /// As `entry(key).or_default()`. Few threads have more than a few keys, and those are found
@@ -63,11 +63,11 @@ fn slot<K: Hash + Eq, V: Default>(map: &mut OrderedMap<K, V>, key: K) -> &mut V 
     }
 }
 
-fn length(spans: impl IntoIterator<Item = ByteRange>) -> Nanos {
+fn length(spans: impl IntoIterator<Item = Span>) -> Nanos {
     spans.into_iter().map(|(start, end)| end - start).sum()
 }
 
-fn spans_of(pieces: &Pieces) -> impl Iterator<Item = ByteRange> {
+fn spans_of(pieces: &Pieces) -> impl Iterator<Item = Span> {
     pieces.iter().map(|piece| piece.1)
 }
 
@@ -83,7 +83,7 @@ pub(super) fn skip<T>(items: &[T], is_before: impl Fn(&T) -> bool) -> usize {
 
 impl Explainer<'_> {
     /// `spans` are in order and apart. Time of which nothing is known gets no part.
-    pub fn explain(&mut self, thread: ThreadId, spans: &[ByteRange]) -> Vec<Node> {
+    pub fn explain(&mut self, thread: ThreadId, spans: &[Span]) -> Vec<Node> {
         let (timeline, tid) = (self.timeline, self.names.tables[thread].tid);
         let Some(log) = timeline.threads.get(&tid) else { return Vec::new() };
         if self.chain.contains(&tid) || self.chain.len() == LONGEST_CHAIN {
@@ -122,7 +122,7 @@ impl Explainer<'_> {
         nodes
     }
 
-    fn sort(&mut self, log: &ThreadLog, spans: &[ByteRange]) -> Sorted {
+    fn sort(&mut self, log: &ThreadLog, spans: &[Span]) -> Sorted {
         let mut sorted = Sorted::default();
         let (mut known, mut next_wait) = (log.known.as_slice(), 0);
         let born = log.birth.map_or(0, |birth| birth.0);
@@ -154,7 +154,7 @@ impl Explainer<'_> {
         sorted
     }
 
-    fn sort_wait(&mut self, sorted: &mut Sorted, index: u32, wait: &Wait, (from, to): ByteRange) {
+    fn sort_wait(&mut self, sorted: &mut Sorted, index: u32, wait: &Wait, (from, to): Span) {
         let (start, ready, end) =
             (wait.start.max(from), wait.ready.clamp(from, to), wait.end.min(to));
         self.evidence.add(wait.evidence, end - start);
@@ -173,7 +173,7 @@ impl Explainer<'_> {
     }
 
     /// The time is exact, and the samples within it say how it splits between stacks.
-    fn running(&mut self, log: &ThreadLog, spans: &[ByteRange]) -> Vec<Node> {
+    fn running(&mut self, log: &ThreadLog, spans: &[Span]) -> Vec<Node> {
         let mut weights = OrderedMap::<PathId, u64>::default();
         let mut samples = log.samples.as_slice();
         for &(start, end) in spans {
@@ -198,7 +198,7 @@ impl Explainer<'_> {
         let nanos = length(spans_of(pieces));
         let mut stacks = OrderedMap::<StackId, Nanos>::default();
         let mut passed = OrderedMap::<u16, usize>::default();
-        let mut ahead = OrderedMap::<ThreadId, Vec<ByteRange>>::default();
+        let mut ahead = OrderedMap::<ThreadId, Vec<Span>>::default();
         for &(index, span) in pieces {
             let wait = &log.waits[index as usize];
             *slot(&mut stacks, wait.stack) += span.1 - span.0;

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use stackloom_model::{Batch, Nanos, ThreadId, Trace};
 
 use super::explain::{Explainer, Node};
-use super::{Activity, ByteRange, Timeline, Why, causes};
+use super::{Activity, Span, Timeline, Why, causes};
 use crate::frames::Sequences;
 use crate::names::Names;
 use crate::states::Tracked;
@@ -39,7 +39,7 @@ impl FromStr for FrameChoice {
 struct Frame {
     number: u64,
     thread: ThreadId,
-    span: ByteRange,
+    span: Span,
 }
 
 impl Frame {

@@ -18,7 +18,7 @@ use explain::{Explainer, Node};
 pub use frame::{FrameChoice, FrameWhyAnalysis};
 use serde::Serialize;
 use stackloom_model::{Batch, Kind, Nanos, Phase, ThreadId, Trace, WaitReason, Waker};
-pub use timeline::{ByteRange, CpuSample, ThreadLog, Timeline};
+pub use timeline::{CpuSample, Span, ThreadLog, Timeline};
 
 use crate::filter::opening_task;
 use crate::marks::{MarkRange, OpenRanges};
@@ -100,7 +100,7 @@ pub struct Cause {
 
 impl Timeline {
     /// `span` is on the trace's clock.
-    pub fn explain(&self, trace: &Trace, thread: ThreadId, span: ByteRange, plumbing: bool) -> Why {
+    pub fn explain(&self, trace: &Trace, thread: ThreadId, span: Span, plumbing: bool) -> Why {
         let duration_ns = span.1.saturating_sub(span.0);
         let mut explainer = Explainer {
             timeline: self,

@@ -8,7 +8,7 @@ use crate::by_thread::ByThread;
 use crate::states::{Follower, GilOwners, Interval, Wait};
 
 /// A start and an end.
-pub type ByteRange = (Nanos, Nanos);
+pub type Span = (Nanos, Nanos);
 
 /// Fill it as a `Tracked<Timeline>`. It keeps all threads, whatever the scope, since any of them
 /// can be a waker.
@@ -28,7 +28,7 @@ pub struct Timeline {
 pub struct ThreadLog {
     pub thread: ThreadId,
     /// When its state is known. Within these it ran whenever it did not wait.
-    pub known: Vec<ByteRange>,
+    pub known: Vec<Span>,
     pub waits: Vec<Wait>,
     pub samples: Vec<CpuSample>,
     /// When it was made, and by whom.
@@ -44,7 +44,7 @@ pub struct CpuSample {
 }
 
 impl ThreadLog {
-    pub fn life(&self) -> Option<ByteRange> {
+    pub fn life(&self) -> Option<Span> {
         Some((self.known.first()?.0, self.known.last()?.1))
     }
 }
@@ -57,7 +57,7 @@ impl Timeline {
 
     /// Forgets all that lies outside a few spans. To explain a stretch that has not ended yet, keep
     /// from its start to `Nanos::MAX`.
-    pub fn retain(&mut self, spans: &[ByteRange]) {
+    pub fn retain(&mut self, spans: &[Span]) {
         let keep = |start, end| spans.iter().any(|&(from, to)| start <= to && from <= end);
         self.gil.retain(keep);
         self.records = 0;
@@ -85,9 +85,9 @@ impl Timeline {
     pub(super) fn turns(
         &self,
         cpu: u16,
-        (start, end): ByteRange,
+        (start, end): Span,
         passed: &mut usize,
-    ) -> impl Iterator<Item = (Option<ThreadId>, ByteRange)> + use<'_> {
+    ) -> impl Iterator<Item = (Option<ThreadId>, Span)> + use<'_> {
         let turns = self.cpus.get(usize::from(cpu)).map_or(&[][..], Vec::as_slice);
         *passed += skip(&turns[*passed..], |turn| turn.0 <= start);
         let first = passed.saturating_sub(1);
