@@ -118,7 +118,8 @@ definition! {
 }
 
 definition! {
-    /// An asyncio task.
+    /// An asyncio task or a greenlet. One task can have several rows, and a mark's has only a
+    /// name, so follow a task through a trace by its process and its name.
     pub struct Task {
         pub name: StringId,
         /// The qualified name of its outermost coroutine.
@@ -126,6 +127,13 @@ definition! {
         pub awaited_by: TaskId,
         /// The coroutines of `awaited_by`, down to the one that awaits this task.
         pub awaited_at: StackId,
+    }
+}
+
+impl Task {
+    /// A greenlet has no name of its own, so both sides of a process name it by its object's address.
+    pub fn greenlet_name(address: u64) -> String {
+        format!("Greenlet-{address:x}")
     }
 }
 

@@ -35,6 +35,8 @@ pub mod tag {
     pub const NOTE: u8 = 9;
     /// As `PRESENT`, with an encoded [`super::PresentNews`].
     pub const PRESENT_NEWS: u8 = 10;
+    /// The name of the task or greenlet that makes the next mark.
+    pub const TASK: u8 = 11;
 }
 
 /// What has become of a present since its call began.

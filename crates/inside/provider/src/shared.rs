@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 use crate::Events;
 
 /// Changes with the layout and with the records.
-pub const MAGIC: u64 = u64::from_le_bytes(*b"loomprv1");
+pub const MAGIC: u64 = u64::from_le_bytes(*b"loomprv2");
 /// How many sessions can listen to one process, as in ETW.
 pub const SLOTS: usize = 8;
 /// A thread that has sent an event holds one chunk, so this also limits such threads.

@@ -53,6 +53,9 @@ impl Session {
                 assert!(std::mem::replace(&mut self.last, event.time) <= event.time);
             }
             self.seen.extend(match event.kind {
+                Kind::Mark { name, task, .. } if !task.is_none() => {
+                    Some(format!("{} in {}", tables[name], tables[tables[task].name]))
+                }
                 Kind::Mark { name, .. } => Some(tables[name].to_string()),
                 Kind::Call { frame } => Some(tables[tables.function_of(frame).name].to_string()),
                 Kind::Return => Some(")".into()),
@@ -97,6 +100,16 @@ fn each_session_gets_what_it_asks_for_while_it_listens() {
     assert_eq!(marks.finish().0, ["second", "present 7", "third"]);
     assert_eq!(successor.finish().0, ["f", "third", ")"]);
     assert!(!Listeners::of(ALL).any());
+}
+
+#[test]
+fn a_task_belongs_to_the_next_mark_alone() {
+    let _turn = alone();
+    let session = Session::start(Events::MARK);
+    Listeners::of(Events::MARK).task("worker");
+    mark("first");
+    mark("second");
+    assert_eq!(session.finish().0, ["first in worker", "second"]);
 }
 
 #[test]

@@ -11,6 +11,7 @@ mod api;
 mod calls;
 mod code;
 mod marks;
+mod tasks;
 
 use std::ffi::{CStr, c_int, c_void};
 use std::ptr::null_mut;

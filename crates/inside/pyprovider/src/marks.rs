@@ -1,17 +1,15 @@
 //! Marks, ranges and frames.
 
-use std::ptr::null_mut;
-
 use pyo3::ffi;
 use stackloom_model::{Phase, Present, Runtime, Tagged, Value};
 use stackloom_provider::Events;
 use stackloom_provider::send::{Listeners, MAX_FIELDS, MAX_TEXT, new_range, shortened};
 
 use crate::api::{
-    Arguments, Object, Owned, attribute, bytes, is_instance, none, python_functions, text,
+    Arguments, Object, Owned, bytes, is_instance, none, python_functions, text,
     wrong_call,
 };
-use crate::calls;
+use crate::{calls, tasks};
 use crate::code::send_stack;
 
 /// A session that wants calls gets them from the next mark on, even if it wants no marks.
@@ -105,10 +103,9 @@ unsafe fn send(
     calls::start_if_asked();
     // All that can run Python code comes before the stack, which belongs to the very next event.
     let (name, mut encoded) = (text(name)?, Vec::new());
-    if phase == Phase::Begin
-        && let Some(task) = task_name()
-    {
-        Tagged(&mut encoded).text("AsyncioTask", &shortened(&text(task.0)?));
+    let task = if phase == Phase::Begin { tasks::running() } else { None };
+    if let Some(task) = &task {
+        Tagged(&mut encoded).text("AsyncioTask", &shortened(task));
     }
     for (key, value) in fields {
         const ROOM_FOR_NOTICE: usize = 32;
@@ -122,24 +119,11 @@ unsafe fn send(
     }
     let listeners = Listeners::of(Events::MARK);
     send_stack(listeners, Events::MARK);
+    if let Some(task) = &task {
+        listeners.task(task);
+    }
     listeners.mark(&name, phase, range, &encoded);
     Some(())
-}
-
-/// By this, reports tell the range's own samples from those of the loop's other tasks.
-unsafe fn task_name() -> Option<Owned> {
-    let call = |object, name| {
-        let result = Owned::new(ffi::PyObject_CallObject(attribute(object, name)?.0, null_mut()));
-        if result.is_none() {
-            ffi::PyErr_Clear();
-        }
-        result.filter(|result| result.0 != ffi::Py_None())
-    };
-    let asyncio = ffi::PyDict_GetItemString(ffi::PyImport_GetModuleDict(), c"asyncio".as_ptr());
-    ffi::Py_IncRef(asyncio);
-    let asyncio = Owned::new(asyncio)?;
-    call(asyncio.0, c"_get_running_loop")?;
-    call(call(asyncio.0, c"current_task")?.0, c"get_name")
 }
 
 unsafe fn encode(key: &str, value: Object, out: &mut Tagged) -> Option<()> {

@@ -3,7 +3,7 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 use stackloom_model::{
     Event, Frame, FrameId, Function, FunctionKind, Interner, Kind, Loss, Nanos, Phase, Present,
-    StackId, TaskId, ThreadId, Value,
+    StackId, Task, TaskId, ThreadId, Value,
 };
 
 use super::output::{Opcode, Output};
@@ -49,6 +49,8 @@ pub struct Stream {
     frames: Vec<FrameId>,
     /// The records of the next event's stack, which may arrive in a later generation.
     stack: Vec<u64>,
+    /// The name of the next mark's task, or nothing.
+    task: String,
     depth: u32,
     has_started: bool,
     pub last: Nanos,
@@ -125,6 +127,7 @@ impl Stream {
     /// The returns that end the open calls may have been dropped.
     pub fn resume_after_gap(&mut self, output: &mut Output) {
         self.stack.clear();
+        self.task.clear();
         self.end_calls(output);
     }
 
@@ -251,6 +254,10 @@ impl Stream {
             tag::FRAME if self.stack.len() < MAX_STACK_WORDS => {
                 self.stack.extend_from_slice(record)
             }
+            tag::TASK => {
+                self.task.clear();
+                self.task.push_str(&String::from_utf8_lossy(body.first));
+            }
             tag::MARK => self.mark(Events::MARK, &body, output),
             tag::STACK_SAMPLE => self.mark(Events::STACK_SAMPLE, &body, output),
             tag::PRESENT => {
@@ -305,6 +312,7 @@ impl Stream {
 
     fn mark(&mut self, which: Events, body: &Body, output: &mut Output) {
         let stack = self.take_stack(output);
+        let task = self.take_task(output);
         if !output.events.any_of(which) {
             return;
         }
@@ -324,12 +332,21 @@ impl Stream {
                 name: output.collector.names.string(&text),
                 phase,
                 range: body.large,
-                task: TaskId::NONE,
+                task,
             },
             _ => Kind::Generic,
         };
         let event = Event { kind, stack, payload, ..self.event(which, opcode, output) };
         output.collector.push(event);
+    }
+
+    fn take_task(&mut self, output: &mut Output) -> TaskId {
+        if self.task.is_empty() {
+            return TaskId::NONE;
+        }
+        let name = output.collector.names.string(&self.task);
+        self.task.clear();
+        output.collector.names.intern(Task { name, ..Task::default() })
     }
 
     #[inline]

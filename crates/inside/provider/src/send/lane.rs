@@ -131,7 +131,7 @@ impl Lane {
         }
         (self.fresh, self.dropping) = (true, true);
         // A call and its return count as one, and a stack or news is part of its event.
-        if !matches!(tag, tag::RETURN | tag::FRAME | tag::PRESENT_NEWS) {
+        if !matches!(tag, tag::RETURN | tag::FRAME | tag::TASK | tag::PRESENT_NEWS) {
             ring.lost.fetch_add(1, Release);
         }
         None

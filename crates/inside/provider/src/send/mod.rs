@@ -170,6 +170,11 @@ impl Listeners {
         self.text(tag::STACK_SAMPLE, name);
     }
 
+    /// Says which asyncio task or greenlet makes the thread's next mark.
+    pub fn task(self, name: &str) {
+        self.text(tag::TASK, name);
+    }
+
     /// Gives the thread's next event a stack: functions and lines, root first.
     pub fn stack(self, frames: &[(Function, u32)], is_cut: bool) {
         if is_cut {
