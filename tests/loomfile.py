@@ -1,4 +1,4 @@
-"""Writes .loom files from docs/internals/loom-format.md alone, and one small trace whose truth is known."""
+"""Writes .loom files from the format's page alone, and one small trace whose truth is known."""
 
 import json
 import struct

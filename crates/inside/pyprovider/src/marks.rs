@@ -6,11 +6,10 @@ use stackloom_provider::Events;
 use stackloom_provider::send::{Listeners, MAX_FIELDS, MAX_TEXT, new_range, shortened};
 
 use crate::api::{
-    Arguments, Object, Owned, bytes, is_instance, none, python_functions, text,
-    wrong_call,
+    Arguments, Object, Owned, bytes, is_instance, none, python_functions, text, wrong_call,
 };
-use crate::{calls, tasks};
 use crate::code::send_stack;
+use crate::{calls, tasks};
 
 /// A session that wants calls gets them from the next mark on, even if it wants no marks.
 const WAKES_UP: Events = Events::MARK.with(Events::INSTRUMENT);
