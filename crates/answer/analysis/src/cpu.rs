@@ -11,7 +11,7 @@ use stackloom_model::{
 };
 
 use crate::costs::Cost;
-use crate::names::{is_own_python, module_name, thread_name};
+use crate::names::{module_name, thread_name};
 use crate::tags::{StackTags, TagTime};
 use crate::{Analysis, OrderedMap, PathId, Paths, Profile, Profiler, Scope, ThreadName, Weight};
 
@@ -56,6 +56,7 @@ pub struct FunctionTime {
     pub times: Times,
     pub file: Arc<str>,
     pub first_line: u32,
+    pub is_own: bool,
     /// Of native and kernel code: the Python function under which it spent most of its self time.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub under: Option<Arc<str>>,
@@ -186,6 +187,7 @@ fn function_time(tables: &Tables, frame: FrameId, times: Times) -> FunctionTime 
         times,
         file: tables[function.file].clone(),
         first_line: function.first_line,
+        is_own: function.is_own(),
         under: None,
     }
 }
@@ -201,10 +203,7 @@ fn lines(profile: &Profile, tables: &Tables) -> Vec<LineTime> {
 }
 
 fn own_lines(profile: &Profile, tables: &Tables) -> Vec<LineTime> {
-    let is_own = |frame| {
-        let function = tables.function_of(frame);
-        is_own_python(function.kind, &tables[function.file])
-    };
+    let is_own = |frame| tables.function_of(frame).is_own();
     lines_of(profile, tables, is_own, "[outside your code]")
 }
 

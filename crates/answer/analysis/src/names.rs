@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use serde::Serialize;
-use stackloom_model::{CUT_FRAME, FrameId, Function, FunctionKind, StackId, Tables, ThreadId};
+use stackloom_model::{CUT_FRAME, FrameId, Function, FunctionKind, GC_FRAME, LibraryFile, StackId, Tables, ThreadId, import_path};
 
 use crate::{PathId, Paths};
 
@@ -27,6 +27,8 @@ pub struct Location {
     pub place: String,
     /// The bare name of that frame.
     pub function: Arc<str>,
+    /// False if the stack has no own code, so that `place` is a library's.
+    pub is_own: bool,
 }
 
 /// By thread id: the last row of that thread in the same program. A thread often gets its proper
@@ -95,40 +97,78 @@ impl<'a> Names<'a> {
             self.frames.entry(frame).or_insert_with(|| tables.frame_text(frame).into()).clone()
         };
         let mut stack: StackText = self.paths.frames(path).map(&mut text).collect();
-        let own = self.paths.own_code(tables, path);
-        let Some(depth) = self.paths.ancestors(path).position(|outer| outer == own) else {
-            return Location::default();
-        };
-        let name_at = |path| &tables[tables.function_of(self.paths.leaf(path)).name];
-        let mut place = stack[depth].to_string();
-        let callee = self.paths.ancestors(path).take(depth).last();
-        // An address, the kernel's entry code, or libc straight below Python would add nothing.
-        let in_python = tables.function_of(self.paths.leaf(own)).kind == FunctionKind::Python;
-        if let Some(callee) = callee.filter(|&callee| {
-            let function = tables.function_of(self.paths.leaf(callee));
-            !(function.unnamed
-                || function.kind == FunctionKind::Kernel
-                || in_python && is_system_code(tables, function))
-        }) {
-            place = format!("{place} › {}", name_at(callee));
-        }
         stack.reverse();
-        Location { stack, place, function: name_at(own).clone() }
+        let own = self.paths.own_code(tables, path);
+        if own == PathId::ROOT {
+            return Location::default();
+        }
+        let frame = self.paths.leaf(own);
+        let mut place = self.frame_label(frame);
+        if let Some(callee) = self.callee(path, own) {
+            place = format!("{place} › {callee}");
+        }
+        let function = tables.function_of(frame);
+        Location { stack, place, function: tables[function.name].clone(), is_own: function.is_own() }
+    }
+
+    /// A frame with as much of its path as tells it from other files.
+    pub fn frame_label(&self, frame: FrameId) -> String {
+        let tables = self.tables;
+        let function = tables.function_of(frame);
+        if function.kind != FunctionKind::Python || function.file.is_none() {
+            return tables.frame_text(frame);
+        }
+        let file = &*tables[function.file];
+        let library = import_path(file).filter(|_| !function.is_own());
+        let file = library.unwrap_or_else(|| module_name(tables, function));
+        format!("{} ({file}:{})", tables[function.name], tables[frame].line)
+    }
+
+    /// What the frame at `own` called, on the way to the leaf of `path`.
+    fn callee(&self, path: PathId, own: PathId) -> Option<String> {
+        let tables = self.tables;
+        let function_at = |path| tables.function_of(self.paths.leaf(path));
+        // Leaf first.
+        let below = || self.paths.ancestors(path).take_while(|&inner| inner != own).map(function_at);
+        if below().any(|function| *tables[function.name] == *GC_FRAME) {
+            return Some(GC_FRAME.into());
+        }
+        let library = |function: &Function| {
+            LibraryFile::of(&tables[function.file]).filter(|_| function.kind == FunctionKind::Python)
+        };
+        // A package's innermost frame says most: the driver below an ORM, or the pool below an
+        // engine. The standard library's says least, as all its waits end alike.
+        let innermost = below().find(|function| match library(function) {
+            Some(file @ LibraryFile::Installed(_)) => !SCHEDULERS.contains(&file.package()),
+            _ => false,
+        });
+        let callee = innermost.or_else(|| below().last())?;
+        let name = &tables[callee.name];
+        if let Some(file) = library(callee).filter(|_| function_at(own).is_own()) {
+            return Some(format!("{} {name}", file.package()));
+        }
+        // An address, the kernel's entry code, or libc straight below Python would add nothing.
+        let in_python = function_at(own).kind == FunctionKind::Python;
+        let adds_nothing = callee.unnamed
+            || callee.kind == FunctionKind::Kernel
+            || in_python && is_system_code(tables, callee);
+        (!adds_nothing).then(|| name.to_string())
     }
 }
 
+/// Packages that only put their callers to sleep, as the standard library does.
+const SCHEDULERS: [&str; 5] = ["gevent", "eventlet", "anyio", "trio", "uvloop"];
+
 impl Paths {
-    /// The part of a stack down to the frame that a programmer would look at first: Python outside
-    /// the standard library, any Python, native code outside the system's libraries, or any.
+    /// The part of a stack down to the frame that a programmer would look at first: the user's
+    /// Python, a package's, any Python, native code outside the system's libraries, or any.
     pub fn own_code(&self, tables: &Tables, path: PathId) -> PathId {
         let mut best = (0, path);
         for outer in self.ancestors(path) {
             let function = tables.function_of(self.leaf(outer));
             let rank = match function.kind {
-                FunctionKind::Python if !is_standard_library(&tables[function.file]) => {
-                    return outer;
-                }
-                FunctionKind::Python => 5 - u8::from(is_primitive(&tables[function.file])),
+                FunctionKind::Python if function.is_own() => return outer,
+                FunctionKind::Python => library_rank(&tables[function.file]),
                 FunctionKind::Native if is_system_code(tables, function) => {
                     2 - function.unnamed as u8
                 }
@@ -143,22 +183,14 @@ impl Paths {
     }
 }
 
-fn is_standard_library(file: &str) -> bool {
-    let in_library = file.contains("/lib/python3")
-        || file.contains("/lib64/python3")
-        || file.contains("\\Lib\\");
-    file.starts_with("<frozen ")
-        || in_library && !file.contains("-packages")
-        || file.contains("-packages/stackloom/")
-}
-
-/// Python that is neither the standard library, an installed package, such a package's launcher
-/// nor made at run time.
-pub(crate) fn is_own_python(kind: FunctionKind, file: &str) -> bool {
-    let is_launcher = file.contains("/bin/") && !file.ends_with(".py");
-    kind == FunctionKind::Python
-        && !(file.is_empty() || is_standard_library(file) || file.contains("-packages"))
-        && !(is_launcher || file.starts_with('<') && !file.starts_with("<ipython"))
+/// How much a frame of this Python file says about a stack that has no own code.
+fn library_rank(file: &str) -> u8 {
+    match LibraryFile::of(file) {
+        Some(LibraryFile::Standard(_)) if is_primitive(file) => 4,
+        Some(LibraryFile::Standard(_)) => 5,
+        Some(file) if file.package() == "stackloom" => 5,
+        _ => 6,
+    }
 }
 
 /// Whether a Python file is one of those that all waiting and waking passes through.

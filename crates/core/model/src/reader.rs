@@ -6,7 +6,7 @@ use std::sync::mpsc::{Receiver, Sender, channel, sync_channel};
 
 use anyhow::{Context, Result};
 
-use crate::{Batch, Header, Loss, Nanos, Progress, Source, Tables};
+use crate::{Batch, Header, Loss, Nanos, OwnCode, Progress, Source, Tables};
 
 /// All that has been read of a trace, but for its events.
 #[derive(Clone, Debug)]
@@ -19,16 +19,18 @@ pub struct Trace {
     pub notes: Vec<String>,
     /// True once the source has ended as it should.
     pub complete: bool,
+    pub own_code: OwnCode,
 }
 
 impl Trace {
     pub fn new(header: Header) -> Self {
-        let (end, tables) = (header.start, Tables::initial());
-        Self { header, tables, end, losses: BTreeMap::new(), notes: Vec::new(), complete: false }
+        Self { end: header.start, header, tables: Tables::initial(), losses: BTreeMap::new(), notes: Vec::new(), complete: false, own_code: OwnCode::default() }
     }
 
     pub fn absorb(&mut self, batch: &Batch) {
+        let known_functions = self.tables.functions.len();
         self.tables.extend(&batch.definitions);
+        self.own_code.settle(&mut self.tables, known_functions);
         self.end =
             self.end.max(batch.reached).max(batch.events.last().map_or(0, |event| event.time));
         for lost in &batch.losses {
@@ -78,6 +80,12 @@ impl Reader {
             }
         });
         Self { trace, batch: Batch::default(), progress: Progress::More(None), filled, used }
+    }
+
+    /// Takes these packages, folders and files, and no others, for the user's own code.
+    pub fn with_own(mut self, chosen: &[String]) -> Self {
+        self.trace.own_code = OwnCode::new(chosen);
+        self
     }
 
     /// The next batch, and the trace with that batch's definitions in it.

@@ -8,7 +8,6 @@ use super::{Detail, Table, bar, count, counted, duration, percent, sum};
 use crate::Weight;
 use crate::calls::Calls;
 use crate::cpu::{Cpu, FunctionTime, LineTime, Times, TreeNode};
-use crate::names::is_own_python;
 
 /// C++ and Rust names can fill a screen.
 const LONGEST_NAME: usize = 64;
@@ -201,8 +200,8 @@ fn write_tree(out: &mut dyn Write, tree: &[TreeNode], scale: Scale, detail: Deta
         let (function, caller) = (&shown[row].function, &shown[row - 1].function);
         // The call by which the program enters a library says what that was asked to do.
         scale.pick(&function.times).0 <= least
-            && !is_own_python(function.kind, &function.file)
-            && (function.file.starts_with("<frozen ") || !is_own_python(caller.kind, &caller.file))
+            && !function.is_own
+            && (function.file.starts_with("<frozen ") || !caller.is_own)
     };
 
     let mut table = Table::new(&[">total", ">", ">self", "function"]);

@@ -1,6 +1,7 @@
 //! A running recording: one thread polls the captures, and another feeds the outputs.
 
 mod in_process;
+mod installed;
 mod live;
 mod options;
 mod outputs;

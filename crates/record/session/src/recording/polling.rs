@@ -8,6 +8,7 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use stackloom_model::*;
 
+use super::installed::Installations;
 use super::recorder::{Shared, locked};
 use super::{RecordOptions, Started, provider_name};
 use crate::platform::{self, now};
@@ -121,13 +122,15 @@ impl Poller<'_> {
     /// have let go of their processes, and what they had has been delivered.
     pub fn run(mut self, watch: Option<platform::ProcessWatch>) -> Result<()> {
         let mut collector = Collector::default();
-        let mut result = self.poll_until_end(&mut collector, watch);
+        let mut installations = Installations::default();
+        let mut result = self.poll_until_end(&mut collector, &mut installations, watch);
         let end = now();
         for capture in self.captures.each() {
             result = result.and(capture.finish(&mut collector));
         }
         let mut batch = Batch::default();
         collector.drain(Nanos::MAX, &mut batch);
+        installations.label(&mut batch, &collector.names);
         batch.reached = batch.reached.max(end);
         self.deliver(batch, false);
         result
@@ -136,6 +139,7 @@ impl Poller<'_> {
     fn poll_until_end(
         &mut self,
         collector: &mut Collector,
+        installations: &mut Installations,
         watch: Option<platform::ProcessWatch>,
     ) -> Result<()> {
         let length = self.options.duration.and_then(|length| length.as_nanos().try_into().ok());
@@ -186,6 +190,7 @@ impl Poller<'_> {
             };
             let Some(mut batch) = spare else { continue };
             collector.drain(horizon.min(time), &mut batch);
+            installations.label(&mut batch, &collector.names);
             drained = batch.reached.max(drained);
 
             let rows = collector.names.rows();
