@@ -4,7 +4,10 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use serde::Serialize;
-use stackloom_model::{CUT_FRAME, FrameId, Function, FunctionKind, GC_FRAME, LibraryFile, StackId, Tables, ThreadId, import_path};
+use stackloom_model::{
+    CUT_FRAME, FrameId, Function, FunctionKind, GC_FRAME, LibraryFile, StackId, Tables, ThreadId,
+    import_path,
+};
 
 use crate::{PathId, Paths};
 
@@ -108,7 +111,12 @@ impl<'a> Names<'a> {
             place = format!("{place} › {callee}");
         }
         let function = tables.function_of(frame);
-        Location { stack, place, function: tables[function.name].clone(), is_own: function.is_own() }
+        Location {
+            stack,
+            place,
+            function: tables[function.name].clone(),
+            is_own: function.is_own(),
+        }
     }
 
     /// A frame with as much of its path as tells it from other files.
@@ -129,12 +137,14 @@ impl<'a> Names<'a> {
         let tables = self.tables;
         let function_at = |path| tables.function_of(self.paths.leaf(path));
         // Leaf first.
-        let below = || self.paths.ancestors(path).take_while(|&inner| inner != own).map(function_at);
+        let below =
+            || self.paths.ancestors(path).take_while(|&inner| inner != own).map(function_at);
         if below().any(|function| *tables[function.name] == *GC_FRAME) {
             return Some(GC_FRAME.into());
         }
         let library = |function: &Function| {
-            LibraryFile::of(&tables[function.file]).filter(|_| function.kind == FunctionKind::Python)
+            LibraryFile::of(&tables[function.file])
+                .filter(|_| function.kind == FunctionKind::Python)
         };
         // A package's innermost frame says most: the driver below an ORM, or the pool below an
         // engine. The standard library's says least, as all its waits end alike.

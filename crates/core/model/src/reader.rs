@@ -24,7 +24,15 @@ pub struct Trace {
 
 impl Trace {
     pub fn new(header: Header) -> Self {
-        Self { end: header.start, header, tables: Tables::initial(), losses: BTreeMap::new(), notes: Vec::new(), complete: false, own_code: OwnCode::default() }
+        Self {
+            end: header.start,
+            header,
+            tables: Tables::initial(),
+            losses: BTreeMap::new(),
+            notes: Vec::new(),
+            complete: false,
+            own_code: OwnCode::default(),
+        }
     }
 
     pub fn absorb(&mut self, batch: &Batch) {
