@@ -1,5 +1,6 @@
 //! What a capture is asked to record, in Linux's terms.
 
+/// A capture takes several. A process that belongs to more than one is recorded once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Target {
     /// A process that is held just before its exec, and all that it becomes. Recording begins at

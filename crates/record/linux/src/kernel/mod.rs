@@ -82,14 +82,14 @@ impl KernelCapture {
         requirements::check()
     }
 
-    pub fn start(target: Target, options: &Options) -> Result<Self> {
+    pub fn start(targets: &[Target], options: &Options) -> Result<Self> {
         Self::check()?;
         perf::raise_priority();
         let cpus = online_cpus()?;
         let probes = probes::plan(options)?;
         let ring_size = ring_size(options, cpus.len() as u64);
         let (mut program, maps) =
-            Program::load(target == Target::System, ring_size as u32, probes.len())?;
+            Program::load(targets.contains(&Target::System), ring_size as u32, probes.len())?;
         program.prepare(match options.switches.or(options.wakes) {
             Some(_) => &["on_fork", "on_sample", "on_switch", "on_waking"],
             None => &["on_fork", "on_sample"],
@@ -126,7 +126,7 @@ impl KernelCapture {
         };
         capture.configure()?;
         capture.run_down_at = Some(now());
-        capture.adopt(target)?;
+        targets.iter().try_for_each(|&target| capture.adopt(target))?;
         capture.set_presents(true);
         Ok(capture)
     }

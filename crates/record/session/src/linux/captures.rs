@@ -152,7 +152,7 @@ fn start_system(
         Target::System => stackloom_linux::Target::System,
     };
     Ok(match capture {
-        CaptureKind::Kernel => Box::new(KernelCapture::start(target, options)?),
+        CaptureKind::Kernel => Box::new(KernelCapture::start(&[target], options)?),
         CaptureKind::Portable => Box::new(PortableCapture::start(target, options)?),
         CaptureKind::Etw => bail!("only Windows has ETW"),
     })
