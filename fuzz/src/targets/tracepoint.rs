@@ -1,7 +1,7 @@
 //! The pieces are a tracepoint's format, and records of it.
 
 use stackloom_model::Fields;
-use stackloom_perfdata::tracepoint_type;
+use stackloom_perfevent::tracepoint_type;
 use stackloom_script::{definitions, format_of, handler_fields, handler_name};
 
 use super::perfdata::{SWITCH, SWITCH_RECORD};

@@ -1,7 +1,7 @@
 //! Which handler an event goes to, and with which fields.
 
 use stackloom_model::{EventType, Field, FieldShape, Fields, Value};
-use stackloom_perfdata::{FORMAT_ATTRIBUTE, declared_fields};
+use stackloom_perfevent::{FORMAT_ATTRIBUTE, declared_fields};
 
 /// A switch or a wake that came from no tracepoint also suits the handlers of Linux's own.
 pub const SWITCH_FIELDS: [&str; 7] =

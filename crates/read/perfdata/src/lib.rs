@@ -10,14 +10,13 @@ mod files;
 mod format;
 mod options;
 mod source;
-mod tracepoint;
 
 pub use code::RecordedCode;
 pub use format::attr::{Attr, sample_type};
 pub use format::is_perf_data;
 pub use options::{Options, ScriptStacks};
 pub use source::PerfData;
-pub use tracepoint::{FORMAT_ATTRIBUTE, declared_fields, tracepoint_type};
+pub use stackloom_perfevent::tracepoint_type;
 
 /// The provider of every event that is no tracepoint.
 pub const PROVIDER: &str = "perf";

@@ -2,12 +2,13 @@
 
 use anyhow::{Result, bail};
 use stackloom_model::{EventType, Interner, Layout, Nanos, Tagged, TypeId};
+use stackloom_perfevent::tracepoint_type;
 
 use super::scheduler::Tracepoint;
 use crate::attributes::{ARCH, ATTR, EVENT_NAME};
 use crate::format::attr::Attr;
 use crate::format::recording::Recording;
-use crate::{PROVIDER, tracepoint_type};
+use crate::PROVIDER;
 
 /// How a sample's period turns into time.
 #[derive(Clone, Copy, PartialEq)]

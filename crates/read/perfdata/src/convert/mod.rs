@@ -15,6 +15,7 @@ use stackloom_model::{
     Collector, Cursor, Event, EventType, Kind, Loss, Nanos, Needs, State, Tagged, ThreadId, TypeId,
     Value,
 };
+use stackloom_perfevent::{Record, kind, misc};
 use stackloom_symbols::{Detail, Mapping, Symbols};
 
 use self::events::Meaning;
@@ -26,14 +27,9 @@ use self::threads::Threads;
 use crate::attributes::{CONTEXT_SWITCH, THROTTLE, UNTHROTTLE};
 use crate::files::{KernelImage, RecordedFiles};
 use crate::format::attr::{flag, sample_type};
-use crate::format::record::{Origin, Record, kind};
+use crate::format::record::{Origin, trailer};
 use crate::format::recording::Recording;
 use crate::{Options, PROVIDER};
-
-const MISC_SWITCH_OUT: u16 = 1 << 13;
-const MISC_SWITCH_OUT_PREEMPT: u16 = 1 << 14;
-/// The samples were dropped on purpose, by a filter.
-const MISC_LOST_SAMPLES_BPF: u16 = 1 << 15;
 
 /// About as many as are converted while the kernel lists its symbols. A time in place of a count
 /// would make ids, and so the order of equal rows in a report, differ from run to run.
@@ -141,7 +137,7 @@ impl Converter {
             kind::STAT_CONFIG => self.stat.configure(record),
             kind::STAT => self.stat.add(record, recording),
             kind::STAT_ROUND => self.stat_round(record, recording),
-            _ => self.side_band(record, record.trailer(&recording.events[event].attr), recording),
+            _ => self.side_band(record, trailer(&record, &recording.events[event].attr), recording),
         };
         if converted.is_none() {
             self.lose(Loss::Undecodable, 1);
@@ -180,7 +176,7 @@ impl Converter {
                 self.lost.0 = self.lost.0.saturating_add(count);
                 self.lose(Loss::KernelBufferFull, count);
             }
-            kind::LOST_SAMPLES if record.misc & MISC_LOST_SAMPLES_BPF != 0 => {}
+            kind::LOST_SAMPLES if record.misc & misc::LOST_SAMPLES_BPF != 0 => {}
             kind::LOST_SAMPLES if origin.time == 0 => {
                 self.lost.1 = self.lost.1.saturating_add(body.u64()?)
             }
@@ -207,7 +203,7 @@ impl Converter {
             _ => (-1, -1),
         };
         let (is_out, is_preempted) =
-            (record.misc & MISC_SWITCH_OUT != 0, record.misc & MISC_SWITCH_OUT_PREEMPT != 0);
+            (record.misc & misc::SWITCH_OUT != 0, record.misc & misc::SWITCH_OUT_PREEMPT != 0);
         let left = is_out.then_some(if is_preempted { State::Runnable } else { State::Blocked });
         let thread = self.thread(origin.pid, origin.tid);
         let kind = self.scheduler.switch_record(thread, left, &self.out.names);

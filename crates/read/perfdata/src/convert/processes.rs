@@ -1,19 +1,14 @@
 //! The records that describe processes, threads and their mappings.
 
 use stackloom_model::{Cursor, Kind, StringId, ThreadId};
+use stackloom_perfevent::{Comm, Fork, Mmap, Record, misc};
 use stackloom_symbols::{KERNEL_PATH, KERNEL_PID, Mapping, hex};
 
 use super::Converter;
 use crate::files::KernelImage;
-use crate::format::record::{KERNEL_MODE, Origin, Record, USER_MODE, kind};
+use crate::format::record::{KERNEL_MODE, Origin, USER_MODE};
 use crate::format::recording::Recording;
 
-const MISC_MMAP_DATA: u16 = 1 << 13;
-const MISC_MMAP_BUILD_ID: u16 = 1 << 14;
-const MISC_COMM_EXEC: u16 = 1 << 13;
-/// perf made the record up for a running process, whose own mappings follow.
-const MISC_FORK_EXEC: u16 = 1 << 13;
-const PROT_EXEC: u32 = 4;
 const KSYMBOL_UNREGISTER: u16 = 1;
 
 /// What perf calls its child until that has run the command.
@@ -26,25 +21,19 @@ impl Converter {
         origin: Origin,
         recording: &Recording,
     ) -> Option<()> {
-        let mut body = Cursor::new(record.body);
-        let (pid, tid) = (body.u32()?, body.u32()?);
-        let (start, size, offset) = (body.u64()?, body.u64()?, body.u64()?);
-        let data = record.misc & MISC_MMAP_DATA != 0;
-        let mut mapping =
-            Mapping { start, end: start.saturating_add(size), offset, data, ..Mapping::default() };
-        if record.kind == kind::MMAP2 {
-            let mut file = Cursor::new(body.take(24)?);
-            if record.misc & MISC_MMAP_BUILD_ID != 0 {
-                let size = file.take(4)?[0];
-                mapping.build_id = file.take(size)?.into();
-            } else {
-                (mapping.device, mapping.inode) = (file.u64()?, file.u64()?);
-            }
-            let (protection, _flags) = (body.u32()?, body.u32()?);
-            // Some recorders leave the protection out.
-            mapping.data |= protection != 0 && protection & PROT_EXEC == 0;
-        }
-        let text = body.text();
+        let map = Mmap::parse(record)?;
+        let Mmap { pid, tid, start, size, offset, .. } = map;
+        let mut mapping = Mapping {
+            start,
+            end: start.saturating_add(size),
+            offset,
+            data: map.is_data,
+            device: u64::from(map.minor) << 32 | u64::from(map.major),
+            inode: map.inode,
+            build_id: map.build_id.into(),
+            ..Mapping::default()
+        };
+        let text = String::from_utf8_lossy(map.path);
         let kernel_symbol = text.strip_prefix(KERNEL_PATH);
         let path = kernel_symbol.map_or(&*text, |_| KERNEL_PATH);
         if mapping.build_id.is_empty() {
@@ -98,10 +87,10 @@ impl Converter {
     /// An exec leaves the old mappings in place: samples taken in the kernel meanwhile still
     /// return to them, and the new program's cover whatever it runs.
     pub(super) fn comm(&mut self, record: Record, origin: Origin) -> Option<()> {
-        let mut body = Cursor::new(record.body);
-        let (pid, tid, name) = (body.u32()?, body.u32()?, body.text());
+        let Comm { pid, tid, name, is_exec } = Comm::parse(record)?;
+        let name = String::from_utf8_lossy(name);
         let is_found_running = origin.time == 0 || !self.threads.has_name(tid);
-        let is_new_program = record.misc & MISC_COMM_EXEC != 0 || is_found_running;
+        let is_new_program = is_exec || is_found_running;
         self.threads.rename(pid, tid, self.out.names.string(&name));
         if name != PLACEHOLDER_NAME {
             let starts = Kind::ProcessStart { parent: 0, command: StringId::NONE };
@@ -115,13 +104,12 @@ impl Converter {
     }
 
     pub(super) fn fork(&mut self, record: Record, origin: Origin) -> Option<()> {
-        let mut body = Cursor::new(record.body);
-        let (pid, parent, tid, parent_tid) = (body.u32()?, body.u32()?, body.u32()?, body.u32()?);
+        let Fork { pid, parent_pid: parent, tid, parent_tid } = Fork::parse(record)?;
         self.threads.fork(pid, tid, parent_tid);
         let mut kind = Kind::ThreadStart;
         if pid != parent && pid == tid {
             kind = Kind::ProcessStart { parent, command: StringId::NONE };
-            match record.misc & MISC_FORK_EXEC {
+            match record.misc & misc::FORK_EXEC {
                 0 => self.stacks.symbols.fork(parent, pid),
                 _ => self.stacks.symbols.clear(pid),
             }
@@ -137,8 +125,7 @@ impl Converter {
     }
 
     pub(super) fn exit(&mut self, record: Record, origin: Origin) -> Option<()> {
-        let mut body = Cursor::new(record.body);
-        let (pid, _parent, tid) = (body.u32()?, body.u32()?, body.u32()?);
+        let Fork { pid, tid, .. } = Fork::parse(record)?;
         let thread = self.thread(pid, tid);
         self.threads.exit(pid, tid, self.now);
         // The record has no status, and the first thread may leave before the others.

@@ -1,12 +1,13 @@
 //! Sample records, which tracepoints write too.
 
 use stackloom_model::{ByteRange, Event, Gil, Kind, Loss, TaskId, Value};
+use stackloom_perfevent::Record;
 
 use super::Converter;
 use super::events::{Meaning, Weight};
 use crate::attributes::{Branch, NO_DATA_SOURCE, Numbers, RAW_FIELD, SampleAttributes};
 use crate::format::attr::{Attr, flag, sample_type};
-use crate::format::record::{Record, Sample};
+use crate::format::record::Sample;
 use crate::format::recording::Recording;
 use crate::format::words;
 

@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 
 use stackloom_model::{Cursor, Kind, ThreadId, Value};
+use stackloom_perfevent::Record;
 
 use super::Converter;
 use crate::attributes::{STAT, STAT_INTERVAL};
-use crate::format::record::{Origin, Record};
+use crate::format::record::Origin;
 use crate::format::recording::Recording;
 
 const TERM_AGGREGATION: u64 = 0;

@@ -2,9 +2,9 @@
 
 use anyhow::{Context, Result, ensure};
 use stackloom_model::Cursor;
+use stackloom_perfevent::{Record, kind};
 use zstd::stream::raw::{Decoder, InBuffer, Operation, OutBuffer};
 
-use super::record::{Record, kind};
 
 const MAX_DECOMPRESSED: usize = 256 << 20;
 /// A record that holds more than this is unpacked in several parts.

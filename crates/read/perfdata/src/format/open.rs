@@ -15,12 +15,13 @@ use super::words;
 
 const MAGIC: &[u8] = b"PERFILE2";
 const BIG_ENDIAN_MAGIC: &[u8] = b"2ELIFREP";
+const FIRST_GENERATION_MAGIC: &[u8] = b"PERFFILE";
 const PIPE_HEADER_SIZE: u64 = 16;
 const FILE_HEADER_SIZE: u64 = 104;
 const DAMAGED_HEADER: &str = "its perf.data header is damaged or cut short";
 
 pub fn is_perf_data(head: &[u8]) -> bool {
-    head.starts_with(MAGIC) || head.starts_with(BIG_ENDIAN_MAGIC)
+    [MAGIC, BIG_ENDIAN_MAGIC, FIRST_GENERATION_MAGIC].iter().any(|magic| head.starts_with(magic))
 }
 
 /// Checks the signature, and says whether the rest of the header comes as records.
@@ -30,6 +31,10 @@ fn is_pipe_format(head: &[u8]) -> Result<bool> {
         Some(MAGIC) => Ok(cursor.u64().context(DAMAGED_HEADER)? == PIPE_HEADER_SIZE),
         Some(BIG_ENDIAN_MAGIC) => bail!(
             "it was recorded on a big-endian machine; only little-endian recordings can be read"
+        ),
+        Some(FIRST_GENERATION_MAGIC) => bail!(
+            "it is a first-generation perf.data file (PERFFILE), which perf stopped writing in \
+             2012; only the present format (PERFILE2) can be read"
         ),
         _ => bail!("it is not a perf.data file"),
     }

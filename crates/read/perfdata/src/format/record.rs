@@ -1,113 +1,48 @@
-//! Records, and the parts of them whose layout depends on the event's attr.
+//! The parts of a record whose layout depends on the event's attr.
 
 use stackloom_model::Cursor;
+use stackloom_perfevent::{Record, kind};
 
 use super::attr::{Attr, branch_type, flag, read_format, sample_type::*};
 use super::words;
 
-/// `PERF_RECORD_*`. Those from 64 on are written by perf itself.
-pub(crate) mod kind {
-    pub const MMAP: u32 = 1;
-    pub const LOST: u32 = 2;
-    pub const COMM: u32 = 3;
-    pub const EXIT: u32 = 4;
-    pub const THROTTLE: u32 = 5;
-    pub const UNTHROTTLE: u32 = 6;
-    pub const FORK: u32 = 7;
-    pub const SAMPLE: u32 = 9;
-    pub const MMAP2: u32 = 10;
-    pub const LOST_SAMPLES: u32 = 13;
-    pub const SWITCH: u32 = 14;
-    pub const SWITCH_CPU_WIDE: u32 = 15;
-    pub const KSYMBOL: u32 = 17;
-    pub const HEADER_ATTR: u32 = 64;
-    pub const HEADER_TRACING_DATA: u32 = 66;
-    pub const HEADER_BUILD_ID: u32 = 67;
-    pub const FINISHED_ROUND: u32 = 68;
-    pub const AUXTRACE: u32 = 71;
-    pub const STAT_CONFIG: u32 = 75;
-    pub const STAT: u32 = 76;
-    pub const STAT_ROUND: u32 = 77;
-    pub const EVENT_UPDATE: u32 = 78;
-    pub const HEADER_FEATURE: u32 = 80;
-    pub const COMPRESSED: u32 = 81;
-    pub const COMPRESSED2: u32 = 83;
-    /// Android's simpleperf has records of its own, whose `misc` is the upper half of their size.
-    pub const SIMPLEPERF_FIRST: u32 = 32769;
-    pub const SIMPLEPERF_TRACING_DATA: u32 = 32777;
-}
-
-pub(crate) const HEADER_SIZE: usize = 8;
-
 pub(crate) const KERNEL_MODE: u8 = 1;
 pub(crate) const USER_MODE: u8 = 2;
 
-#[derive(Clone, Copy)]
-pub(crate) struct Record<'a> {
-    pub kind: u32,
-    pub misc: u16,
-    pub body: &'a [u8],
+/// The id of a record's event. All attrs of a recording agree on where that is.
+#[inline]
+pub(crate) fn event_id(record: &Record, first: &Attr) -> Option<u64> {
+    let count = |bits: u64| match first.samples(IDENTIFIER) {
+        true => Some(0),
+        false => first.samples(ID).then_some((first.sample_type & bits).count_ones() as usize),
+    };
+    match record.kind {
+        kind::SAMPLE => words(record.body).nth(count(IP | TID | TIME | ADDR)?),
+        _ if first.has(flag::SAMPLE_ID_ALL) => words(record.body).nth_back(count(STREAM_ID | CPU)?),
+        _ => None,
+    }
 }
 
-impl<'a> Record<'a> {
-    /// The size that the record at the start of `bytes` claims.
-    #[inline]
-    pub fn claimed_size(bytes: &[u8]) -> Option<usize> {
-        Some(Cursor::new(bytes.get(6..)?).u16()?.into())
-    }
-
-    #[inline]
-    pub fn parse(bytes: &'a [u8]) -> Option<Self> {
-        let mut cursor = Cursor::new(bytes);
-        let (kind, misc, size) = (cursor.u32()?, cursor.u16()?, cursor.u16()?);
-        Some(Self { kind, misc, body: bytes.get(HEADER_SIZE..size.into())? })
-    }
-
-    pub fn size(&self) -> usize {
-        HEADER_SIZE + self.body.len()
-    }
-
-    pub fn cpu_mode(&self) -> u8 {
-        (self.misc & 7) as u8
-    }
-
-    /// The id of its event. All attrs of a recording agree on where that is.
-    #[inline]
-    pub fn id(&self, first: &Attr) -> Option<u64> {
-        let count = |bits: u64| match first.samples(IDENTIFIER) {
-            true => Some(0),
-            false => first.samples(ID).then_some((first.sample_type & bits).count_ones() as usize),
-        };
-        match self.kind {
-            kind::SAMPLE => words(self.body).nth(count(IP | TID | TIME | ADDR)?),
-            _ if first.has(flag::SAMPLE_ID_ALL) => {
-                words(self.body).nth_back(count(STREAM_ID | CPU)?)
-            }
-            _ => None,
+/// 0 if the record has none.
+#[inline]
+pub(crate) fn time_of(record: &Record, attr: &Attr) -> u64 {
+    match record.kind {
+        kind::SAMPLE if attr.samples(TIME) => {
+            let before = (attr.sample_type & (IDENTIFIER | IP | TID)).count_ones();
+            words(record.body).nth(before as usize).unwrap_or(0)
         }
+        kind::SAMPLE => 0,
+        _ => trailer(record, attr).time,
     }
+}
 
-    /// 0 if it has none.
-    #[inline]
-    pub fn time(&self, attr: &Attr) -> u64 {
-        match self.kind {
-            kind::SAMPLE if attr.samples(TIME) => {
-                let before = (attr.sample_type & (IDENTIFIER | IP | TID)).count_ones();
-                words(self.body).nth(before as usize).unwrap_or(0)
-            }
-            kind::SAMPLE => 0,
-            _ => self.trailer(attr).time,
-        }
-    }
-
-    /// What `sample_id_all` appends to a record that is no sample.
-    pub fn trailer(&self, attr: &Attr) -> Origin {
-        let mut words = words(self.body).rev();
-        let present = if attr.has(flag::SAMPLE_ID_ALL) { attr.sample_type } else { 0 };
-        let [_, cpu, _, _, time, ids] = [IDENTIFIER, CPU, STREAM_ID, ID, TIME, TID]
-            .map(|bit| (present & bit != 0).then(|| words.next()).flatten());
-        Origin::new(ids.unwrap_or(u64::MAX), time.unwrap_or(0), cpu.unwrap_or(u64::MAX))
-    }
+/// What `sample_id_all` appends to a record that is no sample.
+pub(crate) fn trailer(record: &Record, attr: &Attr) -> Origin {
+    let mut words = words(record.body).rev();
+    let present = if attr.has(flag::SAMPLE_ID_ALL) { attr.sample_type } else { 0 };
+    let [_, cpu, _, _, time, ids] = [IDENTIFIER, CPU, STREAM_ID, ID, TIME, TID]
+        .map(|bit| (present & bit != 0).then(|| words.next()).flatten());
+    Origin::new(ids.unwrap_or(u64::MAX), time.unwrap_or(0), cpu.unwrap_or(u64::MAX))
 }
 
 /// An id or a CPU that was not recorded is `u32::MAX`.

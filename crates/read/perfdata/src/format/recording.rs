@@ -4,9 +4,10 @@ use std::cell::OnceCell;
 
 use rustc_hash::FxHashMap;
 use stackloom_model::Cursor;
+use stackloom_perfevent::{Record, kind};
 
 use super::attr::Attr;
-use super::record::{Record, kind};
+use super::record::event_id;
 use super::words;
 
 /// `HEADER_*`: the sections that follow a file's data.
@@ -75,7 +76,7 @@ impl Recording {
         match &self.events[..] {
             [] => None,
             [_] => Some(0),
-            [first, ..] => match record.id(&first.attr) {
+            [first, ..] => match event_id(record, &first.attr) {
                 // perf leaves the id out of the records that it makes up for running processes.
                 None | Some(0) => Some(0),
                 Some(id) => self.event_with_id(id).or((record.kind != kind::SAMPLE).then_some(0)),

@@ -7,11 +7,12 @@ use std::collections::VecDeque;
 
 use anyhow::{Result, bail, ensure};
 use stackloom_model::Cursor;
+use stackloom_perfevent::{HEADER_SIZE, Record, kind};
 
 use super::blocks::Blocks;
 use super::compression::Decompressor;
 use super::input::{Block, Input};
-use super::record::{HEADER_SIZE, Record, kind};
+use super::record::time_of;
 use super::recording::Recording;
 
 /// Records that need no sorting are handed on in runs of this length.
@@ -208,7 +209,7 @@ impl Stream {
             ..kind::HEADER_ATTR => match self.recording.event_of(&record) {
                 None => self.undecodable += 1,
                 Some(event) => {
-                    let time = record.time(&self.recording.events[event].attr);
+                    let time = time_of(&record, &self.recording.events[event].attr);
                     let list = if time == 0 { &mut self.ready } else { &mut self.waiting };
                     list.push(Entry { time, event: event as u32, ..entry });
                     self.newest = self.newest.max(time);
