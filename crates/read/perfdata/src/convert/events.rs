@@ -5,10 +5,10 @@ use stackloom_model::{EventType, Interner, Layout, Nanos, Tagged, TypeId};
 use stackloom_perfevent::tracepoint_type;
 
 use super::scheduler::Tracepoint;
+use crate::PROVIDER;
 use crate::attributes::{ARCH, ATTR, EVENT_NAME};
 use crate::format::attr::Attr;
 use crate::format::recording::Recording;
-use crate::PROVIDER;
 
 /// How a sample's period turns into time.
 #[derive(Clone, Copy, PartialEq)]

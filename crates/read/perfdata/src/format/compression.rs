@@ -5,7 +5,6 @@ use stackloom_model::Cursor;
 use stackloom_perfevent::{Record, kind};
 use zstd::stream::raw::{Decoder, InBuffer, Operation, OutBuffer};
 
-
 const MAX_DECOMPRESSED: usize = 256 << 20;
 /// A record that holds more than this is unpacked in several parts.
 const PART_BYTES: usize = 1 << 20;
