@@ -13,7 +13,7 @@ const MAX_NEW_CODE_BYTES: usize = 16 << 20;
 /// Holds the fields that are read of a frame, or of a code object, in every version.
 const HEAD_BYTES: usize = 256;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct PythonFrame {
     pub code: CodeKey,
     /// The instruction being run, in bytes from the start of the bytecode.
@@ -26,7 +26,7 @@ pub struct PythonFrame {
 }
 
 /// What a walk found, besides the frames.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Walk {
     /// It stopped before the outermost frame.
     pub cut: bool,

@@ -29,7 +29,7 @@ const SEARCH_SHARE: u32 = 200;
 const FIRST_CALLBACK: u32 = 1;
 const MORE_CALLBACKS: u32 = 3;
 
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct RawTask {
     pub name: String,
     /// Its outermost coroutine, unless that is not Python code.

@@ -23,7 +23,7 @@ pub struct ThreadClues {
 }
 
 /// A `PyThreadState`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct ThreadState {
     pub address: u64,
     /// `threading.get_ident()`.
