@@ -8,7 +8,9 @@ const COROUTINE: u32 = 0x80;
 /// Stands for one code object's names and line table. A capture makes it up, and never gives the
 /// same key to different code, even at a reused address. Keys with the top bit set are this
 /// crate's.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize,
+)]
 pub struct CodeKey(pub u64);
 
 /// A string's characters as CPython stores them, in `kind` bytes each.
