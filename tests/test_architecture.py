@@ -5,7 +5,7 @@ import subprocess
 
 import support
 
-SOURCES = {"etl", "etw", "framelog", "linux", "perfdata", "provider", "store"}
+CAPTURES = {"etw", "linux", "provider", "windows"}
 ALLOWED = {
     "model": set(),
     "xml": set(),
@@ -23,7 +23,8 @@ ALLOWED = {
     "perfdata": {"model", "symbols", "perfevent"},
     "linux": {"model", "cpython", "resolve", "perfevent", "perfdata"},
     "windows": {"model", "cpython", "resolve", "win32"},
-    "session": {"model", "symbols", "wprp", "win32", "windows", *SOURCES},
+    "open": {"model", "symbols", "etl", "framelog", "perfdata", "store"},
+    "session": {"model", "wprp", "win32", "open", "store", *CAPTURES},
     "analysis": {"model", "xml"},
     "export": {"model", "analysis", "store"},
     "viewer": {"model", "analysis"},

@@ -32,7 +32,7 @@ words! {
         ResidentAnonymous => "resident-anonymous", ResidentFile => "resident-file",
         ResidentShared => "resident-shared", Swapped => "swapped", ResidentPeak => "resident-peak",
         MemoryLimit => "memory-limit", OomKilled => "oom-killed",
-        ChargedCpuTime => "charged-cpu-time"
+        ChargedCpuTime => "charged-cpu-time", StolenTime => "stolen-time"
     }
     State { Blocked => "blocked", Runnable => "runnable", Exited => "exited" }
     WaitReason {

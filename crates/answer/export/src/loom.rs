@@ -3,7 +3,6 @@
 use std::io::Write;
 
 use anyhow::Result;
-use indexmap::IndexMap;
 use stackloom_analysis::{Filter, Scope};
 use stackloom_model::*;
 use stackloom_store::{Writer, starting_at};
@@ -15,58 +14,10 @@ pub struct Loom<W> {
     names: Interner,
     translator: Translator,
     /// Until the first selected time is reached.
-    open: Option<Open>,
+    open: Option<Checkpoint>,
     selected: Batch,
-}
-
-/// The events that began what is still going on, which are restated at the cut.
-#[derive(Default)]
-struct Open {
-    /// By tid: its last switch, and what has been told of its wait since.
-    states: IndexMap<u32, Vec<Event>>,
-    calls: IndexMap<u32, Vec<Event>>,
-    /// By pid and range.
-    marks: IndexMap<(u32, u64), Event>,
-}
-
-impl Open {
-    fn absorb(&mut self, event: Event, tables: &Tables) {
-        let event =
-            Event { payload: ByteRange::default(), attributes: ByteRange::default(), ..event };
-        let Thread { pid, tid, .. } = tables[event.thread];
-        match event.kind {
-            Kind::Switch { from, to, .. } => {
-                for side in [from, to].into_iter().filter(|side| !side.is_none()) {
-                    let mut half = event;
-                    if let Kind::Switch { from, to, .. } = &mut half.kind {
-                        *(if side == *from { to } else { from }) = ThreadId::NONE;
-                    }
-                    self.states.insert(tables[side].tid, vec![half]);
-                }
-            }
-            Kind::Waiting { .. } => self.states.entry(tid).or_default().push(event),
-            Kind::Wake { target, .. } => {
-                self.states.entry(tables[target].tid).or_default().push(event)
-            }
-            Kind::ThreadEnd => _ = self.states.swap_remove(&tid),
-            Kind::Call { .. } => self.calls.entry(tid).or_default().push(event),
-            Kind::Return => _ = self.calls.entry(tid).or_default().pop(),
-            Kind::Mark { phase: Phase::Begin, range, .. } => {
-                _ = self.marks.insert((pid, range), event)
-            }
-            Kind::Mark { phase: Phase::End, range, .. } => {
-                _ = self.marks.swap_remove(&(pid, range))
-            }
-            _ => {}
-        }
-    }
-
-    fn restated(self, time: Nanos) -> impl Iterator<Item = Event> {
-        let lists = self.states.into_values().chain(self.calls.into_values());
-        let mut events: Vec<_> = lists.flatten().chain(self.marks.into_values()).collect();
-        events.sort_by_key(|event| event.time);
-        events.into_iter().map(move |event| Event { time, ..event })
-    }
+    /// Whether it is cut by time alone.
+    has_all_samples: bool,
 }
 
 impl<W: Write> Loom<W> {
@@ -76,15 +27,16 @@ impl<W: Write> Loom<W> {
             writer: Writer::new(out, &Header { id: trace_id(header, filter), ..shifted })?,
             names: Interner::default(),
             translator: Translator::default(),
-            open: Some(Open::default()),
+            open: Some(Checkpoint::default()),
             selected: Batch::default(),
+            has_all_samples: Filter { from: None, to: None, ..filter.clone() }.selects_all(),
         })
     }
 }
 
 /// The event, if it is of a selected thread. One that is half of a pair stays whatever the marks,
 /// or its other half would mean something else.
-fn of_selected_thread(event: &Event, scope: &Scope) -> Option<Event> {
+fn of_selected_thread(event: &Event, scope: &Scope, has_all_samples: bool) -> Option<Event> {
     let is_own = scope.admits_thread(event.thread);
     match event.kind {
         Kind::Switch { from, to, .. } if !is_own => {
@@ -94,6 +46,7 @@ fn of_selected_thread(event: &Event, scope: &Scope) -> Option<Event> {
             Some(Event { thread, stack: StackId::NONE, ..*event })
         }
         Kind::Wake { target, .. } => scope.admits_thread(target).then_some(*event),
+        Kind::Counter { counter, .. } if counter.is_audit() => has_all_samples.then_some(*event),
         Kind::Generic
         | Kind::Sample { .. }
         | Kind::WaitSample { .. }
@@ -105,26 +58,22 @@ fn of_selected_thread(event: &Event, scope: &Scope) -> Option<Event> {
 
 impl<W: Write> Exporter for Loom<W> {
     fn feed(&mut self, trace: &Trace, batch: &Batch, scope: &Scope) -> Result<()> {
-        let Self { writer, names, translator, open, selected } = self;
+        let Self { writer, names, translator, open, selected, has_all_samples } = self;
         let (from, to) = scope.bounds();
         selected.clear();
-        for event in batch.events.iter().filter_map(|event| of_selected_thread(event, scope)) {
-            if event.time >= from {
-                if let Some(open) = open.take() {
-                    selected.events.extend(open.restated(from));
-                }
-                selected.events.extend((event.time <= to).then_some(event));
-            } else if let Kind::ProcessStart { .. } | Kind::ModuleLoad { .. } = event.kind {
-                selected.events.push(Event { time: from, ..event });
-            } else if let Some(open) = open {
-                open.absorb(event, &trace.tables);
+        selected.bytes.clone_from(&batch.bytes);
+        let mut events = batch.events.iter().filter_map(|event| of_selected_thread(event, scope, *has_all_samples)).peekable();
+        if let Some(open) = open {
+            while let Some(event) = events.next_if(|event| event.time < from) {
+                open.absorb(&trace.tables, batch, &event);
             }
         }
-        if let Some(open) = open.take_if(|_| trace.end >= from) {
-            selected.events.extend(open.restated(from));
+        if let Some(open) = open.take_if(|_| trace.end >= from || events.peek().is_some()) {
+            open.restate(&trace.tables, from, names, selected);
         }
-        for event in &mut selected.events {
-            translator.event(event, &trace.tables, names);
+        for mut event in events.filter(|event| (from..=to).contains(&event.time)) {
+            translator.event(&mut event, &trace.tables, names);
+            selected.events.push(event);
         }
         if scope.filter().selects_all() {
             selected.folded.extend(batch.folded.iter().map(|&(event_type, count)| {
@@ -136,7 +85,6 @@ impl<W: Write> Exporter for Loom<W> {
             .losses
             .extend(batch.losses.iter().filter(|lost| lost.from <= to && lost.to >= from));
         selected.notes.clone_from(&batch.notes);
-        selected.bytes.clone_from(&batch.bytes);
         selected.reached = trace.end.min(to);
         Ok(writer.write(selected)?)
     }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-/// The meaning of a [`crate::Kind::Counter`]'s value. A value holds until the process's next one.
+/// The meaning of a [`crate::Kind::Counter`]'s value. Levels are stored only when they change.
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
 )]
@@ -30,5 +30,22 @@ pub enum Counter {
     /// 1 if the kernel's OOM killer ended this process.
     OomKilled,
     /// Nanoseconds of CPU that the kernel charged it while sampling was on, since its previous value.
+    /// That includes what no reading saw of the children that it has reaped.
     ChargedCpuTime,
+    /// Nanoseconds of the charged time in which the hypervisor may have run another machine, since
+    /// the previous value. It is an estimate for all recorded processes, and has no thread.
+    StolenTime,
+}
+
+impl Counter {
+    /// Whether a value holds until the next, and is not an amount to be added up.
+    pub fn is_level(self) -> bool {
+        use Counter::*;
+        !matches!(self, Unknown | ThrottledTime | OomKilled | ChargedCpuTime | StolenTime)
+    }
+
+    /// Whether it is compared with the samples, and so is of no use beside only some of them.
+    pub fn is_audit(self) -> bool {
+        matches!(self, Self::ChargedCpuTime | Self::StolenTime)
+    }
 }

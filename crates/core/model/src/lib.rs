@@ -5,17 +5,22 @@
 //! [`Reader`] pulls batches from any [`Source`] and keeps the [`Trace`] that gives the ids their
 //! meaning. Nothing here knows a file format or an operating system.
 
+mod audit;
 mod batch;
+mod checkpoint;
 mod collector;
 mod counter;
 mod cursor;
 mod dump;
 mod event;
 mod fields;
+mod frames;
+mod generation;
 mod header;
 mod loss;
 mod origin;
 mod present;
+mod ranges;
 mod reader;
 mod schema;
 mod source;
@@ -24,17 +29,22 @@ mod text;
 mod translate;
 mod tree;
 
+pub use audit::CpuAudit;
 pub use batch::Batch;
+pub use checkpoint::Checkpoint;
 pub use collector::Collector;
 pub use counter::Counter;
 pub use cursor::Cursor;
 pub use dump::{Dump, DumpedThread, Position};
 pub use event::{ByteRange, Event, Gil, Kind, Phase, State, WaitReason, Waker};
 pub use fields::{Fields, Tagged, Value};
+pub use frames::{FrameSpan, OpenFrames, Presented, Sequences};
+pub use generation::{Generation, PerGeneration};
 pub use header::{CaptureKind, Clock, Format, Header, Trigger};
 pub use loss::{Loss, Lost};
 pub use origin::{LibraryFile, OwnCode, import_path};
 pub use present::{Fate, FrameType, Present, PresentMode, Runtime, Tearing};
+pub use ranges::{MarkRange, OpenRanges};
 pub use reader::{Reader, Trace};
 pub use schema::{EventType, Field, FieldShape, Layout, Placement};
 pub use source::{Capture, Needs, Progress, Replay, Source};

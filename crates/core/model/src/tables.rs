@@ -9,7 +9,7 @@ use indexmap::IndexSet;
 use rustc_hash::FxBuildHasher;
 use serde::{Deserialize, Serialize};
 
-use crate::{Branch, EventType, PrefixTree};
+use crate::{Branch, EventType, Generation, PrefixTree};
 
 macro_rules! definition {
     ($(#[$doc:meta])* pub struct $name:ident { $($body:tt)* }) => {
@@ -220,6 +220,7 @@ macro_rules! tables {
         pub struct Interner {
             $($table: $kind<$row>,)*
             sent: Sent,
+            generation: Generation,
         }
 
         struct Sent {
@@ -228,13 +229,22 @@ macro_rules! tables {
 
         impl Default for Interner {
             fn default() -> Self {
-                let mut names = Self { $($table: $kind::default(),)* sent: Sent { $($table: 1,)* } };
+                let mut names = Self {
+                    $($table: $kind::default(),)*
+                    sent: Sent { $($table: 1,)* },
+                    generation: Generation::next(),
+                };
                 $(names.$table.insert_full(Default::default());)*
                 names
             }
         }
 
         impl Interner {
+            #[inline]
+            pub fn generation(&self) -> Generation {
+                self.generation
+            }
+
             /// Appends the rows made since the last call.
             pub fn flush(&mut self, into: &mut Tables) {
                 $(

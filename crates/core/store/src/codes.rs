@@ -35,7 +35,7 @@ codes! {
     Counter else Unknown {
         Unknown = 0, CpuQuota = 1, ThrottledTime = 2, ResidentAnonymous = 3, ResidentFile = 4,
         ResidentShared = 5, Swapped = 6, ResidentPeak = 7, MemoryLimit = 8, OomKilled = 9,
-        ChargedCpuTime = 10
+        ChargedCpuTime = 10, StolenTime = 11
     }
     FunctionKind else Native { Native = 0, Python = 1, Kernel = 2 }
     Gil else Unknown { Unknown = 0, Held = 1, Released = 2 }

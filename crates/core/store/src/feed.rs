@@ -21,9 +21,9 @@ impl Feed {
         Ok(Self { header: header.clone(), encoder: Encoder::new()?, past: Past::default() })
     }
 
-    /// What a new reader gets first.
+    /// What a new reader gets first. Its trace starts now, and not when the recording did.
     pub fn join(&self) -> io::Result<Vec<Chunk>> {
-        self.past.preamble(&self.header)
+        self.past.preamble(&Header { id: self.header.id, ..self.past.header_after(&self.header) })
     }
 
     /// The batch as chunks for every reader. One that lags may go without the skippable ones.

@@ -12,7 +12,7 @@ mod definitions;
 mod encoder;
 mod events;
 mod feed;
-mod open_waits;
+mod old_tasks;
 mod past;
 mod reader;
 mod remarks;

@@ -6,11 +6,13 @@ use anyhow::{Context, Result};
 use stackloom_model::*;
 
 use crate::chunk::{Head, Splitter, Unpacker, kind};
-use crate::{definitions, events, remarks};
+use crate::{definitions, events, old_tasks, remarks};
 
 /// Small chunks that have already arrived are joined into batches of about this many events.
 const BATCH_EVENTS: usize = 8192;
 const BATCH_BYTES: usize = 4 << 20;
+
+const DEFINED_TWICE: &str = "a name is defined twice";
 
 /// A [`Source`] over a chunk stream. If `R` has a read timeout, it gives a batch when that passes.
 pub struct Loom<R> {
@@ -21,8 +23,13 @@ pub struct Loom<R> {
     window: (Nanos, Nanos),
     /// The present generation's.
     tables: Tables,
-    /// From the second generation on: the consumer's ids, and the way into them.
+    /// Once the consumer's ids differ from the file's, as from the second generation on: those
+    /// ids, and the way into them.
     rejoined: Option<(Interner, Translator)>,
+    audit: CpuAudit,
+    /// What the trace itself counts as [`Loss::UnaccountedCpu`].
+    stated_gap: u64,
+    reached: Nanos,
 }
 
 impl<R: Read> Loom<R> {
@@ -37,6 +44,9 @@ impl<R: Read> Loom<R> {
             window: (0, Nanos::MAX),
             tables: Tables::initial(),
             rejoined: None,
+            audit: CpuAudit::default(),
+            stated_gap: 0,
+            reached: 0,
         })
     }
 
@@ -47,13 +57,22 @@ impl<R: Read> Loom<R> {
                 return Ok(Progress::End { complete });
             }
             let (events, folded) = (batch.events.len(), batch.folded.len());
+            let first_byte = batch.bytes.len();
             let decoded = self.decode(head, batch);
+            let has_old_tasks = old_tasks::are_among(&batch.events[events..], &batch.bytes, first_byte);
+            if has_old_tasks && self.rejoined.is_none() {
+                let names = definitions::continued(self.tables.clone()).context(DEFINED_TWICE)?;
+                self.rejoined = Some((names, Translator::default()));
+            }
             if let Some((names, translator)) = &mut self.rejoined {
                 for event in &mut batch.events[events..] {
                     translator.event(event, &self.tables, names);
                 }
                 for (event_type, _) in &mut batch.folded[folded..] {
                     *event_type = translator.event_type(*event_type, &self.tables, names);
+                }
+                if has_old_tasks {
+                    old_tasks::move_into_marks(&mut batch.events[events..], &batch.bytes, names);
                 }
             }
             decoded?;
@@ -64,6 +83,19 @@ impl<R: Read> Loom<R> {
         }
         batch.notes.push("The trace has no end: its recording was cut short, or goes on.".into());
         Ok(Progress::End { complete: false })
+    }
+
+    /// After the last batch, counts the CPU time that the kernel charged and the samples lack.
+    fn report_gap(&mut self, batch: &mut Batch, progress: Progress) {
+        let stated = batch.losses.iter().filter(|lost| lost.cause == Loss::UnaccountedCpu);
+        self.stated_gap = stated.fold(self.stated_gap, |sum, lost| sum.saturating_add(lost.count));
+        self.reached = self.reached.max(batch.reached);
+        let Progress::End { .. } = progress else { return };
+        let count = self.audit.missing_milliseconds(&self.header).saturating_sub(self.stated_gap);
+        if count > 0 {
+            let (from, to) = (self.header.start, self.reached);
+            batch.losses.push(Lost { cause: Loss::UnaccountedCpu, count, from, to });
+        }
     }
 
     fn more(&self) -> Progress {
@@ -83,8 +115,13 @@ impl<R: Read> Loom<R> {
             }
             kind::REMARKS => remarks::decode(unpacker.unpack(head, chunk)?, tables, batch)?,
             kind::EVENTS => {
-                if head.lasting || (head.first <= self.window.1 && head.reached >= self.window.0) {
+                let is_wanted = head.first <= self.window.1 && head.reached >= self.window.0;
+                let first_event = batch.events.len();
+                if is_wanted || head.lasting {
                     events::decode(unpacker.unpack(head, chunk)?, tables, batch)?;
+                }
+                if is_wanted && self.header.capture.is_some() {
+                    self.audit.absorb(&batch.events[first_event..]);
                 }
                 batch.reached = batch.reached.max(head.reached);
             }
@@ -92,7 +129,7 @@ impl<R: Read> Loom<R> {
                 let old = std::mem::replace(tables, Tables::initial());
                 let names = match self.rejoined.take() {
                     Some((names, _)) => names,
-                    None => definitions::continued(old).context("a name is defined twice")?,
+                    None => definitions::continued(old).context(DEFINED_TWICE)?,
                 };
                 self.rejoined = Some((names, Translator::default()));
             }
@@ -124,6 +161,7 @@ impl<R: Read + Send> Source for Loom<R> {
         if let Some((names, _)) = &mut self.rejoined {
             names.flush(&mut batch.definitions);
         }
+        self.report_gap(batch, progress);
         Ok(progress)
     }
 

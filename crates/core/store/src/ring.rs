@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::io::{self, Write};
 
-use stackloom_model::{Batch, Header};
+use stackloom_model::{Batch, Header, Trigger};
 
 use crate::chunk::{Chunk, Unpacker};
 use crate::encoder::Encoder;
@@ -79,6 +79,11 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
+    /// Says in the header what the snapshot was taken for.
+    pub fn set_trigger(&mut self, trigger: Trigger) {
+        self.header.trigger = Some(trigger);
+    }
+
     /// Writes a whole trace, which starts at the ring's oldest event.
     pub fn write_to(&self, mut out: impl Write) -> io::Result<()> {
         let (preamble, end) = (self.past.preamble(&self.header)?, Chunk::end(true));

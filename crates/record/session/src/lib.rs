@@ -10,10 +10,8 @@ mod linux;
 #[cfg(target_os = "linux")]
 mod named;
 mod open;
-mod open_etl;
 #[cfg_attr(not(target_os = "linux"), allow(unused, reason = "parts serve named sessions"))]
 mod recording;
-mod replay;
 mod trace_file;
 mod trace_session;
 #[cfg(not(any(target_os = "linux", all(windows, target_arch = "x86_64"))))]
@@ -27,11 +25,10 @@ use linux as platform;
 pub use linux::print_present_functions;
 #[cfg(target_os = "linux")]
 pub use named::{Disposal, Link, RUNTIME_DIR, Server, Session, socket_folder};
-pub use open::{DEFAULT_SOURCE, OpenOptions, live_name, open};
-pub use open_etl::EtlOptions;
+pub use open::{OPENER, open};
 pub use platform::{HeldCommand, available_capture, support, total_memory};
 pub use recording::*;
-pub use replay::at_recorded_pace;
+pub use stackloom_open::{DEFAULT_SOURCE, EtlOptions, OpenOptions, at_recorded_pace, live_name};
 #[cfg(all(windows, target_arch = "x86_64"))]
 pub use stackloom_windows::{dump, guard};
 pub use trace_file::StagedFile;

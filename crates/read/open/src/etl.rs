@@ -5,11 +5,10 @@ use std::io::Seek;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use stackloom_model::Source;
+use stackloom_model::{Needs, Source};
 use stackloom_symbols::pe::PeSearch;
 
-use crate::OpenOptions;
-use crate::open::Input;
+use crate::input::Input;
 
 #[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
 pub struct EtlOptions {
@@ -20,9 +19,9 @@ pub struct EtlOptions {
     pub symbol_server: Option<String>,
 }
 
-pub(crate) fn open(path: &Path, input: Input, options: &OpenOptions) -> Result<Box<dyn Source>> {
+pub(crate) fn open(path: &Path, input: Input, options: &EtlOptions, needs: Needs) -> Result<Box<dyn Source>> {
     let mut search = PeSearch::default();
-    for place in &options.etl.symbols {
+    for place in &options.symbols {
         search.add_place(place)?;
     }
     // WPR saves the symbols of precompiled .NET code in a folder beside the trace.
@@ -30,13 +29,13 @@ pub(crate) fn open(path: &Path, input: Input, options: &OpenOptions) -> Result<B
     if beside.is_dir() {
         search.add_place(&beside)?;
     }
-    if let Some(url) = &options.etl.symbol_server {
+    if let Some(url) = &options.symbol_server {
         search.set_server(url)?;
     }
 
     let mut files = vec![(path.display().to_string(), seekable(input)?)];
     let mut seen = vec![path.canonicalize().ok()];
-    for other in &options.etl.more_files {
+    for other in &options.more_files {
         let (name, real) = (other.display().to_string(), other.canonicalize().ok());
         // `--with *.etl` names the first file again.
         if real.is_none() || !seen.contains(&real) {
@@ -45,7 +44,7 @@ pub(crate) fn open(path: &Path, input: Input, options: &OpenOptions) -> Result<B
             seen.push(real);
         }
     }
-    stackloom_etl::open(files, options.needs, search)
+    stackloom_etl::open(files, needs, search)
 }
 
 /// A log is read twice, so what comes through a pipe is kept in a file without a name.
