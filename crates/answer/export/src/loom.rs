@@ -62,7 +62,11 @@ impl<W: Write> Exporter for Loom<W> {
         let (from, to) = scope.bounds();
         selected.clear();
         selected.bytes.clone_from(&batch.bytes);
-        let mut events = batch.events.iter().filter_map(|event| of_selected_thread(event, scope, *has_all_samples)).peekable();
+        let mut events = batch
+            .events
+            .iter()
+            .filter_map(|event| of_selected_thread(event, scope, *has_all_samples))
+            .peekable();
         if let Some(open) = open {
             while let Some(event) = events.next_if(|event| event.time < from) {
                 open.absorb(&trace.tables, batch, &event);

@@ -27,7 +27,9 @@ impl CpuAudit {
     pub fn absorb<'a>(&mut self, events: impl IntoIterator<Item = &'a Event>) {
         for event in events {
             match event.kind {
-                Kind::Sample { duration, .. } => self.sampled = self.sampled.saturating_add(duration),
+                Kind::Sample { duration, .. } => {
+                    self.sampled = self.sampled.saturating_add(duration)
+                }
                 Kind::Counter { counter: Counter::ChargedCpuTime, value } => {
                     self.charged = self.charged.saturating_add(value);
                     if *self.first_reading.get_or_insert(event.time) == event.time {
@@ -80,7 +82,8 @@ mod tests {
         for (kind, time) in kinds.zip(0..) {
             audit.absorb([&Event { time, kind, ..Event::default() }]);
         }
-        audit.missing_milliseconds(&Header { sample_period: Some(period * MS), ..Header::default() })
+        audit
+            .missing_milliseconds(&Header { sample_period: Some(period * MS), ..Header::default() })
     }
 
     #[test]

@@ -206,7 +206,8 @@ impl Checkpoint {
             start.chain(process.modules.values_mut()).chain(process.counters.values_mut())
         });
         let threads = self.threads.values_mut();
-        let of_threads = threads.flat_map(|thread| thread.calls.iter_mut().chain(&mut thread.state));
+        let of_threads =
+            threads.flat_map(|thread| thread.calls.iter_mut().chain(&mut thread.state));
         of_processes.chain(of_threads).chain(self.ranges.values_mut())
     }
 
@@ -240,7 +241,13 @@ impl Checkpoint {
 
     /// Appends to `batch` the events that begin all that is open, at `time`, with the ids of
     /// `names`. `tables` are those of the present generation.
-    pub fn restate(mut self, tables: &Tables, time: Nanos, names: &mut Interner, batch: &mut Batch) {
+    pub fn restate(
+        mut self,
+        tables: &Tables,
+        time: Nanos,
+        names: &mut Interner,
+        batch: &mut Batch,
+    ) {
         self.translate(tables, names);
         let mut events: Vec<Event> = self.kept_mut().map(|kept| kept.event).collect();
         // Ranges keep their nesting. All else is in its order already.

@@ -80,7 +80,8 @@ impl<T> OpenRanges<T> {
             Phase::Begin => {
                 let range = MarkRange::at(event)?;
                 let value = begin(&range)?;
-                let replaced = self.processes.entry(pid).or_default().insert(number, (range, value));
+                let replaced =
+                    self.processes.entry(pid).or_default().insert(number, (range, value));
                 self.len += usize::from(replaced.is_none());
                 None
             }

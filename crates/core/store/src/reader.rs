@@ -59,7 +59,8 @@ impl<R: Read> Loom<R> {
             let (events, folded) = (batch.events.len(), batch.folded.len());
             let first_byte = batch.bytes.len();
             let decoded = self.decode(head, batch);
-            let has_old_tasks = old_tasks::are_among(&batch.events[events..], &batch.bytes, first_byte);
+            let has_old_tasks =
+                old_tasks::are_among(&batch.events[events..], &batch.bytes, first_byte);
             if has_old_tasks && self.rejoined.is_none() {
                 let names = definitions::continued(self.tables.clone()).context(DEFINED_TWICE)?;
                 self.rejoined = Some((names, Translator::default()));

@@ -19,7 +19,12 @@ pub struct EtlOptions {
     pub symbol_server: Option<String>,
 }
 
-pub(crate) fn open(path: &Path, input: Input, options: &EtlOptions, needs: Needs) -> Result<Box<dyn Source>> {
+pub(crate) fn open(
+    path: &Path,
+    input: Input,
+    options: &EtlOptions,
+    needs: Needs,
+) -> Result<Box<dyn Source>> {
     let mut search = PeSearch::default();
     for place in &options.symbols {
         search.add_place(place)?;
