@@ -1,4 +1,7 @@
-"""Reading: `stackloom.open()`."""
+"""Reading: `stackloom.open()`.
+
+Keywords are spelled as the command's flags and parsed by its parser, so both agree on everything.
+"""
 
 from __future__ import annotations
 
@@ -7,57 +10,97 @@ import html
 import os
 import re
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Literal, Union, overload
 
 from . import _native, reports
 
 Path = Union[str, "os.PathLike[str]"]
+Paths = Union[Path, Iterable[Path]]
 Grouping = Literal["function", "tree", "line", "own-line", "thread", "module", "tag"]
 Weight = Literal["cpu", "off-cpu", "wall"]
 
-_VIEWS: dict[str, type[reports.Report]] = {
-    "waits": reports.Waits,
-    "gil": reports.Gil,
-    "tasks": reports.Tasks,
-    "calls": reports.Calls,
-    "marks": reports.Marks,
-    "frames": reports.Frames,
-}
+# The flags whose names are Python's reserved words.
+_FLAGS = {"start": "from", "end": "to", "with_files": "with"}
 
 
-@dataclasses.dataclass(frozen=True)
-class Selection:
-    """A source and its filters, as `_native` reads them."""
-
-    source: str
-    pids: tuple[int, ...] = ()
-    tids: tuple[int, ...] = ()
-    start_ns: int | None = None
-    end_ns: int | None = None
-    mark: str | None = None
-    all_threads: bool = False
-    plumbing: bool = False
+def _flags(keywords: Mapping[str, object]) -> list[str]:
+    flags = []
+    for keyword, value in keywords.items():
+        flag = "--" + _FLAGS.get(keyword, keyword).replace("_", "-")
+        if value is True:
+            flags.append(flag)
+        elif value is not None and value is not False:
+            flags += [f"{flag}={_text(item)}" for item in _items(value)]
+    return flags
 
 
-def open(source: Path = "trace.loom") -> Trace:
-    """Opens a `.loom`, `perf.data`, `.etl` or frame log, `-` for standard input, or `live:NAME`."""
+def _items(value: object) -> list[object]:
+    if isinstance(value, Iterable) and not isinstance(value, (str, bytes)):
+        return list(value)
+    return [value]
+
+
+def _text(value: object) -> str:
+    return os.fsdecode(value) if isinstance(value, (bytes, os.PathLike)) else str(value)
+
+
+def _absolute(paths: Paths | None) -> list[str] | None:
+    """Each question reads the files anew, perhaps after the program has changed its folder."""
+    return None if paths is None else [os.path.abspath(_text(path)) for path in _items(paths)]
+
+
+def open(
+    source: Path = "trace.loom",
+    *,
+    symfs: Path | None = None,
+    kallsyms: Path | None = None,
+    event: str | None = None,
+    no_inline: bool = False,
+    symbols: Paths | None = None,
+    symbol_server: str | None = None,
+    with_files: Paths | None = None,
+) -> Trace:
+    """Opens a `.loom`, `perf.data`, `.etl` or frame log, `-` for standard input, or `live:NAME`.
+
+    The keywords are the command's flags of the same names; `with_files` is `--with`.
+    """
     name = os.fsdecode(source)
     is_file = name != "-" and not name.startswith("live:")
-    selection = Selection(os.path.abspath(name) if is_file else name)
+    options = {
+        "symfs": _absolute(symfs),
+        "kallsyms": _absolute(kallsyms),
+        "event": event,
+        "no_inline": no_inline,
+        "symbols": _absolute(symbols),
+        "symbol_server": symbol_server,
+        "with_files": _absolute(with_files),
+    }
+    trace = Trace(os.path.abspath(name) if is_file else name, options)
     # A pipe can be read only once.
-    if name != "-" and (os.path.isfile(name) or os.path.isdir(name) or not os.path.exists(name)):
-        _native.check(selection)
-    return Trace(selection)
+    is_pipe = name == "-" or (
+        os.path.exists(name) and not os.path.isfile(name) and not os.path.isdir(name)
+    )
+    _native.check(trace._selection(), not is_pipe)
+    return trace
 
 
 class Trace:
     """A source of events. Each question reads it anew, so nothing is kept in memory."""
 
-    def __init__(self, selection: Selection, whole: Trace | None = None) -> None:
-        self._selection = selection
+    def __init__(
+        self, source: str, options: Mapping[str, object], whole: Trace | None = None
+    ) -> None:
+        self._source = source
+        self._options = options
         self._whole = whole
         self._readings: weakref.WeakSet[_native.Events] = weakref.WeakSet()
+
+    def _selection(self) -> list[str]:
+        return [*_flags(self._options), "--", self._source]
+
+    def _query(self, command: str, **keywords: object) -> list[str]:
+        return [command, *_flags(keywords), *self._selection()]
 
     def __enter__(self) -> Trace:
         return self
@@ -66,7 +109,7 @@ class Trace:
         self.close()
 
     def __repr__(self) -> str:
-        return f"<stackloom.Trace {self._selection.source!r}>"
+        return f"<stackloom.Trace {self._source!r}>"
 
     def close(self) -> None:
         """Ends the loops over its events, and over those of its filtered views."""
@@ -83,26 +126,28 @@ class Trace:
         mark: str | None = None,
         all_threads: bool | None = None,
         plumbing: bool | None = None,
+        **others: object,
     ) -> Trace:
         """A view with the command's filters; `start` and `end` are `--from` and `--to`."""
-        old = self._selection
-        if (start or 0) < 0 or (end is not None and end <= (start or 0)):
-            raise ValueError("start and end are seconds from the trace's start, start the earlier")
-        selection = Selection(
-            old.source,
-            old.pids if pid is None else _numbers(pid),
-            old.tids if tid is None else _numbers(tid),
-            old.start_ns if start is None else round(start * 1e9),
-            old.end_ns if end is None else round(end * 1e9),
-            old.mark if mark is None else mark,
-            old.all_threads if all_threads is None else all_threads,
-            old.plumbing if plumbing is None else plumbing,
-        )
-        return Trace(selection, self)
+        given = {
+            "pid": None if pid is None else _items(pid),
+            "tid": None if tid is None else _items(tid),
+            "start": start,
+            "end": end,
+            "mark": mark,
+            "all_threads": all_threads,
+            "plumbing": plumbing,
+            **others,
+        }
+        changed = {keyword: value for keyword, value in given.items() if value is not None}
+        narrower = Trace(self._source, {**self._options, **changed}, self)
+        # `all_threads` needs a mark, which a later filter or `why` may still give.
+        _native.check([flag for flag in narrower._selection() if flag != "--all-threads"], False)
+        return narrower
 
     def events(self) -> _native.Events:
         """Every event, in time order. Leaving the loop stops the reading."""
-        reading = _native.Events(self._selection)
+        reading = _native.Events(self._selection())
         trace: Trace | None = self
         while trace:
             trace._readings.add(reading)
@@ -111,80 +156,84 @@ class Trace:
 
     def table(self, name: str = "samples") -> Table:
         """One of the tables of the Parquet export, for polars, DuckDB or pyarrow to take."""
-        return Table(self._selection, name)
+        return Table(self._selection(), name)
 
     def info(self) -> reports.Info:
-        return reports.Info.parse(*_native.report(self._selection, "info"))
+        return reports.Info.parse(*_native.answer(self._query("info")))
 
     def why(
-        self, mark: str | None = None, *, frame: int | Literal["worst"] | None = None
+        self,
+        mark: str | None = None,
+        *,
+        frame: int | Literal["worst"] | None = None,
+        **flags: object,
     ) -> reports.Why:
         """Accounts for a frame, the longest range named `mark`, or the one selected thread."""
-        selection = self.filter(mark=mark)._selection
-        if frame is not None:
-            return reports.Why.parse(*_native.why_frame(selection, str(frame)))
-        if selection.mark is None and len(selection.tids) != 1:
-            raise ValueError(
-                "say what to explain: why(mark), why(frame=...) or filter(tid=...).why()"
-            )
-        return reports.Why.parse(*_native.report(selection, "why"))
+        query = self.filter(mark=mark)._query("why", frame=frame, **flags)
+        return reports.Why.parse(*_native.answer(query))
 
+    @overload
+    def report(
+        self, *, limit: int | None = None, stacks: bool = False, stall: int | None = None
+    ) -> reports.Summary: ...
     @overload
     def report(
         self,
         view: Literal["cpu"] = "cpu",
         *,
-        by: Grouping = "function",
-        weight: Weight = "cpu",
-        stacktags: Path | Iterable[Path] = (),
+        by: Grouping | None = None,
+        weight: Weight | None = None,
+        stacktags: Paths = (),
+        **flags: object,
     ) -> reports.Cpu: ...
     @overload
-    def report(self, view: Literal["waits"]) -> reports.Waits: ...
+    def report(self, view: Literal["waits"], **flags: object) -> reports.Waits: ...
     @overload
-    def report(self, view: Literal["gil"]) -> reports.Gil: ...
+    def report(self, view: Literal["gil"], **flags: object) -> reports.Gil: ...
     @overload
-    def report(self, view: Literal["tasks"]) -> reports.Tasks: ...
+    def report(self, view: Literal["tasks"], **flags: object) -> reports.Tasks: ...
     @overload
-    def report(self, view: Literal["calls"]) -> reports.Calls: ...
+    def report(self, view: Literal["calls"], **flags: object) -> reports.Calls: ...
     @overload
-    def report(self, view: Literal["marks"]) -> reports.Marks: ...
+    def report(self, view: Literal["marks"], **flags: object) -> reports.Marks: ...
     @overload
-    def report(self, view: Literal["frames"]) -> reports.Frames: ...
-    def report(
+    def report(self, view: Literal["frames"], **flags: object) -> reports.Frames: ...
+    def report(self, view: str | None = None, **flags: object) -> reports.Report:
+        """One view of `stackloom report`, or its summary. Printing it shows the command's text."""
+        if view is None and any(flags.get(name) for name in ("by", "weight", "stacktags")):
+            view = "cpu"
+        data, text = _native.answer(self._query("report", view=view, **flags))
+        shape: type[reports.Report] = getattr(reports, (view or "summary").title())
+        return shape.parse(data, text)
+
+    def diff(
         self,
-        view: str = "cpu",
+        after: Path | Trace,
         *,
-        by: str = "function",
-        weight: str = "cpu",
-        stacktags: Path | Iterable[Path] = (),
-    ) -> reports.Report:
-        """One view of `stackloom report`. Printing it shows the command's table."""
-        if view == "cpu":
-            files = [stacktags] if isinstance(stacktags, (str, os.PathLike)) else list(stacktags)
-            return reports.Cpu.parse(*_native.cpu(self._selection, by, weight, files))
-        if view not in _VIEWS:
-            raise ValueError(f"no view is named {view!r}; there are cpu, {', '.join(_VIEWS)}")
-        if (by, weight, stacktags) != ("function", "cpu", ()):
-            raise ValueError("by, weight and stacktags belong to the cpu view")
-        return _VIEWS[view].parse(*_native.report(self._selection, view))
+        weight: Weight | None = None,
+        fail_above: float | None = None,
+        **flags: object,
+    ) -> reports.Diff:
+        """What grew and shrank from this trace to `after`. Its filters apply to both."""
+        if isinstance(after, Trace) and after._whole and after._options != self._options:
+            raise ValueError("diff applies the first trace's filters to both; filter only that one")
+        other = after._source if isinstance(after, Trace) else os.fsdecode(after)
+        query = self._query("diff", weight=weight, fail_above=fail_above, **flags)
+        return reports.Diff.parse(*_native.answer([*query, other]))
 
     def flame_graph(self, weight: Weight = "cpu") -> FlameGraph:
-        return FlameGraph(_native.flame_graph(self._selection, weight))
+        return FlameGraph(_native.flame_graph(self._selection(), weight))
 
     def _repr_html_(self) -> str | None:
         """A notebook shows a file as its flame graph. A stream would never finish."""
-        is_file = os.path.isfile(self._selection.source)
+        is_file = os.path.isfile(self._source)
         return self.flame_graph()._repr_html_() if is_file else None
-
-
-def _numbers(numbers: int | Iterable[int]) -> tuple[int, ...]:
-    return tuple(numbers) if isinstance(numbers, Iterable) else (numbers,)
 
 
 class Table:
     """Rows in Arrow's C stream format. Each consumer reads the source anew, batch by batch."""
 
-    def __init__(self, selection: Selection, name: str) -> None:
+    def __init__(self, selection: list[str], name: str) -> None:
         self._selection = selection
         self.name = name
         self.columns = _native.columns(name)

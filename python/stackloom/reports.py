@@ -366,3 +366,25 @@ class Why(Report, Thread):
     parts: list[Part]
     evidence: str
     sampled: bool
+
+
+class Summary(Report):
+    command: str
+    duration_ns: int
+    cpu: Cpu | None = None
+    waits: Waits | None = None
+    gil: Gil | None = None
+    tasks: Tasks | None = None
+    calls: Calls | None = None
+    marks: Marks | None = None
+    frames: Frames | None = None
+
+
+class Change(Record):
+    name: str
+
+
+class Diff(Report):
+    a_total_ns: int
+    b_total_ns: int
+    functions: list[Change]

@@ -1,28 +1,31 @@
 //! Results go to standard output, and messages to standard error.
 
 use std::io::{BufWriter, StdoutLock, Write};
+use std::process::ExitCode;
 
 use anyhow::Result;
-use stackloom_analysis::text;
 use stackloom_model::printable;
+use stackloom_query::Answer;
+pub use stackloom_query::wrong_call;
 
-/// How a result is printed.
 #[derive(clap::Args)]
-pub struct DetailFlags {
+pub struct OutputFlags {
     /// Print JSON, which always holds every row and whole stacks
     #[arg(long)]
-    pub json: bool,
-    /// Show up to N rows of a table; a tree gets finer as N grows [default: 25]
-    #[arg(long, value_name = "N")]
-    pub limit: Option<usize>,
-    /// Show whole stacks
-    #[arg(long)]
-    pub stacks: bool,
+    json: bool,
 }
 
-impl DetailFlags {
-    pub fn get(&self) -> text::Detail {
-        text::Detail { rows: self.limit.unwrap_or(25), stacks: self.stacks, brief: false }
+impl OutputFlags {
+    pub fn print(&self, answer: &dyn Answer) -> Result<ExitCode> {
+        let mut out = stdout();
+        if self.json {
+            answer.write_json(&mut out)?;
+            writeln!(out)?;
+        } else {
+            answer.write_text(&mut out)?;
+        }
+        out.flush()?;
+        Ok(ExitCode::SUCCESS)
     }
 }
 
@@ -34,11 +37,6 @@ pub fn say(text: impl AsRef<str>) {
             &format!("{}{}\n", if number == 0 { "stackloom: " } else { "  " }, printable(line));
     }
     let _ = std::io::stderr().write_all(message.as_bytes());
-}
-
-/// An error that ends the command with status 2.
-pub fn wrong_call(message: impl std::fmt::Display) -> anyhow::Error {
-    clap::Error::raw(clap::error::ErrorKind::ValueValidation, format!("{message}\n")).into()
 }
 
 pub fn stdout() -> BufWriter<StdoutLock<'static>> {

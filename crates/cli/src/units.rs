@@ -2,16 +2,10 @@
 
 use std::time::Duration;
 
-use stackloom_model::Nanos;
-
 pub fn seconds(text: &str) -> Result<Duration, String> {
     let number = text.strip_suffix('s').unwrap_or(text).parse().ok();
     let duration = number.and_then(|number| Duration::try_from_secs_f64(number).ok());
     duration.ok_or_else(|| "give a number of seconds, such as 10 or 0.5".into())
-}
-
-pub fn nanos(text: &str) -> Result<Nanos, String> {
-    seconds(text)?.as_nanos().try_into().map_err(|_| "give fewer seconds".into())
 }
 
 #[cfg(target_os = "linux")]

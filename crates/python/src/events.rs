@@ -1,6 +1,8 @@
 //! Events one by one. Each is decoded only as far as it is looked at.
 
 use std::collections::VecDeque;
+use std::ffi::OsString;
+use std::ops::ControlFlow;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use pyo3::IntoPyObjectExt;
@@ -11,7 +13,7 @@ use pyo3::types::{PyBytes, PyDict, PyList, PyString};
 use stackloom_analysis::events::{StackNames, fields};
 use stackloom_model::{Batch, ByteRange, Header, Kind, Needs, StringId, Thread, Trace, Value};
 
-use crate::job::{Job, Selection};
+use crate::job::{Job, exception, parse_selection};
 
 const KEYS: [&str; 11] = [
     "time_ns", "provider", "name", "kind", "pid", "tid", "cpu", "process", "thread", "fields",
@@ -43,19 +45,23 @@ pub struct Events {
 #[pymethods]
 impl Events {
     #[new]
-    fn new(selection: Selection) -> Self {
-        let stacks = StackNames::new(selection.filter().plumbing);
-        let job = Job::start(selection, |worker| {
-            let reader = worker.selection.open(Needs::FIELDS)?;
-            worker.send(Delivery::Header(Box::new(reader.trace().header.clone())))?;
-            let read = worker.read(reader, |_, batch, scope| {
+    fn new(selection: Vec<OsString>) -> PyResult<Self> {
+        let selection = parse_selection(selection)?;
+        let filter = selection.flags.filter().map_err(|error| exception(&error))?;
+        let stacks = StackNames::new(filter.plumbing);
+        let job = Job::start(move |worker| {
+            let mut frontend = worker;
+            let reading = selection.open(&mut frontend, Needs::FIELDS)?;
+            worker.send(Delivery::Header(Box::new(reading.header().clone())))?;
+            let read = reading.run(|_, batch, scope| {
                 batch.events.retain(|event| scope.admits(event));
-                worker.send(Delivery::Batch(Box::new(std::mem::take(batch))))
+                let batch = Box::new(std::mem::take(batch));
+                worker.send(Delivery::Batch(batch)).map(ControlFlow::Continue)
             });
             read.map(drop)
         });
         let names = Arc::new(Mutex::new(Names { trace: Trace::new(Header::default()), stacks }));
-        Self { job, names, ahead: Mutex::default() }
+        Ok(Self { job, names, ahead: Mutex::default() })
     }
 
     fn __iter__(this: Py<Self>) -> Py<Self> {

@@ -1,47 +1,44 @@
 //! Reads a source on a thread of its own, so that Python's can wait without the GIL, and hear Ctrl-C.
 
-use std::ffi::CString;
+use std::ffi::{CString, OsString};
 use std::io::ErrorKind;
-use std::path::PathBuf;
+use std::ops::ControlFlow;
+use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use pyo3::exceptions::{PyFileNotFoundError, PyPermissionError, PyRuntimeWarning};
+use clap::Parser;
+use pyo3::exceptions::{PyFileNotFoundError, PyPermissionError, PyRuntimeWarning, PyValueError};
 use pyo3::prelude::*;
-use stackloom_analysis::{Analysis, Filter, Scope, text};
-use stackloom_model::{Batch, Nanos, Needs, Progress, Reader, Trace, printable};
+use stackloom_model::{Progress, Source, printable};
+use stackloom_query::{Frontend, Selection};
 use stackloom_session::OpenOptions;
 
 pyo3::import_exception!(stackloom._error, Error);
 
 const SIGNAL_PERIOD: Duration = Duration::from_millis(50);
+/// The `stacklevel` of warnings.
+const CALLER_OF_API: i32 = 2;
 
-/// A source and its filters: the attributes of `stackloom._trace.Selection`.
-#[derive(Clone, FromPyObject)]
-pub struct Selection {
-    pub source: PathBuf,
-    pids: Vec<u32>,
-    tids: Vec<u32>,
-    start_ns: Option<Nanos>,
-    end_ns: Option<Nanos>,
-    mark: Option<String>,
-    all_threads: bool,
-    plumbing: bool,
+#[derive(Parser)]
+#[command(no_binary_name = true)]
+struct SelectionArguments {
+    #[command(flatten)]
+    selection: Selection,
 }
 
-impl Selection {
-    pub fn filter(&self) -> Filter {
-        let Self { pids, tids, start_ns, end_ns, mark, all_threads, plumbing, .. } = self.clone();
-        Filter { pids, tids, from: start_ns, to: end_ns, mark, all_threads, plumbing }
-    }
+/// `stackloom._trace` spells its keywords as the command's arguments.
+pub fn parse<T: Parser>(arguments: Vec<OsString>) -> PyResult<T> {
+    T::try_parse_from(arguments).map_err(|error| exception(&error.into()))
+}
 
-    pub fn open(&self, needs: Needs) -> Result<Reader> {
-        let options = OpenOptions::new(self.filter().needs(needs));
-        Ok(Reader::new(stackloom_session::open(&self.source, &options)?))
-    }
+pub fn parse_selection(arguments: Vec<OsString>) -> PyResult<Selection> {
+    let SelectionArguments { selection } = parse(arguments)?;
+    selection.flags.filter().map_err(|error| exception(&error))?;
+    Ok(selection)
 }
 
 pub enum Message<T> {
@@ -53,7 +50,6 @@ pub enum Message<T> {
 
 /// The reading thread's end of a [`Job`].
 pub struct Worker<T> {
-    pub selection: Selection,
     results: SyncSender<Message<T>>,
     is_closed: Arc<AtomicBool>,
 }
@@ -63,46 +59,24 @@ impl<T> Worker<T> {
         ensure!(self.results.send(Message::Item(item)).is_ok(), "the trace was closed");
         Ok(())
     }
+}
 
-    /// Gives `consume` each batch, and then warns of what the trace lacks.
-    pub fn read(
-        &self,
-        mut reader: Reader,
-        mut consume: impl FnMut(&Trace, &mut Batch, &Scope) -> Result<()>,
-    ) -> Result<(Trace, Scope)> {
-        let is_live = stackloom_session::live_name(&self.selection.source).is_some();
-        let mut scope = Scope::new(self.selection.filter(), reader.trace());
-        while let Some((trace, batch)) = reader.next_batch()? {
-            ensure!(!self.is_closed.load(Relaxed), "the trace was closed");
-            scope.advance(trace, batch);
-            consume(trace, batch, &scope)?;
-            if is_live && trace.end > scope.bounds().1 {
-                break;
-            }
-        }
-        let is_cut = reader.progress() == Progress::End { complete: false };
-        let trace = reader.into_trace();
-        let lost = trace.losses.iter().filter(|(loss, _)| loss.is_event());
-        let lost =
-            lost.map(|(loss, &count)| format!("{} {}", text::count(count), loss.describe(count)));
-        for warning in lost.chain(is_cut.then(|| "the trace is incomplete".into())) {
+/// A shared reference is enough, so the work can send its results while it reads.
+impl<T> Frontend for &Worker<T> {
+    fn open(&mut self, source: &Path, options: &OpenOptions) -> Result<Box<dyn Source>> {
+        stackloom_session::open(source, options)
+    }
+
+    fn progress(&mut self, _: Progress) -> Result<ControlFlow<()>> {
+        ensure!(!self.is_closed.load(Relaxed), "the trace was closed");
+        Ok(ControlFlow::Continue(()))
+    }
+
+    fn ended(&mut self, warnings: Vec<String>) {
+        for warning in warnings {
             // Nobody is left to warn if this fails.
             let _ = self.results.send(Message::Warning(warning));
         }
-        scope.check(&trace)?;
-        Ok((trace, scope))
-    }
-
-    pub fn analyse<A: Analysis>(
-        &self,
-        needs: Needs,
-        mut analysis: A,
-    ) -> Result<(A::Output, Trace)> {
-        let (trace, scope) = self.read(self.selection.open(needs)?, |trace, batch, scope| {
-            analysis.feed(trace, batch, scope);
-            Ok(())
-        })?;
-        Ok((analysis.finish(&trace, &scope), trace))
     }
 }
 
@@ -114,11 +88,11 @@ pub struct Job<T> {
 
 impl<T: Send + 'static> Job<T> {
     pub fn start(
-        selection: Selection,
         work: impl FnOnce(&Worker<T>) -> Result<()> + Send + 'static,
     ) -> Self {
-        let ((results, receiver), is_closed) = (sync_channel(2), Arc::<AtomicBool>::default());
-        let worker = Worker { selection, results, is_closed: Arc::clone(&is_closed) };
+        let (results, receiver) = sync_channel(2);
+        let is_closed = Arc::<AtomicBool>::default();
+        let worker = Worker { results, is_closed: Arc::clone(&is_closed) };
         std::thread::spawn(move || {
             let last = work(&worker).map_or_else(Message::Failure, |()| Message::End);
             let _ = worker.results.send(last);
@@ -129,10 +103,9 @@ impl<T: Send + 'static> Job<T> {
     /// For work that has one result.
     pub fn run(
         py: Python<'_>,
-        selection: Selection,
         work: impl FnOnce(&Worker<T>) -> Result<T> + Send + 'static,
     ) -> PyResult<T> {
-        let job = Self::start(selection, |worker| worker.send(work(worker)?));
+        let job = Self::start(|worker| worker.send(work(worker)?));
         Ok(job.next(py)?.expect("the work gives a result or an error"))
     }
 
@@ -162,7 +135,7 @@ impl<T: Send + 'static> Job<T> {
                 Some(Message::Item(item)) => return Ok(Some(item)),
                 Some(Message::Warning(text)) => {
                     let category = py.get_type::<PyRuntimeWarning>();
-                    PyErr::warn(py, &category, &CString::new(text)?, 2)?;
+                    PyErr::warn(py, &category, &CString::new(text)?, CALLER_OF_API)?;
                 }
                 Some(Message::Failure(error)) => return Err(exception(&error)),
                 Some(Message::End) => return Ok(None),
@@ -187,6 +160,12 @@ impl<T> Drop for Job<T> {
 }
 
 pub fn exception(error: &anyhow::Error) -> PyErr {
+    if let Some(wrong_call) = error.downcast_ref::<clap::Error>() {
+        // Its usage line and its advice to try --help are for the command.
+        let text = wrong_call.to_string();
+        let cause = text.trim_start_matches("error: ").split("\n\n").next().unwrap_or_default();
+        return PyValueError::new_err(cause.trim_end().to_owned());
+    }
     let lines: Vec<_> =
         format!("{error:#}").lines().map(|line| printable(line).into_owned()).collect();
     let message = lines.join("\n");

@@ -16,9 +16,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<events::Event>()?;
     module.add_class::<events::Events>()?;
     module.add_function(wrap_pyfunction!(reports::check, module)?)?;
-    module.add_function(wrap_pyfunction!(reports::report, module)?)?;
-    module.add_function(wrap_pyfunction!(reports::why_frame, module)?)?;
-    module.add_function(wrap_pyfunction!(reports::cpu, module)?)?;
+    module.add_function(wrap_pyfunction!(reports::answer, module)?)?;
     module.add_function(wrap_pyfunction!(reports::flame_graph, module)?)?;
     module.add_function(wrap_pyfunction!(tables::columns, module)?)?;
     module.add_function(wrap_pyfunction!(tables::stream, module)?)?;

@@ -1,5 +1,7 @@
 //! Tables, through Arrow's C stream interface.
 
+use std::ffi::OsString;
+use std::ops::ControlFlow;
 use std::thread::{self, ThreadId};
 
 use arrow_array::ffi_stream::FFI_ArrowArrayStream;
@@ -9,8 +11,9 @@ use pyo3::exceptions::{PyKeyboardInterrupt, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 use stackloom_export::tables::{Table, Tabulator};
+use stackloom_query::Selection;
 
-use crate::job::{Job, Message, Selection};
+use crate::job::{Job, Message, parse_selection};
 
 #[pyfunction]
 pub fn columns(table: &str) -> PyResult<Vec<String>> {
@@ -21,9 +24,10 @@ pub fn columns(table: &str) -> PyResult<Vec<String>> {
 #[pyfunction]
 pub fn stream<'py>(
     py: Python<'py>,
-    selection: Selection,
+    selection: Vec<OsString>,
     table: &str,
 ) -> PyResult<Bound<'py, PyCapsule>> {
+    let selection = parse_selection(selection)?;
     let table = table.parse().map_err(PyValueError::new_err)?;
     let batches = Batches { table, selection, job: None, python_thread: thread::current().id() };
     PyCapsule::new_with_value(
@@ -43,13 +47,15 @@ struct Batches {
 }
 
 fn start(table: Table, selection: Selection) -> Job<RecordBatch> {
-    Job::start(selection, move |worker| {
-        let (reader, filter) = (worker.selection.open(table.needs())?, worker.selection.filter());
-        let mut tabulator = Tabulator::new(&[table], &reader.trace().header, &filter);
-        tabulator.label = worker.selection.source.display().to_string();
+    Job::start(move |worker| {
+        let mut frontend = worker;
+        let reading = selection.open(&mut frontend, table.needs())?;
+        let mut tabulator = Tabulator::new(&[table], reading.header(), &reading.filter);
+        tabulator.label = selection.source.display().to_string();
         let send = |ready: Vec<_>| ready.into_iter().try_for_each(|(_, rows)| worker.send(rows));
-        let (trace, scope) =
-            worker.read(reader, |trace, batch, scope| send(tabulator.feed(trace, batch, scope)))?;
+        let (trace, scope) = reading.run(|trace, batch, scope| {
+            send(tabulator.feed(trace, batch, scope)).map(ControlFlow::Continue)
+        })?;
         send(tabulator.finish(&trace, &scope))
     })
 }

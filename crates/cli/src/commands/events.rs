@@ -5,9 +5,10 @@ use std::process::ExitCode;
 use stackloom_analysis::events::StackNames;
 use stackloom_analysis::text;
 use stackloom_model::Needs;
+use stackloom_query::Selection;
 
 use crate::printing::{stdout, write_json};
-use crate::reading::SourceArgs;
+use crate::reading::Terminal;
 
 /// List a trace's events in time order, with their fields
 #[derive(clap::Args)]
@@ -22,12 +23,14 @@ pub struct Args {
     #[arg(long)]
     stacks: bool,
     #[command(flatten)]
-    source: SourceArgs,
+    selection: Selection,
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let mut reading = args.source.open_with(Needs::FIELDS, true)?;
-    reading.show_progress = !std::io::stdout().is_terminal() && !reading.live;
+    let mut terminal = Terminal::default();
+    terminal.shows_progress = !std::io::stdout().is_terminal() && !args.selection.is_live();
+    let source = args.selection.open_source(&mut terminal, Needs::FIELDS, true)?;
+    let reading = args.selection.read(&mut terminal, source)?;
     let mut names = StackNames::new(reading.filter.plumbing);
     let mut left = args.limit.unwrap_or(u64::MAX);
     let mut out = stdout();

@@ -9,11 +9,12 @@ use stackloom_export::firefox::Firefox;
 use stackloom_export::presentmon::{Columns, PresentMon};
 use stackloom_export::{self as export, Exporter, Redacted, SampleLog};
 use stackloom_model::Needs;
+use stackloom_query::{Reading, Selection};
 
 use super::view;
 use crate::output;
 use crate::printing::wrong_call;
-use crate::reading::{Reading, SourceArgs};
+use crate::reading::Terminal;
 
 /// Write a trace in another tool's format
 #[derive(clap::Args)]
@@ -37,7 +38,7 @@ pub struct Args {
     #[arg(long, value_name = "SET")]
     columns: Option<Columns>,
     #[command(flatten)]
-    source: SourceArgs,
+    selection: Selection,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -99,27 +100,27 @@ impl Args {
         }))
     }
 
-    fn open(&self) -> Result<Reading> {
+    fn open<'a>(&self, terminal: &'a mut Terminal) -> Result<Reading<'a>> {
         let stateless = self.format.has_weight() && self.weight.unwrap_or_default() == Weight::Cpu;
-        self.source.open_as(self.format.needs(), stateless, |source| {
+        let mut source = self.selection.open_source(terminal, self.format.needs(), stateless)?;
+        if self.redact {
             let user = std::env::var("USER").or_else(|_| std::env::var("USERNAME"));
-            if self.redact {
-                Box::new(Redacted::new(source, &user.unwrap_or_default()))
-            } else {
-                source
-            }
-        })
+            source = Box::new(Redacted::new(source, &user.unwrap_or_default()));
+        }
+        self.selection.read(terminal, source)
     }
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
     args.check()?;
-    let reading = args.open()?;
+    let mut terminal = Terminal::default();
+    let reading = args.open(&mut terminal)?;
     if args.format == Format::Parquet {
-        let (header, label) = (&reading.reader.trace().header, args.label.unwrap_or_default());
-        stream(export::Parquet::new(&args.output, header, &reading.filter, label)?, reading)?;
+        let label = args.label.unwrap_or_default();
+        let parquet = export::Parquet::new(&args.output, reading.header(), &reading.filter, label)?;
+        stream(parquet, reading)?;
     } else {
-        output::write(&args.output, &args.source.source, |out| write(&args, reading, out))?;
+        output::write(&args.output, &args.selection.source, |out| write(&args, reading, out))?;
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -153,7 +154,7 @@ fn write(args: &Args, reading: Reading, out: &mut dyn Write) -> Result<()> {
         }
         Format::Perfetto => stream(export::Perfetto::new(out, plumbing), reading),
         Format::Loom => stream(
-            export::Loom::new(out, &reading.reader.trace().header, &reading.filter)?,
+            export::Loom::new(out, reading.header(), &reading.filter)?,
             reading,
         ),
         Format::Html => {
@@ -166,9 +167,8 @@ fn write(args: &Args, reading: Reading, out: &mut dyn Write) -> Result<()> {
             stackloom_viewer::write_saved_page(out, index)
         }
         Format::PresentmonCsv => {
-            let (header, columns) =
-                (&reading.reader.trace().header, args.columns.unwrap_or_default());
-            stream(PresentMon::new(out, header, columns), reading)
+            let columns = args.columns.unwrap_or_default();
+            stream(PresentMon::new(out, reading.header(), columns), reading)
         }
         Format::Parquet => unreachable!("it is written to a folder"),
     }

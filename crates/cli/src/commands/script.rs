@@ -147,7 +147,7 @@ fn sample_times(source: &Path, flags: &ReadFlags) -> Result<(Nanos, Nanos)> {
     }
     let needs = Needs { events: true, generic: true, ..Needs::COUNTS };
     let mut times = None;
-    Reader::new(flags.open(source, needs)?).run(|trace, batch| {
+    Reader::new(stackloom_session::open(source, &flags.options(needs))?).run(|trace, batch| {
         for event in batch.events.iter().filter(|event| trace.tables[event.event_type].is_sample) {
             let (first, last) = times.unwrap_or((event.time, event.time));
             times = Some((first.min(event.time), last.max(event.time)));

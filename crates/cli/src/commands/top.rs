@@ -6,11 +6,12 @@ use std::process::{Command, ExitCode, Stdio};
 use anyhow::Result;
 use stackloom_analysis::Filter;
 use stackloom_model::Needs;
+use stackloom_query::Selection;
 use stackloom_session::DEFAULT_SOURCE;
 use stackloom_wprp::Mode;
 
 use crate::printing::{say, wrong_call};
-use crate::reading::ReadFlags;
+use crate::reading::{ReadFlags, Terminal};
 use crate::recording::{CaptureFlags, Foreground, TargetFlags};
 use crate::top::{Exit, Top};
 
@@ -49,12 +50,14 @@ pub fn run(args: Args) -> Result<ExitCode> {
 }
 
 fn watch_source(path: &Path, read: &ReadFlags, replay: bool) -> Result<ExitCode> {
-    let mut source = read.open(path, Needs::STACKS)?;
-    let is_live = stackloom_session::live_name(path).is_some();
-    if replay && !is_live {
+    let selection = Selection::new(path, read.clone());
+    let mut terminal = Terminal::default();
+    terminal.catches_interrupt = false;
+    let mut source = selection.open_source(&mut terminal, Needs::STACKS, false)?;
+    if replay && !selection.is_live() {
         source = stackloom_session::at_recorded_pace(source);
     }
-    Top::new(source, read.filter()?, is_live || replay).run(|_| false)?;
+    Top::new(source, read.filter()?, selection.is_live() || replay).run(|_| false)?;
     Ok(ExitCode::SUCCESS)
 }
 

@@ -4,11 +4,12 @@ use std::path::PathBuf;
 use std::process::{Command, ExitCode, Stdio};
 
 use anyhow::Result;
-use stackloom_model::Needs;
+use stackloom_model::{Needs, Trace};
+use stackloom_query::{Reading, Selection};
 use stackloom_viewer::{Index, Server, Shared, Sources};
 
 use crate::printing::say;
-use crate::reading::{Reading, SourceArgs};
+use crate::reading::Terminal;
 
 pub const NEEDS: Needs = Needs { lines: true, ..Needs::STACKS };
 
@@ -25,13 +26,17 @@ pub struct Args {
     #[arg(long, value_name = "FOLDER")]
     source_root: Vec<PathBuf>,
     #[command(flatten)]
-    source: SourceArgs,
+    selection: Selection,
 }
 
 pub fn run(mut args: Args) -> Result<ExitCode> {
     args.source_root.push(".".into());
     let sources = Sources::within(&args.source_root)?;
-    let mut reading = args.source.open(NEEDS)?;
+    let mut terminal = Terminal::default();
+    terminal.shows_progress = false;
+    // Ctrl-C is to end the viewer, not only the following of a live session.
+    terminal.catches_interrupt = false;
+    let reading = args.selection.open(&mut terminal, NEEDS)?;
     let mut server = Server::bind(args.port.unwrap_or(0), sources)?;
     writeln!(std::io::stdout(), "{}", server.address())?;
     if !args.no_open {
@@ -39,9 +44,7 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
     }
     say("serving the viewer at that address; Ctrl-C ends it");
 
-    let index = Shared::new(new_index(args.source.source.display().to_string(), &reading));
-    // Ctrl-C is to end the viewer, not only the following of a live session.
-    (reading.live, reading.show_progress) = (false, false);
+    let index = Shared::new(new_index(args.selection.source.display().to_string(), &reading));
     let shared = index.clone();
     let serving = std::thread::spawn(move || server.run(&shared));
     let (trace, _) = reading.run(|_, batch, _| {
@@ -54,7 +57,8 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
 }
 
 pub fn new_index(name: String, reading: &Reading) -> Index {
-    Index::new(name, reading.live, reading.reader.trace(), reading.filter.clone())
+    let trace = Trace::new(reading.header().clone());
+    Index::new(name, reading.is_live, &trace, reading.filter.clone())
 }
 
 /// Failing is no harm: the address has been printed.

@@ -5,6 +5,8 @@ mod screen;
 mod view;
 
 use std::io::{IsTerminal, Write};
+use std::ops::ControlFlow;
+use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
@@ -15,40 +17,42 @@ use ratatui::buffer::Buffer;
 use ratatui::crossterm::event::{self, Event, KeyEventKind};
 use ratatui::layout::Rect;
 use stackloom_analysis::Filter;
-use stackloom_model::{Batch, Progress, Source};
+use stackloom_model::{Progress, Source};
+use stackloom_query::{Frontend, Reading};
+use stackloom_session::OpenOptions;
 
 use activity::Activity;
 pub use view::Exit;
 use view::View;
+
+use crate::printing::say;
 
 const REFRESH: Duration = Duration::from_millis(500);
 const TICK: Duration = Duration::from_millis(50);
 
 pub struct Top {
     activity: Arc<Mutex<Activity>>,
-    reading: JoinHandle<Result<()>>,
+    reading: JoinHandle<Result<Vec<String>>>,
     view: View,
     is_live: bool,
 }
 
 impl Top {
     /// A source that is not live is shown as a whole.
-    pub fn new(mut source: Box<dyn Source>, filter: Filter, is_live: bool) -> Self {
-        let activity = Arc::new(Mutex::new(Activity::new(source.header(), filter)));
+    pub fn new(source: Box<dyn Source>, filter: Filter, is_live: bool) -> Self {
+        let activity = Arc::new(Mutex::new(Activity::new(source.header(), filter.clone())));
         let shared = Arc::downgrade(&activity);
         let reading = std::thread::spawn(move || {
-            let mut batch = Batch::default();
-            loop {
-                let read = source.read(&mut batch);
-                let Some(shared) = shared.upgrade() else { return Ok(()) };
-                let mut activity = locked(&shared);
-                activity.has_ended = !matches!(read, Ok(Progress::More(_)));
-                read?;
-                activity.take(&batch);
-                if activity.has_ended {
-                    return Ok(());
-                }
+            let mut warnings = KeptWarnings::default();
+            let read = Reading::new(&mut warnings, source, filter, false).run(|_, batch, _| {
+                let Some(activity) = shared.upgrade() else { return Ok(ControlFlow::Break(())) };
+                locked(&activity).take(batch);
+                Ok(ControlFlow::Continue(()))
+            });
+            if let Some(activity) = shared.upgrade() {
+                locked(&activity).has_ended = true;
             }
+            read.map(|_| warnings.0)
         });
         Self { activity, reading, view: View::new(is_live), is_live }
     }
@@ -63,7 +67,7 @@ impl Top {
             self.print()?
         };
         if locked(&self.activity).has_ended {
-            self.reading.join().unwrap_or(Ok(()))?;
+            self.reading.join().unwrap_or(Ok(Vec::new()))?.iter().for_each(say);
         }
         Ok(exit)
     }
@@ -118,6 +122,24 @@ impl Top {
                 return Ok(Exit::Ended);
             }
         }
+    }
+}
+
+/// Keeps the warnings until the screen has been given back.
+#[derive(Default)]
+struct KeptWarnings(Vec<String>);
+
+impl Frontend for KeptWarnings {
+    fn open(&mut self, source: &Path, options: &OpenOptions) -> Result<Box<dyn Source>> {
+        stackloom_session::open(source, options)
+    }
+
+    fn progress(&mut self, _: Progress) -> Result<ControlFlow<()>> {
+        Ok(ControlFlow::Continue(()))
+    }
+
+    fn ended(&mut self, warnings: Vec<String>) {
+        self.0 = warnings;
     }
 }
 

@@ -1,0 +1,114 @@
+//! The flags that every reader shares: its filters, and where it finds symbols.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Result;
+use stackloom_analysis::Filter;
+use stackloom_model::{Nanos, Needs};
+use stackloom_open::{EtlOptions, OpenOptions};
+
+use crate::wrong_call;
+
+#[derive(Clone, Default, clap::Args)]
+pub struct ReadFlags {
+    #[command(flatten)]
+    filters: FilterFlags,
+    #[command(flatten)]
+    perf: PerfFlags,
+    #[command(flatten)]
+    etl: EtlFlags,
+}
+
+#[derive(Clone, Default, clap::Args)]
+#[command(next_help_heading = "Filters")]
+struct FilterFlags {
+    /// Only these processes
+    #[arg(long, value_delimiter = ',')]
+    pid: Vec<u32>,
+    /// Only these threads
+    #[arg(long, value_delimiter = ',')]
+    tid: Vec<u32>,
+    /// Begin this many seconds after the trace's start
+    #[arg(long, value_name = "SECONDS", value_parser = nanos)]
+    from: Option<Nanos>,
+    /// End this many seconds after the trace's start
+    #[arg(long, value_name = "SECONDS", value_parser = nanos)]
+    to: Option<Nanos>,
+    /// Only what a thread did inside its mark ranges of this name
+    #[arg(long, value_name = "TEXT")]
+    mark: Option<String>,
+    /// With --mark: also what the other threads did meanwhile
+    #[arg(long, requires = "mark")]
+    all_threads: bool,
+    /// Show the interpreter's own frames
+    #[arg(long)]
+    plumbing: bool,
+}
+
+#[derive(Clone, Default, clap::Args)]
+#[command(next_help_heading = "Windows traces")]
+struct EtlFlags {
+    /// Read this .etl file of the same recording too
+    #[arg(long, value_name = "FILE")]
+    with: Vec<PathBuf>,
+    /// Look for PDB and PE files in this folder or symbol store
+    #[arg(long, value_name = "DIR")]
+    symbols: Vec<PathBuf>,
+    /// Fetch missing PDBs from here, such as https://msdl.microsoft.com/download/symbols
+    #[arg(long, value_name = "URL")]
+    symbol_server: Option<String>,
+}
+
+#[derive(Clone, Default, clap::Args)]
+#[command(next_help_heading = "For perf.data")]
+struct PerfFlags {
+    /// Look for the recorded binaries under this folder first
+    #[arg(long, value_name = "FOLDER")]
+    symfs: Option<PathBuf>,
+    /// A copy of the recorded kernel's /proc/kallsyms
+    #[arg(long, value_name = "FILE")]
+    kallsyms: Option<PathBuf>,
+    /// The event whose samples stand for CPU time [default: a clock, or cycles]
+    #[arg(long, value_name = "NAME")]
+    event: Option<String>,
+    /// Leave out inlined functions
+    #[arg(long)]
+    no_inline: bool,
+}
+
+impl ReadFlags {
+    pub fn filter(&self) -> Result<Filter> {
+        let flags = self.filters.clone();
+        if flags.from.zip(flags.to).is_some_and(|(from, to)| from >= to) {
+            return Err(wrong_call("--from must be earlier than --to"));
+        }
+        Ok(Filter {
+            pids: flags.pid,
+            tids: flags.tid,
+            from: flags.from,
+            to: flags.to,
+            mark: flags.mark,
+            all_threads: flags.all_threads,
+            plumbing: flags.plumbing,
+        })
+    }
+
+    pub fn options(&self, needs: Needs) -> OpenOptions {
+        let mut options = OpenOptions::new(needs);
+        let EtlFlags { with: more_files, symbols, symbol_server } = self.etl.clone();
+        options.etl = EtlOptions { more_files, symbols, symbol_server };
+        options.perf.symfs = self.perf.symfs.clone();
+        options.perf.kallsyms = self.perf.kallsyms.clone();
+        options.perf.event = self.perf.event.clone();
+        options.perf.no_inline = self.perf.no_inline;
+        options
+    }
+}
+
+fn nanos(text: &str) -> Result<Nanos, &'static str> {
+    let seconds = text.strip_suffix('s').unwrap_or(text).parse().ok();
+    let duration = seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    let duration = duration.ok_or("give a number of seconds, such as 10 or 0.5")?;
+    duration.as_nanos().try_into().or(Err("give fewer seconds"))
+}

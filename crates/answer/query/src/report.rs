@@ -1,0 +1,173 @@
+//! `report` and `info`. A new view needs a variant of [`View`] and an arm in `answer`, and nothing else.
+
+use std::io::Write;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use serde::Serialize;
+use stackloom_analysis::calls::CallsAnalysis;
+use stackloom_analysis::cpu::{CpuAnalysis, Grouping};
+use stackloom_analysis::frames::FramesAnalysis;
+use stackloom_analysis::gil::GilAnalysis;
+use stackloom_analysis::info::Counter;
+use stackloom_analysis::marks::MarksAnalysis;
+use stackloom_analysis::report::SummaryAnalysis;
+use stackloom_analysis::tags::StackTags;
+use stackloom_analysis::tasks::{DEFAULT_STALL, TaskTotals, TasksAnalysis};
+use stackloom_analysis::text::{self, Detail};
+use stackloom_analysis::waits::WaitsAnalysis;
+use stackloom_analysis::{Analysis, Weight};
+use stackloom_model::{Nanos, Needs};
+
+use crate::answer::answer;
+use crate::{Answer, DetailFlags, Frontend, Selection, wrong_call};
+
+const NANOS_PER_MILLI: Nanos = 1_000_000;
+
+#[derive(clap::Args)]
+pub struct ReportQuery {
+    /// What to report; without it, a summary of all that the trace holds
+    #[arg(long)]
+    view: Option<View>,
+    /// How the cpu view groups its time [default: function]
+    #[arg(long)]
+    by: Option<By>,
+    /// Group by the tags of this WPA file, in place of those for CPython; may be repeated
+    #[arg(long, value_name = "FILE")]
+    stacktags: Vec<PathBuf>,
+    /// Which time the cpu view counts: cpu, off-cpu or wall [default: cpu]
+    #[arg(long)]
+    weight: Option<Weight>,
+    /// The shortest step of a task that counts as a stall
+    #[arg(long, value_name = "MS", default_value_t = DEFAULT_STALL / NANOS_PER_MILLI)]
+    stall: u64,
+    #[command(flatten)]
+    detail: DetailFlags,
+    #[command(flatten)]
+    selection: Selection,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum View {
+    Cpu,
+    Waits,
+    Gil,
+    Tasks,
+    Calls,
+    Marks,
+    Frames,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum By {
+    Function,
+    Tree,
+    Line,
+    /// The lines of your own Python, each with the libraries that it called
+    OwnLine,
+    Thread,
+    Module,
+    Tag,
+}
+
+/// What `report` runs when it is given no flags. `top` and the viewer take their findings from it.
+pub fn summary_analysis() -> SummaryAnalysis {
+    summary_with(TaskTotals::new(DEFAULT_STALL))
+}
+
+fn summary_with(tasks: TaskTotals) -> SummaryAnalysis {
+    SummaryAnalysis::new(CpuAnalysis::new(Weight::Cpu, Grouping::OwnLine), tasks)
+}
+
+impl ReportQuery {
+    pub fn answer(&self, frontend: &mut dyn Frontend) -> Result<Box<dyn Answer>> {
+        let tasks = TaskTotals::new(self.stall.saturating_mul(NANOS_PER_MILLI));
+        let stacks = Needs::STACKS;
+        let no_stacks = Needs { stacks: false, ..stacks };
+        let view = ViewReader { query: self, frontend };
+        match self.view()? {
+            Some(View::Cpu) => {
+                let cpu = self.cpu_analysis()?;
+                view.read(cpu.needs(), cpu, text::write_cpu)
+            }
+            Some(View::Waits) => view.read(stacks, WaitsAnalysis::default(), text::write_waits),
+            Some(View::Gil) => view.read(stacks, GilAnalysis::default(), text::write_gil),
+            Some(View::Tasks) => view.read(stacks, TasksAnalysis::new(tasks), text::write_tasks),
+            Some(View::Calls) => view.read(stacks, CallsAnalysis::default(), text::write_calls),
+            Some(View::Marks) => view.read(no_stacks, MarksAnalysis::default(), text::write_marks),
+            Some(View::Frames) => view.read(stacks, FramesAnalysis::default(), text::write_frames),
+            None => {
+                let limit = self.detail.limit;
+                view.read(stacks, summary_with(tasks), move |out, summary, detail| {
+                    text::write_summary(out, summary, limit, detail.stacks)
+                })
+            }
+        }
+    }
+
+    /// A flag of the cpu view selects that view.
+    fn view(&self) -> Result<Option<View>> {
+        if self.by.is_none() && self.weight.is_none() && self.stacktags.is_empty() {
+            return Ok(self.view);
+        }
+        if !self.stacktags.is_empty() && self.by.is_some_and(|by| by != By::Tag) {
+            return Err(wrong_call("--stacktags belongs to --by tag"));
+        }
+        if self.view.is_some_and(|view| view != View::Cpu) {
+            return Err(wrong_call("--by, --stacktags and --weight belong to --view cpu"));
+        }
+        Ok(Some(View::Cpu))
+    }
+
+    fn cpu_analysis(&self) -> Result<CpuAnalysis> {
+        let grouping = match self.by {
+            None | Some(By::Function | By::Tag) => Grouping::Function,
+            Some(By::Tree) => Grouping::Tree,
+            Some(By::Line) => Grouping::Line,
+            Some(By::OwnLine) => Grouping::OwnLine,
+            Some(By::Thread) => Grouping::Thread,
+            Some(By::Module) => Grouping::Module,
+        };
+        let mut cpu = CpuAnalysis::new(self.weight.unwrap_or_default(), grouping);
+        if self.by == Some(By::Tag) || !self.stacktags.is_empty() {
+            cpu.tags = Some(StackTags::load(&self.stacktags)?);
+        }
+        Ok(cpu)
+    }
+}
+
+struct ViewReader<'a> {
+    query: &'a ReportQuery,
+    frontend: &'a mut dyn Frontend,
+}
+
+impl ViewReader<'_> {
+    fn read<A: Analysis<Output: Serialize + 'static>>(
+        self,
+        needs: Needs,
+        analysis: A,
+        write: impl Fn(&mut dyn Write, &A::Output, Detail) -> std::io::Result<()> + 'static,
+    ) -> Result<Box<dyn Answer>> {
+        let Self { query, frontend } = self;
+        let only_samples =
+            query.view == Some(View::Cpu) && query.weight.unwrap_or_default() == Weight::Cpu;
+        let source = query.selection.open_source(frontend, needs, only_samples)?;
+        let (result, _) = query.selection.read(frontend, source)?.analyse(analysis)?;
+        let detail = query.detail.detail();
+        Ok(answer(result, move |out, result| write(out, result, detail)))
+    }
+}
+
+#[derive(clap::Args)]
+pub struct InfoQuery {
+    #[command(flatten)]
+    selection: Selection,
+}
+
+impl InfoQuery {
+    pub fn answer(&self, frontend: &mut dyn Frontend) -> Result<Box<dyn Answer>> {
+        let needs = Counter::needs(&self.selection.flags.filter()?);
+        let info = self.selection.analyse(frontend, needs, Counter::default())?;
+        Ok(answer(info, text::write_info))
+    }
+}

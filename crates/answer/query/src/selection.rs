@@ -1,0 +1,80 @@
+//! A source and its filter, and how they become a [`Reading`].
+
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use stackloom_analysis::Analysis;
+use stackloom_model::{Needs, Source};
+use stackloom_open::{DEFAULT_SOURCE, live_name};
+
+use crate::{Frontend, ReadFlags, Reading};
+
+#[derive(Clone, clap::Args)]
+pub struct Selection {
+    /// A .loom, perf.data, .etl or frame log; - for standard input; or live:NAME
+    #[arg(default_value = DEFAULT_SOURCE)]
+    pub source: PathBuf,
+    /// Further .etl files of the same recording
+    pub more: Vec<PathBuf>,
+    #[command(flatten)]
+    pub flags: ReadFlags,
+}
+
+impl Selection {
+    pub fn new(source: impl Into<PathBuf>, flags: ReadFlags) -> Self {
+        Self { source: source.into(), more: Vec::new(), flags }
+    }
+
+    pub fn is_live(&self) -> bool {
+        live_name(&self.source).is_some()
+    }
+
+    pub fn open<'a>(&self, frontend: &'a mut dyn Frontend, needs: Needs) -> Result<Reading<'a>> {
+        let source = self.open_source(frontend, needs, false)?;
+        self.read(frontend, source)
+    }
+
+    /// For a caller that puts something in front of the source before it calls [`Self::read`].
+    ///
+    /// With `stateless`, the consumer learns nothing from events outside `--from` and `--to`, so
+    /// the source may skip them.
+    pub fn open_source(
+        &self,
+        frontend: &mut dyn Frontend,
+        needs: Needs,
+        stateless: bool,
+    ) -> Result<Box<dyn Source>> {
+        let filter = self.flags.filter()?;
+        ensure!(
+            self.source != *DEFAULT_SOURCE || self.source.exists(),
+            "there is no {DEFAULT_SOURCE} here\n\
+             Record one with `stackloom record -- COMMAND`, or name another file."
+        );
+        let mut options = self.flags.options(filter.needs(needs));
+        options.etl.more_files.extend_from_slice(&self.more);
+        let mut source = frontend.open(&self.source, &options)?;
+        if stateless && filter.mark.is_none() {
+            let (from, to) = filter.bounds(source.header());
+            source.narrow(from, to);
+        }
+        Ok(source)
+    }
+
+    pub fn read<'a>(
+        &self,
+        frontend: &'a mut dyn Frontend,
+        source: Box<dyn Source>,
+    ) -> Result<Reading<'a>> {
+        Ok(Reading::new(frontend, source, self.flags.filter()?, self.is_live()))
+    }
+
+    pub fn analyse<A: Analysis>(
+        &self,
+        frontend: &mut dyn Frontend,
+        needs: Needs,
+        analysis: A,
+    ) -> Result<A::Output> {
+        let (output, _) = self.open(frontend, needs)?.analyse(analysis)?;
+        Ok(output)
+    }
+}
