@@ -27,11 +27,12 @@ ALLOWED = {
     "session": {"model", "wprp", "win32", "open", "store", *CAPTURES},
     "analysis": {"model", "xml"},
     "export": {"model", "analysis", "store"},
+    "query": {"model", "analysis", "open"},
     "viewer": {"model", "analysis"},
     "script": {"model", "analysis", "session", "perfdata", "perfevent", "symbols"},
     "hooks": {"model", "provider"},
     "pyprovider": {"model", "cpython", "provider"},
-    "python": {"model", "analysis", "export", "session", "script", "perfdata", "viewer"},
+    "python": {"model", "analysis", "query", "export", "session", "script", "perfdata", "viewer"},
 }
 FRONTS = {"stackloom", "stackloom-fuzz", "xtask"}
 

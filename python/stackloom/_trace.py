@@ -126,6 +126,7 @@ class Trace:
         mark: str | None = None,
         all_threads: bool | None = None,
         plumbing: bool | None = None,
+        own: str | Iterable[str] | None = None,
         **others: object,
     ) -> Trace:
         """A view with the command's filters; `start` and `end` are `--from` and `--to`."""
@@ -137,6 +138,7 @@ class Trace:
             "mark": mark,
             "all_threads": all_threads,
             "plumbing": plumbing,
+            "own": None if own is None else _items(own),
             **others,
         }
         changed = {keyword: value for keyword, value in given.items() if value is not None}

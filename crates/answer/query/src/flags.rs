@@ -44,6 +44,9 @@ struct FilterFlags {
     /// Show the interpreter's own frames
     #[arg(long)]
     plumbing: bool,
+    /// Take this package, folder or file for your own code, and nothing else; may be repeated
+    #[arg(long, value_name = "NAME")]
+    own: Vec<String>,
 }
 
 #[derive(Clone, Default, clap::Args)]
@@ -92,6 +95,10 @@ impl ReadFlags {
             all_threads: flags.all_threads,
             plumbing: flags.plumbing,
         })
+    }
+
+    pub fn own(&self) -> &[String] {
+        &self.filters.own
     }
 
     pub fn options(&self, needs: Needs) -> OpenOptions {

@@ -32,11 +32,16 @@ pub struct Reading<'a> {
 impl<'a> Reading<'a> {
     pub fn new(
         frontend: &'a mut dyn Frontend,
-        source: Box<dyn Source>,
+        reader: Reader,
         filter: Filter,
         is_live: bool,
     ) -> Self {
-        Self { frontend, reader: Reader::new(source), filter, is_live }
+        Self { frontend, reader, filter, is_live }
+    }
+
+    /// The trace before its first batch. A consumer that needs its own copy starts from this.
+    pub fn trace(&self) -> &Trace {
+        self.reader.trace()
     }
 
     pub fn header(&self) -> &Header {

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use stackloom_analysis::Analysis;
-use stackloom_model::{Needs, Source};
+use stackloom_model::{Needs, Reader, Source};
 use stackloom_open::{DEFAULT_SOURCE, live_name};
 
 use crate::{Frontend, ReadFlags, Reading};
@@ -65,7 +65,8 @@ impl Selection {
         frontend: &'a mut dyn Frontend,
         source: Box<dyn Source>,
     ) -> Result<Reading<'a>> {
-        Ok(Reading::new(frontend, source, self.flags.filter()?, self.is_live()))
+        let reader = Reader::new(source).with_own(self.flags.own());
+        Ok(Reading::new(frontend, reader, self.flags.filter()?, self.is_live()))
     }
 
     pub fn analyse<A: Analysis>(

@@ -5,7 +5,7 @@ use std::process::{Command, ExitCode, Stdio};
 
 use anyhow::Result;
 use stackloom_analysis::Filter;
-use stackloom_model::Needs;
+use stackloom_model::{Needs, Reader};
 use stackloom_query::Selection;
 use stackloom_session::DEFAULT_SOURCE;
 use stackloom_wprp::Mode;
@@ -46,7 +46,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         (None, false, _) => return Err(wrong_call("to watch several pids, add --system")),
         (None, true, _) => None,
     };
-    watch_target(&TargetFlags { pid, system, command }, &capture, filter)
+    watch_target(&TargetFlags { pid, system, command }, &capture, filter, read.own())
 }
 
 fn watch_source(path: &Path, read: &ReadFlags, replay: bool) -> Result<ExitCode> {
@@ -57,11 +57,12 @@ fn watch_source(path: &Path, read: &ReadFlags, replay: bool) -> Result<ExitCode>
     if replay && !selection.is_live() {
         source = stackloom_session::at_recorded_pace(source);
     }
-    Top::new(source, read.filter()?, selection.is_live() || replay).run(|_| false)?;
+    let reader = Reader::new(source).with_own(read.own());
+    Top::new(reader, read.filter()?, selection.is_live() || replay).run(|_| false)?;
     Ok(ExitCode::SUCCESS)
 }
 
-fn watch_target(target: &TargetFlags, flags: &CaptureFlags, filter: Filter) -> Result<ExitCode> {
+fn watch_target(target: &TargetFlags, flags: &CaptureFlags, filter: Filter, own: &[String]) -> Result<ExitCode> {
     let options = flags.options(target, Mode::File)?;
     // The screen and the keys are the view's, so the command's output waits in a file.
     let log = tempfile::Builder::new().prefix("stackloom-top-").suffix(".log").tempfile()?;
@@ -76,7 +77,8 @@ fn watch_target(target: &TargetFlags, flags: &CaptureFlags, filter: Filter) -> R
     };
     let mut recording = Foreground::start(options, target, flags.needs_sudo(), redirect, |_| {})?;
     // A command can be over before there is anything to follow.
-    let top = recording.follow().ok().map(|source| Top::new(source, filter, true));
+    let reader = recording.follow().ok().map(|source| Reader::new(source).with_own(own));
+    let top = reader.map(|reader| Top::new(reader, filter, true));
     let exit = top.map_or(Ok(Exit::Ended), |top| {
         top.run(|has_ended| has_ended && recording.is_cut_short())
     })?;

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::process::{Command, ExitCode, Stdio};
 
 use anyhow::Result;
-use stackloom_model::{Needs, Trace};
+use stackloom_model::Needs;
 use stackloom_query::{Reading, Selection};
 use stackloom_viewer::{Index, Server, Shared, Sources};
 
@@ -57,8 +57,7 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
 }
 
 pub fn new_index(name: String, reading: &Reading) -> Index {
-    let trace = Trace::new(reading.header().clone());
-    Index::new(name, reading.is_live, &trace, reading.filter.clone())
+    Index::new(name, reading.is_live, reading.trace(), reading.filter.clone())
 }
 
 /// Failing is no harm: the address has been printed.

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use stackloom_analysis::{Analysis, Filter, Profile, Profiler, Scope, Weight};
-use stackloom_model::{Batch, Event, Header, Kind, Nanos, ThreadId, Trace};
+use stackloom_model::{Batch, Event, Kind, Nanos, ThreadId, Trace};
 
 pub const RECENT: Nanos = 5_000_000_000;
 
@@ -25,8 +25,8 @@ pub struct Frames {
 }
 
 impl Activity {
-    pub fn new(header: &Header, filter: Filter) -> Self {
-        let trace = Trace::new(header.clone());
+    pub fn new(trace: &Trace, filter: Filter) -> Self {
+        let trace = trace.clone();
         let (scope, whole) = (Scope::new(filter, &trace), Profiler::new(Weight::Cpu));
         Self { trace, scope, whole, since: None, recent: VecDeque::new(), has_ended: false }
     }

@@ -17,7 +17,7 @@ use ratatui::buffer::Buffer;
 use ratatui::crossterm::event::{self, Event, KeyEventKind};
 use ratatui::layout::Rect;
 use stackloom_analysis::Filter;
-use stackloom_model::{Progress, Source};
+use stackloom_model::{Progress, Reader, Source};
 use stackloom_query::{Frontend, Reading};
 use stackloom_session::OpenOptions;
 
@@ -39,12 +39,12 @@ pub struct Top {
 
 impl Top {
     /// A source that is not live is shown as a whole.
-    pub fn new(source: Box<dyn Source>, filter: Filter, is_live: bool) -> Self {
-        let activity = Arc::new(Mutex::new(Activity::new(source.header(), filter.clone())));
+    pub fn new(reader: Reader, filter: Filter, is_live: bool) -> Self {
+        let activity = Arc::new(Mutex::new(Activity::new(reader.trace(), filter.clone())));
         let shared = Arc::downgrade(&activity);
         let reading = std::thread::spawn(move || {
             let mut warnings = KeptWarnings::default();
-            let read = Reading::new(&mut warnings, source, filter, false).run(|_, batch, _| {
+            let read = Reading::new(&mut warnings, reader, filter, false).run(|_, batch, _| {
                 let Some(activity) = shared.upgrade() else { return Ok(ControlFlow::Break(())) };
                 locked(&activity).take(batch);
                 Ok(ControlFlow::Continue(()))

@@ -17,6 +17,8 @@ pub struct Trace {
     pub end: Nanos,
     pub losses: BTreeMap<Loss, u64>,
     pub notes: Vec<String>,
+    /// How many events had a stack.
+    stacks: u64,
     /// True once the source has ended as it should.
     pub complete: bool,
     pub own_code: OwnCode,
@@ -30,6 +32,7 @@ impl Trace {
             tables: Tables::initial(),
             losses: BTreeMap::new(),
             notes: Vec::new(),
+            stacks: 0,
             complete: false,
             own_code: OwnCode::default(),
         }
@@ -46,6 +49,15 @@ impl Trace {
             *total = total.saturating_add(lost.count);
         }
         self.notes.extend_from_slice(&batch.notes);
+        self.stacks += batch.events.iter().filter(|event| !event.stack.is_none()).count() as u64;
+    }
+
+    /// The losses to warn of. Nearly every trace has a few cut stacks, which the user can do nothing
+    /// about, so under 1% of all they are left to `info`.
+    pub fn notable_losses(&self) -> impl Iterator<Item = (&Loss, &u64)> {
+        self.losses.iter().filter(|&(&loss, &count)| {
+            loss != Loss::CutStack || count.saturating_mul(100) >= self.stacks
+        })
     }
 
     /// A time on the trace's clock, as people are shown it.

@@ -1,6 +1,6 @@
 use std::io::{Result, Write};
 
-use stackloom_model::{CaptureKind, Format};
+use stackloom_model::{CaptureKind, Format, Loss};
 
 use super::{Table, count, duration};
 use crate::info::Info;
@@ -34,6 +34,7 @@ pub fn write_info(out: &mut dyn Write, info: &Info) -> Result<()> {
     fact("samples", &count(info.samples));
     fact("sampling period", &info.sample_period_ns.map(duration).unwrap_or_default());
     fact("lost events", &count(info.lost_events));
+    fact("cut stacks", &info.losses.get(&Loss::CutStack).copied().map(count).unwrap_or_default());
     for (name, value) in &info.facts {
         fact(name, value);
     }

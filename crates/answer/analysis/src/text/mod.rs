@@ -119,7 +119,7 @@ fn write_line(out: &mut dyn Write, line: &str) -> Result<()> {
 
 /// What the user should be told of a trace: its notes, its losses, and whether it was cut short.
 pub fn warnings(trace: &stackloom_model::Trace, cut_short: bool) -> Vec<String> {
-    let losses = trace.losses.iter();
+    let losses = trace.notable_losses();
     let losses =
         losses.map(|(loss, &number)| format!("{} {}", count(number), loss.describe(number)));
     let cut = cut_short.then(|| "the trace is incomplete; this is all that it holds".to_string());

@@ -91,7 +91,7 @@ impl Index {
     }
 
     fn notes(&self, tracks: usize) -> Vec<String> {
-        let losses = self.trace.losses.iter();
+        let losses = self.trace.notable_losses();
         let losses = losses
             .map(|(loss, &count)| format!("{} {}.", text::count(count), loss.describe(count)));
         let limits = [
