@@ -87,6 +87,7 @@ class Place(Thread):
 
     stack: list[str]
     place: str
+    is_own: bool
     function: str
 
 
