@@ -87,9 +87,7 @@ pub struct Job<T> {
 }
 
 impl<T: Send + 'static> Job<T> {
-    pub fn start(
-        work: impl FnOnce(&Worker<T>) -> Result<()> + Send + 'static,
-    ) -> Self {
+    pub fn start(work: impl FnOnce(&Worker<T>) -> Result<()> + Send + 'static) -> Self {
         let (results, receiver) = sync_channel(2);
         let is_closed = Arc::<AtomicBool>::default();
         let worker = Worker { results, is_closed: Arc::clone(&is_closed) };

@@ -19,7 +19,9 @@ pub fn check(py: Python<'_>, selection: Vec<OsString>, opens: bool) -> PyResult<
     if !opens {
         return Ok(());
     }
-    Job::run(py, move |mut worker| selection.open_source(&mut worker, Needs::COUNTS, false).map(drop))
+    Job::run(py, move |mut worker| {
+        selection.open_source(&mut worker, Needs::COUNTS, false).map(drop)
+    })
 }
 
 /// `query` is the command line of `info`, `report`, `why` or `diff`.

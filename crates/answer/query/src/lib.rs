@@ -12,8 +12,8 @@ mod report;
 mod selection;
 mod why;
 
-use anyhow::Result;
 pub use answer::{Answer, DetailFlags};
+use anyhow::Result;
 pub use diff::{Comparison, DiffQuery};
 pub use flags::ReadFlags;
 pub use reading::{Frontend, Reading};

@@ -93,11 +93,14 @@ fn unmatched_filters(filter: &Filter, trace: &Trace) -> Vec<String> {
             .push(format!("the trace has no process {pid}; `stackloom info` lists its processes"));
     }
     for tid in filter.tids.iter().filter(|&&tid| threads.iter().all(|row| row.tid != tid)) {
-        warnings
-            .push(format!("the trace has no thread {tid}; `report --by thread` lists the busy ones"));
+        warnings.push(format!(
+            "the trace has no thread {tid}; `report --by thread` lists the busy ones"
+        ));
     }
     if filter.from.is_some_and(|from| from > trace.duration()) {
-        warnings.push("--from is past the trace's end; it counts seconds from the trace's start".into());
+        warnings.push(
+            "--from is past the trace's end; it counts seconds from the trace's start".into(),
+        );
     }
     warnings
 }

@@ -153,10 +153,7 @@ fn write(args: &Args, reading: Reading, out: &mut dyn Write) -> Result<()> {
             Ok(profile.write(out, &trace)?)
         }
         Format::Perfetto => stream(export::Perfetto::new(out, plumbing), reading),
-        Format::Loom => stream(
-            export::Loom::new(out, reading.header(), &reading.filter)?,
-            reading,
-        ),
+        Format::Loom => stream(export::Loom::new(out, reading.header(), &reading.filter)?, reading),
         Format::Html => {
             let mut index = view::new_index("trace".into(), &reading);
             let (trace, _) = reading.run(|_, batch, _| {

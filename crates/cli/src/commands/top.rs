@@ -62,7 +62,12 @@ fn watch_source(path: &Path, read: &ReadFlags, replay: bool) -> Result<ExitCode>
     Ok(ExitCode::SUCCESS)
 }
 
-fn watch_target(target: &TargetFlags, flags: &CaptureFlags, filter: Filter, own: &[String]) -> Result<ExitCode> {
+fn watch_target(
+    target: &TargetFlags,
+    flags: &CaptureFlags,
+    filter: Filter,
+    own: &[String],
+) -> Result<ExitCode> {
     let options = flags.options(target, Mode::File)?;
     // The screen and the keys are the view's, so the command's output waits in a file.
     let log = tempfile::Builder::new().prefix("stackloom-top-").suffix(".log").tempfile()?;
