@@ -1,7 +1,7 @@
 //! Writes small traces for tests. Times are in microseconds, and stacks are `outer;inner`.
 
 use stackloom_model::{
-    Batch, Collector, Event, Function, FunctionKind, Gil, Header, Kind, Nanos, Phase, StackId,
+    Batch, Collector, Event, Function, FunctionKind, Gil, Header, Kind, Nanos, Origin, Phase, StackId,
     State, TaskId, ThreadId, Trace, WaitReason, Waker,
 };
 
@@ -25,10 +25,22 @@ impl Script {
         std::array::from_fn(|index| self.out.names.thread(1, index as u32 + 1, "app", names[index]))
     }
 
-    /// A name that starts with `_` is plumbing.
+    /// A name that starts with `_` is plumbing. `name@file:line` is Python: the user's, or with a
+    /// file that starts with `std/` or `pkg/` the standard library's or a package's.
     pub fn stack(&mut self, text: &str) -> StackId {
         let names = &mut self.out.names;
         let frames = text.split_terminator(';').map(|text| {
+            if let Some((name, place)) = text.split_once('@') {
+                let (file, line) = place.split_once(':').unwrap_or((place, "1"));
+                let origin = if file.contains('/') { Origin::Library } else { Origin::Own };
+                let file = file.replace("std/", "/lib/python3.12/");
+                let file = names.string(&file.replace("pkg/", "/site-packages/"));
+                let name = names.string(name);
+                let kind = FunctionKind::Python;
+                let function = names.intern(Function { name, kind, file, origin, ..Default::default() });
+                let line = line.parse().unwrap();
+                return names.intern(stackloom_model::Frame { function, line, ..Default::default() });
+            }
             let (name, plumbing) = (names.string(text), text.starts_with('_'));
             let kind = FunctionKind::Native;
             let function = names.intern(Function { name, kind, plumbing, ..Function::default() });
@@ -88,13 +100,33 @@ impl Script {
         }
     }
 
+    /// A whole wait, which `waker` ends.
+    pub fn wait(&mut self, span: (u64, u64), thread: ThreadId, reason: WaitReason, stack: &str, waker: ThreadId) {
+        self.block(span.0, thread, reason, stack);
+        self.wake(span.1, thread, waker, "");
+        self.resume(span.1, thread);
+    }
+
+    pub fn new_task(&mut self, name: &str, awaited_by: TaskId, awaited_at: &str) -> TaskId {
+        let awaited_at = self.stack(awaited_at);
+        let name = self.out.names.string(name);
+        self.out.names.intern(stackloom_model::Task { name, awaited_by, awaited_at, coroutine: name })
+    }
+
+    /// A sample for every 10 ms.
+    pub fn suspend(&mut self, from: u64, to: u64, thread: ThreadId, task: TaskId, stack: &str) {
+        for time in (from + 10_000..=to).step_by(10_000) {
+            self.push(time, thread, stack, Kind::TaskSample { duration: 10_000 * US, task });
+        }
+    }
+
     pub fn range(&mut self, from: u64, to: u64, thread: ThreadId, name: &str) {
         let name = self.out.names.string(name);
         self.push(
             from,
             thread,
             "",
-            Kind::Mark { name, phase: Phase::Begin, range: from, task: TaskId::NONE },
+            Kind::Mark { name, phase: Phase::Begin, range: from, task: self.task },
         );
         self.push(
             to,

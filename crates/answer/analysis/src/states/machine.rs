@@ -6,7 +6,7 @@
 
 use stackloom_model::{Event, Nanos, StackId, State, ThreadId, WaitReason, Waker};
 
-use super::donors::Donors;
+use super::recent_stacks::RecentStacks;
 use super::{Evidence, Interval, Run, Wait};
 
 /// Records this close together can tell of one moment: a switch as a tracepoint and as a record of
@@ -42,7 +42,7 @@ pub struct Machine {
     pub retrying: Option<Wait>,
     pub early_wake: Option<Wake>,
     pub last_wake_stack: StackId,
-    pub donors: Donors,
+    pub recent_stacks: RecentStacks,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -55,17 +55,21 @@ pub enum Now {
     Sampled(Interval),
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Wake {
     pub time: Nanos,
     pub by: Waker,
     pub thread: ThreadId,
     pub stack: StackId,
+    pub is_exit: bool,
 }
 
 impl Wake {
     fn apply(self, wait: &mut Wait) {
-        (wait.woken_by, wait.waker, wait.waker_stack) = (self.by, self.thread, self.stack);
+        wait.woken_by = self.by;
+        wait.waker = self.thread;
+        wait.waker_stack = self.stack;
+        wait.ended_by_exit = self.is_exit;
     }
 }
 
@@ -342,9 +346,9 @@ impl Machine {
         wait.ready = wait.ready.clamp(wait.start, wait.end);
         self.known_until = wait.end;
         if std::mem::take(&mut self.rationed) && wait.stack.is_none() {
-            self.donors.lend(&mut wait);
+            self.recent_stacks.lend(&mut wait);
         } else if wait.evidence == Evidence::Exact {
-            self.donors.remember(&wait);
+            self.recent_stacks.remember(&wait);
         }
         if self.followed && wait.start < wait.end {
             emit(&Interval::Waiting(wait));

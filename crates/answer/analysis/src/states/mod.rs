@@ -3,16 +3,22 @@
 //! The [`Tracker`] turns switches, wakes and samples into [`Interval`]s. Those of one thread come
 //! in order and never overlap; each comes when it ends, since only then is all known about it.
 
-mod donors;
 mod gil_owners;
 mod machine;
+mod polls;
 mod reasons;
+mod recent_stacks;
+mod shape;
 #[cfg(test)]
 mod tests;
+mod throttling;
 mod tracker;
 
 pub use gil_owners::{GilOwners, Holding};
+pub(crate) use polls::{Polling, call_of};
 pub use reasons::Reasons;
+pub(crate) use shape::{Call, Code, Shape};
+pub(crate) use throttling::{SHORTEST_THROTTLING, Throttling};
 use serde::Serialize;
 use stackloom_model::{
     Batch, Event, Gil, Nanos, StackId, Tables, TaskId, ThreadId, Trace, WaitReason, Waker,
@@ -52,6 +58,8 @@ pub struct Wait {
     /// `NONE` unless it was woken by a thread. A new thread is woken by its creator.
     pub waker: ThreadId,
     pub waker_stack: StackId,
+    /// Its process exited, which wakes every thread to end it. That is no waker.
+    pub ended_by_exit: bool,
     /// The CPU that it queued for.
     pub cpu: Option<u16>,
     pub evidence: Evidence,

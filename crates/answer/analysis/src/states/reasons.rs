@@ -44,6 +44,8 @@ const SIGNS: &[(WaitReason, &[&str])] = &[
     ]),
 ];
 
+const EXITS: [&str; 4] = ["zap_other_threads", "do_group_exit", "_exit", "NtTerminateProcess"];
+
 const NO_SIGN: u8 = SIGNS.len() as u8;
 /// Frames further out than this tell of the program, not of the wait.
 const DEPTH: usize = 40;
@@ -53,6 +55,8 @@ const DEPTH: usize = 40;
 pub struct Reasons {
     functions: Vec<Option<u8>>,
     stacks: Vec<Option<u8>>,
+    /// By stack id.
+    exits: Vec<Option<bool>>,
 }
 
 impl Reasons {
@@ -63,6 +67,20 @@ impl Reasons {
             _ => self.read(tables, stack),
         };
         SIGNS.get(usize::from(sign)).map_or(WaitReason::Other, |sign| sign.0)
+    }
+
+    /// Whether a waker's stack is that of a process's exit.
+    #[inline]
+    pub(super) fn is_exit(&mut self, tables: &Tables, stack: StackId) -> bool {
+        if stack.index() >= self.exits.len() {
+            self.exits.resize(tables.stacks.len(), None);
+        }
+        *self.exits[stack.index()].get_or_insert_with(|| {
+            let mut functions = tables.frames_of(stack).take(DEPTH).map(|at| tables.function_of(at));
+            functions.any(|function| {
+                function.kind != FunctionKind::Python && EXITS.contains(&&*tables[function.name])
+            })
+        })
     }
 
     fn read(&mut self, tables: &Tables, stack: StackId) -> u8 {

@@ -5,7 +5,7 @@ use stackloom_model::{
     Batch, Event, Kind, Nanos, StackId, State, Tables, ThreadId, Trace, WaitReason, Waker,
 };
 
-use super::donors::Donors;
+use super::recent_stacks::RecentStacks;
 use super::machine::{Machine, NOT_YET, Now, Wake};
 use super::reasons::Reasons;
 use super::{Interval, Run, Wait};
@@ -110,7 +110,7 @@ impl Tracker {
                 if let Some(machine) = self.machine(trace, event.thread) {
                     machine.followed &= has_switches;
                     machine.close(machine.plausible_end(time), emit);
-                    (machine.has_ended, machine.donors) = (true, Donors::default());
+                    (machine.has_ended, machine.recent_stacks) = (true, RecentStacks::default());
                 }
             }
             _ => {}
@@ -144,13 +144,20 @@ impl Tracker {
         by: Waker,
         emit: &mut impl FnMut(&Interval),
     ) {
-        let mut wake = Wake { time: event.time, by, thread: ThreadId::NONE, stack: StackId::NONE };
-        let (mut usual_stack, has_switches) = (StackId::NONE, self.has_switches);
-        if by == Waker::Thread {
+        let mut wake = Wake { time: event.time, by, ..Wake::default() };
+        let mut usual_stack = StackId::NONE;
+        let has_switches = self.has_switches;
+        // The exit of another process is a true cause: of the end of a `waitpid`, or of a pipe.
+        if by == Waker::Thread
+            && self.reasons.is_exit(&trace.tables, event.stack)
+            && trace.tables[event.thread].pid == trace.tables[target].pid
+        {
+            wake = Wake { by: Waker::Unknown, is_exit: true, ..wake };
+        } else if by == Waker::Thread {
             let is_other = trace.tables[event.thread].tid != trace.tables[target].tid;
             match self.machine(trace, event.thread) {
                 Some(waker) if is_other => {
-                    // A capture can infer a wake after the fact, so switches are the better witness.
+                    // A capture can infer a wake after the fact, so switches are the better evidence.
                     if has_switches && !waker.has_switch_ins {
                         waker.seen_running(event.time, event, emit);
                     }

@@ -20,7 +20,7 @@ pub use events::write_event;
 pub use frames::write_frames;
 pub use info::write_info;
 pub use python::{write_gil, write_marks, write_tasks};
-use stackloom_model::printable;
+use stackloom_model::{Nanos, printable};
 pub use summary::write_summary;
 pub use table::Table;
 pub use units::{bar, count, counted, duration, percent, seconds};
@@ -42,8 +42,9 @@ pub struct Detail {
 
 impl Detail {
     fn write_rest(self, out: &mut dyn Write, rows: usize) -> Result<()> {
-        if rows > self.rows && !self.brief {
-            writeln!(out, "  … and {} more; --limit shows them", count((rows - self.rows) as u64))?;
+        if rows > self.rows {
+            let hint = if self.brief { "" } else { "; --limit shows them" };
+            writeln!(out, "  … and {} more{hint}", count((rows - self.rows) as u64))?;
         }
         Ok(())
     }
@@ -58,6 +59,23 @@ impl Detail {
 
 fn place(location: &Location) -> &str {
     if location.place.is_empty() { "[no stack]" } else { &location.place }
+}
+
+/// The command that explains a stretch of one thread. `time` is from the trace's start.
+pub fn why_command(tid: u32, time: Nanos, length: Nanos) -> String {
+    const MILLISECOND: Nanos = 1_000_000;
+    let from = (time / MILLISECOND) as f64 / 1e3;
+    let to = time.saturating_add(length).div_ceil(MILLISECOND) as f64 / 1e3;
+    format!("stackloom why --tid {tid} --from {from:.3} --to {to:.3}")
+}
+
+/// Such as "its cgroup's limit of 0.5 CPU".
+fn cpu_limit(millicpus: u64) -> String {
+    match millicpus {
+        0 => "its cgroup's CPU limit".into(),
+        1..=1000 => format!("its cgroup's limit of {} CPU", millicpus as f64 / 1e3),
+        _ => format!("its cgroup's limit of {} CPUs", millicpus as f64 / 1e3),
+    }
 }
 
 /// Names threads, with their process only where there are several.
@@ -84,12 +102,14 @@ impl ThreadLabels {
         }
     }
 
+    /// `name` is one of `threads` threads.
+    fn some(self, name: &ThreadName, threads: usize) -> String {
+        if threads == 1 { self.one(name) } else { counted(threads as u64, "thread") }
+    }
+
     fn many<'a>(self, threads: impl Iterator<Item = &'a ThreadName>) -> String {
         let threads: OrderedMap<_, _> = threads.map(|thread| (thread.tid, thread)).collect();
-        match threads.first() {
-            Some((_, thread)) if threads.len() == 1 => self.one(thread),
-            _ => counted(threads.len() as u64, "thread"),
-        }
+        threads.first().map_or_else(String::new, |(_, first)| self.some(first, threads.len()))
     }
 }
 

@@ -9,7 +9,7 @@ use super::{
 use crate::events::Word;
 use crate::gil::GilUse;
 use crate::marks::Marks;
-use crate::tasks::{TaskTime, Tasks};
+use crate::tasks::{AwaitKind, TaskTime, Tasks, given_name};
 
 pub fn write_gil(out: &mut dyn Write, gil: &GilUse, detail: Detail) -> Result<()> {
     if gil.threads.is_empty() {
@@ -60,7 +60,8 @@ pub fn write_gil(out: &mut dyn Write, gil: &GilUse, detail: Detail) -> Result<()
     );
     let mut table = Table::new(&[">others waited", ">", "holder", "where"]);
     let least = if detail.brief { waited / 100 } else { 0 };
-    for (time, group) in groups.iter().take(detail.rows).filter(|group| group.0 >= least) {
+    let shown = groups.partition_point(|group| group.0 >= least).min(detail.rows);
+    for (time, group) in &groups[..shown] {
         let threads = labels.many(group.iter().map(|holder| &holder.thread));
         table.row([&duration(*time), &percent(*time, waited), &threads, place(&group[0].location)]);
         detail.add_stack(&mut table, &group[0].location);
@@ -70,20 +71,12 @@ pub fn write_gil(out: &mut dyn Write, gil: &GilUse, detail: Detail) -> Result<()
         table.row([&duration(unseen), &percent(unseen, waited), "[not seen]"]);
     }
     table.write(out)?;
-    detail.write_rest(out, groups.len())
-}
-
-/// asyncio names a task that its maker did not name `Task-1`, `Task-2` and so on. One that
-/// ends before its name can be read is `[unknown]`.
-fn given_name(name: &str) -> Option<&str> {
-    let is_numbered =
-        name.strip_prefix("Task-").is_some_and(|number| number.parse::<u64>().is_ok());
-    (!is_numbered && name != "[unknown]").then_some(name)
+    Detail { rows: shown, ..detail }.write_rest(out, groups.len())
 }
 
 pub fn write_tasks(out: &mut dyn Write, tasks: &Tasks, detail: Detail) -> Result<()> {
     if tasks.tasks.is_empty() && tasks.stalls.is_empty() {
-        return writeln!(out, "No asyncio task was seen.");
+        return writeln!(out, "No asyncio task or greenlet was seen.");
     }
     let (threshold, stalls) = (duration(tasks.stall_threshold_ns), tasks.stalls.len() as u64);
     let (seen, sampled) =
@@ -95,6 +88,9 @@ pub fn write_tasks(out: &mut dyn Write, tasks: &Tasks, detail: Detail) -> Result
     )?;
     if stalls > 0 {
         write_stalls(out, tasks, detail)?;
+    }
+    let has_awaits = write_awaits(out, tasks, detail)?;
+    if stalls > 0 || has_awaits {
         if detail.brief {
             return Ok(());
         }
@@ -114,7 +110,11 @@ pub fn write_tasks(out: &mut dyn Write, tasks: &Tasks, detail: Detail) -> Result
             duration(sum(group, |task| task.awaiting_ns)),
             match (given_name(&first.name), group.len()) {
                 (_, 1) => first.name.to_string(),
-                (name, tasks) => format!("{} ×{}", name.unwrap_or("Task-…"), count(tasks as u64)),
+                (Some(name), tasks) => format!("{name} ×{}", count(tasks as u64)),
+                (None, tasks) => {
+                    let stem = first.name.split_once('-').map_or("Task", |(stem, _)| stem);
+                    format!("{stem}-… ×{}", count(tasks as u64))
+                }
             },
             first.coroutine.to_string(),
             awaiters.map(|frame| &**frame).collect::<Vec<_>>().join(" ‹ "),
@@ -122,6 +122,40 @@ pub fn write_tasks(out: &mut dyn Write, tasks: &Tasks, detail: Detail) -> Result
     }
     table.write(out)?;
     detail.write_rest(out, groups.len())
+}
+
+/// Returns whether there were any to write.
+fn write_awaits(out: &mut dyn Write, tasks: &Tasks, detail: Detail) -> Result<bool> {
+    let of_kind = |kind| tasks.awaits.iter().filter(move |place| place.kind == kind);
+    let rows: Vec<_> = match detail.brief {
+        true => of_kind(AwaitKind::Work).collect(),
+        false => tasks.awaits.iter().collect(),
+    };
+    if rows.is_empty() {
+        return Ok(false);
+    }
+    if !detail.brief {
+        writeln!(out, "\nWhere tasks were suspended:")?;
+    }
+    let work = sum(of_kind(AwaitKind::Work), |place| place.total_ns);
+    let mut table = Table::new(&[">awaiting", ">", ">tasks", ">longest", "where"]);
+    for row in rows.iter().take(detail.rows) {
+        table.row([
+            &*duration(row.total_ns),
+            &match row.kind {
+                AwaitKind::Work => percent(row.total_ns, work),
+                AwaitKind::Delegated => "delegated".into(),
+                AwaitKind::Idle => "idle".into(),
+            },
+            &count(row.tasks as u64),
+            &duration(row.max_ns),
+            place(&row.location),
+        ]);
+        detail.add_stack(&mut table, &row.location);
+    }
+    table.write(out)?;
+    detail.write_rest(out, rows.len())?;
+    Ok(true)
 }
 
 fn write_stalls(out: &mut dyn Write, tasks: &Tasks, detail: Detail) -> Result<()> {
@@ -147,7 +181,11 @@ fn write_stalls(out: &mut dyn Write, tasks: &Tasks, detail: Detail) -> Result<()
         detail.add_stack(&mut table, &longest.location);
     }
     table.write(out)?;
-    detail.write_rest(out, groups.len())
+    detail.write_rest(out, groups.len())?;
+    match tasks.stalls.iter().max_by_key(|stall| stall.duration_ns).filter(|_| !detail.brief) {
+        Some(longest) => writeln!(out, "  `{}` explains the longest.", longest.command()),
+        None => Ok(()),
+    }
 }
 
 pub fn write_marks(out: &mut dyn Write, marks: &Marks, detail: Detail) -> Result<()> {

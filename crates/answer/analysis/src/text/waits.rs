@@ -4,120 +4,150 @@ use std::io::{Result, Write};
 
 use stackloom_model::{WaitReason, Waker};
 
-use super::{Detail, Table, ThreadLabels, count, counted, duration, grouped, percent, place, sum};
+use super::{
+    Detail, Table, ThreadLabels, count, counted, duration, grouped, percent, place, seconds, sum,
+    write_line,
+};
 use crate::events::Word;
-use crate::waits::{WaitTime, Waits};
+use crate::waits::{WaitPlace, Waits, by_place};
 
-const MOST_WAKERS: usize = 3;
 const MOST_IDLE: usize = 3;
+const MOST_LONG_WAITS: usize = 5;
 
 pub fn write_waits(out: &mut dyn Write, waits: &Waits, detail: Detail) -> Result<()> {
     if waits.waits.is_empty() {
         return writeln!(out, "No waits. They need a profile with CSwitch, such as Default.");
     }
     let labels = ThreadLabels::new(waits.waits.iter().map(|wait| &wait.thread));
-    let (idle, busy): (Vec<_>, Vec<_>) = waits.waits.iter().partition(|wait| wait.idle);
-    let blocked = duration(sum(&busy, |wait| wait.blocked_ns));
-    let runnable = duration(sum(&busy, |wait| wait.runnable_ns));
-    let threads = grouped(&busy, |wait| wait.thread.tid, |_| 0).len() as u64;
-    writeln!(
-        out,
-        "Waits: {blocked} blocked and {runnable} runnable, in {}",
-        counted(threads, "thread")
-    )?;
-    if !busy.is_empty() {
-        let rows = write_table(out, busy, waits.sampled, labels, detail)?;
-        detail.write_rest(out, rows)?;
+    let threads = |idle: bool| {
+        let rows = waits.waits.iter().filter(|wait| wait.idle == idle);
+        grouped(rows, |wait| wait.thread.tid, |_| 0).len() as u64
+    };
+    let by_stack = detail.stacks.then(|| by_place(&waits.waits, true));
+    let places = by_stack.as_ref().unwrap_or(&waits.places);
+    let (busy, idle) = places.split_at(places.partition_point(|place| !place.idle));
+
+    let blocked = duration(sum(busy, |place| place.blocked_ns));
+    let runnable = duration(sum(busy, |place| place.runnable_ns));
+    let busy_threads = counted(threads(false), "thread");
+    writeln!(out, "Waits: {blocked} blocked and {runnable} runnable, in {busy_threads}")?;
+    write_throttling(out, waits)?;
+    write_table(out, busy, waits.sampled, labels, detail)?;
+    if !detail.brief {
+        write_longest(out, waits, labels, detail)?;
     }
     if !idle.is_empty() {
-        let threads = grouped(&idle, |wait| wait.thread.tid, |_| 0).len() as u64;
-        let (threads, time) =
-            (counted(threads, "idle thread"), duration(sum(&idle, |wait| wait.total_ns)));
+        let threads = counted(threads(true), "idle thread");
+        let time = duration(sum(idle, |place| place.total_ns));
         if detail.brief {
             writeln!(out, "  Apart from that, {threads} waited {time} for work.")?;
         } else {
             writeln!(out, "\nApart from that, {threads} waited {time} for work:")?;
             let rows = MOST_IDLE.max(detail.rows / 8);
-            write_table(out, idle, waits.sampled, labels, Detail { rows, brief: true, ..detail })?;
+            write_table(out, idle, waits.sampled, labels, Detail { rows, ..detail })?;
         }
     }
     waits.evidence.caveat().map_or(Ok(()), |caveat| writeln!(out, "  {caveat}"))
 }
 
-/// Returns how many rows there are, shown or not.
+fn write_throttling(out: &mut dyn Write, waits: &Waits) -> Result<()> {
+    let Some((worst, others)) = waits.throttled.split_first() else { return Ok(()) };
+    let others = match others.len() {
+        0 => String::new(),
+        1 => " So was 1 more process.".into(),
+        more => format!(" So were {more} more processes."),
+    };
+    let (time, limit) = (duration(worst.delayed_ns), super::cpu_limit(worst.quota_millicpus));
+    let process = format!("{} {}", worst.process, worst.pid);
+    write_line(out, &format!("  {process} was throttled for {time} by {limit}.{others}"))
+}
+
 fn write_table(
     out: &mut dyn Write,
-    waits: Vec<&WaitTime>,
+    places: &[WaitPlace],
     sampled: bool,
     labels: ThreadLabels,
     detail: Detail,
-) -> Result<usize> {
-    // Where a thread was preempted is chance, so that makes no row of its own.
-    let is_preempted = |wait: &WaitTime| wait.reason == WaitReason::Preempted;
-    let groups = grouped(
-        waits,
-        |&wait| {
-            let stack = if detail.stacks { &wait.location.stack[..] } else { &[] };
-            (wait.reason, (!is_preempted(wait)).then_some((&wait.location.place, stack)))
-        },
-        |wait| wait.total_ns,
-    );
-    let mut table = Table::new(&[">blocked", ">runnable", ">count", "reason", "thread", "where"]);
-    let least = if detail.brief { groups[0].0 / 100 } else { 0 };
-    for (total, group) in groups.iter().take(detail.rows).filter(|group| group.0 >= least) {
-        let (first, times) = (group[0], count(sum(group, |wait| wait.count)));
+) -> Result<()> {
+    let Some(first) = places.first() else { return Ok(()) };
+    let mut table =
+        Table::new(&[">blocked", ">runnable", ">count", ">longest", "reason", "thread", "where"]);
+    let least = if detail.brief { first.total_ns / 100 } else { 0 };
+    let shown = places.partition_point(|place| place.total_ns >= least).min(detail.rows);
+    for row in &places[..shown] {
+        let is_preempted = row.reason == WaitReason::Preempted;
+        let times = count(row.count);
         table.row([
-            &*duration(sum(group, |wait| wait.blocked_ns)),
-            &duration(sum(group, |wait| wait.runnable_ns)),
+            &*duration(row.blocked_ns),
+            &duration(row.runnable_ns),
             &if sampled { format!("≥ {times}") } else { times },
-            first.reason.word(),
-            &labels.many(group.iter().map(|wait| &wait.thread)),
-            if is_preempted(first) { "waiting for a CPU" } else { place(&first.location) },
+            &duration(row.max_ns),
+            row.reason.word(),
+            &labels.some(&row.thread, row.threads),
+            if is_preempted { "waiting for a CPU" } else { place(&row.location) },
         ]);
-        if !is_preempted(first) {
-            detail.add_stack(&mut table, &first.location);
-            add_wakers(&mut table, group, *total, labels, detail);
+        if !is_preempted {
+            detail.add_stack(&mut table, &row.location);
+            add_endings(&mut table, row, labels, detail);
         }
     }
     table.write(out)?;
-    Ok(groups.len())
+    Detail { rows: shown, ..detail }.write_rest(out, places.len())
 }
 
-fn add_wakers(
-    table: &mut Table,
-    waits: &[&WaitTime],
-    total: u64,
-    labels: ThreadLabels,
-    detail: Detail,
-) {
-    let wakers = grouped(
-        waits.iter().copied(),
-        |&wait| (wait.woken_by, wait.waker.as_ref().map(|waker| &waker.location.place)),
-        |wait| wait.total_ns,
-    );
-    let most = if detail.brief { 1 } else { MOST_WAKERS };
-    for (time, group) in wakers.iter().take(most).filter(|group| group.0 >= total / 20) {
-        let first = group[0];
-        let by = match (&first.waker, first.woken_by) {
+fn add_endings(table: &mut Table, row: &WaitPlace, labels: ThreadLabels, detail: Detail) {
+    if row.stuck_threads > 0 && !row.idle && row.reason != WaitReason::Sleep {
+        table.note(&format!("  {} never woke", counted(row.stuck_threads as u64, "thread")));
+    }
+    let total = row.total_ns;
+    let most = if detail.brief || row.idle { 1 } else { usize::MAX };
+    for share in row.wakers.iter().take(most).filter(|share| share.total_ns >= total / 20) {
+        let by = match (&share.waker, share.woken_by) {
             (Some(waker), _) => {
-                let wakers = group.iter().filter_map(|wait| wait.waker.as_ref());
-                let threads = labels.many(wakers.map(|waker| &waker.thread));
+                let threads = labels.some(&waker.thread, share.threads);
                 match &*waker.location.place {
                     "" => threads,
                     place => format!("{threads} in {place}"),
                 }
             }
             // That a timer ends a sleep goes without saying.
-            (_, Waker::Timer) if detail.brief && first.reason == WaitReason::Sleep => continue,
+            (_, Waker::Timer) if detail.brief && row.reason == WaitReason::Sleep => continue,
             (_, Waker::Timer) => "a timer".into(),
             (_, Waker::Interrupt) => "an interrupt".into(),
             _ => continue,
         };
-        let is_all = *time >= total - total / 20;
-        let share = if is_all { String::new() } else { format!("{} ", percent(*time, total)) };
-        table.note(&format!("  {share}woken by {by}"));
-        if let Some(waker) = &first.waker {
+        let is_all = share.total_ns >= total - total / 20;
+        let part = if is_all { String::new() } else { percent(share.total_ns, total) + " " };
+        table.note(&format!("  {part}woken by {by}"));
+        if let Some(waker) = &share.waker {
             detail.add_stack(table, &waker.location);
         }
     }
+}
+
+fn write_longest(
+    out: &mut dyn Write,
+    waits: &Waits,
+    labels: ThreadLabels,
+    detail: Detail,
+) -> Result<()> {
+    let Some(first) = waits.longest.first() else { return Ok(()) };
+    let shown = &waits.longest[..waits.longest.len().min(MOST_LONG_WAITS.max(detail.rows / 5))];
+    match shown.len() {
+        1 => writeln!(out, "\nThe longest wait:")?,
+        several => writeln!(out, "\nThe {several} longest waits:")?,
+    }
+    let mut table = Table::new(&[">length", ">from", ">tid", "reason", "thread", "where"]);
+    for wait in shown {
+        table.row([
+            &*duration(wait.duration_ns),
+            &seconds(wait.time_ns),
+            &wait.thread.tid.to_string(),
+            wait.reason.word(),
+            &labels.one(&wait.thread),
+            place(&wait.location),
+        ]);
+    }
+    table.write(out)?;
+    writeln!(out, "  `{}` explains the first.", first.command())
 }

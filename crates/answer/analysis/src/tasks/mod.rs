@@ -1,8 +1,12 @@
-//! asyncio tasks, and the steps of theirs that stalled the event loop.
+//! asyncio tasks and greenlets: where they wait, and the steps that stalled the event loop.
+
+mod awaits;
 
 use std::cmp::Reverse;
 use std::sync::Arc;
 
+use awaits::AwaitTotals;
+pub use awaits::{AwaitKind, AwaitPlace};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 use stackloom_model::{
@@ -19,6 +23,8 @@ pub const DEFAULT_STALL: Nanos = 20_000_000;
 pub struct Tasks {
     /// Those that kept the loop busy longest first.
     pub tasks: Vec<TaskTime>,
+    /// Where they were suspended, by kind, and then the longest first.
+    pub awaits: Vec<AwaitPlace>,
     /// In time order.
     pub stalls: Vec<Stall>,
     pub stall_threshold_ns: Nanos,
@@ -64,12 +70,20 @@ pub struct Stall {
     pub thread: ThreadName,
 }
 
+impl Stall {
+    /// The command that explains it.
+    pub fn command(&self) -> String {
+        crate::text::why_command(self.thread.tid, self.time_ns, self.duration_ns)
+    }
+}
+
 pub type TasksAnalysis = Tracked<TaskTotals>;
 
 #[derive(Clone, Debug)]
 pub struct TaskTotals {
     threshold: Nanos,
     tallies: OrderedMap<(u32, TaskId), Tally>,
+    awaits: AwaitTotals,
     /// By tid.
     steps: FxHashMap<u32, Step>,
     stalls: Vec<Step>,
@@ -141,6 +155,7 @@ impl TaskTotals {
         Self {
             threshold: threshold.max(1),
             tallies: OrderedMap::default(),
+            awaits: AwaitTotals::default(),
             steps: FxHashMap::default(),
             stalls: Vec::new(),
             has_task_samples: false,
@@ -205,6 +220,7 @@ impl Follower for TaskTotals {
             }
             Kind::TaskSample { duration, task } if scope.admits(event) => {
                 self.has_task_samples = true;
+                self.awaits.add(tables[thread].pid, task, event, duration);
                 self.count(tables, thread, task, Tally { awaiting: duration, ..Tally::default() });
             }
             _ => {}
@@ -294,7 +310,8 @@ impl Follower for TaskTotals {
             }
         };
         let stalls = self.stalls.into_iter().map(stall).collect();
-        Tasks { tasks, stalls, stall_threshold_ns: self.threshold, sampled: self.sampled }
+        let awaits = self.awaits.places(&mut names);
+        Tasks { tasks, awaits, stalls, stall_threshold_ns: self.threshold, sampled: self.sampled }
     }
 }
 
@@ -310,6 +327,16 @@ fn heaviest(names: &mut Names, step: &Step) -> (PathId, Option<WaitReason>) {
     }
     let heaviest = by_function.into_iter().max_by_key(|(_, (total, _))| *total);
     heaviest.map_or((PathId::ROOT, None), |((_, reason), (_, (_, path)))| (path, reason))
+}
+
+/// A task's name, unless it was made up: by asyncio (`Task-1`), for a greenlet, or for a task that
+/// ended before its name could be read.
+pub(crate) fn given_name(name: &str) -> Option<&str> {
+    let is_numbered = |prefix, radix| {
+        name.strip_prefix(prefix).is_some_and(|number| u64::from_str_radix(number, radix).is_ok())
+    };
+    let is_made_up = is_numbered("Task-", 10) || is_numbered("Greenlet-", 16) || name == "[unknown]";
+    (!is_made_up).then_some(name)
 }
 
 /// The chain of tasks that await `task`, each with the coroutines in which it does.

@@ -12,7 +12,7 @@ use super::{Evidence, Wait};
 const LONG_WAIT: Nanos = 20_000_000;
 
 #[derive(Clone, Debug, Default)]
-pub struct Donors {
+pub struct RecentStacks {
     /// The reason and the length class of each wait, apart so that they are quick to search.
     keys: Vec<(WaitReason, u8)>,
     waits: Vec<Wait>,
@@ -23,7 +23,7 @@ fn length_class(wait: &Wait) -> u8 {
     (wait.duration() >> 12).max(1).ilog2() as u8 / 2
 }
 
-impl Donors {
+impl RecentStacks {
     #[inline]
     pub fn remember(&mut self, wait: &Wait) {
         if wait.stack.is_none() || wait.duration() >= LONG_WAIT {
@@ -31,7 +31,7 @@ impl Donors {
         }
         let class = length_class(wait);
         match self.same(wait.reason, class) {
-            Some(donor) => self.waits[donor] = *wait,
+            Some(like) => self.waits[like] = *wait,
             None => {
                 self.keys.push((wait.reason, class));
                 self.waits.push(*wait);
@@ -46,11 +46,11 @@ impl Donors {
 
     fn nearest(&self, reason: WaitReason, class: u8) -> Option<usize> {
         let (mut nearest, mut least) = (None, u8::MAX);
-        for (donor, &(of, length)) in self.keys.iter().enumerate() {
+        for (like, &(of, length)) in self.keys.iter().enumerate() {
             // The reason may have been rationed along with the stack.
             let fits = of == reason || reason == WaitReason::Other && of != WaitReason::Preempted;
             if fits && length.abs_diff(class) < least {
-                (nearest, least) = (Some(donor), length.abs_diff(class));
+                (nearest, least) = (Some(like), length.abs_diff(class));
             }
         }
         nearest
@@ -62,17 +62,17 @@ impl Donors {
             return;
         }
         let class = length_class(wait);
-        let Some(donor) =
+        let Some(like) =
             self.same(wait.reason, class).or_else(|| self.nearest(wait.reason, class))
         else {
             return;
         };
-        let donor = &self.waits[donor];
-        (wait.stack, wait.reason) = (donor.stack, donor.reason);
-        if (wait.woken_by, wait.waker) == (Waker::Thread, donor.waker)
-            && !donor.waker_stack.is_none()
+        let like = &self.waits[like];
+        (wait.stack, wait.reason) = (like.stack, like.reason);
+        if (wait.woken_by, wait.waker) == (Waker::Thread, like.waker)
+            && !like.waker_stack.is_none()
         {
-            wait.waker_stack = donor.waker_stack;
+            wait.waker_stack = like.waker_stack;
         }
         wait.evidence = wait.evidence.max(Evidence::BorrowedStack);
     }

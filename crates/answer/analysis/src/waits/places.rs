@@ -1,0 +1,116 @@
+//! Waits by the line that waits, whichever thread or process ran it.
+
+use std::cmp::Reverse;
+
+use rustc_hash::FxHashSet;
+use serde::Serialize;
+use stackloom_model::{Nanos, WaitReason, Waker};
+
+use super::{WaitTime, WakerStack};
+use crate::{Location, OrderedMap, ThreadName};
+
+const MOST_WAKERS: usize = 3;
+
+#[derive(Clone, Debug, Serialize)]
+pub struct WaitPlace {
+    /// With its heaviest stack. Where a thread is preempted is chance, so all of that is one place.
+    #[serde(flatten)]
+    pub location: Location,
+    /// The one that waited there most.
+    #[serde(flatten)]
+    pub thread: ThreadName,
+    pub reason: WaitReason,
+    pub idle: bool,
+    pub count: u64,
+    pub total_ns: Nanos,
+    pub blocked_ns: Nanos,
+    pub runnable_ns: Nanos,
+    pub max_ns: Nanos,
+    pub threads: usize,
+    pub processes: usize,
+    /// Threads that waited there for most of the recording, and never woke.
+    pub stuck_threads: usize,
+    /// Threads that were still waiting there at the end, and the longest of those waits.
+    pub unfinished_threads: usize,
+    pub unfinished_ns: Nanos,
+    /// Those of the first of `wakers`.
+    pub woken_by: Waker,
+    pub waker: Option<WakerStack>,
+    /// The few that ended the most time.
+    pub wakers: Vec<WakerShare>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct WakerShare {
+    pub woken_by: Waker,
+    pub waker: Option<WakerStack>,
+    /// How many threads woke it from that place.
+    pub threads: usize,
+    pub total_ns: Nanos,
+}
+
+/// The longest first, and idle ones last. `waits` are in that order too.
+pub(crate) fn by_place(waits: &[WaitTime], by_stack: bool) -> Vec<WaitPlace> {
+    let mut groups = OrderedMap::<_, Vec<&WaitTime>>::default();
+    for wait in waits {
+        let stack = if by_stack { &wait.location.stack[..] } else { &[] };
+        let place = (wait.function, &wait.location.place, stack);
+        let place = (wait.reason != WaitReason::Preempted).then_some(place);
+        groups.entry((wait.idle, wait.reason, place)).or_default().push(wait);
+    }
+    let mut places: Vec<_> = groups.values().map(|waits| place(waits)).collect();
+    places.sort_by_key(|place| (place.idle, Reverse(place.total_ns)));
+    places
+}
+
+fn sum(waits: &[&WaitTime], value: impl Fn(&WaitTime) -> u64) -> u64 {
+    waits.iter().map(|wait| value(wait)).fold(0, u64::saturating_add)
+}
+
+fn distinct(waits: &[&WaitTime], id: impl Fn(&WaitTime) -> Option<u32>) -> usize {
+    waits.iter().filter_map(|wait| id(wait)).collect::<FxHashSet<_>>().len()
+}
+
+fn place(waits: &[&WaitTime]) -> WaitPlace {
+    let heaviest = waits[0];
+    let wakers = wakers(waits);
+    let most = |value: fn(&WaitTime) -> Nanos| waits.iter().map(|wait| value(wait)).max();
+    WaitPlace {
+        location: heaviest.location.clone(),
+        thread: heaviest.thread.clone(),
+        reason: heaviest.reason,
+        idle: heaviest.idle,
+        count: sum(waits, |wait| wait.count),
+        total_ns: sum(waits, |wait| wait.total_ns),
+        blocked_ns: sum(waits, |wait| wait.blocked_ns),
+        runnable_ns: sum(waits, |wait| wait.runnable_ns),
+        max_ns: most(|wait| wait.max_ns).unwrap_or(0),
+        threads: distinct(waits, |wait| Some(wait.thread.tid)),
+        processes: distinct(waits, |wait| Some(wait.thread.pid)),
+        stuck_threads: distinct(waits, |wait| wait.stuck.then_some(wait.thread.tid)),
+        unfinished_threads: distinct(waits, |wait| {
+            (wait.unfinished_ns > 0).then_some(wait.thread.tid)
+        }),
+        unfinished_ns: most(|wait| wait.unfinished_ns).unwrap_or(0),
+        woken_by: wakers[0].woken_by,
+        waker: wakers[0].waker.clone(),
+        wakers,
+    }
+}
+
+fn wakers(waits: &[&WaitTime]) -> Vec<WakerShare> {
+    let mut groups = OrderedMap::<_, Vec<&WaitTime>>::default();
+    for &wait in waits {
+        let place = wait.waker.as_ref().map(|waker| &waker.location.place);
+        groups.entry((wait.woken_by, place)).or_default().push(wait);
+    }
+    let mut groups: Vec<_> = groups.into_values().collect();
+    groups.sort_by_cached_key(|waits| Reverse(sum(waits, |wait| wait.total_ns)));
+    let share = |waits: &Vec<&WaitTime>| WakerShare {
+        woken_by: waits[0].woken_by,
+        waker: waits[0].waker.clone(),
+        threads: distinct(waits, |wait| Some(wait.waker.as_ref()?.thread.tid)),
+        total_ns: sum(waits, |wait| wait.total_ns),
+    };
+    groups.iter().take(MOST_WAKERS).map(share).collect()
+}
