@@ -17,7 +17,7 @@ pub enum Code {
     Handler,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Call {
     Accept,
     /// Runs an event loop or a server.

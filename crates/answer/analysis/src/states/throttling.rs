@@ -50,12 +50,6 @@ impl Throttling {
     pub fn of(&self, pid: u32) -> Option<&CpuLimit> {
         self.0.get(&pid)
     }
-
-    pub fn forget_before(&mut self, time: Nanos) {
-        for limit in self.0.values_mut() {
-            limit.readings.retain(|reading| reading.time.saturating_add(READING_REACH) >= time);
-        }
-    }
 }
 
 impl CpuLimit {

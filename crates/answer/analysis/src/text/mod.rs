@@ -61,16 +61,16 @@ fn place(location: &Location) -> &str {
     if location.place.is_empty() { "[no stack]" } else { &location.place }
 }
 
-/// The command that explains a stretch of one thread. `time` is from the trace's start.
+/// The words after `stackloom` that explain a stretch of one thread. `time` is from the trace's start.
 pub fn why_command(tid: u32, time: Nanos, length: Nanos) -> String {
     const MILLISECOND: Nanos = 1_000_000;
     let from = (time / MILLISECOND) as f64 / 1e3;
     let to = time.saturating_add(length).div_ceil(MILLISECOND) as f64 / 1e3;
-    format!("stackloom why --tid {tid} --from {from:.3} --to {to:.3}")
+    format!("why --tid {tid} --from {from:.3} --to {to:.3}")
 }
 
 /// Such as "its cgroup's limit of 0.5 CPU".
-fn cpu_limit(millicpus: u64) -> String {
+pub(crate) fn cpu_limit(millicpus: u64) -> String {
     match millicpus {
         0 => "its cgroup's CPU limit".into(),
         1..=1000 => format!("its cgroup's limit of {} CPU", millicpus as f64 / 1e3),
@@ -114,7 +114,7 @@ impl ThreadLabels {
 }
 
 /// Groups items by a key. The heaviest group comes first, and each comes with its weight.
-fn grouped<T, K: std::hash::Hash + Eq>(
+pub(crate) fn grouped<T, K: std::hash::Hash + Eq>(
     items: impl IntoIterator<Item = T>,
     key: impl Fn(&T) -> K,
     weight: impl Fn(&T) -> u64,
@@ -129,7 +129,7 @@ fn grouped<T, K: std::hash::Hash + Eq>(
     groups.into_values().collect()
 }
 
-fn sum<T>(items: impl IntoIterator<Item = T>, value: impl Fn(T) -> u64) -> u64 {
+pub(crate) fn sum<T>(items: impl IntoIterator<Item = T>, value: impl Fn(T) -> u64) -> u64 {
     items.into_iter().map(value).fold(0, u64::saturating_add)
 }
 

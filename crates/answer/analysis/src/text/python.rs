@@ -183,7 +183,7 @@ fn write_stalls(out: &mut dyn Write, tasks: &Tasks, detail: Detail) -> Result<()
     table.write(out)?;
     detail.write_rest(out, groups.len())?;
     match tasks.stalls.iter().max_by_key(|stall| stall.duration_ns).filter(|_| !detail.brief) {
-        Some(longest) => writeln!(out, "  `{}` explains the longest.", longest.command()),
+        Some(longest) => writeln!(out, "  `stackloom {}` explains the longest.", longest.command()),
         None => Ok(()),
     }
 }

@@ -149,5 +149,5 @@ fn write_longest(
         ]);
     }
     table.write(out)?;
-    writeln!(out, "  `{}` explains the first.", first.command())
+    writeln!(out, "  `stackloom {}` explains the first.", first.command())
 }

@@ -26,7 +26,7 @@ fn timeouts_in_a_row_are_one_wait_with_the_last_waker() {
     let waits = polled(Network, "orders@app.py;wait@pkg/psycopg/connection.py", 50);
     let wait = &waits.waits[0];
     assert_eq!((wait.count, wait.max_ns, wait.woken_by), (1, SECOND * US, Waker::Thread));
-    assert_eq!(waits.longest[0].command(), "stackloom why --tid 1 --from 0.000 --to 1.046");
+    assert_eq!(waits.longest[0].command(), "why --tid 1 --from 0.000 --to 1.046");
     assert_eq!(polled(Sleep, "fit@app.py;retrieve@pkg/joblib/parallel.py", 50).places[0].count, 1);
 }
 
