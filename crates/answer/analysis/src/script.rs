@@ -1,8 +1,8 @@
 //! Writes small traces for tests. Times are in microseconds, and stacks are `outer;inner`.
 
 use stackloom_model::{
-    Batch, Collector, Event, Function, FunctionKind, Gil, Header, Kind, Nanos, Origin, Phase, StackId,
-    State, TaskId, ThreadId, Trace, WaitReason, Waker,
+    Batch, Collector, Event, Function, FunctionKind, Gil, Header, Kind, Nanos, Origin, Phase,
+    StackId, State, TaskId, ThreadId, Trace, WaitReason, Waker,
 };
 
 use crate::{Analysis, Filter, Scope};
@@ -37,9 +37,14 @@ impl Script {
                 let file = names.string(&file.replace("pkg/", "/site-packages/"));
                 let name = names.string(name);
                 let kind = FunctionKind::Python;
-                let function = names.intern(Function { name, kind, file, origin, ..Default::default() });
+                let function =
+                    names.intern(Function { name, kind, file, origin, ..Default::default() });
                 let line = line.parse().unwrap();
-                return names.intern(stackloom_model::Frame { function, line, ..Default::default() });
+                return names.intern(stackloom_model::Frame {
+                    function,
+                    line,
+                    ..Default::default()
+                });
             }
             let (name, plumbing) = (names.string(text), text.starts_with('_'));
             let kind = FunctionKind::Native;
@@ -101,7 +106,14 @@ impl Script {
     }
 
     /// A whole wait, which `waker` ends.
-    pub fn wait(&mut self, span: (u64, u64), thread: ThreadId, reason: WaitReason, stack: &str, waker: ThreadId) {
+    pub fn wait(
+        &mut self,
+        span: (u64, u64),
+        thread: ThreadId,
+        reason: WaitReason,
+        stack: &str,
+        waker: ThreadId,
+    ) {
         self.block(span.0, thread, reason, stack);
         self.wake(span.1, thread, waker, "");
         self.resume(span.1, thread);
@@ -110,7 +122,12 @@ impl Script {
     pub fn new_task(&mut self, name: &str, awaited_by: TaskId, awaited_at: &str) -> TaskId {
         let awaited_at = self.stack(awaited_at);
         let name = self.out.names.string(name);
-        self.out.names.intern(stackloom_model::Task { name, awaited_by, awaited_at, coroutine: name })
+        self.out.names.intern(stackloom_model::Task {
+            name,
+            awaited_by,
+            awaited_at,
+            coroutine: name,
+        })
     }
 
     /// A sample for every 10 ms.

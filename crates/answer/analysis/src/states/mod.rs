@@ -17,12 +17,12 @@ mod tracker;
 pub use gil_owners::{GilOwners, Holding};
 pub(crate) use polls::{Polling, call_of};
 pub use reasons::Reasons;
-pub(crate) use shape::{Call, Code, Shape};
-pub(crate) use throttling::{SHORTEST_THROTTLING, Throttling};
 use serde::Serialize;
+pub(crate) use shape::{Call, Code, Shape};
 use stackloom_model::{
     Batch, Event, Gil, Nanos, StackId, Tables, TaskId, ThreadId, Trace, WaitReason, Waker,
 };
+pub(crate) use throttling::{SHORTEST_THROTTLING, Throttling};
 pub use tracker::Tracker;
 
 use crate::{Analysis, Scope};

@@ -76,7 +76,8 @@ impl Reasons {
             self.exits.resize(tables.stacks.len(), None);
         }
         *self.exits[stack.index()].get_or_insert_with(|| {
-            let mut functions = tables.frames_of(stack).take(DEPTH).map(|at| tables.function_of(at));
+            let mut functions =
+                tables.frames_of(stack).take(DEPTH).map(|at| tables.function_of(at));
             functions.any(|function| {
                 function.kind != FunctionKind::Python && EXITS.contains(&&*tables[function.name])
             })

@@ -62,15 +62,13 @@ impl RecentStacks {
             return;
         }
         let class = length_class(wait);
-        let Some(like) =
-            self.same(wait.reason, class).or_else(|| self.nearest(wait.reason, class))
+        let Some(like) = self.same(wait.reason, class).or_else(|| self.nearest(wait.reason, class))
         else {
             return;
         };
         let like = &self.waits[like];
         (wait.stack, wait.reason) = (like.stack, like.reason);
-        if (wait.woken_by, wait.waker) == (Waker::Thread, like.waker)
-            && !like.waker_stack.is_none()
+        if (wait.woken_by, wait.waker) == (Waker::Thread, like.waker) && !like.waker_stack.is_none()
         {
             wait.waker_stack = like.waker_stack;
         }

@@ -204,7 +204,8 @@ impl<'a> Named<'a> {
     fn serves(&self) -> bool {
         const NAMES: &[&str] =
             &["run_forever", "run_until_complete", "serve_forever", "serve", "mainloop"];
-        NAMES.contains(&self.name) || self.package() == "asyncio" && self.file_name() == "runners.py"
+        NAMES.contains(&self.name)
+            || self.package() == "asyncio" && self.file_name() == "runners.py"
     }
 
     fn multiplexes(&self) -> bool {
@@ -217,8 +218,16 @@ impl<'a> Named<'a> {
         let name = self.name.trim_start_matches("__GI_").trim_start_matches("__libc_");
         Some(match name.trim_start_matches('_') {
             "accept" | "accept4" | "inet_csk_accept" | "unix_accept" | "WSAAccept" => Call::Accept,
-            "write" | "writev" | "send" | "sendto" | "sendmsg" | "sendfile" | "pipe_write"
-            | "anon_pipe_write" | "sk_stream_wait_memory" | "NtWriteFile" => Call::Write,
+            "write"
+            | "writev"
+            | "send"
+            | "sendto"
+            | "sendmsg"
+            | "sendfile"
+            | "pipe_write"
+            | "anon_pipe_write"
+            | "sk_stream_wait_memory"
+            | "NtWriteFile" => Call::Write,
             "flock" | "fcntl_setlk" | "lockf" | "pthread_mutex_lock" => Call::Lock,
             "pthread_join" | "pthread_clockjoin_ex" => Call::Join,
             "NtWaitForWorkViaWorkerFactory" => Call::Serve,
@@ -247,9 +256,10 @@ impl<'a> Named<'a> {
             (_, "acquire" | "__enter__" | "__aenter__") => Call::Lock,
             (_, "put" | "drain" | "send" | "sendall") => Call::Write,
             ("pool.py" | "_base.py" | "taskgroups.py", _) => Call::Join,
-            (_, "join" | "joinall" | "shutdown" | "_shutdown" | "_chain_from_iterable_of_lists") => {
-                Call::Join
-            }
+            (
+                _,
+                "join" | "joinall" | "shutdown" | "_shutdown" | "_chain_from_iterable_of_lists",
+            ) => Call::Join,
             (_, "get") | ("connection.py", "recv" | "recv_bytes") => Call::Take,
             ("threading.py" | "synchronize.py" | "locks.py", "wait" | "wait_for") => Call::Signal,
             ("tasks.py" | "connection.py", "wait") => Call::Join,

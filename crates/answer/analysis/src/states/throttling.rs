@@ -82,9 +82,9 @@ impl CpuLimit {
                 next += 1;
             }
             // No reading follows a process's last moments. They are taken to be like those before.
-            let expected = readings.last().filter(|last| {
-                last.time < end && start.saturating_sub(last.time) < READING_REACH
-            });
+            let expected = readings
+                .last()
+                .filter(|last| last.time < end && start.saturating_sub(last.time) < READING_REACH);
             let known = unspent.saturating_add(expected.map_or(0, |last| last.throttled));
             let is_throttled = known >= (end - start) / 2;
             if is_throttled {

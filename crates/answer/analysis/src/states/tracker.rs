@@ -5,9 +5,9 @@ use stackloom_model::{
     Batch, Event, Kind, Nanos, StackId, State, Tables, ThreadId, Trace, WaitReason, Waker,
 };
 
-use super::recent_stacks::RecentStacks;
 use super::machine::{Machine, NOT_YET, Now, Wake};
 use super::reasons::Reasons;
+use super::recent_stacks::RecentStacks;
 use super::{Interval, Run, Wait};
 
 #[derive(Clone, Debug, Default)]

@@ -90,7 +90,8 @@ struct Group {
 impl AwaitTotals {
     #[inline]
     pub fn add(&mut self, pid: u32, task: TaskId, event: &Event, duration: Nanos) {
-        let seen = Seen { total: duration, first: event.time.saturating_sub(duration), last: event.time };
+        let seen =
+            Seen { total: duration, first: event.time.saturating_sub(duration), last: event.time };
         self.seen.entry((pid, task, event.stack)).or_insert(Seen::NEVER).add(seen);
     }
 
@@ -128,7 +129,8 @@ impl AwaitTotals {
             let group = groups.entry((*frame, place.clone(), is_delegated)).or_default();
             group.heaviest = group.heaviest.max((seen.total, path));
             group.total = group.total.saturating_add(seen.total);
-            group.seems_idle = group.seems_idle.saturating_add(if is_idle { seen.total } else { 0 });
+            group.seems_idle =
+                group.seems_idle.saturating_add(if is_idle { seen.total } else { 0 });
             let of_task = group.by_task.entry(identity).or_default();
             *of_task = of_task.saturating_add(seen.total);
         }

@@ -335,7 +335,8 @@ pub(crate) fn given_name(name: &str) -> Option<&str> {
     let is_numbered = |prefix, radix| {
         name.strip_prefix(prefix).is_some_and(|number| u64::from_str_radix(number, radix).is_ok())
     };
-    let is_made_up = is_numbered("Task-", 10) || is_numbered("Greenlet-", 16) || name == "[unknown]";
+    let is_made_up =
+        is_numbered("Task-", 10) || is_numbered("Greenlet-", 16) || name == "[unknown]";
     (!is_made_up).then_some(name)
 }
 

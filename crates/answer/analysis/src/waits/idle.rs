@@ -117,7 +117,8 @@ pub(super) fn judge(
     for (habit, idle) in habits.iter().zip(&mut idle) {
         if !*idle && habit.may_be_idle() && judge.supervises(habit) {
             let tid = tables[habit.thread].tid;
-            let is_supervisor = supervisors.entry(tid).or_insert_with(|| judge.only_supervises(tid, &work));
+            let is_supervisor =
+                supervisors.entry(tid).or_insert_with(|| judge.only_supervises(tid, &work));
             // The threads that it started may have nothing to do either.
             let keeps_alive = habit.is_unfinished
                 && others_with_own_code > 1
@@ -250,7 +251,8 @@ impl Judge<'_> {
         let Some(thread) = self.threads.get(&tid) else { return false };
         let time = thread.supervising;
         let others = work.iter().filter(|(worker, _)| *worker != tid);
-        let meanwhile = others.fold(0, |sum: Nanos, (_, work)| sum.saturating_add(work.during(time)));
+        let meanwhile =
+            others.fold(0, |sum: Nanos, (_, work)| sum.saturating_add(work.during(time)));
         is_most(time.total, thread.last().saturating_sub(time.first)) && meanwhile >= time.total / 2
     }
 }

@@ -199,7 +199,8 @@ impl WaitTotals {
             None => {}
         }
         let is_sampled = wait.evidence == Evidence::Sampled;
-        let is_cut_off = wait.ended_by_exit || wait.woken_by == Waker::Unknown && wait.ready == wait.end;
+        let is_cut_off =
+            wait.ended_by_exit || wait.woken_by == Waker::Unknown && wait.ready == wait.end;
         thread.latest = Some(Latest { key, tally, end: wait.end, is_cut_off, is_sampled });
     }
 
@@ -241,7 +242,8 @@ impl ThreadWaits {
     #[inline]
     fn key(&self, wait: &Wait) -> Key {
         let middle = wait.start + wait.duration() / 2;
-        let is_in_range = self.range.is_some_and(|range| (range.start..range.end).contains(&middle));
+        let is_in_range =
+            self.range.is_some_and(|range| (range.start..range.end).contains(&middle));
         let (woken_by, waker, waker_stack) = match wait.reason {
             WaitReason::Preempted => Default::default(),
             _ => (wait.woken_by, wait.waker, wait.waker_stack),
