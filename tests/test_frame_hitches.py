@@ -53,7 +53,7 @@ def test_why_names_each_cause(played):
     assert cause["state"] == "running" and "plan_routes" in stack
 
     cause, stack = main_cause(trace, hitches["end_level"])
-    assert cause["state"] == "running" and "end_level" in stack and "gc_collect" in stack
+    assert cause["state"] == "running" and "end_level" in stack and "[garbage collection]" in stack
 
     cause, stack = main_cause(trace, hitches["fetch_sprite"])
     if run_json("info", trace)["capture"] == "kernel":

@@ -144,6 +144,167 @@ uvloop.run(main())
     assert "busy" in [stall["task"] for stall in report["stalls"]]
 
 
+GC = "[garbage collection]"
+GC_CLOCK = """
+import gc, os, time
+spent = 0
+def clock(phase, info):
+    global spent
+    spent += time.thread_time() * (-1 if phase == "start" else 1)
+gc.callbacks.append(clock)
+"""
+
+
+def share(condition):
+    stacks = support.folded()
+    return sum(count for stack, count in stacks if condition(stack)) / sum(n for _, n in stacks)
+
+
+def test_garbage_collection_stands_below_the_line_that_began_it(python, capture):
+    script = """
+def fill():
+    return [[i] for i in range(500_000)]
+heap = fill()
+for _ in range(5): gc.collect()
+print(spent / time.thread_time(), flush=True)
+os._exit(0)
+"""
+    truth = float(record(capture, python, "-c", GC_CLOCK + script).stdout)
+    assert share(lambda stack: GC in stack) == pytest.approx(truth, abs=0.12)
+    callers = {stack[stack.index(GC) - 1] for stack, _ in support.folded() if GC in stack}
+    assert "<module> (<string>:12)" in callers
+    assert any(caller.endswith("(<string>:10)") for caller in callers)
+
+
+def test_a_finalizer_runs_below_the_collection_and_other_threads_do_not(python, capture):
+    script = """
+import gc, threading
+class Cycle:
+    def __del__(self):
+        burn(0.1)
+        thread = threading.Thread(target=bystander)
+        thread.start(), thread.join()
+def bystander():
+    kept = [[] for _ in range(1000)]
+    burn(0.1)
+def collect():
+    gc.collect()
+heap = [[i] for i in range(200_000)]
+for _ in range(10): collect()
+cycle = Cycle()
+cycle.self = cycle
+del cycle
+collect()
+"""
+    record(capture, python, "-c", BURN + script)
+    finalizing = [stack for stack in stacks_in("burn")[0] if "collect" in stack]
+    assert finalizing and all(calls_directly(stack, "collect", GC) for stack in finalizing)
+    assert stacks_in("bystander")[1] > 50
+    assert nearly_all_in("bystander", lambda stack: GC not in stack)
+
+
+def test_threads_that_a_free_threaded_collection_stops_wait_in_it(capture):
+    script = """
+import gc, threading
+heap = [[i] for i in range(500_000)]
+done = False
+def worker():
+    while not done: pass
+def sleeper():
+    while not done: time.sleep(0.01)
+for target in worker, sleeper: threading.Thread(target=target, name=target.__name__).start()
+start = time.monotonic()
+for _ in range(10): gc.collect(), time.sleep(0.01)
+done = True
+print(time.monotonic() - start - 0.1)
+"""
+    collecting = float(record(capture, support.interpreter("3.14t"), "-c", BURN + script).stdout)
+    waits = support.run_json("report", "--view", "waits")["waits"]
+    stopped = sum(w["total_ns"] for w in waits if w["thread"] == "worker" and GC in w["stack"])
+    assert stopped > 0.3 * collecting * 1e9
+    assert not [wait for wait in waits if GC in wait["stack"] and wait["reason"] == "sleep"]
+    assert nearly_all_in("worker", lambda stack: GC not in stack)
+
+
+@pytest.mark.parametrize("python", ["system", "3.13"], indirect=True)
+@pytest.mark.parametrize("backend", ["asyncio", "trio"])
+def test_anyio_tasks_have_names_and_know_their_group(python, libraries, backend, spawn):
+    script = """
+import anyio, sys
+async def child():
+    await anyio.sleep_forever()
+async def busy():
+    await anyio.sleep(0.05)
+    print(flush=True)
+    burn(100)
+async def parent():
+    async with anyio.create_task_group() as group:
+        group.start_soon(child, name="child")
+        group.start_soon(busy, name="busy")
+async def main():
+    async with anyio.create_task_group() as group:
+        group.start_soon(parent, name="parent")
+anyio.run(main, backend=sys.argv[1])
+"""
+    job = spawn(python, "-c", BURN + script, backend)
+    job.stdout.readline()
+    dump = support.run_json("dump", "--pid", job.pid)
+    tasks = {task["name"]: task for task in dump["tasks"]}
+    assert tasks["child"]["awaited_by"] == "parent" and "child" in names(tasks["child"]["stack"])
+    assert "busy" not in tasks and dump["threads"][0]["task"] == "busy"
+
+
+@pytest.mark.exhaustive
+def test_tasks_have_names_on_a_patch_release_with_other_offsets(capture):
+    script = """
+import asyncio
+async def worker():
+    for _ in range(10):
+        burn(0.02)
+        await asyncio.sleep(0.02)
+async def main():
+    await asyncio.to_thread(time.sleep, 0)
+    await asyncio.create_task(worker(), name="my-worker")
+asyncio.run(main())
+"""
+    record(capture, support.interpreter("3.14.0"), "-c", BURN + script)
+    tasks = support.run_json("report", "--view", "tasks")["tasks"]
+    (worker,) = [task for task in tasks if task["name"] == "my-worker"]
+    assert worker["running_ns"] > 120e6 and worker["awaiting_ns"] > 120e6
+
+
+SUBINTERPRETER = f"""
+try:
+    import _interpreters as interpreters
+except ImportError:
+    import _xxsubinterpreters as interpreters
+import sys
+CODE = {BURN!r} + "def inside(): print(flush=True), burn(%s)\\ninside()" % sys.argv[1]
+def outside():
+    interpreters.run_string(interpreters.create(), CODE)
+outside()
+"""
+BOTH_INTERPRETERS = ["<module>", "outside", "<module>", "inside", "burn"]
+
+
+def test_a_subinterpreter_stands_below_the_code_that_entered_it(python, capture):
+    record(capture, python, "-c", SUBINTERPRETER, 0.25)
+    stacks = [names(python_frames(stack)) for stack, _ in support.folded()]
+    assert {tuple(stack) for stack in stacks if "burn" in stack} == {tuple(BOTH_INTERPRETERS)}
+    assert stacks_in("burn")[1] == pytest.approx(250, rel=0.25)
+
+
+def test_dump_has_both_interpreters(python, spawn):
+    job = spawn(python, "-c", SUBINTERPRETER, 100)
+    job.stdout.readline()
+
+    def stack():
+        (thread,) = support.run_json("dump", "--pid", job.pid)["threads"]
+        return names(python_frames(thread["stack"]))
+
+    recording_support.until(lambda: stack() == BOTH_INTERPRETERS)
+
+
 def test_an_embedded_interpreter_under_another_name(capture):
     home = Path(support.interpreter("3.12")).parent.parent
     library = next(home.glob("lib/libpython3.12.so.1*"), None) or support.missing("libpython3.12")

@@ -8,6 +8,7 @@ for version in system 3.9 3.10 3.11 3.12 3.13 3.14 3.14t 3.15; do
     python=$(../target/venv/bin/python -c "import support; print(support.interpreter('$version'))")
     libraries=(numpy)
     case $version in 3.9 | system | 3.13) libraries+=(gevent uvloop) ;; esac
+    case $version in system | 3.13) libraries+=(anyio trio) ;; esac
     # The distribution's build may have no pip, and an old pip does not run on a new Python.
     pip=("$python" -m pip)
     [ "$version" = system ] && pip=(python3 -m pip --python "$python")

@@ -44,6 +44,12 @@ impl Code {
         self.flags & COROUTINE != 0
     }
 
+    /// Whether a greenlet that begins in this code is the event loop of gevent or eventlet.
+    pub fn is_greenlet_hub(&self) -> bool {
+        let mut parts = self.filename.rsplit(['/', '\\']);
+        matches!((parts.next(), parts.next()), (Some("hub.py"), Some("gevent" | "hubs")))
+    }
+
     /// From 3.13, the interpreter pushes a frame of such code beneath an `__init__` call.
     pub fn is_trampoline(&self) -> bool {
         self.qualname == "__init__" && matches!(&*self.filename, "" | "__init__")

@@ -1,12 +1,17 @@
 //! Tells which CPython a binary is from what it exports, whatever the file is called.
 
+use std::ops::RangeInclusive;
+
 use anyhow::{Context, Result, bail, ensure};
 
 use crate::generated::KNOWN;
-use crate::{Memory, Offsets};
+use crate::{ABSENT, Memory, Offsets};
 
 /// No struct that an offset points into is anywhere near this large.
 const MAX_OFFSET: u64 = 1 << 20;
+
+/// The collector of 3.14.0 to 3.14.4 resets its count of new objects only as it ends.
+const INCREMENTAL_COLLECTOR: RangeInclusive<u32> = 0x03_0e_00..=0x03_0e_04;
 
 impl Offsets {
     /// Those of each supported version, as it was released.
@@ -50,19 +55,26 @@ impl Offsets {
 
         let mut offsets = known.offsets;
         let unlike = || format!("its structures are not those of a release of Python 3.{minor}");
-        let stated = |place: usize| {
-            let offset = image.u64(runtime.wrapping_add(place as u64));
+        let stated = |position: usize| {
+            let offset = image.u64(runtime.wrapping_add(position as u64));
             offset.filter(|&offset| offset < MAX_OFFSET).map(|offset| offset as u32)
         };
-        for &(place, field) in known.checks {
-            ensure!(stated(place) == Some(*field(&mut offsets)), unlike());
+        for &(position, field) in known.checks {
+            ensure!(stated(position) == Some(*field(&mut offsets)), unlike());
         }
-        for &(place, field) in known.overrides {
-            *field(&mut offsets) = stated(place).with_context(unlike)?;
+        for &(position, released, field) in known.anchors {
+            let moved = *field(&mut offsets) + stated(position).with_context(unlike)?;
+            *field(&mut offsets) = moved.checked_sub(released).with_context(unlike)?;
+        }
+        if version.is_some_and(|version| INCREMENTAL_COLLECTOR.contains(&(version >> 8))) {
+            offsets.layout.interpreter_young_count = ABSENT;
         }
         if cfg!(target_arch = "aarch64") {
             // Each of the GIL's two mutexes is 8 bytes longer in glibc there.
             offsets.layout.gil_size += 16;
+            if offsets.layout.interpreter_stopped_by != ABSENT {
+                offsets.layout.interpreter_stopped_by += 16;
+            }
         }
         Ok(offsets)
     }

@@ -1,9 +1,9 @@
 //! Walks a thread's frames, and copies each code object on first sight.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::heap::{Heap, at};
-use crate::{ABSENT, Code, CodeKey, Memory};
+use crate::{ABSENT, Code, CodeKey, GcState, Memory};
 
 /// A deeper stack is cut, and counted as such.
 const MAX_FRAMES: usize = 4096;
@@ -23,6 +23,8 @@ pub struct PythonFrame {
     /// On the outermost frame that one native call of the evaluator runs, an address inside that
     /// call's native frame (1 before Python 3.11, which has no such record); else 0.
     pub entry: u64,
+    /// Set on a thread's innermost frame alone.
+    pub gc: GcState,
 }
 
 /// What a walk found, besides the frames.
@@ -82,6 +84,7 @@ pub(crate) struct Walker {
     /// The address and the facts of the code that was looked up last.
     last: (u64, CodeKey, bool),
     code_type: Option<u64>,
+    greenlet_hubs: FxHashSet<CodeKey>,
     pub new_code: Vec<(CodeKey, Code)>,
     /// Copied since `begin`. Code beyond the limit cuts the stack, until a later walk.
     new_code_bytes: usize,
@@ -90,41 +93,56 @@ pub(crate) struct Walker {
 impl Walker {
     pub fn forget_code(&mut self) {
         self.seen = FxHashMap::default();
+        self.greenlet_hubs.clear();
     }
 
     /// From here on, each code object is checked afresh, once.
     pub fn begin(&mut self) {
         self.walks += 1;
-        (self.last, self.new_code_bytes) = Default::default();
+        self.last = Default::default();
+        self.new_code_bytes = 0;
         if self.seen.len() > MAX_KNOWN_CODE {
             self.forget_code();
         }
     }
 
+    /// `states` are those of one thread in the interpreters that it is in, innermost first.
     pub fn walk<M: Memory>(
         &mut self,
         heap: &Heap<M>,
-        state: u64,
+        mut states: impl Iterator<Item = u64>,
         frames: &mut Vec<PythonFrame>,
     ) -> Walk {
         self.begin();
         frames.clear();
         let mut coroutine = None;
-        let cut = self.follow(heap, state, frames, &mut coroutine).is_none();
-        Walk { cut, coroutine }
+        let followed = states.try_for_each(|state| {
+            let cframe = heap.word(state, heap.layout.thread_frame)?;
+            self.follow(heap, innermost(heap, state)?, cframe, frames, &mut coroutine)
+        });
+        Walk { cut: followed.is_none(), coroutine }
+    }
+
+    /// A frame that is on no thread's stack and its callers, leaf first, if all can be read.
+    pub fn suspended_stack<M: Memory>(&mut self, heap: &Heap<M>, leaf: u64) -> Option<Vec<PythonFrame>> {
+        let mut frames = Vec::new();
+        self.follow(heap, leaf, 0, &mut frames, &mut None).map(|()| frames)
+    }
+
+    pub fn is_greenlet_hub(&self, code: CodeKey) -> bool {
+        self.greenlet_hubs.contains(&code)
     }
 
     fn follow<M: Memory>(
         &mut self,
         heap: &Heap<M>,
-        state: u64,
+        mut address: u64,
+        mut cframe: u64,
         frames: &mut Vec<PythonFrame>,
         coroutine: &mut Option<PythonFrame>,
     ) -> Option<()> {
         let layout = heap.layout;
         let mut head = Head([0; HEAD_BYTES]);
-        let mut cframe = heap.word(state, layout.thread_frame)?;
-        let mut address = innermost(heap, state)?;
         // Each frame may have an entry record of its own.
         for _ in 0..2 * MAX_FRAMES {
             if address == 0 {
@@ -142,7 +160,7 @@ impl Walker {
                 let (mut frame, is_coroutine) = self.decode(heap, address, &head)?;
                 if layout.frame_owner == ABSENT {
                     frame.entry = 1;
-                } else if head.byte(layout.frame_is_entry) == Some(1) {
+                } else if cframe != 0 && head.byte(layout.frame_is_entry) == Some(1) {
                     frame.entry = cframe;
                     cframe = heap.word(cframe, layout.cframe_previous)?;
                 }
@@ -188,7 +206,7 @@ impl Walker {
             };
             head.word(layout.frame_instruction)?.wrapping_sub(bytecode) as u32
         };
-        let frame = PythonFrame { code: self.last.1, offset: offset as i32, address, entry: 0 };
+        let frame = PythonFrame { code: self.last.1, offset: offset as i32, address, ..PythonFrame::default() };
         Some((frame, self.last.2))
     }
 
@@ -223,8 +241,11 @@ impl Walker {
         let code =
             (self.new_code_bytes < MAX_NEW_CODE_BYTES).then(|| read_code(heap, address))??;
         self.new_code_bytes += code.line_table.len() + code.qualname.len() + code.filename.len();
-        let (key, is_coroutine) = (code.key(), code.is_coroutine());
-        let seen = Seen { identity, key, is_coroutine, checked_in_walk: self.walks };
+        let key = code.key();
+        if code.is_greenlet_hub() {
+            self.greenlet_hubs.insert(key);
+        }
+        let seen = Seen { identity, key, is_coroutine: code.is_coroutine(), checked_in_walk: self.walks };
         self.seen.insert(address, seen);
         self.new_code.push((key, code));
         Some(seen)

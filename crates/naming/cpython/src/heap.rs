@@ -8,6 +8,12 @@ const MAX_STR_CHARS: u64 = 4096;
 const MAX_BYTES: u64 = 1 << 20;
 pub(crate) const MAX_ITEMS: u64 = 1 << 18;
 
+const MAX_MEMBERS: u32 = 64;
+
+/// The size of `PyMemberDef`, which begins with a name, and where it has its offset.
+const MEMBER_BYTES: u32 = 40;
+const MEMBER_OFFSET: u32 = 16;
+
 const INLINE_VALUES: u64 = 1 << 2;
 const MANAGED_DICT: u64 = 1 << 4;
 
@@ -83,7 +89,11 @@ impl<'a, M: Memory> Heap<'a, M> {
 
     /// The start of a type's name.
     pub fn type_name(&self, class: u64) -> Option<Vec<u8>> {
-        let mut name = self.bytes_at(self.pointer(class, self.objects.type_name)?, 32)?;
+        self.c_name(self.pointer(class, self.objects.type_name)?)
+    }
+
+    fn c_name(&self, address: u64) -> Option<Vec<u8>> {
+        let mut name = self.bytes_at(address, 32)?;
         name.truncate(name.iter().position(|&byte| byte == 0).unwrap_or(name.len()));
         Some(name)
     }
@@ -184,7 +194,17 @@ impl<'a, M: Memory> Heap<'a, M> {
 
     /// An attribute that the instance, or module, itself holds.
     pub fn attribute(&self, object: u64, name: &str) -> Option<u64> {
-        self.find(&self.attributes(object)?, name)
+        let in_dict = self.attributes(object).and_then(|entries| self.find(&entries, name));
+        in_dict.or_else(|| self.pointer(object, self.member(self.type_of(object)?, name)?))
+    }
+
+    /// The offset of an attribute that the class names in its `__slots__`.
+    pub fn member(&self, class: u64, name: &str) -> Option<u32> {
+        let members = self.pointer(class, self.objects.type_members)?;
+        let members = (0..MAX_MEMBERS).map(|index| at(members, index * MEMBER_BYTES));
+        let mut named = members.map_while(|member| Some((member, self.pointer(member, 0)?)));
+        let (member, _) = named.find(|&(_, text)| self.c_name(text).is_some_and(|it| it == name.as_bytes()))?;
+        self.int(member, MEMBER_OFFSET)
     }
 
     fn attributes(&self, object: u64) -> Option<Vec<Entry>> {
@@ -215,6 +235,10 @@ impl<'a, M: Memory> Heap<'a, M> {
     pub fn interpreters(&self, runtime: u64) -> impl Iterator<Item = u64> {
         let first = self.pointer(runtime, self.layout.runtime_interpreters);
         self.linked(first, self.layout.interpreter_next, 256)
+    }
+
+    pub fn has_subinterpreters(&self, runtime: u64) -> bool {
+        self.interpreters(runtime).nth(1).is_some()
     }
 
     pub fn thread_states(&self, runtime: u64) -> impl Iterator<Item = u64> {

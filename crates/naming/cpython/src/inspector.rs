@@ -6,11 +6,13 @@ use std::sync::Arc;
 use stackloom_model::Gil;
 
 use crate::frames::{Walker, read_code};
+use crate::greenlets::Greenlets;
+use crate::trio::Trio;
 use crate::heap::{Global, Heap, at};
 use crate::tasks::Tasks;
 use crate::threads::ThreadList;
 use crate::{
-    ABSENT, Code, CodeKey, Memory, Offsets, PythonFrame, RawTask, ThreadClues, ThreadState, Walk,
+    ABSENT, Code, CodeKey, GcState, Memory, Offsets, PythonFrame, RawTask, ThreadClues, ThreadState, Walk,
 };
 
 /// An interpreter as it is loaded in a process.
@@ -37,6 +39,8 @@ pub struct Inspector {
     main_gil: Option<(u64, u64)>,
     active_threads: Global,
     tasks: Tasks,
+    trio: Trio,
+    greenlets: Greenlets,
 }
 
 impl Inspector {
@@ -48,6 +52,8 @@ impl Inspector {
             main_gil: None,
             active_threads: Global::default(),
             tasks: Tasks::new(interpreter.runtime),
+ trio: Trio::new(interpreter.runtime),
+ greenlets: Greenlets::new(interpreter.runtime),
         }
     }
 
@@ -68,7 +74,15 @@ impl Inspector {
         state: ThreadState,
         frames: &mut Vec<PythonFrame>,
     ) -> Walk {
-        self.walker.walk(&Heap::new(memory, &self.interpreter.offsets), state.address, frames)
+        let offsets = self.interpreter.offsets;
+        let heap = Heap::new(memory, &offsets);
+        let states = std::iter::once(state.address).chain(self.threads.outer_states(&heap, state));
+        let walk = self.walker.walk(&heap, states, frames);
+        if let Some(leaf) = frames.first_mut() {
+            let holds_gil = || self.gil(memory, state) == Gil::Held;
+            leaf.gc = GcState::read(&heap, state.address, holds_gil).unwrap_or_default();
+        }
+        walk
     }
 
     /// The code that frames have named for the first time since the last call.
@@ -123,7 +137,8 @@ impl Inspector {
         }
     }
 
-    /// Differs between two callbacks of an event loop, and so between two steps of a task.
+    /// Differs between two callbacks of an event loop, and so between two steps of a task. A switch
+    /// of greenlets changes it too.
     pub fn step(&self, memory: &impl Memory, state: ThreadState) -> u16 {
         let offset = self.interpreter.offsets.layout.thread_context_version;
         memory.u32(at(state.address, offset)).unwrap_or(0) as u16
@@ -142,7 +157,7 @@ impl Inspector {
         name.or_else(|| is_main().then(|| "MainThread".into()))
     }
 
-    /// The asyncio task whose outermost coroutine is, or a moment ago was, at the address of
+    /// The task whose outermost coroutine is, or a moment ago was, at the address of
     /// `coroutine`. If that frame is not fresh, the task may be a later one with other code.
     pub fn task_of(
         &mut self,
@@ -150,14 +165,25 @@ impl Inspector {
         coroutine: &PythonFrame,
     ) -> Option<Arc<RawTask>> {
         let heap = Heap::new(memory, &self.interpreter.offsets);
-        self.tasks.task_of(&heap, &mut self.walker, coroutine)
+        let of_asyncio = self.tasks.task_of(&heap, &mut self.walker, coroutine);
+        of_asyncio.or_else(|| self.trio.task_of(&heap, &mut self.walker, coroutine.address))
     }
 
-    /// Every task that awaits a future, with its coroutines, leaf first.
+    /// Makes the next [`Self::suspended_tasks`] know every greenlet, however long that takes.
+    /// Otherwise it finds the old ones of a large heap only over many calls.
+    pub fn find_all_greenlets(&mut self, memory: &impl Memory) {
+        self.greenlets.search_whole_heap(&Heap::new(memory, &self.interpreter.offsets));
+    }
+
+    /// Every task that waits and every suspended greenlet, with its frames, leaf first.
     pub fn suspended_tasks(
         &mut self,
         memory: &impl Memory,
     ) -> Vec<(Arc<RawTask>, Vec<PythonFrame>)> {
-        self.tasks.suspended(&Heap::new(memory, &self.interpreter.offsets), &mut self.walker)
+        let heap = Heap::new(memory, &self.interpreter.offsets);
+        let mut tasks = self.tasks.suspended(&heap, &mut self.walker);
+        tasks.extend(self.trio.suspended(&heap, &mut self.walker));
+        tasks.extend(self.greenlets.suspended(&heap, &mut self.walker));
+        tasks
     }
 }

@@ -27,6 +27,13 @@ pub struct Layout {
     pub interpreter_threads: u32,
     /// From 3.12, a pointer to the GIL's struct; else absent.
     pub interpreter_gil: u32,
+    /// An `i32` that is not 0 during a garbage collection.
+    pub interpreter_collecting: u32,
+    /// An `i32` count of new objects, which a collection resets as it begins. Absent where it
+    /// may not.
+    pub interpreter_young_count: u32,
+    /// In free-threaded builds, the thread state that has stopped all others; else absent.
+    pub interpreter_stopped_by: u32,
 
     /// The struct's size. Its mutexes and condition variables lie within it.
     pub gil_size: u32,
@@ -47,6 +54,8 @@ pub struct Layout {
     pub thread_frame: u32,
     /// Grows whenever a context is entered or left, and so with each callback of an event loop.
     pub thread_context_version: u32,
+    /// From 3.12, an `i32` count of the Python calls that may still be nested.
+    pub thread_recursion_remaining: u32,
 
     /// In 3.11 and 3.12, the innermost frame of a `_PyCFrame`, a record in the evaluator's
     /// native frame; else absent.
@@ -122,6 +131,14 @@ pub struct Objects {
     /// The size of `PyObject`.
     pub header: u32,
     pub interpreter_modules: u32,
+    /// The heads of the garbage collector's three lists, youngest first.
+    pub interpreter_generations: u32,
+    /// The head of its list of frozen objects.
+    pub interpreter_permanent_generation: u32,
+    /// Not an offset: the distance between two such heads.
+    pub generation_size: u32,
+    /// An `i32`.
+    pub thread_c_recursion_remaining: u32,
     pub thread_running_task: u32,
     /// The head of a circular list that runs through the thread's tasks.
     pub thread_tasks: u32,
@@ -129,6 +146,7 @@ pub struct Objects {
     pub type_size: u32,
     pub type_flags: u32,
     pub type_base: u32,
+    pub type_members: u32,
     pub type_dict_offset: u32,
     pub type_cached_keys: u32,
     /// How far before an instance the pointer to its managed dictionary lies.
@@ -145,6 +163,15 @@ pub struct Objects {
     pub set_mask: u32,
     pub set_table: u32,
     pub function_closure: u32,
+    /// A `u32`.
+    pub function_version: u32,
+    /// A builtin function's `PyMethodDef`.
+    pub builtin_definition: u32,
+    pub builtin_self: u32,
+    /// From 3.11, the frame that a frame object stands for. Before, they are one thing.
+    pub frame_object_frame: u32,
+    /// `f_locals`.
+    pub frame_namespace: u32,
     /// The frame itself from 3.11, and a pointer to it before.
     pub generator_frame: u32,
     pub frame_stack_base: u32,
@@ -159,11 +186,13 @@ pub struct Offsets {
     pub objects: Objects,
 }
 
-/// A place in `_Py_DebugOffsets`, and the field that it speaks of.
-pub(crate) type DebugOffset = (usize, fn(&mut Offsets) -> &mut u32);
+type Field = fn(&mut Offsets) -> &mut u32;
 
 pub(crate) struct Known {
     pub offsets: Offsets,
-    pub overrides: &'static [DebugOffset],
-    pub checks: &'static [DebugOffset],
+    /// A position in `_Py_DebugOffsets`, the value that the headers put there, and a field that
+    /// moves when a patch release changes that value.
+    pub anchors: &'static [(usize, u32, Field)],
+    /// A position in `_Py_DebugOffsets`, and the field that must equal the value there.
+    pub checks: &'static [(usize, Field)],
 }

@@ -8,12 +8,14 @@ use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 
+use crate::classes::{Class, Classes};
+use crate::coroutines::{frame_of, suspended_frames};
 use crate::frames::Walker;
+use crate::throttle::Throttle;
 use crate::heap::{Global, Heap, MAX_ITEMS, at};
 use crate::{ABSENT, CodeKey, Memory, PythonFrame};
 
-const MAX_AWAITERS: usize = 32;
-const MAX_COROUTINES: usize = 256;
+pub(crate) const MAX_AWAITERS: usize = 32;
 /// How many futures, such as those of `gather` and `shield`, may stand between two tasks.
 const MAX_RELAYS: u32 = 4;
 const MAX_CALLBACKS: u64 = 8;
@@ -22,14 +24,13 @@ const MAX_TASK_BYTES: u32 = 320;
 const DESCRIPTION_LIFE: Duration = Duration::from_millis(20);
 /// How long after a task was last seen a sample that is read late may still be counted to it.
 const AFTERLIFE: Duration = Duration::from_millis(200);
-/// Searches of all tasks take at most one part in this many of the time.
-const SEARCH_SHARE: u32 = 200;
 
 /// A future's slots after its loop: the first callback, its context, and a list of the others.
 const FIRST_CALLBACK: u32 = 1;
 const MORE_CALLBACKS: u32 = 3;
 
-#[derive(Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+/// A task of asyncio or of trio, or a greenlet.
+#[derive(Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct RawTask {
     pub name: String,
     /// Its outermost coroutine, unless that is not Python code.
@@ -37,20 +38,8 @@ pub struct RawTask {
     pub awaited_by: Option<Arc<RawTask>>,
     /// The coroutines of `awaited_by`, leaf first.
     pub awaited_at: Vec<PythonFrame>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Class {
-    Task,
-    Future,
-    /// A coroutine, a generator or an asynchronous generator: they begin alike.
-    Generator,
-    /// An object whose first slot is what it stands for.
-    Wrapper,
-    Method,
-    Function,
-    Partial,
-    Other,
+    /// Of a greenlet, the address of its outermost frame, whose code is `coroutine`.
+    pub greenlet_root: Option<u64>,
 }
 
 struct Description {
@@ -66,14 +55,14 @@ pub(crate) struct Tasks {
     runtime: u64,
     all_tasks: Global,
     current_tasks: Global,
-    classes: FxHashMap<u64, Class>,
+    classes: Classes,
     /// Of `task_coro`. `task_fut_waiter` is the field before it, and `task_name` the one after.
     coroutine_offset: Option<u32>,
     node_offset: Option<u32>,
     /// Tasks by the frame of their outermost coroutine, as last seen.
     by_frame: FxHashMap<u64, u64>,
     described: FxHashMap<u64, Description>,
-    next_search: Option<Instant>,
+    search: Throttle,
 }
 
 impl Tasks {
@@ -84,12 +73,12 @@ impl Tasks {
     pub fn forget(&mut self) {
         self.by_frame = FxHashMap::default();
         self.described = FxHashMap::default();
-        self.classes = FxHashMap::default();
+        self.classes = Classes::default();
     }
 
     fn begin(&mut self, walker: &mut Walker) {
         walker.begin();
-        if self.by_frame.len().max(self.described.len()).max(self.classes.len()) > 1 << 16 {
+        if self.by_frame.len().max(self.described.len()) > 1 << 16 {
             self.forget();
         }
     }
@@ -122,13 +111,10 @@ impl Tasks {
         if let Some(task) = running.into_iter().find(|&task| self.note(heap, task) == Some(frame)) {
             return Some(task);
         }
-        let start = Instant::now();
-        if self.next_search.is_some_and(|next| start < next) {
-            return None;
-        }
+        let start = self.search.begin()?;
         let all = self.all(heap).unwrap_or_default();
         let found = all.into_iter().filter(|&task| self.note(heap, task) == Some(frame)).last();
-        self.next_search = Some(start + start.elapsed() * SEARCH_SHARE);
+        self.search.end(start);
         found
     }
 
@@ -186,7 +172,7 @@ impl Tasks {
     fn task_around<M: Memory>(&mut self, heap: &Heap<M>, node: u64) -> Option<u64> {
         if self.node_offset.is_none() {
             self.node_offset = (64..MAX_TASK_BYTES).step_by(8).find(|&offset| {
-                self.class_of(heap, node.wrapping_sub(offset.into())) == Class::Task
+                self.classes.of(heap, node.wrapping_sub(offset.into())) == Class::Task
             });
         }
         Some(node.wrapping_sub(self.node_offset?.into()))
@@ -194,7 +180,7 @@ impl Tasks {
 
     /// `None` unless `task` is one.
     fn coroutine_offset<M: Memory>(&mut self, heap: &Heap<M>, task: u64) -> Option<u32> {
-        if self.class_of(heap, task) != Class::Task {
+        if self.classes.of(heap, task) != Class::Task {
             return None;
         }
         if self.coroutine_offset.is_none() {
@@ -230,7 +216,7 @@ impl Tasks {
             return Some(known.task.clone());
         }
 
-        let frame = (self.class_of(heap, coroutine) == Class::Generator)
+        let frame = (self.classes.of(heap, coroutine) == Class::Generator)
             .then(|| walker.frame(heap, frame_of(heap, coroutine)?));
         let awaiter = self.awaiter(heap, task, MAX_RELAYS).filter(|_| awaiters > 0);
         let awaited_by = awaiter.and_then(|by| self.describe(heap, walker, by, awaiters - 1));
@@ -239,7 +225,7 @@ impl Tasks {
             _ => Vec::new(),
         };
         let coroutine = frame.flatten().map(|frame| frame.code);
-        let described = Arc::new(RawTask { name, coroutine, awaited_by, awaited_at });
+        let described = Arc::new(RawTask { name, coroutine, awaited_by, awaited_at, greenlet_root: None });
         let description =
             Description { task: described.clone(), identity, read_at: now, seen_at: now };
         self.described.insert(task, description);
@@ -252,11 +238,11 @@ impl Tasks {
             heap.slot(future, MORE_CALLBACKS).and_then(|list| heap.list(list, MAX_CALLBACKS));
         let more = more.into_iter().flatten().filter_map(|pair| heap.tuple(pair, 1)?.pop());
         heap.slot(future, FIRST_CALLBACK).into_iter().chain(more).find_map(|callback| {
-            let held: Vec<u64> = match self.class_of(heap, callback) {
+            let held: Vec<u64> = match self.classes.of(heap, callback) {
                 // A task's own wake-up call, or a `TaskGroup`'s method.
                 class @ (Class::Wrapper | Class::Method) => {
                     let owner = heap.slot(callback, u32::from(class == Class::Method))?;
-                    return match self.class_of(heap, owner) {
+                    return match self.classes.of(heap, owner) {
                         Class::Task => Some(owner),
                         _ => heap.attribute(owner, "_parent_task"),
                     };
@@ -270,11 +256,21 @@ impl Tasks {
                 Class::Partial => heap.tuple(heap.slot(callback, 1)?, MAX_CALLBACKS)?,
                 _ => return None,
             };
+            if let Some(host) = held.iter().find_map(|&held| self.host_of_group(heap, held)) {
+                return Some(host);
+            }
             let is_relay =
-                |&held: &u64| held != future && self.class_of(heap, held) == Class::Future;
+                |&held: &u64| held != future && self.classes.of(heap, held) == Class::Future;
             let relay = held.into_iter().find(is_relay)?;
             self.awaiter(heap, relay, relays.checked_sub(1)?)
         })
+    }
+
+    /// The task that entered `group`, if that is one of anyio's task groups.
+    fn host_of_group<M: Memory>(&mut self, heap: &Heap<M>, group: u64) -> Option<u64> {
+        let class = heap.type_of(group).filter(|_| self.classes.of(heap, group) == Class::Other)?;
+        heap.type_name(class).filter(|name| name == b"TaskGroup")?;
+        heap.attribute(heap.attribute(group, "cancel_scope")?, "_host_task")
     }
 
     /// The frames in which a task is suspended, leaf first.
@@ -284,69 +280,7 @@ impl Tasks {
         walker: &mut Walker,
         task: u64,
     ) -> Vec<PythonFrame> {
-        let mut frames = Vec::new();
-        let mut candidates =
-            [self.coroutine_offset.and_then(|offset| heap.pointer(task, offset)), None];
-        while frames.len() < MAX_COROUTINES {
-            let generator = candidates.into_iter().flatten().find_map(|object| {
-                let object = match self.class_of(heap, object) {
-                    Class::Wrapper => heap.slot(object, 0)?,
-                    _ => object,
-                };
-                (self.class_of(heap, object) == Class::Generator).then_some(object)
-            });
-            let address = generator.and_then(|generator| frame_of(heap, generator));
-            let Some(frame) = address.and_then(|address| walker.frame(heap, address)) else {
-                break;
-            };
-            frames.push(frame);
-            // What a frame awaits is on top of its stack or, from 3.15, next to the top.
-            let top = stack_top(heap, frame.address);
-            let below = |slots: u64| {
-                let reference = heap.pointer(top?.wrapping_sub(8 * slots), 0)?;
-                Some(reference & !u64::from(heap.layout.frame_code_tags))
-            };
-            candidates = [below(1), below(2).filter(|_| heap.layout.minor >= 15)];
-        }
-        frames.reverse();
-        frames
+        let outermost = self.coroutine_offset.and_then(|offset| heap.pointer(task, offset));
+        suspended_frames(heap, walker, &mut self.classes, outermost)
     }
-
-    fn class_of<M: Memory>(&mut self, heap: &Heap<M>, object: u64) -> Class {
-        let Some(class) = heap.type_of(object) else { return Class::Other };
-        *self.classes.entry(class).or_insert_with(|| {
-            let mut lineage = heap.linked(Some(class), heap.objects.type_base, 8);
-            let known = lineage.find_map(|class| match heap.type_name(class)?.as_slice() {
-                b"_asyncio.Task" => Some(Class::Task),
-                b"_asyncio.Future" => Some(Class::Future),
-                b"coroutine" | b"generator" | b"async_generator" => Some(Class::Generator),
-                b"TaskWakeupMethWrapper" | b"coroutine_wrapper" | b"async_generator_asend" => {
-                    Some(Class::Wrapper)
-                }
-                b"method" | b"builtin_function_or_method" => Some(Class::Method),
-                b"function" => Some(Class::Function),
-                b"functools.partial" => Some(Class::Partial),
-                _ => None,
-            });
-            known.unwrap_or(Class::Other)
-        })
-    }
-}
-
-fn frame_of<M: Memory>(heap: &Heap<M>, generator: u64) -> Option<u64> {
-    match heap.layout.minor {
-        ..=10 => heap.pointer(generator, heap.objects.generator_frame),
-        _ => Some(at(generator, heap.objects.generator_frame)),
-    }
-}
-
-/// The address after the last value on a suspended frame's stack.
-fn stack_top<M: Memory>(heap: &Heap<M>, frame: u64) -> Option<u64> {
-    let base = match heap.layout.minor {
-        10 => heap.pointer(frame, heap.objects.frame_stack_base)?,
-        11..=13 => at(frame, heap.layout.frame_locals),
-        _ => return heap.pointer(frame, heap.objects.frame_stack_top),
-    };
-    let slots = heap.int(frame, heap.objects.frame_stack_top)?;
-    (slots as i32 > 0).then(|| base.wrapping_add(8 * u64::from(slots)))
 }

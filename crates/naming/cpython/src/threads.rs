@@ -45,7 +45,10 @@ impl ThreadList {
         clues: &ThreadClues,
     ) -> Option<ThreadState> {
         let found = self.search(heap, runtime, clues);
-        if found.is_some_and(|state| runs_code(heap, state)) || self.is_fresh(heap, runtime) {
+        // A thread that runs code may since have entered another interpreter.
+        let is_settled =
+            found.is_some_and(|state| runs_code(heap, state)) && !heap.has_subinterpreters(runtime);
+        if is_settled || self.is_fresh(heap, runtime) {
             return found;
         }
         self.read_at = Some(Instant::now());
@@ -53,6 +56,19 @@ impl ThreadList {
         self.states
             .extend(heap.thread_states(runtime).filter_map(|address| describe(heap, address)));
         self.search(heap, runtime, clues)
+    }
+
+    /// The states from which the thread has entered the interpreter of `inner`, innermost first.
+    /// An interpreter is taken to be entered from those that are older.
+    pub fn outer_states<M: Memory>(&self, heap: &Heap<M>, inner: ThreadState) -> impl Iterator<Item = u64> {
+        let interpreter = |state: ThreadState| heap.pointer(state.address, heap.layout.thread_interpreter);
+        let own = self.states.iter().map(|&(state, _)| state).filter(move |it| it.id == inner.id);
+        let outer = own.skip_while(move |&state| state != inner).skip(1).filter(move |&state| {
+            describe(heap, state.address).is_some_and(|(now, _)| now == state)
+                && interpreter(state) != interpreter(inner)
+                && runs_code(heap, state)
+        });
+        outer.map(|state| state.address)
     }
 
     /// A new state goes to the head of the list, and its thread then fills in its ids.

@@ -48,7 +48,7 @@ impl Codes {
         one == other || name(one) == name(other)
     }
 
-    fn get(&mut self, key: CodeKey) -> Option<&Code> {
+    pub fn get(&mut self, key: CodeKey) -> Option<&Code> {
         let (code, used) = self.defined.get_mut(&key)?;
         *used = self.epoch;
         Some(code)

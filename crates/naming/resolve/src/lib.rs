@@ -4,15 +4,18 @@
 //! called. For each [`RawStack`], the resolver unwinds the native frames, puts the Python frames
 //! among them, and interns the result. Only `linux` and `windows` know an operating system.
 
+mod assemble;
 mod builtins;
 mod codes;
+mod gc;
+mod greenlets;
 mod join;
 #[cfg(target_os = "linux")]
 pub mod linux;
 mod mapped;
 mod raw;
 mod resolver;
-mod roles;
+mod classify;
 #[cfg(windows)]
 pub mod windows;
 

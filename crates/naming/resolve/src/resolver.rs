@@ -2,18 +2,23 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use stackloom_cpython::{Code, CodeKey, Inspector, Interpreter, PythonFrame, RawTask};
-use stackloom_model::{Collector, FrameId, Interner, Loss, Nanos, Stack, StackId, Task, TaskId};
-use stackloom_symbols::{Arch, Detail, Files, NativeFrame, Symbols};
+use stackloom_model::{Collector, FrameId, Generation, Interner, Loss, Nanos, Stack, StackId, Task, TaskId};
+use stackloom_symbols::{Detail, Files, Symbols};
 
+use crate::assemble::{Assembler, Namers};
+use crate::classify::Classifier;
 use crate::codes::Codes;
-use crate::join::{greenlet_depth, join};
-use crate::roles::{Cast, Role, Roles, plumbing};
+use crate::greenlets::Greenlets;
 use crate::{Mapped, RawStack};
 
 /// The bytes of DWARF that may be loaded to name inlined frames.
 const DEBUG_BUDGET: u64 = 32 << 20;
 /// The name of a task of which only the coroutine is known.
 const UNKNOWN_TASK: &str = "[unknown]";
+const UNNAMED_CODE_ADVICE: &str = "Code that was generated at run time has no names, and is shown \
+    as [generated code]. For names, run Node with --perf-basic-prof, numba with \
+    NUMBA_ENABLE_PROFILING=1, or the JVM with -XX:+PreserveFramePointer and then \
+    `jcmd PID Compiler.perfmap`.";
 
 #[derive(Default)]
 struct Process {
@@ -25,11 +30,13 @@ struct Process {
 struct Python {
     code: Mapped,
     inspector: Box<Inspector>,
+    greenlets: Greenlets,
 }
 
 impl Python {
     fn new(code: &Mapped) -> Option<Self> {
-        Some(Self { inspector: Box::new(Inspector::new(code.interpreter()?)), code: code.clone() })
+        let inspector = Box::new(Inspector::new(code.interpreter()?));
+        Some(Self { inspector, code: code.clone(), greenlets: Greenlets::default() })
     }
 
     fn minor(&self) -> u32 {
@@ -37,27 +44,17 @@ impl Python {
     }
 }
 
-/// Working space that is kept from one stack to the next. All of it is leaf first.
-#[derive(Default)]
-struct Scratch {
-    native: Vec<NativeFrame>,
-    casts: Vec<Cast>,
-    roles: Vec<Role>,
-    inner: Vec<usize>,
-    frames: Vec<FrameId>,
-}
-
 pub struct Resolver {
     symbols: Symbols,
     processes: FxHashMap<u32, Process>,
     codes: Codes,
-    roles: Roles,
-    generation: u32,
-    scratch: Scratch,
+    generation: Generation,
+    assembler: Assembler,
     /// The last stack, root first. The next one mostly begins alike.
     last: Vec<(FrameId, StackId)>,
     complaints: FxHashSet<String>,
     untold: Vec<String>,
+    has_advised_on_names: bool,
 }
 
 impl Resolver {
@@ -67,12 +64,12 @@ impl Resolver {
             symbols: Symbols::new(Box::new(files), detail),
             processes: FxHashMap::default(),
             codes: Codes::default(),
-            roles: Roles::default(),
-            generation: 0,
-            scratch: Scratch::default(),
+            generation: Generation::default(),
+            assembler: Assembler::default(),
             last: Vec::new(),
             complaints: FxHashSet::default(),
             untold: Vec::new(),
+ has_advised_on_names: false,
         }
     }
 
@@ -160,84 +157,61 @@ impl Resolver {
         self.keep_up(out);
         self.symbols.follow_jit(raw.pid, time);
         self.symbols.advance(time);
-        let names = &mut out.names;
-        self.scratch.frames.clear();
-        self.scratch.native.clear();
-        let unwound = raw.registers.is_none_or(|registers| {
-            self.symbols.unwind(Arch::HOST, raw.pid, registers, raw.stack, &mut self.scratch.native)
-        });
-        let is_whole = self.add_frames(raw, unwound, names);
-        if !is_whole || raw.python_cut {
-            self.scratch.frames.push(names.cut_frame());
+        let python = self.processes.get(&raw.pid).and_then(|process| process.python.as_ref());
+        let mut namers = Namers {
+            symbols: &mut self.symbols,
+            codes: &mut self.codes,
+            names: &mut out.names,
+            interpreter: python.map(|python| &python.code),
+            minor: python.map_or(0, Python::minor),
+        };
+        let assembled = self.assembler.assemble(raw, &mut namers);
+        if !assembled.is_whole || raw.python_cut {
+            self.assembler.frames.push(out.names.cut_frame());
             out.lose(Loss::CutStack, 1, time, time);
+        }
+        if let Some(root) = raw.python.last().filter(|_| assembled.is_greenlet && !raw.python_cut) {
+            self.add_greenlet(raw.pid, root.address, root.code);
+        }
+        if assembled.has_unnamed_generated_code && !self.has_advised_on_names {
+            self.has_advised_on_names = true;
+            out.note(UNNAMED_CODE_ADVICE);
         }
         self.intern_frames(&mut out.names)
     }
 
-    /// Says whether the native frames reach the root, which for a greenlet is its own.
-    fn add_frames(&mut self, raw: &RawStack, unwound: bool, names: &mut Interner) -> bool {
-        let Scratch { native, casts, roles, inner, frames } = &mut self.scratch;
-        let python = self.processes.get(&raw.pid).and_then(|process| process.python.as_ref());
-        let minor = python.map_or(0, Python::minor);
-        let interpreter_at =
-            |ip| python.map(|python| &python.code).filter(|code| code.contains(ip));
+    fn add_greenlet(&mut self, pid: u32, root: u64, code: CodeKey) -> Option<()> {
+        let python = self.processes.get_mut(&pid)?.python.as_mut()?;
+        python.greenlets.add(root, self.codes.get(code)?);
+        Some(())
+    }
 
-        casts.clear();
-        for &NativeFrame { ip, .. } in native.iter() {
-            let interpreter = interpreter_at(ip);
-            let frame = self.symbols.frames(raw.pid, ip, false, names)[0];
-            casts.push(self.roles.cast(
-                frame,
-                (raw.pid, ip),
-                interpreter,
-                &mut self.symbols,
-                names,
-            ));
+    /// The task or greenlet that runs a thread's frames, which [`Self::resolve`] has just been
+    /// given. `task` is what the inspector found for their outermost coroutine.
+    pub fn running_task(
+        &mut self,
+        pid: u32,
+        task: Option<&RawTask>,
+        leaf_first: &[PythonFrame],
+        out: &mut Collector,
+    ) -> TaskId {
+        let coroutine = self.outermost_coroutine(leaf_first);
+        let Some(python) = self.processes.get_mut(&pid).and_then(|it| it.python.as_mut()) else {
+            return TaskId::NONE;
+        };
+        if coroutine.is_some() {
+            python.greenlets.saw_coroutine();
+            return self.task(pid, task, coroutine, out);
         }
-        roles.clear();
-        roles.extend(casts.iter().map(|cast| cast.role));
-        let greenlet = greenlet_depth(roles);
-        roles.truncate(greenlet.unwrap_or(usize::MAX));
-        // A thread that has yet to run is at the end of `clone`, where glibc has no unwind entry.
-        let name = |cast: &Cast| &names[names[names[cast.shown].function].name];
-        let is_unborn = matches!(&casts[..], [only] if only.role == Role::CLibrary && name(only).contains("clone"));
-        let is_whole = unwound || is_unborn || greenlet.is_some();
-        join(native, roles, raw.python, is_whole && !raw.python_cut, inner);
-
-        let mut last = None;
-        let mut add_python =
-            |frames: &mut Vec<FrameId>, run: &[PythonFrame], names: &mut Interner| {
-                frames.extend(run.iter().map(|frame| {
-                    match last {
-                        Some((same, id)) if same == (frame.code, frame.offset) => id,
-                        _ => {
-                            last.insert((
-                                (frame.code, frame.offset),
-                                self.codes.frame(frame, minor, names),
-                            ))
-                            .1
-                        }
-                    }
-                }));
-            };
-        let mut placed = 0;
-        let leaves = inner.partition_point(|&count| count == 0);
-        for (index, is_hidden) in plumbing(roles, leaves).enumerate() {
-            add_python(frames, &raw.python[placed..inner[index]], names);
-            placed = inner[index];
-            let (cast, ip) = (casts[index], native[index].ip);
-            match cast.role {
-                // With no Python frame, as while it starts, the interpreter is all there is to see.
-                _ if is_hidden && !raw.python.is_empty() => frames.push(cast.hidden),
-                // The debug information of the interpreter and the C library is slow to load.
-                Role::Foreign => {
-                    frames.extend(self.symbols.frames(raw.pid, ip, true, names).iter().rev());
-                }
-                _ => frames.push(cast.shown),
+        let root = leaf_first.last().filter(|_| python.greenlets.are_tasks());
+        match root.and_then(|root| Some((root.address, self.codes.get(root.code)?))) {
+            Some((root, code)) if python.greenlets.has(root, code) => {
+                let name = out.names.string(&Task::greenlet_name(root));
+                let coroutine = out.names.string(&code.qualname);
+                out.names.intern(Task { name, coroutine, ..Task::default() })
             }
+            _ => TaskId::NONE,
         }
-        add_python(frames, &raw.python[placed..], names);
-        is_whole
     }
 
     /// The stack of frames that are on no thread, such as a suspended task's.
@@ -269,6 +243,9 @@ impl Resolver {
         let task = task.filter(|task| coroutine.is_none_or(|frame| runs(task, frame)));
         let (mut row, code) = match (task, coroutine) {
             (Some(task), _) => {
+                if let Some((root, code)) = task.greenlet_root.zip(task.coroutine) {
+                    self.add_greenlet(pid, root, code);
+                }
                 let row = Task {
                     name: out.names.string(&task.name),
                     awaited_by: self.task(pid, task.awaited_by.as_deref(), None, out),
@@ -289,10 +266,10 @@ impl Resolver {
     #[inline]
     fn keep_up(&mut self, out: &mut Collector) {
         self.untold.drain(..).for_each(|complaint| out.note(complaint));
-        if self.generation != out.generation() || self.codes.is_crowded() {
-            self.generation = out.generation();
+        if self.generation != out.names.generation() || self.codes.is_crowded() {
+            self.generation = out.names.generation();
             self.symbols.forget_ids();
-            self.roles = Roles::default();
+            self.assembler.classifier = Classifier::default();
             self.last.clear();
             self.codes.start_epoch();
             let pythons = self.processes.values_mut().filter_map(|process| process.python.as_mut());
@@ -301,7 +278,7 @@ impl Resolver {
     }
 
     fn intern_frames(&mut self, names: &mut Interner) -> StackId {
-        let root_first = self.scratch.frames.iter().rev();
+        let root_first = self.assembler.frames.iter().rev();
         let shared = root_first.clone().zip(&self.last).take_while(|(new, old)| **new == old.0);
         self.last.truncate(shared.count());
         let mut stack = self.last.last().map_or(StackId::NONE, |node| node.1);

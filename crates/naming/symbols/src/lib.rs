@@ -21,7 +21,7 @@ mod unwind;
 pub use demangle::demangle;
 pub use elf::Binary;
 pub use kallsyms::Kallsyms;
-pub use naming::{Detail, KERNEL_PATH};
+pub use naming::{Detail, GENERATED_CODE, KERNEL_PATH};
 pub use space::Mapping;
 pub use symbols::{Files, KERNEL_PID, Symbols};
 pub use unwind::{Arch, NativeFrame, Registers};

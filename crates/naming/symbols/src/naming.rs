@@ -12,6 +12,10 @@ use crate::{Files, KERNEL_PID, Kallsyms, Mapping, Symbols, demangle, hex};
 /// The module of the kernel proper, under the name that perf gives it.
 pub const KERNEL_PATH: &str = "[kernel.kallsyms]";
 
+/// Stands for all the code that was made at run time and has no name. Where its functions begin and
+/// end is not known.
+pub const GENERATED_CODE: &str = "[generated code]";
+
 /// How much to find out about an address.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Detail {
@@ -275,7 +279,7 @@ impl Namer<'_> {
         let module = self.names.module(&path, "");
         let mut site = self.site(mapping);
         let Some(symbol) = jit.find(self.files, self.address) else {
-            let name = self.names.string(&format!("[anon]+{:#x}", self.address));
+            let name = self.names.string(GENERATED_CODE);
             return self.frame(
                 Function { name, module, unnamed: true, ..Function::default() },
                 site,

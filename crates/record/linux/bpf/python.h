@@ -14,6 +14,7 @@ MAP(sent_code, MAP_ARRAY, u32, struct bucket, CODE_BUCKETS);
 #define CO_COROUTINE 0x80
 #define QUICK_SEARCH 32
 #define FULL_SEARCH 4096
+#define MAX_NESTED_INTERPRETERS 3
 // pthread_self() is the thread pointer on x86-64, and a little below it on aarch64.
 #define THREAD_STRUCT_SIZE 4096
 
@@ -67,11 +68,8 @@ GLOBAL int search_block(u32 index) {
     return SEARCHING;
 }
 
-// Goes through the interpreters' own lists, since thread-local storage differs between C libraries.
+// Goes on through the interpreters' own lists, since thread-local storage differs between C libraries.
 GLOBAL int search_states(u32 index, u32 limit) {
-    OPEN_WALK(index);
-    walk->interpreter = user_word(walk->python.runtime + layout->runtime_interpreters);
-    walk->state = user_word(walk->interpreter + layout->interpreter_threads);
     for (u32 block = 0; block < FULL_SEARCH / QUICK_SEARCH && block * QUICK_SEARCH < limit; block++) {
         int outcome = search_block(index);
         if (outcome != SEARCHING)
@@ -80,12 +78,16 @@ GLOBAL int search_states(u32 index, u32 limit) {
     return SEARCHING;
 }
 
+// Finds the thread's state in the newest interpreter in which it runs code.
 INLINE int find_state(u32 index, struct walk *walk, struct thread *thread, u64 now) {
     struct layout *layout = &walk->python.layout;
+    u64 newest = user_word(walk->python.runtime + layout->runtime_interpreters);
     walk->state = thread->state;
-    if (walk->state && user_word(walk->state + layout->thread_interpreter) == thread->interpreter &&
-        enter_state(walk, layout))
+    walk->interpreter = newest;
+    if (walk->state && newest == thread->interpreter &&
+        user_word(walk->state + layout->thread_interpreter) == newest && enter_state(walk, layout))
         return 1;
+    walk->state = user_word(newest + layout->interpreter_threads);
     // A thread that runs no Python must not pay for a long list at every sample. New states are
     // at its front.
     int full = now >= thread->next_full_search;
@@ -107,6 +109,19 @@ INLINE enum gil gil_of(struct thread *thread, struct layout *layout) {
     int held = (u32)user_word(thread->gil + layout->gil_locked) == 1 &&
                user_word(thread->gil + layout->gil_last_holder) == thread->state;
     return held ? GIL_HELD : GIL_RELEASED;
+}
+
+INLINE enum gc_state gc_state_of(struct thread *thread, struct layout *layout, enum gil gil) {
+    if (!(u32)user_word(thread->interpreter + layout->interpreter_collecting))
+        return GC_IDLE;
+    if (layout->free_threaded) {
+        u64 collector = user_word(thread->interpreter + layout->interpreter_stopped_by);
+        return !collector ? GC_ACTIVE : collector == thread->state ? GC_COLLECTING : GC_WORLD_STOPPED;
+    }
+    if (layout->interpreter_young_count != ABSENT &&
+        (u32)user_word(thread->interpreter + layout->interpreter_young_count))
+        return GC_ACTIVE;
+    return gil == GIL_HELD ? GC_COLLECTING : GC_ACTIVE;
 }
 
 // Appends a str to the code record, and returns its size, with its bytes per character above that.
@@ -217,8 +232,9 @@ GLOBAL int frame_step(u32 index) {
     frame->code = walk->code_key;
     frame->address = address;
     frame->entry = 0;
+    frame->gc = walk->frames ? GC_IDLE : walk->gc;
     if (layout->frame_lasti_scale) {
-        frame->offset = (i64)FRAME_FIELD(i32, frame_instruction) * layout->frame_lasti_scale;
+        frame->offset = FRAME_FIELD(i32, frame_instruction) * layout->frame_lasti_scale;
         frame->entry = 1;
     } else {
         u64 bytecode = code + layout->code_bytecode;
@@ -256,12 +272,22 @@ INLINE void walk_python(u32 index, struct scratch *scratch, struct thread *threa
     if (!find_state(index, walk, thread, head->time))
         return;
     head->gil = gil_of(thread, &walk->python.layout);
-    walk->salt = mix(mix(mix(0, image->pid), image->image), thread->interpreter);
+    walk->gc = gc_state_of(thread, &walk->python.layout, head->gil);
     walk->step = user_word(walk->state + walk->python.layout.thread_context_version);
-    walk->code = 0;
-    // Each frame can have an entry frame above it.
-    for (int block = 0; block <= 2 * MAX_PYTHON_FRAMES / 64; block++)
-        if (!frame_block(index))
-            break;
-    walk->cut = walk->frame != 0;
+    for (int nesting = 0; nesting < MAX_NESTED_INTERPRETERS; nesting++) {
+        walk->salt = mix(mix(mix(0, image->pid), image->image), walk->interpreter);
+        walk->code = 0;
+        // Each frame can have an entry frame above it.
+        for (int block = 0; block <= 2 * MAX_PYTHON_FRAMES / 64; block++)
+            if (!frame_block(index))
+                break;
+        walk->cut = walk->frame != 0;
+        if (walk->cut || !user_word(walk->interpreter + walk->python.layout.interpreter_next))
+            return;
+        // A subinterpreter is entered from an older one, with which the search goes on.
+        walk->state = 0;
+        if (search_states(index, FULL_SEARCH) != FOUND)
+            return;
+    }
+    walk->cut = 1;
 }

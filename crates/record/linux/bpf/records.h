@@ -22,6 +22,8 @@ enum leaving { BLOCKED, RUNNABLE, HALTED };
 enum waker { BY_THREAD, BY_TIMER, BY_INTERRUPT };
 enum graphics_api { GLX, EGL, VULKAN };
 enum gil { GIL_UNKNOWN, GIL_HELD, GIL_RELEASED };
+// stackloom_cpython::GcState.
+enum gc_state { GC_IDLE, GC_ACTIVE, GC_COLLECTING, GC_WORLD_STOPPED };
 
 // The other thread of a switch, a wake or a fork.
 struct other {
@@ -89,7 +91,9 @@ struct stack_head {
 
 struct python_frame {
     u64 code;
-    i64 offset;
+    i32 offset;
+    // On the innermost frame, an `enum gc_state`.
+    u32 gc;
     u64 address, entry;
 };
 
@@ -136,9 +140,10 @@ struct layout {
     u32 minor, free_threaded;
     u32 runtime_interpreters, runtime_main_thread, runtime_gil;
     u32 interpreter_next, interpreter_threads, interpreter_gil;
+    u32 interpreter_collecting, interpreter_young_count, interpreter_stopped_by;
     u32 gil_size, gil_locked, gil_last_holder, gil_enabled;
     u32 thread_next, thread_interpreter, thread_id, thread_native_id, thread_frame;
-    u32 thread_context_version, cframe_frame, cframe_previous;
+    u32 thread_context_version, thread_recursion_remaining, cframe_frame, cframe_previous;
     u32 frame_locals, frame_previous, frame_code, frame_code_tags, frame_instruction;
     u32 frame_lasti_scale, frame_is_entry, frame_owner, frame_entry_owner, frame_tlbc_index;
     u32 code_name, code_qualname, code_filename, code_first_line, code_flags, code_line_table;

@@ -21,7 +21,7 @@ struct walk {
     u64 frame, cframe;
     // The last frame's code, which recursion repeats, and what was learnt about it.
     u64 code, code_key, tlbc;
-    u64 frames, cut, step, code_flags;
+    u64 frames, cut, step, code_flags, gc;
     u8 frame_bytes[128 + 8], code_bytes[256 + 8];
 };
 

@@ -35,7 +35,7 @@ shared_with_bpf! {
         registers: UserRegisters, thread_state: u64, gil: u64, kernel_frames: u16, python_frames: u16,
         has_user_mode: u8, python_cut: u8, step: u16,
     }
-    pub struct Frame { code: u64, offset: i64, address: u64, entry: u64 }
+    pub struct Frame { code: u64, offset: i32, gc: u32, address: u64, entry: u64 }
     pub struct Control { features: u32, ration: u32 }
     pub struct Probe { enabled: u16, stack: u16, size: u16, relative_fields: u16, dynamic_fields: [u16; 12] }
     pub struct ProcessEntry { image: u64, mm: u64, awaits_exec: u64 }

@@ -2,6 +2,7 @@
 
 use aya::maps::{Array, MapData};
 use rustc_hash::FxHashMap;
+use stackloom_cpython::GcState;
 use stackloom_model::{
     Collector, Frame, FrameId, Function, FunctionKind, Interner, Nanos, Stack, StackId,
 };
@@ -90,7 +91,8 @@ impl StackNamer {
         self.python.clear();
         self.python.extend(copied.python.iter().map(|frame| PythonFrame {
             code: CodeKey(frame.code),
-            offset: frame.offset as i32,
+            offset: frame.offset,
+ gc: GcState::from_number(frame.gc),
             address: frame.address,
             entry: frame.entry,
         }));
@@ -122,6 +124,11 @@ impl StackNamer {
         family: &mut Family,
         out: &mut Collector,
     ) {
+        if let Some(process) = family.processes.get_mut(&head.pid)
+            && !process.gils.contains(&copied.head.gil)
+        {
+            process.gils.push(copied.head.gil);
+        }
         let Some(thread) = family.threads.get_mut(&head.tid) else { return };
         let (due, interval) = thread.name_due;
         if head.time < due {
@@ -136,11 +143,6 @@ impl StackNamer {
         if name.is_some() && name != thread.python_name {
             thread.python_name = name;
             family.name_thread(head.tid, out);
-        }
-        if let Some(process) = family.processes.get_mut(&head.pid)
-            && !process.gils.contains(&copied.head.gil)
-        {
-            process.gils.push(copied.head.gil);
         }
     }
 

@@ -1,16 +1,17 @@
-//! What part a native function plays in a Python process, and which are hidden as plumbing.
+//! What kind of function a native frame is in a Python process, and which are hidden as plumbing.
 
 use rustc_hash::FxHashMap;
 use stackloom_model::{Frame, FrameId, Function, FunctionKind, Interner};
-use stackloom_symbols::Symbols;
+use stackloom_symbols::{GENERATED_CODE, Symbols};
 
 use crate::Mapped;
+use crate::gc::GcEvidence;
 use crate::builtins::Builtins;
 
 const WINDOWS_RUNTIME: [&str; 5] = ["ntdll.", "kernel32.", "kernelbase.", "ucrtbase.", "vcruntime"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Role {
+pub(crate) enum FrameClass {
     /// Outside the interpreter.
     Foreign,
     CLibrary,
@@ -31,34 +32,37 @@ pub(crate) enum Role {
     /// Plumbing outside the interpreter: that of `python -X perf`, of stackloom's call tracer
     /// and present hooks, and of thread-local variables.
     Trampoline,
+    /// Code made at run time, for which no runtime has given a name.
+    Generated,
 }
 
 /// A native function in both forms.
 #[derive(Clone, Copy)]
-pub(crate) struct Cast {
-    pub role: Role,
+pub(crate) struct Classified {
+    pub class: FrameClass,
     pub shown: FrameId,
     pub hidden: FrameId,
+    pub gc: GcEvidence,
 }
 
 #[derive(Default)]
-pub(crate) struct Roles(FxHashMap<FrameId, Cast>);
+pub(crate) struct Classifier(FxHashMap<FrameId, Classified>);
 
-impl Roles {
+impl Classifier {
     /// `interpreter` is the mapping of `address`, if that is the interpreter's.
     #[inline]
-    pub fn cast(
+    pub fn classify(
         &mut self,
         frame: FrameId,
         (pid, address): (u32, u64),
         interpreter: Option<&Mapped>,
         symbols: &mut Symbols,
         names: &mut Interner,
-    ) -> Cast {
-        *self.0.entry(frame).or_insert_with(|| {
+    ) -> &mut Classified {
+        self.0.entry(frame).or_insert_with(|| {
             let mut function = names[names[frame].function];
-            let role = match interpreter {
-                None => role_outside(&function, names),
+            let class = match interpreter {
+                None => class_outside(&function, names),
                 Some(mapped) => {
                     let builtin = builtin_before(mapped, address).filter(|&(start, _)| {
                         symbols.frames(pid, start, false, names).first() == Some(&frame)
@@ -71,15 +75,20 @@ impl Roles {
                     if let Some((name, _)) = symbol.split_once('.').filter(|_| !function.unnamed) {
                         function.name = names.string(name);
                     }
-                    role_inside(&function, builtin.is_some(), names)
+                    class_inside(&function, builtin.is_some(), names)
                 }
             };
+            let gc = GcEvidence::of_name(interpreter.map(|_| &*names[function.name]));
             let mut form = |plumbing| {
                 let function = names.intern(Function { plumbing, ..function });
                 names.intern(Frame { function, ..names[frame] })
             };
-            Cast { role, shown: form(false), hidden: form(true) }
+            Classified { class, shown: form(false), hidden: form(true), gc }
         })
+    }
+
+    pub fn gc_evidence(&mut self, frame: FrameId) -> Option<&mut GcEvidence> {
+        Some(&mut self.0.get_mut(&frame)?.gc)
     }
 }
 
@@ -95,50 +104,51 @@ fn begins(name: &str, prefixes: &[&str]) -> bool {
     prefixes.iter().any(|prefix| name.starts_with(prefix))
 }
 
-fn role_outside(function: &Function, names: &Interner) -> Role {
+fn class_outside(function: &Function, names: &Interner) -> FrameClass {
     let module = &names[names[function.module].name];
     match function.kind {
-        FunctionKind::Python => Role::Trampoline,
-        _ if names[function.name].starts_with("__tls_get_addr") => Role::Trampoline,
-        _ if begins(module, &["_provider.", "libstackloom_"]) => Role::Trampoline,
-        _ if begins(module, &["libc.", "libc-", "libpthread", "ld-"]) => Role::CLibrary,
-        _ if cfg!(windows) && begins(&module.to_lowercase(), &WINDOWS_RUNTIME) => Role::CLibrary,
-        _ if module.starts_with("_greenlet.") => Role::Greenlet,
-        _ => Role::Foreign,
+        FunctionKind::Python => FrameClass::Trampoline,
+        _ if &*names[function.name] == GENERATED_CODE => FrameClass::Generated,
+        _ if names[function.name].starts_with("__tls_get_addr") => FrameClass::Trampoline,
+        _ if begins(module, &["_provider.", "libstackloom_"]) => FrameClass::Trampoline,
+        _ if begins(module, &["libc.", "libc-", "libpthread", "ld-"]) => FrameClass::CLibrary,
+        _ if cfg!(windows) && begins(&module.to_lowercase(), &WINDOWS_RUNTIME) => FrameClass::CLibrary,
+        _ if module.starts_with("_greenlet.") => FrameClass::Greenlet,
+        _ => FrameClass::Foreign,
     }
 }
 
-fn role_inside(function: &Function, has_method_entry: bool, names: &Interner) -> Role {
+fn class_inside(function: &Function, has_method_entry: bool, names: &Interner) -> FrameClass {
     match &*names[function.name] {
-        _ if function.unnamed => Role::Unnamed,
-        "_PyEval_EvalFrameDefault" => Role::Evaluator,
-        "Py_BytesMain" | "Py_Main" | "Py_RunMain" => Role::Launcher,
-        "gc_collect_main" | "_PyGC_Collect" => Role::Builtin,
-        "main" => Role::Main,
+        _ if function.unnamed => FrameClass::Unnamed,
+        "_PyEval_EvalFrameDefault" => FrameClass::Evaluator,
+        "Py_BytesMain" | "Py_Main" | "Py_RunMain" => FrameClass::Launcher,
+        "gc_collect_main" | "_PyGC_Collect" => FrameClass::Builtin,
+        "main" => FrameClass::Main,
         name if begins(name, &["Py", "_Py", "_TAIL_CALL_"]) || name.contains("vectorcall") => {
-            Role::Api
+            FrameClass::Api
         }
-        name if has_method_entry || name.starts_with("builtin_") => Role::Builtin,
+        name if has_method_entry || name.starts_with("builtin_") => FrameClass::Builtin,
         // CPython has no C++ or Rust, so this is the program that embeds it.
-        name if name.contains("::") => Role::Foreign,
-        _ => Role::Internal,
+        name if name.contains("::") => FrameClass::Foreign,
+        _ => FrameClass::Internal,
     }
 }
 
 /// Says of each native frame, leaf first, whether it is plumbing. The first `leaves` of them lie
 /// below the innermost Python frame.
-pub(crate) fn plumbing(roles: &[Role], leaves: usize) -> impl Iterator<Item = bool> {
-    use Role::*;
+pub(crate) fn plumbing(classes: &[FrameClass], leaves: usize) -> impl Iterator<Item = bool> {
+    use FrameClass::*;
     // What a builtin does to get its own work done is not plumbing, until it calls the C API.
-    let builtin = roles[..leaves].iter().position(|&role| role == Builtin).unwrap_or(0);
-    let working = roles[..builtin].iter().rposition(|&role| role == Api).unwrap_or(0)..builtin;
-    let outermost = roles.iter().rposition(|role| matches!(role, Launcher | Api | Evaluator));
-    let root = outermost.map_or(roles.len(), |index| index + 1);
-    let is_embedded = outermost.is_some_and(|index| roles[index] != Launcher)
-        && roles[root..].iter().any(|role| matches!(role, Foreign | Main));
-    roles.iter().enumerate().map(move |(index, role)| match role {
-        _ if index >= root => !is_embedded && !matches!(role, Builtin),
-        Foreign | CLibrary | Builtin | Main => false,
+    let builtin = classes[..leaves].iter().position(|&class| class == Builtin).unwrap_or(0);
+    let working = classes[..builtin].iter().rposition(|&class| class == Api).unwrap_or(0)..builtin;
+    let outermost = classes.iter().rposition(|class| matches!(class, Launcher | Api | Evaluator));
+    let root = outermost.map_or(classes.len(), |index| index + 1);
+    let is_embedded = outermost.is_some_and(|index| classes[index] != Launcher)
+        && classes[root..].iter().any(|class| matches!(class, Foreign | Main));
+    classes.iter().enumerate().map(move |(index, class)| match class {
+        _ if index >= root => !is_embedded && !matches!(class, Builtin),
+        Foreign | Generated | CLibrary | Builtin | Main => false,
         Internal => !working.contains(&index),
         Greenlet | Evaluator | Launcher | Api | Unnamed | Trampoline => true,
     })
