@@ -263,8 +263,7 @@ def version(include: str, minor: int, free_threaded: bool, windows: bool) -> str
             if {**layout, **objects}[name]
         )
         checks = "".join(
-            f"(@{position(member)}@, {field(name)}), "
-            for name, member in DEBUG_CHECKS.items()
+            f"(@{position(member)}@, {field(name)}), " for name, member in DEBUG_CHECKS.items()
         )
     offsets = f"layout: Layout {{ {fields(layout)} }}, objects: Objects {{ {fields(objects)} }}"
     row = f"offsets: Offsets {{ {offsets} }}, anchors: &[{anchors}], checks: &[{checks}]"

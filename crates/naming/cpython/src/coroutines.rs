@@ -16,30 +16,30 @@ pub(crate) fn suspended_frames<M: Memory>(
 ) -> Vec<PythonFrame> {
     let mut frames = Vec::new();
     let mut candidates = [outermost, None];
-        while frames.len() < MAX_COROUTINES {
-            let generator = candidates.into_iter().flatten().find_map(|object| {
-                let object = match classes.of(heap, object) {
-                    Class::Wrapper => heap.slot(object, 0)?,
-                    _ => object,
-                };
-                (classes.of(heap, object) == Class::Generator).then_some(object)
-            });
-            let address = generator.and_then(|generator| frame_of(heap, generator));
-            let Some(frame) = address.and_then(|address| walker.frame(heap, address)) else {
-                break;
+    while frames.len() < MAX_COROUTINES {
+        let generator = candidates.into_iter().flatten().find_map(|object| {
+            let object = match classes.of(heap, object) {
+                Class::Wrapper => heap.slot(object, 0)?,
+                _ => object,
             };
-            frames.push(frame);
-            // What a frame awaits is on top of its stack or, from 3.15, next to the top.
-            let top = stack_top(heap, frame.address);
-            let below = |slots: u64| {
-                let reference = heap.pointer(top?.wrapping_sub(8 * slots), 0)?;
-                Some(reference & !u64::from(heap.layout.frame_code_tags))
-            };
-            candidates = [below(1), below(2).filter(|_| heap.layout.minor >= 15)];
-        }
-        frames.reverse();
-        frames
+            (classes.of(heap, object) == Class::Generator).then_some(object)
+        });
+        let address = generator.and_then(|generator| frame_of(heap, generator));
+        let Some(frame) = address.and_then(|address| walker.frame(heap, address)) else {
+            break;
+        };
+        frames.push(frame);
+        // What a frame awaits is on top of its stack or, from 3.15, next to the top.
+        let top = stack_top(heap, frame.address);
+        let below = |slots: u64| {
+            let reference = heap.pointer(top?.wrapping_sub(8 * slots), 0)?;
+            Some(reference & !u64::from(heap.layout.frame_code_tags))
+        };
+        candidates = [below(1), below(2).filter(|_| heap.layout.minor >= 15)];
     }
+    frames.reverse();
+    frames
+}
 
 pub(crate) fn frame_of<M: Memory>(heap: &Heap<M>, generator: u64) -> Option<u64> {
     match heap.layout.minor {

@@ -124,7 +124,11 @@ impl Walker {
     }
 
     /// A frame that is on no thread's stack and its callers, leaf first, if all can be read.
-    pub fn suspended_stack<M: Memory>(&mut self, heap: &Heap<M>, leaf: u64) -> Option<Vec<PythonFrame>> {
+    pub fn suspended_stack<M: Memory>(
+        &mut self,
+        heap: &Heap<M>,
+        leaf: u64,
+    ) -> Option<Vec<PythonFrame>> {
         let mut frames = Vec::new();
         self.follow(heap, leaf, 0, &mut frames, &mut None).map(|()| frames)
     }
@@ -206,7 +210,12 @@ impl Walker {
             };
             head.word(layout.frame_instruction)?.wrapping_sub(bytecode) as u32
         };
-        let frame = PythonFrame { code: self.last.1, offset: offset as i32, address, ..PythonFrame::default() };
+        let frame = PythonFrame {
+            code: self.last.1,
+            offset: offset as i32,
+            address,
+            ..PythonFrame::default()
+        };
         Some((frame, self.last.2))
     }
 
@@ -245,7 +254,8 @@ impl Walker {
         if code.is_greenlet_hub() {
             self.greenlet_hubs.insert(key);
         }
-        let seen = Seen { identity, key, is_coroutine: code.is_coroutine(), checked_in_walk: self.walks };
+        let seen =
+            Seen { identity, key, is_coroutine: code.is_coroutine(), checked_in_walk: self.walks };
         self.seen.insert(address, seen);
         self.new_code.push((key, code));
         Some(seen)

@@ -157,7 +157,8 @@ impl Greenlets {
 
     fn note<M: Memory>(&mut self, heap: &Heap<M>, link: u64) {
         let object = Generations::object(link);
-        if self.classes.of(heap, object) == Class::Greenlet && self.known.len() < MAX_ITEMS as usize {
+        if self.classes.of(heap, object) == Class::Greenlet && self.known.len() < MAX_ITEMS as usize
+        {
             self.known.insert(object);
         }
     }

@@ -203,7 +203,8 @@ impl<'a, M: Memory> Heap<'a, M> {
         let members = self.pointer(class, self.objects.type_members)?;
         let members = (0..MAX_MEMBERS).map(|index| at(members, index * MEMBER_BYTES));
         let mut named = members.map_while(|member| Some((member, self.pointer(member, 0)?)));
-        let (member, _) = named.find(|&(_, text)| self.c_name(text).is_some_and(|it| it == name.as_bytes()))?;
+        let (member, _) =
+            named.find(|&(_, text)| self.c_name(text).is_some_and(|it| it == name.as_bytes()))?;
         self.int(member, MEMBER_OFFSET)
     }
 

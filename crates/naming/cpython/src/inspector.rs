@@ -7,12 +7,13 @@ use stackloom_model::Gil;
 
 use crate::frames::{Walker, read_code};
 use crate::greenlets::Greenlets;
-use crate::trio::Trio;
 use crate::heap::{Global, Heap, at};
 use crate::tasks::Tasks;
 use crate::threads::ThreadList;
+use crate::trio::Trio;
 use crate::{
-    ABSENT, Code, CodeKey, GcState, Memory, Offsets, PythonFrame, RawTask, ThreadClues, ThreadState, Walk,
+    ABSENT, Code, CodeKey, GcState, Memory, Offsets, PythonFrame, RawTask, ThreadClues,
+    ThreadState, Walk,
 };
 
 /// An interpreter as it is loaded in a process.
@@ -52,8 +53,8 @@ impl Inspector {
             main_gil: None,
             active_threads: Global::default(),
             tasks: Tasks::new(interpreter.runtime),
- trio: Trio::new(interpreter.runtime),
- greenlets: Greenlets::new(interpreter.runtime),
+            trio: Trio::new(interpreter.runtime),
+            greenlets: Greenlets::new(interpreter.runtime),
         }
     }
 

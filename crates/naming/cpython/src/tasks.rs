@@ -11,8 +11,8 @@ use rustc_hash::FxHashMap;
 use crate::classes::{Class, Classes};
 use crate::coroutines::{frame_of, suspended_frames};
 use crate::frames::Walker;
-use crate::throttle::Throttle;
 use crate::heap::{Global, Heap, MAX_ITEMS, at};
+use crate::throttle::Throttle;
 use crate::{ABSENT, CodeKey, Memory, PythonFrame};
 
 pub(crate) const MAX_AWAITERS: usize = 32;
@@ -225,7 +225,8 @@ impl Tasks {
             _ => Vec::new(),
         };
         let coroutine = frame.flatten().map(|frame| frame.code);
-        let described = Arc::new(RawTask { name, coroutine, awaited_by, awaited_at, greenlet_root: None });
+        let described =
+            Arc::new(RawTask { name, coroutine, awaited_by, awaited_at, greenlet_root: None });
         let description =
             Description { task: described.clone(), identity, read_at: now, seen_at: now };
         self.described.insert(task, description);

@@ -60,8 +60,13 @@ impl ThreadList {
 
     /// The states from which the thread has entered the interpreter of `inner`, innermost first.
     /// An interpreter is taken to be entered from those that are older.
-    pub fn outer_states<M: Memory>(&self, heap: &Heap<M>, inner: ThreadState) -> impl Iterator<Item = u64> {
-        let interpreter = |state: ThreadState| heap.pointer(state.address, heap.layout.thread_interpreter);
+    pub fn outer_states<M: Memory>(
+        &self,
+        heap: &Heap<M>,
+        inner: ThreadState,
+    ) -> impl Iterator<Item = u64> {
+        let interpreter =
+            |state: ThreadState| heap.pointer(state.address, heap.layout.thread_interpreter);
         let own = self.states.iter().map(|&(state, _)| state).filter(move |it| it.id == inner.id);
         let outer = own.skip_while(move |&state| state != inner).skip(1).filter(move |&state| {
             describe(heap, state.address).is_some_and(|(now, _)| now == state)

@@ -61,8 +61,12 @@ impl Trio {
         let suspended = self.all(heap).into_iter().filter_map(|task| {
             self.note(heap, task);
             // Only a task that waits can be asked to stop waiting.
-            self.attribute(heap, task, "_abort_func").filter(|&abort| !heap.is(abort, "NoneType"))?;
-            Some((self.describe(heap, walker, task, MAX_AWAITERS)?, self.frames(heap, walker, task)))
+            self.attribute(heap, task, "_abort_func")
+                .filter(|&abort| !heap.is(abort, "NoneType"))?;
+            Some((
+                self.describe(heap, walker, task, MAX_AWAITERS)?,
+                self.frames(heap, walker, task),
+            ))
         });
         suspended.collect()
     }
@@ -100,7 +104,8 @@ impl Trio {
         task: u64,
         awaiters: usize,
     ) -> Option<Arc<RawTask>> {
-        let name = heap.str(self.attribute(heap, task, "name")?).filter(|it| !it.starts_with('<'))?;
+        let name =
+            heap.str(self.attribute(heap, task, "name")?).filter(|it| !it.starts_with('<'))?;
         let coroutine = self.note(heap, task).and_then(|frame| walker.frame(heap, frame));
         let coroutine = coroutine.map(|frame| frame.code);
         let mut described = RawTask { name, coroutine, ..RawTask::default() };
@@ -114,12 +119,22 @@ impl Trio {
         Some(Arc::new(described))
     }
 
-    fn frames<M: Memory>(&mut self, heap: &Heap<M>, walker: &mut Walker, task: u64) -> Vec<PythonFrame> {
+    fn frames<M: Memory>(
+        &mut self,
+        heap: &Heap<M>,
+        walker: &mut Walker,
+        task: u64,
+    ) -> Vec<PythonFrame> {
         let outermost = self.attribute(heap, task, "coro");
         suspended_frames(heap, walker, &mut self.classes, outermost)
     }
 
-    fn attribute<M: Memory>(&mut self, heap: &Heap<M>, object: u64, name: &'static str) -> Option<u64> {
+    fn attribute<M: Memory>(
+        &mut self,
+        heap: &Heap<M>,
+        object: u64,
+        name: &'static str,
+    ) -> Option<u64> {
         let class = heap.type_of(object)?;
         match *self.slots.entry((class, name)).or_insert_with(|| heap.member(class, name)) {
             Some(offset) => heap.pointer(object, offset),
@@ -135,7 +150,8 @@ fn runners<M: Memory>(heap: &Heap<M>, runtime: u64, class: u64) -> Vec<u64> {
         let leaf = innermost(heap, state).filter(|&frame| frame != 0);
         let frames = heap.linked(leaf, layout.frame_previous, MAX_FRAMES);
         let variables = frames.flat_map(|frame| {
-            (0..MAX_LOCALS).filter_map(move |index| heap.pointer(frame, layout.frame_locals + 8 * index))
+            (0..MAX_LOCALS)
+                .filter_map(move |index| heap.pointer(frame, layout.frame_locals + 8 * index))
         });
         let mut objects = variables.map(|variable| variable & !u64::from(layout.frame_code_tags));
         objects.find(|&object| heap.type_of(object) == Some(class))

@@ -67,8 +67,13 @@ impl Assembler {
         for &NativeFrame { ip, .. } in &self.native {
             let interpreter = namers.interpreter.filter(|code| code.contains(ip));
             let frame = namers.symbols.frames(pid, ip, false, namers.names)[0];
-            let classified =
-                self.classifier.classify(frame, (pid, ip), interpreter, namers.symbols, namers.names);
+            let classified = self.classifier.classify(
+                frame,
+                (pid, ip),
+                interpreter,
+                namers.symbols,
+                namers.names,
+            );
             if is_outside_gc {
                 classified.gc.count(false);
             }
@@ -162,7 +167,9 @@ impl PythonFrames<'_> {
         if !run.is_empty() && self.collection_below == Some(self.added) {
             stack.push(namers.names.named_frame(GC_FRAME, FunctionKind::Native));
         }
-        for recursion in run.chunk_by(|one, next| (one.code, one.offset) == (next.code, next.offset)) {
+        for recursion in
+            run.chunk_by(|one, next| (one.code, one.offset) == (next.code, next.offset))
+        {
             let frame = namers.codes.frame(&recursion[0], namers.minor, namers.names);
             stack.extend(std::iter::repeat_n(frame, recursion.len()));
         }

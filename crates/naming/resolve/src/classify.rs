@@ -5,8 +5,8 @@ use stackloom_model::{Frame, FrameId, Function, FunctionKind, Interner};
 use stackloom_symbols::{GENERATED_CODE, Symbols};
 
 use crate::Mapped;
-use crate::gc::GcEvidence;
 use crate::builtins::Builtins;
+use crate::gc::GcEvidence;
 
 const WINDOWS_RUNTIME: [&str; 5] = ["ntdll.", "kernel32.", "kernelbase.", "ucrtbase.", "vcruntime"];
 
@@ -112,7 +112,9 @@ fn class_outside(function: &Function, names: &Interner) -> FrameClass {
         _ if names[function.name].starts_with("__tls_get_addr") => FrameClass::Trampoline,
         _ if begins(module, &["_provider.", "libstackloom_"]) => FrameClass::Trampoline,
         _ if begins(module, &["libc.", "libc-", "libpthread", "ld-"]) => FrameClass::CLibrary,
-        _ if cfg!(windows) && begins(&module.to_lowercase(), &WINDOWS_RUNTIME) => FrameClass::CLibrary,
+        _ if cfg!(windows) && begins(&module.to_lowercase(), &WINDOWS_RUNTIME) => {
+            FrameClass::CLibrary
+        }
         _ if module.starts_with("_greenlet.") => FrameClass::Greenlet,
         _ => FrameClass::Foreign,
     }

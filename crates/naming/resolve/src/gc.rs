@@ -23,7 +23,10 @@ pub(crate) enum GcEvidence {
     Collector,
     /// By its name, where a thread waits for the world to go on.
     Suspension,
-    Counted { inside: u32, outside: u32 },
+    Counted {
+        inside: u32,
+        outside: u32,
+    },
 }
 
 impl GcEvidence {
@@ -31,7 +34,9 @@ impl GcEvidence {
     pub fn of_name(name: Option<&str>) -> Self {
         match name {
             None => Self::Unrelated,
-            Some("gc_collect_main" | "_PyGC_Collect" | "gc_collect_with_callback") => Self::Collector,
+            Some("gc_collect_main" | "_PyGC_Collect" | "gc_collect_with_callback") => {
+                Self::Collector
+            }
             Some(
                 "_PyThreadState_Attach"
                 | "_PyThreadState_Suspend"
@@ -83,9 +88,11 @@ pub(crate) fn find_collection(
     let leaves = below(0);
     let python = match state {
         GcState::Idle => return None,
-        GcState::WorldStopped => {
-            leaves.native.clone().find(|&index| evidence(index) == GcEvidence::Suspension).map(|_| 0)
-        }
+        GcState::WorldStopped => leaves
+            .native
+            .clone()
+            .find(|&index| evidence(index) == GcEvidence::Suspension)
+            .map(|_| 0),
         GcState::Collecting if inner.is_empty() => Some(0),
         GcState::Active | GcState::Collecting => {
             let known = (0..inner.len()).find(|&at| evidence(at).is_collector(CONVINCING_SAMPLES));

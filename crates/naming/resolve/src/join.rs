@@ -46,7 +46,8 @@ fn by_address(
             placed = count;
         }
         // A walk that was cut has no record for its outermost run.
-        if runs.peek().is_none() && *class == FrameClass::Evaluator && inner.last() == Some(&placed) {
+        if runs.peek().is_none() && *class == FrameClass::Evaluator && inner.last() == Some(&placed)
+        {
             placed = python.len();
         }
         inner.push(placed);
@@ -65,7 +66,8 @@ fn by_count(
     let size = |index: usize| native.get(index + 1).map(|caller| caller.sp - native[index].sp);
     let named = classes.iter().filter(|&&class| class == FrameClass::Evaluator).count();
     // In a stripped build the evaluator's cold part has no name, but it has the same frame.
-    let usual_size = classes.iter().rposition(|&class| class == FrameClass::Evaluator).and_then(size);
+    let usual_size =
+        classes.iter().rposition(|&class| class == FrameClass::Evaluator).and_then(size);
     let is_evaluator = |index: usize| match classes[index] {
         FrameClass::Evaluator => true,
         FrameClass::Unnamed => named < frames && usual_size.is_some() && size(index) == usual_size,

@@ -6,6 +6,7 @@
 
 mod assemble;
 mod builtins;
+mod classify;
 mod codes;
 mod gc;
 mod greenlets;
@@ -15,7 +16,6 @@ pub mod linux;
 mod mapped;
 mod raw;
 mod resolver;
-mod classify;
 #[cfg(windows)]
 pub mod windows;
 

@@ -2,7 +2,9 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use stackloom_cpython::{Code, CodeKey, Inspector, Interpreter, PythonFrame, RawTask};
-use stackloom_model::{Collector, FrameId, Generation, Interner, Loss, Nanos, Stack, StackId, Task, TaskId};
+use stackloom_model::{
+    Collector, FrameId, Generation, Interner, Loss, Nanos, Stack, StackId, Task, TaskId,
+};
 use stackloom_symbols::{Detail, Files, Symbols};
 
 use crate::assemble::{Assembler, Namers};
@@ -69,7 +71,7 @@ impl Resolver {
             last: Vec::new(),
             complaints: FxHashSet::default(),
             untold: Vec::new(),
- has_advised_on_names: false,
+            has_advised_on_names: false,
         }
     }
 

@@ -92,7 +92,7 @@ impl StackNamer {
         self.python.extend(copied.python.iter().map(|frame| PythonFrame {
             code: CodeKey(frame.code),
             offset: frame.offset,
- gc: GcState::from_number(frame.gc),
+            gc: GcState::from_number(frame.gc),
             address: frame.address,
             entry: frame.entry,
         }));
