@@ -54,7 +54,7 @@ impl Reading {
     fn run(&mut self, command: u8, variant: usize) -> Result<()> {
         let (header, filter) = (self.trace.header.clone(), self.scope.filter().clone());
         let (out, plumbing) = (&mut sink(), filter.plumbing);
-        let weight = [Weight::Cpu, Weight::Wall, Weight::OffCpu, Weight::Cpu][variant];
+        let weight = [Weight::Cpu, Weight::Wall, Weight::OffCpu, Weight::Cpu][variant].clone();
         let grouping = [Grouping::Tree, Grouping::Line, Grouping::Thread, Grouping::Module];
         match command {
             0 => {

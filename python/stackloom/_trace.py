@@ -18,7 +18,8 @@ from . import _native, reports
 Path = Union[str, "os.PathLike[str]"]
 Paths = Union[Path, Iterable[Path]]
 Grouping = Literal["function", "tree", "line", "own-line", "thread", "module", "tag"]
-Weight = Literal["cpu", "off-cpu", "wall"]
+# Any other is `event:NAME`.
+Weight = Union[Literal["cpu", "off-cpu", "wall"], str]
 
 # The flags whose names are Python's reserved words.
 _FLAGS = {"start": "from", "end": "to", "with_files": "with"}

@@ -6,7 +6,7 @@ use std::io::Write;
 use anyhow::Result;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use stackloom_analysis::{Profiler, Weight};
+use stackloom_analysis::Weight;
 use stackloom_model::Needs;
 use stackloom_query::Query;
 
@@ -42,8 +42,8 @@ pub fn flame_graph(py: Python<'_>, selection: Vec<OsString>, weight: &str) -> Py
     let selection = parse_selection(selection)?;
     let weight: Weight = weight.parse().map_err(PyValueError::new_err)?;
     Job::run(py, move |mut worker| {
-        let reading = selection.open(&mut worker, Needs::STACKS)?;
-        let (profile, trace) = reading.analyse(Profiler::new(weight))?;
+        let reading = selection.open(&mut worker, weight.needs())?;
+        let (profile, trace) = reading.profile(&weight)?;
         written(|out| stackloom_export::svg::write(out, &profile, &trace))
     })
 }

@@ -7,13 +7,12 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
 use serde::Serialize;
-use stackloom_model::{FunctionKind, Nanos};
+use stackloom_model::{FrameId, FunctionKind, Nanos, Trace};
 
-use crate::OrderedMap;
-use crate::cpu::{Cpu, FunctionTime};
 use crate::frames::FramesChange;
+use crate::matching::Matching;
+use crate::{Cost, OrderedMap, Profile, ProfileTree, Weight};
 
 /// Standard deviations of sampling noise. High, since thousands of functions are compared.
 const SIGMAS: f64 = 3.5;
@@ -59,12 +58,21 @@ pub struct Change {
     pub over_limit: bool,
 }
 
+/// One of the two things that are compared.
+#[derive(Clone, Copy)]
+pub struct Side<'a> {
+    pub profile: &'a Profile,
+    pub trace: &'a Trace,
+}
+
 impl Diff {
     /// Lists every function. `limit_percent` is of A's total.
-    pub fn new(a: &Cpu, b: &Cpu, limit_percent: Option<f64>) -> Self {
-        let mut functions = pair(a, b);
-        let noise = Noise { a: Sampling::of(a), b: Sampling::of(b), drift: drift(&functions) };
-        let limit = limit_percent.map_or(f64::INFINITY, |limit| limit / 100.0 * a.total_ns as f64);
+    pub fn new(a: Side, b: Side, limit_percent: Option<f64>) -> Self {
+        let mut functions = pair([a, b]);
+        let drift = drift(&functions);
+        let noise = Noise { a: Sampling::of(a.profile), b: Sampling::of(b.profile), drift };
+        let [a_total_ns, b_total_ns] = [a, b].map(|side| side.profile.total().amount);
+        let limit = limit_percent.map_or(f64::INFINITY, |limit| limit / 100.0 * a_total_ns as f64);
         for change in &mut functions {
             change.self_delta_ns = delta(change.a_self_ns, change.b_self_ns);
             change.total_delta_ns = delta(change.a_total_ns, change.b_total_ns);
@@ -79,10 +87,10 @@ impl Diff {
         functions.sort_by_key(|change| {
             Reverse((change.self_delta_ns.unsigned_abs(), change.total_delta_ns.unsigned_abs()))
         });
-        let delta_ns = delta(a.total_ns, b.total_ns);
+        let delta_ns = delta(a_total_ns, b_total_ns);
         Self {
-            a_total_ns: a.total_ns,
-            b_total_ns: b.total_ns,
+            a_total_ns,
+            b_total_ns,
             delta_ns,
             drift: noise.drift,
             functions,
@@ -112,33 +120,28 @@ fn delta(a: Nanos, b: Nanos) -> i64 {
     (i128::from(b) - i128::from(a)).clamp(i64::MIN.into(), i64::MAX.into()) as i64
 }
 
-/// Matches functions by name, since an edit moves their lines and a release renames their files and
-/// libraries. The module decides only where a trace has one name in several.
-fn pair(a: &Cpu, b: &Cpu) -> Vec<Change> {
-    let mut is_ambiguous = FxHashMap::<_, bool>::default();
-    for cpu in [a, b] {
-        let mut modules = FxHashMap::default();
-        for function in &cpu.functions {
-            let name = (&function.name, function.kind);
-            let first = *modules.entry(name).or_insert(&function.module);
-            *is_ambiguous.entry(name).or_default() |= *first != function.module;
-        }
-    }
+fn pair(sides: [Side; 2]) -> Vec<Change> {
+    let matching = Matching::new(sides.map(|side| side.trace));
     let mut changes = OrderedMap::<_, Change>::default();
-    let sides = [(a, false), (b, true)].into_iter();
-    for (function, is_b) in
-        sides.flat_map(|(cpu, is_b)| cpu.functions.iter().map(move |f| (f, is_b)))
-    {
-        let FunctionTime { name, kind, module, times, .. } = function;
-        let key = (name, *kind, is_ambiguous[&(name, *kind)].then_some(module));
-        let change = changes.entry(key).or_default();
-        (change.name, change.kind, change.module) = (name.clone(), *kind, module.clone());
-        let (own, total, whole) = match is_b {
-            false => (&mut change.a_self_ns, &mut change.a_total_ns, a.total_ns),
-            true => (&mut change.b_self_ns, &mut change.b_total_ns, b.total_ns),
-        };
-        *own = own.saturating_add(times.self_ns);
-        *total = total.saturating_add(times.total_ns).min(whole);
+    for (number, Side { profile, trace }) in sides.into_iter().enumerate() {
+        let group_of = |frame: FrameId| matching.group(number, trace.tables[frame].function);
+        let tree = ProfileTree::new(&profile.paths, profile.costs(), |frame| Some(group_of(frame)));
+        for (frame, cost) in tree.rows() {
+            let function = &matching.functions[group_of(frame) as usize];
+            let change = changes.entry(group_of(frame)).or_insert_with(|| Change {
+                name: function.name.clone(),
+                kind: function.kind,
+                module: function.module.clone(),
+                ..Change::default()
+            });
+            if number == 0 {
+                change.a_self_ns = cost.own.amount;
+                change.a_total_ns = cost.total.amount;
+            } else {
+                change.b_self_ns = cost.own.amount;
+                change.b_total_ns = cost.total.amount;
+            }
+        }
     }
     changes.into_values().collect()
 }
@@ -172,10 +175,11 @@ struct Sampling {
 }
 
 impl Sampling {
-    fn of(cpu: &Cpu) -> Self {
-        let whole = cpu.total_ns.max(1) as f64;
-        let is_sampled = cpu.weight == crate::Weight::Cpu && cpu.samples > 0;
-        Self { whole, period: if is_sampled { whole / cpu.samples as f64 } else { RESOLUTION } }
+    fn of(profile: &Profile) -> Self {
+        let Cost { amount, samples } = profile.total();
+        let whole = amount.max(1) as f64;
+        let is_sampled = profile.weight == Weight::Cpu && samples > 0;
+        Self { whole, period: if is_sampled { whole / samples as f64 } else { RESOLUTION } }
     }
 
     /// One sample more or less is always possible.

@@ -65,6 +65,7 @@ pub fn fields<'a>(
                 own.0 = match own.0 {
                     "name" => "mark_name",
                     "phase" => "mark_phase",
+                    "task" => "mark_task",
                     _ => "mark_range",
                 }
             }
@@ -106,11 +107,15 @@ impl<'a> KindFields<'a> {
                 self.wait(state, reason).python(task, gil)
             }
             Kind::Wake { target, by } => self.tid("target_tid", target).text("woken_by", by.word()),
-            Kind::Mark { name, phase: Phase::Instant, .. } => {
-                self.text("name", &tables[name]).text("phase", Phase::Instant.word())
-            }
-            Kind::Mark { name, phase, range, .. } => {
-                self.text("name", &tables[name]).text("phase", phase.word()).number("range", range)
+            Kind::Mark { name, phase, range, task } => {
+                self.text("name", &tables[name]).text("phase", phase.word());
+                if phase != Phase::Instant {
+                    self.number("range", range);
+                }
+                if !task.is_none() {
+                    self.text("task", &tables[tables[task].name]);
+                }
+                self
             }
             Kind::Call { frame } => {
                 let function = tables.function_of(frame);

@@ -5,6 +5,7 @@
 //! out for a terminal. Nothing here opens a source, or asks what kind it is.
 
 mod by_thread;
+pub mod call_tree;
 pub mod calls;
 mod costs;
 pub mod cpu;
@@ -13,15 +14,19 @@ pub mod events;
 mod filter;
 pub mod frames;
 pub mod gil;
+mod identity;
 pub mod info;
 pub mod marks;
+pub mod matching;
 mod names;
 mod paths;
 mod profile;
+mod profile_tree;
 pub mod report;
 #[cfg(test)]
 mod script;
 mod shares;
+mod source_files;
 pub mod spans;
 pub mod states;
 pub mod tags;
@@ -30,14 +35,23 @@ pub mod tasks;
 mod tests;
 pub mod text;
 pub mod waits;
+mod weight;
 pub mod why;
 
+pub use costs::{Cost, Times};
 pub use filter::{Filter, Scope};
+pub use identity::{FileLabels, FunctionKey, PortableNames, function_key, line_key};
 pub use names::{Location, StackText, ThreadName, final_threads, module_name, thread_name};
 pub use paths::{PathId, Paths};
-pub use profile::{Profile, ProfileRow, Profiler, Weight};
+pub use profile::{Profile, ProfileRow, Profiler};
+pub use profile_tree::ProfileTree;
 use shares::Shares;
+pub use source_files::{SourceFile, SourceFiles};
 use stackloom_model::{Batch, Trace};
+pub use weight::{Unit, Weight};
+
+/// Stands in for the frames of an event that has none.
+pub const NO_STACK: &str = "[no stack]";
 
 pub trait Analysis {
     type Output;

@@ -1,38 +1,13 @@
-//! Time by thread and stack: what flame graphs and function tables are made from.
+//! Costs by thread and stack: what flame graphs and function tables are made from.
 
-use serde::{Deserialize, Serialize};
-use stackloom_model::{Batch, Kind, Nanos, ThreadId, Trace};
+use stackloom_model::{Batch, Event, Kind, Layout, Nanos, Tables, ThreadId, Trace};
 
 use crate::costs::{Cost, Costs};
 use crate::states::{Interval, Tracker};
-use crate::{Analysis, OrderedMap, PathId, Paths, Scope, final_threads};
+use crate::{Analysis, OrderedMap, PathId, Paths, Scope, Unit, Weight, final_threads};
 
 /// What one count of waiting stands for in a trace that has no sampling period.
 const DEFAULT_PERIOD: Nanos = 1_000_000;
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Weight {
-    #[default]
-    Cpu,
-    /// Time blocked or runnable.
-    OffCpu,
-    /// Both.
-    Wall,
-}
-
-impl std::str::FromStr for Weight {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        match text {
-            "cpu" => Ok(Self::Cpu),
-            "off-cpu" => Ok(Self::OffCpu),
-            "wall" => Ok(Self::Wall),
-            _ => Err("the weights are cpu, off-cpu and wall".into()),
-        }
-    }
-}
 
 /// Makes a [`Profile`]. To look at one while the trace goes on, finish a clone.
 #[derive(Clone, Debug)]
@@ -40,11 +15,14 @@ pub struct Profiler {
     weight: Weight,
     costs: Costs,
     tracker: Tracker,
+    /// By event type: whether the weight counts it.
+    counted_types: Vec<bool>,
 }
 
 #[derive(Clone, Debug)]
 pub struct Profile {
     pub weight: Weight,
+    pub unit: Unit,
     pub paths: Paths,
     /// One for each pair of a thread and a path.
     pub rows: Vec<ProfileRow>,
@@ -54,10 +32,8 @@ pub struct Profile {
 pub struct ProfileRow {
     pub thread: ThreadId,
     pub path: PathId,
-    pub nanos: Nanos,
-    /// How many CPU samples are in `nanos`.
-    pub samples: u64,
-    /// The count of the folded format: one for each sampling period. It may round to 0.
+    pub cost: Cost,
+    /// The count of the folded format: one for each sampling period, or each event. It may round to 0.
     pub count: u64,
 }
 
@@ -66,18 +42,13 @@ impl Analysis for Profiler {
 
     fn feed(&mut self, trace: &Trace, batch: &Batch, scope: &Scope) {
         self.costs.make_room(&trace.tables);
-        if self.weight != Weight::Cpu {
+        if let Weight::OffCpu | Weight::Wall = self.weight {
             self.tracker.feed(trace, batch, |interval| add_wait(&mut self.costs, interval, scope));
         }
-        if self.weight == Weight::OffCpu {
-            return;
-        }
-        for event in &batch.events {
-            if let Kind::Sample { duration, .. } = event.kind
-                && scope.admits(event)
-            {
-                self.costs.add(event.thread, event.stack, duration, 1);
-            }
+        match self.weight {
+            Weight::Cpu | Weight::Wall => self.add_samples(batch, scope),
+            Weight::Event(_) => self.add_events(&trace.tables, batch, scope),
+            Weight::OffCpu => {}
         }
     }
 
@@ -90,13 +61,50 @@ fn add_wait(costs: &mut Costs, interval: &Interval, scope: &Scope) {
     if let Interval::Waiting(wait) = interval
         && let nanos @ 1.. = scope.overlap(wait.thread, wait.start, wait.end)
     {
-        costs.add(wait.thread, wait.stack, nanos, 0);
+        costs.add(wait.thread, wait.stack, Cost { amount: nanos, samples: 0 });
+    }
+}
+
+/// A counter's event stands for its period: `count` in the kernel capture, and `period` in perf's.
+fn occurrences(event: &Event, batch: &Batch, tables: &Tables) -> u64 {
+    match event.kind {
+        Kind::Sample { period, .. } => period,
+        Kind::Generic if tables[event.event_type].layout == Layout::Tagged => {
+            let period = batch.fields(event, tables).find(|field| matches!(field.0, "count" | "period"));
+            period.and_then(|field| field.1.as_u64()).unwrap_or(1)
+        }
+        _ => 1,
     }
 }
 
 impl Profiler {
     pub fn new(weight: Weight) -> Self {
-        Self { weight, costs: Costs::default(), tracker: Tracker::default() }
+        Self { weight, costs: Costs::default(), tracker: Tracker::default(), counted_types: Vec::new() }
+    }
+
+    pub fn weight(&self) -> &Weight {
+        &self.weight
+    }
+
+    fn add_samples(&mut self, batch: &Batch, scope: &Scope) {
+        for event in &batch.events {
+            if let Kind::Sample { duration, .. } = event.kind
+                && scope.admits(event)
+            {
+                self.costs.add(event.thread, event.stack, Cost { amount: duration, samples: 1 });
+            }
+        }
+    }
+
+    fn add_events(&mut self, tables: &Tables, batch: &Batch, scope: &Scope) {
+        let new_types = tables.types[self.counted_types.len()..].iter();
+        self.counted_types.extend(new_types.map(|event_type| self.weight.selects(event_type)));
+        for event in &batch.events {
+            if self.counted_types[event.event_type.index()] && scope.admits(event) {
+                let cost = Cost { amount: occurrences(event, batch, tables), samples: 1 };
+                self.costs.add(event.thread, event.stack, cost);
+            }
+        }
     }
 
     pub(crate) fn finish_into(mut self, mut paths: Paths, trace: &Trace, scope: &Scope) -> Profile {
@@ -110,20 +118,37 @@ impl Profiler {
             OrderedMap::<_, Cost>::with_capacity_and_hasher(costs.len(), Default::default());
         for ((stack, thread), cost) in costs {
             let key = (threads[thread.index()], paths.of(&trace.tables, stack));
-            shown.entry(key).or_default().add(cost.nanos, cost.samples);
+            *shown.entry(key).or_default() += cost;
         }
+        let is_untimed = !shown.is_empty() && shown.values().all(|cost| cost.amount == 0);
+        let unit = match self.weight {
+            Weight::Event(_) => Unit::Events,
+            _ if is_untimed => Unit::Samples,
+            _ => Unit::Nanoseconds,
+        };
         let period = trace.header.sample_period.filter(|&period| period > 0);
         let period = period.or((self.weight != Weight::Cpu).then_some(DEFAULT_PERIOD));
-        let rows = shown.into_iter().map(|((thread, path), Cost { nanos, samples })| {
-            let count = period.map_or(samples, |period| nanos.saturating_add(period / 2) / period);
-            ProfileRow { thread, path, nanos, samples, count }
+        let rows = shown.into_iter().map(|((thread, path), mut cost)| {
+            if unit == Unit::Samples {
+                cost.amount = cost.samples;
+            }
+            let count = match (unit, period) {
+                (Unit::Nanoseconds, Some(period)) => cost.amount.saturating_add(period / 2) / period,
+                (Unit::Nanoseconds, None) => cost.samples,
+                _ => cost.amount,
+            };
+            ProfileRow { thread, path, cost, count }
         });
-        Profile { weight: self.weight, rows: rows.collect(), paths }
+        Profile { rows: rows.collect(), weight: self.weight, unit, paths }
     }
 }
 
 impl Profile {
-    pub fn total_nanos(&self) -> Nanos {
-        self.rows.iter().fold(0, |total, row| total.saturating_add(row.nanos))
+    pub fn total(&self) -> Cost {
+        self.rows.iter().map(|row| row.cost).sum()
+    }
+
+    pub fn costs(&self) -> impl Iterator<Item = (PathId, Cost)> {
+        self.rows.iter().map(|row| (row.path, row.cost))
     }
 }

@@ -8,8 +8,8 @@ use serde::Serialize;
 use stackloom_model::{FrameId, FunctionKind, Tables};
 use wildmatch::WildMatch;
 
-use crate::cpu::Times;
-use crate::{OrderedMap, PathId, Profile};
+use crate::call_tree::GroupCost;
+use crate::{OrderedMap, PathId, Profile, Times};
 
 /// The tag of a stack that nothing matches, as in WPA.
 const OTHER: &str = "Other";
@@ -47,7 +47,7 @@ pub struct TagTime {
 
 /// A stack's tag, and the frame that its hint names.
 #[derive(Clone, Copy)]
-struct Verdict {
+struct Match {
     tag: usize,
     hinted: FrameId,
 }
@@ -57,12 +57,12 @@ impl StackTags {
     pub fn times(&self, profile: &Profile, tables: &Tables) -> Vec<TagTime> {
         let paths = &profile.paths;
         let mut by_function = vec![None; tables.functions.len()];
-        let mut verdicts: Vec<Option<Verdict>> = vec![None; paths.count()];
+        let mut matches: Vec<Option<Match>> = vec![None; paths.count()];
         for path in (1..paths.count() as u32).map(PathId) {
             let (caller, frame) = (paths.caller(path), paths.leaf(path));
-            let outer = verdicts[caller.index()].map(|outer| match self.tags[outer.tag].hint {
+            let outer = matches[caller.index()].map(|outer| match self.tags[outer.tag].hint {
                 Some(hint) if hint.names_callee && outer.hinted.is_none() => {
-                    Verdict { hinted: frame, ..outer }
+                    Match { hinted: frame, ..outer }
                 }
                 _ => outer,
             });
@@ -72,27 +72,26 @@ impl StackTags {
             let own =
                 own.filter(|&own| outer.is_none_or(|outer| priority(own) >= priority(outer.tag)));
             let own = own.map(|tag| match self.tags[tag].hint {
-                Some(hint) if !hint.names_callee => Verdict { tag, hinted: paths.leaf(caller) },
-                _ => Verdict { tag, hinted: FrameId::NONE },
+                Some(hint) if !hint.names_callee => Match { tag, hinted: paths.leaf(caller) },
+                _ => Match { tag, hinted: FrameId::NONE },
             });
-            verdicts[path.index()] = own.or(outer);
+            matches[path.index()] = own.or(outer);
         }
 
-        let mut times = OrderedMap::<String, Times>::default();
+        let mut costs = OrderedMap::<String, GroupCost>::default();
         for row in &profile.rows {
-            let name = verdicts[row.path.index()].map_or(OTHER.into(), |it| self.name(it, tables));
+            let name = matches[row.path.index()].map_or(OTHER.into(), |it| self.name(it, tables));
             for end in name.match_indices('\\').map(|found| found.0).chain([name.len()]) {
-                let times = times.entry(name[..end].into()).or_default();
-                times.total_ns = times.total_ns.saturating_add(row.nanos);
-                times.total_samples += row.samples;
+                let cost = costs.entry(name[..end].into()).or_default();
+                cost.total += row.cost;
                 if end == name.len() {
-                    times.self_ns = times.self_ns.saturating_add(row.nanos);
-                    times.self_samples += row.samples;
+                    cost.own += row.cost;
                 }
             }
         }
-        times.sort_by_key(|_, times| Reverse((times.self_ns, times.self_samples, times.total_ns)));
-        times.into_iter().map(|(tag, times)| TagTime { tag, times }).collect()
+        costs.sort_by_key(|_, &cost| Reverse(cost));
+        let times = |cost: GroupCost| Times::new(cost.own, cost.total, profile.unit);
+        costs.into_iter().map(|(tag, cost)| TagTime { tag, times: times(cost) }).collect()
     }
 
     /// Of several tags that match, the one of highest priority, and then the most specific.
@@ -122,12 +121,12 @@ impl StackTags {
         matches.max().map(|(.., Reverse(index))| index)
     }
 
-    fn name(&self, verdict: Verdict, tables: &Tables) -> String {
-        let tag = &self.tags[verdict.tag];
-        let Some(hint) = tag.hint.filter(|_| !verdict.hinted.is_none()) else {
+    fn name(&self, found: Match, tables: &Tables) -> String {
+        let tag = &self.tags[found.tag];
+        let Some(hint) = tag.hint.filter(|_| !found.hinted.is_none()) else {
             return tag.path.clone();
         };
-        let function = tables.function_of(verdict.hinted);
+        let function = tables.function_of(found.hinted);
         let module = crate::module_name(tables, function);
         match hint.only_module {
             true => format!("{}\\{module}", tag.path),

@@ -1,13 +1,13 @@
 //! The reports that need no thread states.
 
-use stackloom_model::{FunctionKind, Kind};
+use stackloom_model::{Batch, FunctionKind, Kind, Trace};
 
-use crate::Filter;
 use crate::calls::CallsAnalysis;
 use crate::cpu::{Cpu, CpuAnalysis, Grouping};
-use crate::diff::Diff;
+use crate::diff::{Diff, Side};
 use crate::marks::MarksAnalysis;
 use crate::script::{Script, US};
+use crate::{Analysis, Filter, Profile, Profiler, Scope};
 
 const MS: u64 = 1000 * US;
 
@@ -86,6 +86,23 @@ fn calls_have_self_and_total_times() {
     assert_eq!(calls.collect::<Vec<_>>(), [("g", 1, 10, 10), ("f", 2, 8, 18)]);
 }
 
+struct KeptTrace;
+
+impl Analysis for KeptTrace {
+    type Output = Trace;
+
+    fn feed(&mut self, _: &Trace, _: &Batch, _: &Scope) {}
+
+    fn finish(self, trace: &Trace, _: &Scope) -> Trace {
+        trace.clone()
+    }
+}
+
+fn diff(a: &(Profile, Trace), b: &(Profile, Trace), limit_percent: Option<f64>) -> Diff {
+    let [a, b] = [a, b].map(|(profile, trace)| Side { profile, trace });
+    Diff::new(a, b, limit_percent)
+}
+
 #[test]
 fn a_diff_tells_a_change_from_sampling_noise_and_from_a_slower_machine() {
     let mut random = fastrand::Rng::with_seed(3);
@@ -97,10 +114,10 @@ fn a_diff_tells_a_change_from_sampling_noise_and_from_a_slower_machine() {
             stacks[(200.0 * random.f64().powi(4)) as usize].1 += 1;
         }
         stacks[3].1 += extra;
-        profile(&stacks).run(cpu())
+        profile(&stacks).run((Profiler::new(crate::Weight::Cpu), KeptTrace))
     };
-    let changed = |a: &Cpu, b: &Cpu| {
-        let mut diff = Diff::new(a, b, None);
+    let changed = |a: &_, b: &_| {
+        let mut diff = diff(a, b, None);
         diff.drop_noise();
         diff.functions.iter().map(|change| change.name.to_string()).collect::<Vec<_>>()
     };
@@ -111,7 +128,7 @@ fn a_diff_tells_a_change_from_sampling_noise_and_from_a_slower_machine() {
     let worse = draw(3000, 150);
     assert_eq!(changed(&base, &worse), ["f3"]);
     assert!(changed(&base, &draw(6000, 0)).contains(&"f0".into()));
-    assert!(Diff::new(&base, &worse, Some(3.0)).fails());
-    assert!(!Diff::new(&base, &worse, Some(8.0)).fails());
-    assert!(!Diff::new(&worse, &base, Some(3.0)).fails());
+    assert!(diff(&base, &worse, Some(3.0)).fails());
+    assert!(!diff(&base, &worse, Some(8.0)).fails());
+    assert!(!diff(&worse, &base, Some(3.0)).fails());
 }

@@ -21,7 +21,7 @@ pub use parquet::Parquet;
 pub use perfetto::Perfetto;
 pub use redact::Redacted;
 pub use sample_log::SampleLog;
-use stackloom_analysis::{Filter, Scope};
+use stackloom_analysis::{Filter, NO_STACK, Scope};
 use stackloom_model::{Batch, FrameId, FunctionKind, Header, Tables, Thread, Trace};
 use uuid::Uuid;
 
@@ -32,9 +32,6 @@ pub trait Exporter {
 
     fn finish(self, trace: &Trace, scope: &Scope) -> Result<()>;
 }
-
-/// Stands in for the frames of a sample that has none, as in reports.
-const NO_STACK: &str = "[no stack]";
 
 fn title(header: &Header) -> &str {
     if header.command.is_empty() { "stackloom trace" } else { &header.command }

@@ -7,7 +7,7 @@ use flate2::write::GzEncoder;
 use indexmap::IndexSet;
 use prost::Message;
 use rustc_hash::FxBuildHasher;
-use stackloom_analysis::{Profile, Weight};
+use stackloom_analysis::{Profile, Unit, Weight};
 use stackloom_model::{FunctionId, ModuleId, Trace};
 
 use crate::shown_line;
@@ -35,8 +35,8 @@ pub fn write(out: &mut dyn Write, profile: &Profile, trace: &Trace) -> io::Resul
         let sample = Sample {
             locations: places.map(|place| locations.insert_full(place).0 as u64 + 1).collect(),
             values: vec![
-                if profile.weight == Weight::Cpu { row.samples } else { row.count },
-                row.nanos,
+                if profile.weight.is_stateless() { row.cost.samples } else { row.count },
+                if profile.unit == Unit::Samples { 0 } else { row.cost.amount },
             ],
             labels: names.into_iter().chain(numbers).collect(),
         };
@@ -49,15 +49,16 @@ pub fn write(out: &mut dyn Write, profile: &Profile, trace: &Trace) -> io::Resul
 
     let functions: IndexSet<FunctionId> = locations.iter().map(|place| place.0).collect();
     let modules: IndexSet<ModuleId> = functions.iter().map(|&id| tables[id].module).collect();
-    let time = match profile.weight {
-        Weight::Cpu => "cpu",
-        Weight::OffCpu => "off_cpu",
-        Weight::Wall => "wall",
+    let measure = match &profile.weight {
+        Weight::Cpu => ("cpu", "nanoseconds"),
+        Weight::OffCpu => ("off_cpu", "nanoseconds"),
+        Weight::Wall => ("wall", "nanoseconds"),
+        Weight::Event(name) => (&**name, "count"),
     };
-    let [count, time] = [("samples", "count"), (time, "nanoseconds")]
+    let [count, measure] = [("samples", "count"), measure]
         .map(|(kind, unit)| ValueType { kind: text(kind), unit: text(unit) });
     let rest = Rest {
-        sample_types: vec![count, time],
+        sample_types: vec![count, measure],
         mappings: Vec::from_iter(modules.iter().map(|&id| Mapping {
             id: u64::from(id.0) + 1,
             file: text(&tables[tables[id].path]),
@@ -79,9 +80,9 @@ pub fn write(out: &mut dyn Write, profile: &Profile, trace: &Trace) -> io::Resul
         })),
         time_nanos: trace.header.clock.wall.unwrap_or(0),
         duration_nanos: trace.duration(),
-        period_type: Some(time),
-        period: trace.header.sample_period.unwrap_or(0),
-        default_sample_type: if profile.total_nanos() > 0 { time.kind } else { count.kind },
+        period_type: Some(measure),
+        period: trace.header.sample_period.filter(|_| profile.unit != Unit::Events).unwrap_or(0),
+        default_sample_type: if profile.unit == Unit::Samples { count.kind } else { measure.kind },
         strings: strings.into_iter().map(String::from).collect(),
     };
     rest.encode(&mut buffer)?;

@@ -2,12 +2,13 @@
 
 use indexmap::IndexMap;
 use rustc_hash::FxBuildHasher;
-use stackloom_analysis::{Analysis, PathId, Paths, Profile, Scope, final_threads};
+use stackloom_analysis::{Analysis, PathId, Paths, Profile, Scope, Unit, final_threads};
 use stackloom_model::{Batch, Kind, Nanos, ThreadId, Trace};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Sample {
     pub time: Nanos,
+    /// CPU time, or in a log that was made from a profile, an amount in its unit.
     pub duration: Nanos,
     pub path: PathId,
 }
@@ -15,11 +16,12 @@ pub(crate) struct Sample {
 pub struct SampleLog {
     pub(crate) paths: Paths,
     pub(crate) threads: IndexMap<ThreadId, Vec<Sample>, FxBuildHasher>,
+    pub(crate) unit: Unit,
 }
 
 impl SampleLog {
     pub fn new(plumbing: bool) -> Self {
-        Self { paths: Paths::new(plumbing), threads: IndexMap::default() }
+        Self { paths: Paths::new(plumbing), threads: IndexMap::default(), unit: Unit::Nanoseconds }
     }
 
     /// `None` if the samples count something other than time, such as cycles.
@@ -34,9 +36,9 @@ impl SampleLog {
 /// One sample for each stack, in no order of time.
 impl From<Profile> for SampleLog {
     fn from(profile: Profile) -> Self {
-        let mut log = Self { paths: profile.paths, threads: IndexMap::default() };
+        let mut log = Self { paths: profile.paths, threads: IndexMap::default(), unit: profile.unit };
         for row in profile.rows {
-            let sample = Sample { time: 0, duration: row.nanos, path: row.path };
+            let sample = Sample { time: 0, duration: row.cost.amount, path: row.path };
             log.threads.entry(row.thread).or_default().push(sample);
         }
         log

@@ -6,6 +6,7 @@ use std::io::{self, Write};
 use indexmap::IndexSet;
 use rustc_hash::FxBuildHasher;
 use serde_json::json;
+use stackloom_analysis::Unit;
 use stackloom_model::{FunctionId, FunctionKind, Trace};
 
 use crate::json::write_list;
@@ -13,8 +14,8 @@ use crate::sample_log::{Sample, SampleLog};
 use crate::{process_name, title};
 
 pub fn write(out: &mut dyn Write, log: &SampleLog, trace: &Trace) -> io::Result<()> {
-    let (tables, is_timed) = (&trace.tables, log.mean_duration().is_some());
-    let weight = |samples: &[Sample]| match is_timed {
+    let (tables, is_weighted) = (&trace.tables, log.mean_duration().is_some());
+    let weight = |samples: &[Sample]| match is_weighted {
         true => samples.iter().fold(0, |sum, sample| sample.duration.saturating_add(sum)),
         false => samples.len() as u64,
     };
@@ -35,7 +36,7 @@ pub fn write(out: &mut dyn Write, log: &SampleLog, trace: &Trace) -> io::Result<
             out,
             r#"{{"type":"sampled","name":{},"unit":"{}","startValue":0,"endValue":{},"samples":"#,
             json!(format!("{process} {}: {name} {}", thread.pid, thread.tid)),
-            if is_timed { "nanoseconds" } else { "none" },
+            if is_weighted && log.unit == Unit::Nanoseconds { "nanoseconds" } else { "none" },
             weight(samples),
         )?;
         let runs = || samples.chunk_by(|a, b| a.path == b.path);

@@ -7,6 +7,8 @@
     const [left, share, depth] = (element.getAttribute("data-at") ?? "").split(" ").map(Number);
     return { element, left, share, depth, name: element.getAttribute("data-name") ?? "" };
   });
+  /** @type {{ functions: [name: string, share: number][], isWhole: boolean }} */
+  const { functions, isWhole } = JSON.parse(graph.querySelector("metadata")?.textContent ?? "");
 
   /** @param {(typeof boxes)[number]} focus */
   function zoom(focus) {
@@ -28,13 +30,20 @@
   search.setAttribute("cursor", "pointer");
   search.addEventListener("click", () => {
     const wanted = prompt("Find the functions whose name contains")?.toLowerCase() ?? "";
-    let [found, end] = [0, 0];
+    /** @param {string} name */
+    const isWanted = (name) => wanted !== "" && name.toLowerCase().includes(wanted);
+    let [drawn, end] = [0, 0];
     for (const { element, left, share, name } of boxes) {
-      const matches = wanted !== "" && name.toLowerCase().includes(wanted);
+      const matches = isWanted(name) && !element.classList.contains("process");
       element.classList.toggle("found", matches);
       // A match inside another is counted already.
-      if (matches && left >= end - 1e-6) [found, end] = [found + share, left + share];
+      if (matches && left >= end - 1e-6) [drawn, end] = [drawn + share, left + share];
     }
-    search.textContent = wanted ? `Search: “${wanted}” is in ${(100 * found).toFixed(1)}%` : "Search";
+    // Narrow boxes are not drawn, but each function's whole share is known.
+    const shares = functions.filter(([name]) => isWanted(name)).map(([, share]) => share);
+    const found = shares.reduce((a, b) => Math.max(a, b), drawn);
+    const isExact = isWhole || (shares.length === 1 && found < shares[0] + 5e-4);
+    const result = `is in ${isExact ? "" : "at least "}${(100 * found).toFixed(1)}%`;
+    search.textContent = wanted ? `Search: “${wanted}” ${result}` : "Search";
   });
 })();

@@ -3,10 +3,13 @@
 
 use std::io::{self, Write};
 
-use stackloom_analysis::{Profile, Weight, text};
-use stackloom_model::{FunctionKind, Tables, Trace, printable};
+use stackloom_analysis::call_tree::{CallTree, Node};
+use stackloom_analysis::diff::Side;
+use stackloom_analysis::matching::Matching;
+use stackloom_analysis::{Cost, FileLabels, Profile, ProfileTree, Unit, Weight, text};
+use stackloom_model::{FrameId, FunctionKind, Trace, printable};
 
-use crate::flame::Flame;
+use crate::flame::{Flame, Label};
 
 const WIDTH: f64 = 1200.0;
 const MARGIN: f64 = 10.0;
@@ -15,6 +18,8 @@ const ROW: usize = 17;
 const CHARACTER_WIDTH: f64 = 6.7;
 /// Boxes under this share of the width are left out.
 const SMALLEST: f64 = 1e-4;
+/// A search knows the whole share of each function that has at least this one.
+const SMALLEST_SEARCHED: f64 = 1e-3;
 
 const STYLE: &str = "\
 .stackloom text{font:11px ui-monospace,Menlo,Consolas,'DejaVu Sans Mono',monospace;fill:#1b1f27}\
@@ -26,63 +31,76 @@ const STYLE: &str = "\
 .stackloom .python text{font-weight:700}.stackloom .kernel text{font-style:italic}";
 
 pub fn write(out: &mut dyn Write, profile: &Profile, trace: &Trace) -> io::Result<()> {
-    let mut flame = Flame::default();
-    let (own, unit) = add(&mut flame, profile, &trace.tables);
-    let what = match profile.weight {
+    let what = match &profile.weight {
         Weight::Cpu => "CPU time",
         Weight::OffCpu => "Off-CPU time",
         Weight::Wall => "Wall time",
+        Weight::Event(name) => name,
     };
     let title = match trace.header.command.as_str() {
         "" => what.into(),
         command => format!("{what} of {command}"),
     };
-    Graph { flame: &flame, totals: flame.totals(&own), before: None, unit }.write(out, &title)
-}
-
-/// The shape of `after`, red where a call's time grew since `before` and blue where it shrank.
-pub fn write_difference(
-    out: &mut dyn Write,
-    before: (&Profile, &Tables),
-    after: (&Profile, &Tables),
-    title: &str,
-) -> io::Result<()> {
     let mut flame = Flame::default();
-    let (before, _) = add(&mut flame, before.0, before.1);
-    let (after, unit) = add(&mut flame, after.0, after.1);
-    let before = Some(flame.totals(&before));
-    Graph { flame: &flame, totals: flame.totals(&after), before, unit }.write(out, title)
+    let stacks = flame.add_by_line(profile, &trace.tables, |row| row.cost.amount);
+    let totals = flame.tree.weigh(stacks).total;
+    Graph { flame, totals, before: None, profile, trace }.write(out, &title)
 }
 
-/// Weighs by time, unless the samples count something else.
-fn add(flame: &mut Flame, profile: &Profile, tables: &Tables) -> (Vec<u64>, fn(u64) -> String) {
-    if profile.total_nanos() > 0 {
-        (flame.add(profile, tables, |row| row.nanos), text::duration)
-    } else {
-        let samples = |count| format!("{} samples", text::count(count));
-        (flame.add(profile, tables, |row| row.count), samples)
+/// The shape of the later side, red where a call's time grew and blue where it shrank. Its boxes are
+/// functions, matched as `diff` matches them, so that a line which moved changes nothing.
+pub fn write_difference(out: &mut dyn Write, sides: [Side; 2], title: &str) -> io::Result<()> {
+    let matching = Matching::new(sides.map(|side| side.trace));
+    let mut flame = Flame::default();
+    let stacks = [0, 1].map(|number| {
+        let Side { profile, trace } = sides[number];
+        let text = |frame: FrameId| {
+            let group = matching.group(number, trace.tables[frame].function);
+            let function = &matching.functions[group as usize];
+            function_text(&function.name, function.kind, &function.module)
+        };
+        let stacks = profile.costs().map(|(path, cost)| (CallTree::ROOT, path, cost));
+        flame.add(profile, &trace.tables, stacks, text)
+    });
+    let [before, totals] = stacks.map(|stacks| flame.tree.weigh(stacks).total);
+    let Side { profile, trace } = sides[1];
+    Graph { flame, totals, before: Some(before), profile, trace }.write(out, title)
+}
+
+fn function_text(name: &str, kind: FunctionKind, module: &str) -> String {
+    match kind {
+        FunctionKind::Python => format!("{name} ({module})"),
+        FunctionKind::Native => name.into(),
+        FunctionKind::Kernel => format!("{name}_[k]"),
     }
 }
 
 struct Graph<'a> {
-    flame: &'a Flame,
-    totals: Vec<u64>,
-    before: Option<Vec<u64>>,
-    unit: fn(u64) -> String,
+    flame: Flame,
+    /// By node.
+    totals: Vec<Cost>,
+    before: Option<Vec<Cost>>,
+    profile: &'a Profile,
+    trace: &'a Trace,
 }
 
 impl Graph<'_> {
+    fn share(&self, cost: Cost) -> f64 {
+        cost.amount as f64 / self.totals[CallTree::ROOT].amount.max(1) as f64
+    }
+
     fn write(&self, out: &mut dyn Write, title: &str) -> io::Result<()> {
-        let whole = self.totals[0].max(1) as f64;
+        let is_shown = |node: Node| self.share(self.totals[node]) >= SMALLEST;
+        let root = Some(CallTree::ROOT).filter(|&root| is_shown(root));
         let (mut boxes, mut next_left) = (Vec::new(), vec![0.0]);
-        for (node, depth) in self.flame.walk() {
-            let (left, share) = (next_left[depth], self.totals[node] as f64 / whole);
+        for node in root.into_iter().chain(self.flame.walk(is_shown)) {
+            let depth = self.flame.tree.depth(node);
+            let (left, share) = (next_left[depth], self.share(self.totals[node]));
             next_left.truncate(depth);
             next_left.extend([left + share, left]);
-            if share >= SMALLEST {
-                boxes.push((node, depth, left, share));
-            }
+            boxes.push((node, depth, left, share));
         }
+        let all = Label { text: "all".into(), kind: None };
         let rows = boxes.iter().map(|shown| shown.1 + 1).max().unwrap_or(1);
         let height = TOP + rows * ROW + 10;
         writeln!(
@@ -99,14 +117,15 @@ impl Graph<'_> {
             writeln!(out, "<text x=\"{MARGIN}\" y=\"{}\">No samples.</text>", TOP + 12)?;
         }
         for (node, depth, left, share) in boxes {
-            let label = self.flame.label(node);
+            let label = if node == CallTree::ROOT { &all } else { self.flame.label(node) };
             let (x, width) =
                 (MARGIN + left * (WIDTH - 2.0 * MARGIN), share * (WIDTH - 2.0 * MARGIN));
             let y = TOP + depth * ROW;
             let (class, corner) = match label.kind {
                 Some(FunctionKind::Python) => ("python", 5),
                 Some(FunctionKind::Kernel) => ("kernel", 0),
-                _ => ("native", 0),
+                Some(FunctionKind::Native) => ("native", 0),
+                None => ("process", 0),
             };
             writeln!(
                 out,
@@ -116,14 +135,33 @@ impl Graph<'_> {
                  fill=\"{}\"/><text x=\"{:.2}\" y=\"{}\">{}</text></g>",
                 self.amount(node, share),
                 ROW - 1,
-                self.fill(node),
+                self.fill(node, label),
                 x + 4.0,
                 y + 12,
                 escape(&fitted(&label.text, width)),
                 name = escape(&label.text),
             )?;
         }
+        self.write_functions(out)?;
         writeln!(out, "<script>//<![CDATA[\n{}//]]></script>\n</svg>", include_str!("svg.js"))
+    }
+
+    /// For the search, since much of a function can lie in boxes that are too narrow to draw.
+    fn write_functions(&self, out: &mut dyn Write) -> io::Result<()> {
+        let tables = &self.trace.tables;
+        let files = FileLabels::new(tables);
+        let rows = ProfileTree::by_function(self.profile, tables).rows().into_iter();
+        let shares = rows.map(|(frame, cost)| (frame, self.share(cost.total)));
+        let searched = shares.filter(|&(frame, share)| !frame.is_none() && share >= SMALLEST_SEARCHED);
+        let functions = Vec::from_iter(searched.map(|(frame, share)| {
+            let function = tables.function_of(frame);
+            let text = function_text(&tables[function.name], function.kind, files.of(tables, function));
+            (printable(&text).into_owned(), share)
+        }));
+        let is_omitted = |&total: &Cost| !total.is_zero() && self.share(total) < SMALLEST;
+        let is_whole = !self.totals.iter().any(is_omitted);
+        let data = serde_json::json!({ "functions": functions, "isWhole": is_whole });
+        writeln!(out, "<metadata>{}</metadata>", escape(&data.to_string()))
     }
 
     fn write_legend(&self, out: &mut dyn Write) -> io::Result<()> {
@@ -147,20 +185,24 @@ impl Graph<'_> {
         writeln!(out, "<text class=\"search\" x=\"{x}\" y=\"44\" text-anchor=\"end\"/>")
     }
 
-    fn amount(&self, node: usize, share: f64) -> String {
-        let now = format!("{}, {:.2}%", (self.unit)(self.totals[node]), 100.0 * share);
+    fn amount(&self, node: Node, share: f64) -> String {
+        let text = |cost: Cost| match self.profile.unit {
+            Unit::Nanoseconds => text::duration(cost.amount),
+            Unit::Samples => text::counted(cost.amount, "sample"),
+            Unit::Events => text::counted(cost.amount, "event"),
+        };
+        let now = format!("{}, {:.2}%", text(self.totals[node]), 100.0 * share);
         match &self.before {
-            Some(before) => format!("{now}; before: {}", (self.unit)(before[node])),
+            Some(before) => format!("{now}; before: {}", text(before[node])),
             None => now,
         }
     }
 
-    fn fill(&self, node: usize) -> String {
-        let label = self.flame.label(node);
+    fn fill(&self, node: Node, label: &Label) -> String {
         let Some(before) = &self.before else {
             return colour(label.kind, label.text.bytes().fold(0, u8::wrapping_add));
         };
-        let (before, now) = (before[node] as f64, self.totals[node] as f64);
+        let (before, now) = (before[node].amount as f64, self.totals[node].amount as f64);
         shade((now - before) / now.max(before))
     }
 }

@@ -3,10 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
-use stackloom_analysis::cpu::{Cpu, Grouping};
-use stackloom_analysis::diff::Diff;
+use stackloom_analysis::diff::{Diff, Side};
 use stackloom_analysis::frames::{Frames, FramesAnalysis};
-use stackloom_analysis::{Profile, Profiler, Weight, text};
+use stackloom_analysis::{Profile, Profiler, Unit, Weight, text};
 use stackloom_model::{Needs, Trace};
 
 use crate::answer::{DEFAULT_ROWS, answer};
@@ -40,16 +39,22 @@ fn percentage(text: &str) -> Result<f64, &'static str> {
 }
 
 /// What was read of one of the two traces.
-pub struct Side {
-    pub profile: Profile,
-    pub trace: Trace,
+struct Input {
+    profile: Profile,
+    trace: Trace,
     frames: Frames,
     path: PathBuf,
 }
 
+impl Input {
+    fn side(&self) -> Side<'_> {
+        Side { profile: &self.profile, trace: &self.trace }
+    }
+}
+
 pub struct Comparison {
-    pub before: Side,
-    pub after: Side,
+    before: Input,
+    after: Input,
     pub diff: Diff,
     rows: usize,
 }
@@ -59,11 +64,12 @@ impl DiffQuery {
         if self.a == *"-" && self.b == *"-" {
             return Err(wrong_call("only one of the traces can come from standard input"));
         }
+        if let Weight::Event(_) = self.weight {
+            return Err(wrong_call("diff compares time; give --weight cpu, off-cpu or wall"));
+        }
         let before = self.read(frontend, &self.a)?;
         let after = self.read(frontend, &self.b)?;
-        let by_function =
-            |side: &Side| Cpu::of(&side.profile, &side.trace.tables, Grouping::Function);
-        let mut diff = Diff::new(&by_function(&before), &by_function(&after), self.fail_above);
+        let mut diff = Diff::new(before.side(), after.side(), self.fail_above);
         diff.frames = before.frames.changes_to(&after.frames);
         if !self.all {
             diff.drop_noise();
@@ -75,23 +81,30 @@ impl DiffQuery {
                 return Err(error);
             }
             comparison.diff.functions.clear();
+            comparison.diff.a_total_ns = 0;
+            comparison.diff.b_total_ns = 0;
+            comparison.diff.delta_ns = 0;
             comparison.diff.over_limit = false;
         }
         Ok(comparison)
     }
 
-    fn read(&self, frontend: &mut dyn Frontend, path: &Path) -> Result<Side> {
+    fn read(&self, frontend: &mut dyn Frontend, path: &Path) -> Result<Input> {
         let reading = Selection::new(path, self.flags.clone()).open(frontend, Needs::STACKS)?;
-        let analyses = (Profiler::new(self.weight), FramesAnalysis::default());
+        let analyses = (Profiler::new(self.weight.clone()), FramesAnalysis::default());
         let ((profile, frames), trace) = reading.analyse(analyses)?;
-        Ok(Side { profile, trace, frames, path: path.into() })
+        Ok(Input { profile, trace, frames, path: path.into() })
     }
 }
 
 impl Comparison {
+    pub fn sides(&self) -> [Side<'_>; 2] {
+        [self.before.side(), self.after.side()]
+    }
+
     pub fn require_profiles(&self) -> Result<()> {
         for side in [&self.before, &self.after] {
-            if side.profile.total_nanos() == 0 {
+            if side.profile.unit != Unit::Nanoseconds || side.profile.total().is_zero() {
                 let path = side.path.display();
                 bail!("{path} has no time to compare; `stackloom info` shows what it holds");
             }

@@ -4,7 +4,7 @@ use std::ops::ControlFlow;
 use std::path::Path;
 
 use anyhow::Result;
-use stackloom_analysis::{Analysis, Filter, Scope, text};
+use stackloom_analysis::{Analysis, Filter, Profile, Profiler, Scope, Weight, text};
 use stackloom_model::{Batch, Header, Progress, Reader, Source, Trace};
 use stackloom_open::OpenOptions;
 
@@ -81,6 +81,12 @@ impl<'a> Reading<'a> {
             Ok(ControlFlow::Continue(()))
         })?;
         Ok((analysis.finish(&trace, &scope), trace))
+    }
+
+    pub fn profile(self, weight: &Weight) -> Result<(Profile, Trace)> {
+        let (profile, trace) = self.analyse(Profiler::new(weight.clone()))?;
+        weight.check(&trace)?;
+        Ok((profile, trace))
     }
 }
 

@@ -35,7 +35,7 @@ pub struct ReportQuery {
     /// Group by the tags of this WPA file, in place of those for CPython; may be repeated
     #[arg(long, value_name = "FILE")]
     stacktags: Vec<PathBuf>,
-    /// Which time the cpu view counts: cpu, off-cpu or wall [default: cpu]
+    /// What the cpu view counts: cpu, off-cpu or wall time, or event:NAME such as page faults [default: cpu]
     #[arg(long)]
     weight: Option<Weight>,
     /// The shortest step of a task that counts as a stall
@@ -128,7 +128,7 @@ impl ReportQuery {
             Some(By::Thread) => Grouping::Thread,
             Some(By::Module) => Grouping::Module,
         };
-        let mut cpu = CpuAnalysis::new(self.weight.unwrap_or_default(), grouping);
+        let mut cpu = CpuAnalysis::new(self.weight.clone().unwrap_or_default(), grouping);
         if self.by == Some(By::Tag) || !self.stacktags.is_empty() {
             cpu.tags = Some(StackTags::load(&self.stacktags)?);
         }
@@ -149,10 +149,11 @@ impl ViewReader<'_> {
         write: impl Fn(&mut dyn Write, &A::Output, Detail) -> std::io::Result<()> + 'static,
     ) -> Result<Box<dyn Answer>> {
         let Self { query, frontend } = self;
-        let only_samples =
-            query.view == Some(View::Cpu) && query.weight.unwrap_or_default() == Weight::Cpu;
-        let source = query.selection.open_source(frontend, needs, only_samples)?;
-        let (result, _) = query.selection.read(frontend, source)?.analyse(analysis)?;
+        let weight = query.weight.clone().unwrap_or_default();
+        let stateless = query.view()? == Some(View::Cpu) && weight.is_stateless();
+        let source = query.selection.open_source(frontend, needs, stateless)?;
+        let (result, trace) = query.selection.read(frontend, source)?.analyse(analysis)?;
+        weight.check(&trace)?;
         let detail = query.detail.detail();
         Ok(answer(result, move |out, result| write(out, result, detail)))
     }

@@ -62,6 +62,8 @@ interface ProfileAnswer {
   total: number;
   unit: "ns" | "samples";
   functions: FunctionCost[];
+  function_count: number;
+  is_whole: boolean;
   /** Each before its children. `function` is an index into `functions`. */
   boxes: [depth: number, function: number, total: number][];
 }
@@ -71,9 +73,21 @@ interface FunctionAnswer extends FunctionCost {
   whole: number;
   callers: FunctionCost[];
   callees: FunctionCost[];
+  more_callers: number;
+  more_callees: number;
+  files: FileLines[];
+}
+
+interface FileLines {
+  file: string;
   lines: { line: number; total: number; text: string | null }[];
-  /** Why the lines have no text. */
-  withheld: string | null;
+  caveat: string | null;
+}
+
+interface SearchAnswer {
+  found: number;
+  functions: FunctionCost[];
+  function_count: number;
 }
 
 interface SpanAnswer {
@@ -117,6 +131,7 @@ interface Questions {
   summary: [{}, Summary];
   timeline: [{ range: Interval; width: number; tracks: number[] }, TimelineAnswer];
   profile: [{ selected: Selected; inverted: boolean }, ProfileAnswer];
+  search: [{ selected: Selected; text: string }, SearchAnswer];
   function: [{ selected: Selected; id: number }, FunctionAnswer];
   span: [Place, SpanAnswer];
   why: [{ track: number; range: Interval }, WhyAnswer];

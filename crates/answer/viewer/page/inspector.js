@@ -96,25 +96,33 @@ function whyDetails({ nanos, causes, parts, note }) {
   ];
 }
 
+/** @param {number} count */
+const andMore = (count) => (count > 0 ? [make("p.faint", `… and ${count.toLocaleString("en")} more`)] : []);
+
 /** @param {FunctionAnswer} answer */
-function functionDetails({ name, kind, place, own, total, whole, unit, callers, callees, lines, withheld }) {
-  /** @type {(title: string, costs: FunctionCost[]) => HTMLElement[]} */
-  const list = (title, costs) => {
+function functionDetails(answer) {
+  const { name, kind, place, own, total, whole, unit } = answer;
+  /** @type {(title: string, costs: FunctionCost[], more: number) => HTMLElement[]} */
+  const list = (title, costs, more) => {
     const listed = costs.map((cost) => make("tr", make("td", functionButton(cost)), make("td.cost", share(cost.total, total, unit))));
-    return listed.length ? [make("h3", title), make("table", make("tbody", ...listed))] : [];
+    return listed.length ? [make("h3", title), make("table", make("tbody", ...listed)), ...andMore(more)] : [];
   };
-  const source = lines.map(({ line, total: part, text }, index) => {
-    const cells = [make("td.line", `${line}`), make("td.clip", text ?? ""), make("td.cost", part ? share(part, total, unit) : "")];
-    return make(index > 0 && lines[index - 1].line + 1 < line ? "tr.apart" : "tr", ...cells);
-  });
+  /** @param {FileLines} file */
+  const source = ({ file, lines, caveat }) => {
+    const rows = lines.map(({ line, total: part, text }, index) => {
+      const cells = [make("td.line", `${line}`), make("td.code", text ?? ""), make("td.cost", part ? share(part, total, unit) : "")];
+      return make(index > 0 && lines[index - 1].line + 1 < line ? "tr.apart" : "tr", ...cells);
+    });
+    return [make("h3", `Lines of ${file}`), make("p.faint", caveat ?? ""), make("table.source", make("tbody", ...rows))];
+  };
   const back = clickable("button", () => update({ function: null }), "Back");
   back.style.float = "right";
   return [
     back,
     make("h2", name),
     make("p.faint", `${kind} ${place} · total ${amount(total, unit)} (${percent(total, whole)}) · self ${amount(own, unit)} (${percent(own, whole)})`),
-    ...list("Callers", callers),
-    ...list("Callees", callees),
-    ...(source.length ? [make("h3", "Hot lines"), make("p.faint", withheld ?? ""), make("table.source", make("tbody", ...source))] : []),
+    ...list("Callers", answer.callers, answer.more_callers),
+    ...list("Callees", answer.callees, answer.more_callees),
+    ...answer.files.flatMap(source),
   ];
 }

@@ -11,6 +11,7 @@ const profile = new Follower("profile", () => {
   layOutBoxes();
   drawProfile();
 });
+const search = new Follower("search", drawProfile);
 
 function layOutBoxes() {
   const { functions = [], boxes: given = [] } = profile.answer ?? {};
@@ -37,10 +38,25 @@ function isFound({ name, place }) {
   return view.search !== "" && `${name} ${place}`.toLowerCase().includes(view.search.toLowerCase());
 }
 
+/** A saved page has nobody to ask, and may lack narrow boxes. It does know each function's total. */
+function foundText() {
+  const { total = 0, functions = [], is_whole = true } = profile.answer ?? {};
+  if (!isSaved) return search.answer ? `${percent(search.answer.found, total)} matches` : "";
+  let [drawn, end] = [0, 0];
+  for (const box of boxes) {
+    // A match inside another is counted already.
+    if (box.left >= end && isFound(box.cost)) [drawn, end] = [drawn + box.total, box.left + box.total];
+  }
+  const matches = functions.filter(isFound);
+  const found = matches.reduce((most, cost) => Math.max(most, cost.total), drawn);
+  return `${is_whole || matches.length === 1 ? "" : "at least "}${percent(found, total)} matches`;
+}
+
 let profileKey = "";
 
 function renderProfile() {
   profile.want({ selected: selected(), inverted: view.inverted });
+  search.want(view.search && !isSaved ? { selected: selected(), text: view.search } : null);
   const { clientWidth, clientHeight } = byId("profile");
   const key = canonical([{ ...view, zoom: null }, clientWidth, clientHeight, colour("page")]);
   if (key !== profileKey) drawProfile();
@@ -56,12 +72,7 @@ function drawProfile() {
   byId("selected").textContent = `${profile.answer ? `${amount(total, unit)} ${what} · ` : ""}${threads || "all threads"} · ${when}`;
   byId("clear").hidden = !view.range && !threads;
 
-  let [found, end] = [0, 0];
-  for (const box of view.search ? boxes : []) {
-    // A match inside another is counted already.
-    if (box.left >= end && isFound(box.cost)) [found, end] = [found + box.total, box.left + box.total];
-  }
-  byId("found").textContent = view.search && `${percent(found, total)} matches`;
+  byId("found").textContent = view.search && foundText();
 
   const nothing = view.weight === "off-cpu" ? "No waits were recorded in this selection." : "No samples fall in this selection.";
   byId("empty").textContent = profile.error || (profile.answer ? nothing : "");
@@ -119,7 +130,8 @@ function listenToFlame() {
 }
 
 function drawFunctions() {
-  const { functions = [], total = 0, unit = "ns" } = profile.answer ?? {};
+  const { total = 0, unit = "ns" } = profile.answer ?? {};
+  const { functions = [], function_count = 0 } = (view.search && search.answer) || profile.answer || {};
   const { sort, reversed } = view;
   const isText = sort === "name" || sort === "place";
   const listed = functions.filter((cost) => !view.search || isFound(cost));
@@ -138,5 +150,7 @@ function drawFunctions() {
     return line;
   });
   byId("functions").replaceChildren(make("table", make("thead", make("tr", ...headings)), make("tbody", ...lines)));
-  if (listed.length > TABLE_ROWS) byId("functions").append(make("p.faint", `\u2003Search to see the other ${listed.length - TABLE_ROWS}.`));
+  const left = (view.search && !search.answer ? listed.length : function_count) - lines.length;
+  if (left > 0) byId("functions").append(make("p.faint", `\u2003… and ${left.toLocaleString("en")} more; search to see them.`));
+  if (lines.length === 0) byId("functions").replaceChildren(make("p.faint", `\u2003No function or file matches “${view.search}”.`));
 }

@@ -90,11 +90,12 @@ const savedAnswers = new Map(
     answer,
   ]),
 );
+const isSaved = savedAnswers.size > 0;
 
 /** @type {<Name extends keyof Questions>(name: Name, question: Questions[Name][0]) => Promise<Questions[Name][1]>} */
 async function ask(name, question) {
   const body = canonical({ [name]: question });
-  if (savedAnswers.size > 0) {
+  if (isSaved) {
     const answer = savedAnswers.get(name === "timeline" ? name : body);
     if (answer) return /** @type {any} */ (answer);
     throw new Error(

@@ -9,7 +9,7 @@ use stackloom_analysis::marks::MarkRange;
 use stackloom_analysis::spans::{CallSpan, FrameSpan, MarkLanes, OpenCalls, OpenFrames};
 use stackloom_analysis::states::{Follower, GilOwners, Holding, Interval, Tracker};
 use stackloom_analysis::why::{Span, Timeline};
-use stackloom_analysis::{Filter, Scope};
+use stackloom_analysis::{FileLabels, Filter, Scope};
 use stackloom_model::*;
 
 use crate::answers::KeptCosts;
@@ -69,6 +69,8 @@ pub struct Index {
     pub(crate) gaps: Vec<Span>,
     pub(crate) forgotten_until: Nanos,
     pub(crate) tree: Tree,
+    pub(crate) labels: FileLabels,
+    labelled_functions: usize,
     pub(crate) timeline: Timeline,
     pub(crate) tracks: Tracks,
     /// What the threads are doing at the end of what has been read, by tid.
@@ -110,6 +112,8 @@ impl Index {
             gaps: Vec::new(),
             forgotten_until: 0,
             tree,
+            labels: FileLabels::default(),
+            labelled_functions: 0,
             timeline: Timeline::default(),
             tracks: Tracks::default(),
             unfinished: FxHashMap::default(),
@@ -186,6 +190,10 @@ impl Index {
     /// Gives each thread a track, and notes what it is in the middle of.
     pub(crate) fn catch_up(&mut self) {
         let tables = &self.trace.tables;
+        if self.labelled_functions < tables.functions.len() {
+            self.labels = FileLabels::new(tables);
+            self.labelled_functions = tables.functions.len();
+        }
         if self.unfinished.is_empty() {
             self.tracker.clone().finish(&self.trace, |open| {
                 self.tracks.of(open.thread(), tables);

@@ -7,11 +7,9 @@ mod lanes;
 mod page;
 mod saved;
 mod server;
-mod sources;
 mod sums;
 mod tree;
 
 pub use index::Index;
 pub use saved::write_saved_page;
 pub use server::{Server, Shared};
-pub use sources::Sources;

@@ -4,34 +4,70 @@ use std::cmp::Reverse;
 use std::io::Write;
 
 use anyhow::Result;
-use stackloom_analysis::Weight;
+use indexmap::IndexSet;
+use serde::Serialize;
+use stackloom_analysis::{SourceFiles, Weight};
 use stackloom_analysis::why::Span;
 
 use crate::answers::{Place, Question, Selected};
 use crate::index::{Index, TrackId};
 use crate::lanes::LaneKind;
-use crate::sources::Sources;
 
 /// Pixels in all lanes together, which bound how far the timeline can be zoomed with more to see.
 const PIXELS: usize = 150_000;
 const THREADS: usize = 6;
-const FUNCTIONS: usize = 40;
 const WAITS: usize = 200;
 const WHOLE_DETAIL: usize = 8000;
 const PART_DETAIL: usize = 500;
 
-pub fn write_saved_page(out: &mut dyn Write, mut index: Index) -> Result<()> {
-    index.catch_up();
-    let mut pairs = Vec::new();
-    for (question, detail) in likely_questions(&index) {
-        if let Ok(answer) = index.answer(&question, &Sources::default(), detail) {
-            pairs.push(format!("[{},{answer}]", serde_json::to_string(&question)?));
-        }
+/// Pairs of a question and its answer, as JSON.
+#[derive(Default)]
+struct Answers(Vec<String>);
+
+impl Answers {
+    fn add(&mut self, question: &Question, answer: &impl Serialize) -> Result<()> {
+        self.0.push(serde_json::to_string(&(question, answer))?);
+        Ok(())
     }
-    Ok(out.write_all(crate::page::page(&format!("[{}]", pairs.join(","))).as_bytes())?)
+
+    /// Both flame graphs of a selection, and the details of each function that they list.
+    fn add_selection(&mut self, index: &Index, selected: &Selected, detail: usize) -> Result<()> {
+        let mut listed = IndexSet::new();
+        for inverted in [false, true] {
+            let profile = index.profile(selected, inverted, detail);
+            listed.extend(profile.functions.iter().map(|function| function.id()));
+            self.add(&Question::Profile { selected: selected.clone(), inverted }, &profile)?;
+        }
+        let mut breakdowns = index.breakdowns(&index.costs(selected), |id| listed.contains(&id));
+        for id in listed {
+            let breakdown = breakdowns.remove(&id).unwrap_or_default();
+            let question = Question::Function { selected: selected.clone(), id };
+            self.add(&question, &index.function_answer(selected, id, breakdown, None))?;
+        }
+        Ok(())
+    }
 }
 
-fn likely_questions(index: &Index) -> Vec<(Question, usize)> {
+pub fn write_saved_page(out: &mut dyn Write, mut index: Index) -> Result<()> {
+    index.catch_up();
+    let (questions, selections) = likely_questions(&index);
+    let mut answers = Answers::default();
+    for question in questions {
+        if let Ok(answer) = index.answer(&question, &SourceFiles::Within(Vec::new()), PART_DETAIL) {
+            answers.0.push(format!("[{},{answer}]", serde_json::to_string(&question)?));
+        }
+    }
+    for selected in selections {
+        let is_whole = selected.range.is_none() && selected.tracks.is_empty();
+        for weight in [Weight::Cpu, Weight::OffCpu, Weight::Wall] {
+            let detail = if is_whole { WHOLE_DETAIL } else { PART_DETAIL };
+            answers.add_selection(&index, &Selected { weight, ..selected.clone() }, detail)?;
+        }
+    }
+    Ok(out.write_all(crate::page::page(&format!("[{}]", answers.0.join(","))).as_bytes())?)
+}
+
+fn likely_questions(index: &Index) -> (Vec<Question>, Vec<Selected>) {
     let mut summary = index.summary();
     let lanes: usize = summary.tracks.iter().map(|track| track.lanes.len()).sum();
     let tracks: Vec<_> = summary.tracks.iter().map(|track| track.id).collect();
@@ -41,10 +77,9 @@ fn likely_questions(index: &Index) -> Vec<(Question, usize)> {
     others.extend([Question::Summary {}, Question::Timeline { range, width, tracks }]);
 
     summary.tracks.sort_by_key(|track| Reverse(track.busy));
-    let mut selections = vec![(None, Vec::new(), WHOLE_DETAIL)];
-    selections.extend(
-        summary.tracks.iter().take(THREADS).map(|track| (None, vec![track.id], PART_DETAIL)),
-    );
+    let of_track = |range, track| Selected { range, tracks: vec![track], ..Selected::default() };
+    let mut selections = vec![Selected::default()];
+    selections.extend(summary.tracks.iter().take(THREADS).map(|track| of_track(None, track.id)));
     for slowest in summary.slowest {
         others.push(Question::Span(slowest.place));
         let Ok(span) = index.span(slowest.place) else { continue };
@@ -52,23 +87,9 @@ fn likely_questions(index: &Index) -> Vec<(Question, usize)> {
             continue;
         };
         others.push(Question::Why { track, range });
-        selections.push((Some(range), vec![track], PART_DETAIL));
+        selections.push(of_track(Some(range), track));
     }
-
-    let mut questions = Vec::new();
-    for weight in [Weight::Cpu, Weight::OffCpu, Weight::Wall] {
-        for (range, tracks, detail) in selections.iter().cloned() {
-            let selected = Selected { range, tracks, weight };
-            let profile =
-                |inverted| (Question::Profile { selected: selected.clone(), inverted }, detail);
-            questions.extend([false, true].map(profile));
-        }
-        let selected = Selected { weight, ..Selected::default() };
-        let functions = index.costs(&selected).heaviest_functions(FUNCTIONS).into_iter();
-        others.extend(functions.map(|id| Question::Function { selected: selected.clone(), id }));
-    }
-    questions.extend(others.into_iter().map(|question| (question, PART_DETAIL)));
-    questions
+    (others, selections)
 }
 
 fn longest_waits(index: &Index, tracks: &[TrackId]) -> impl Iterator<Item = Place> {

@@ -5,11 +5,11 @@ use std::net::{Ipv4Addr, TcpListener};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Context, Result};
+use stackloom_analysis::SourceFiles;
 use tiny_http::{Header, Method, Request, Response};
 
 use crate::answers::Question;
 use crate::index::Index;
-use crate::sources::Sources;
 
 const LONGEST_QUESTION: usize = 1 << 16;
 const DETAIL: usize = 12_000;
@@ -36,7 +36,7 @@ pub struct Server {
     token: String,
     /// It leads to the page once. A browser's command line, which any user can read, gets this.
     ticket: Option<String>,
-    sources: Sources,
+    sources: SourceFiles,
 }
 
 fn secret() -> String {
@@ -75,7 +75,7 @@ fn refusal(status: u16, reason: impl ToString) -> Reply {
 
 impl Server {
     /// Port 0 is any that is free.
-    pub fn bind(port: u16, sources: Sources) -> Result<Self> {
+    pub fn bind(port: u16, sources: SourceFiles) -> Result<Self> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port))
             .with_context(|| format!("cannot listen on port {port}; choose another with --port"))?;
         let port = listener.local_addr()?.port();

@@ -1,41 +1,38 @@
-//! The trace's stacks as a tree of functions, which grows with the trace and serves every selection.
+//! The trace's stacks as a call tree of functions, which grows with the trace and serves every selection.
 
-use indexmap::IndexSet;
-use rustc_hash::{FxBuildHasher, FxHashMap};
-use stackloom_analysis::cpu::{FunctionKey, function_key};
-use stackloom_analysis::{PathId, Paths};
+use rustc_hash::FxHashMap;
+use stackloom_analysis::call_tree::{CallTree, Node};
+use stackloom_analysis::{FunctionKey, PathId, Paths, function_key};
 use stackloom_model::{FrameId, FunctionId, FunctionKind, StackId, Tables};
-
-pub const ROOT: usize = 0;
 
 pub struct Tree {
     /// These tell lines apart; nodes do not.
     pub paths: Paths,
+    /// Its groups are the ids that [`Self::function_of`] gives.
+    pub calls: CallTree,
     /// By stack: its path, and the kind of that path's leaf.
     stacks: Vec<(PathId, FunctionKind)>,
     /// By frame: the first function that reports count as the same as its own.
     functions: Vec<FunctionId>,
     first_functions: FxHashMap<FunctionKey, FunctionId>,
-    /// By path. The empty stack has a node of its own, with the function `NONE`.
-    node_of_path: Vec<usize>,
-    /// The caller and the function. A caller comes before its callees.
-    nodes: IndexSet<(usize, FunctionId), FxBuildHasher>,
-    /// By node: the nearest caller that has the same function, or the root.
-    recursions: Vec<usize>,
+    node_of_path: Vec<Node>,
+    /// The empty stack has a box of its own, with the function `NONE`.
+    no_stack: Node,
 }
 
 impl Tree {
     pub fn new(plumbing: bool) -> Self {
         let mut paths = Paths::new(plumbing);
         paths.native_lines = true;
+        let mut calls = CallTree::default();
         Self {
             paths,
+            no_stack: calls.child(CallTree::ROOT, FunctionId::NONE.0),
+            calls,
             stacks: Vec::new(),
             functions: Vec::new(),
             first_functions: FxHashMap::default(),
-            node_of_path: vec![1],
-            nodes: [(usize::MAX, FunctionId::NONE), (ROOT, FunctionId::NONE)].into_iter().collect(),
-            recursions: vec![ROOT; 2],
+            node_of_path: Vec::new(),
         }
     }
 
@@ -48,23 +45,8 @@ impl Tree {
             let path = self.paths.of(tables, stack);
             self.stacks.push((path, tables.function_of(self.paths.leaf(path)).kind));
         }
-        for path in (self.node_of_path.len() as u32..self.paths.count() as u32).map(PathId) {
-            let caller = match self.paths.caller(path) {
-                PathId::ROOT => ROOT,
-                caller => self.node_of(caller),
-            };
-            let function = self.function_of(self.paths.leaf(path));
-            let (node, is_new) = self.nodes.insert_full((caller, function));
-            if is_new {
-                let callers =
-                    std::iter::successors(Some(caller), |&outer| Some(self.caller(outer)));
-                let same = callers
-                    .take_while(|&outer| outer != ROOT)
-                    .find(|&outer| self.function(outer) == function);
-                self.recursions.push(same.unwrap_or(ROOT));
-            }
-            self.node_of_path.push(node);
-        }
+        let group_of = |frame: FrameId| Some(self.functions[frame.index()].0);
+        self.calls.add_paths(&self.paths, &mut self.node_of_path, group_of);
     }
 
     #[inline]
@@ -81,25 +63,7 @@ impl Tree {
         self.functions[frame.index()]
     }
 
-    pub fn node_of(&self, path: PathId) -> usize {
-        self.node_of_path[path.index()]
-    }
-
-    pub fn len(&self) -> usize {
-        self.nodes.len()
-    }
-
-    pub fn caller(&self, node: usize) -> usize {
-        self.nodes[node].0
-    }
-
-    pub fn function(&self, node: usize) -> FunctionId {
-        self.nodes[node].1
-    }
-
-    /// The callers of a node that have its function, the nearest first.
-    pub fn recursions(&self, node: usize) -> impl Iterator<Item = usize> {
-        let outer = |&node: &usize| Some(self.recursions[node]).filter(|&outer| outer != ROOT);
-        std::iter::successors(outer(&node), outer)
+    pub fn node_of(&self, path: PathId) -> Node {
+        if path == PathId::ROOT { self.no_stack } else { self.node_of_path[path.index()] }
     }
 }

@@ -37,11 +37,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
 fn write_flame_graph(path: &Path, query: &DiffQuery, comparison: &Comparison) -> Result<()> {
     comparison.require_profiles()?;
     let title = format!("From {} to {}", query.a.display(), query.b.display());
-    let [before, after] =
-        [&comparison.before, &comparison.after].map(|side| (&side.profile, &side.trace.tables));
     // It must replace neither source.
     let is_a = path.canonicalize().ok() == query.a.canonicalize().ok();
     output::write(path, if is_a { &query.a } else { &query.b }, |out| {
-        Ok(stackloom_export::svg::write_difference(out, before, after, &title)?)
+        Ok(stackloom_export::svg::write_difference(out, comparison.sides(), &title)?)
     })
 }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use stackloom_analysis::{Profiler, Weight};
+use stackloom_analysis::Weight;
 use stackloom_export::firefox::Firefox;
 use stackloom_export::presentmon::{Columns, PresentMon};
 use stackloom_export::{self as export, Exporter, Redacted, SampleLog};
@@ -25,7 +25,7 @@ pub struct Args {
     /// The file to write, or - for standard output; for parquet, a folder
     #[arg(short, long, value_name = "OUT", default_value = "-")]
     output: PathBuf,
-    /// For folded, svg, speedscope and pprof: cpu (the default), off-cpu or wall
+    /// For folded, svg, speedscope and pprof: cpu (the default), off-cpu, wall or event:NAME
     #[arg(long)]
     weight: Option<Weight>,
     /// Leave out command lines, host and user names, directories, and the text in events' fields
@@ -70,13 +70,13 @@ impl Format {
         matches!(self, Self::Folded | Self::Svg | Self::Speedscope | Self::Pprof)
     }
 
-    fn needs(self) -> Needs {
+    fn needs(self, weight: &Weight) -> Needs {
         match self {
             Self::Parquet => Needs::FIELDS,
             Self::Html => view::NEEDS,
             Self::Loom => Needs { lines: true, ..Needs::FIELDS },
             Self::PresentmonCsv => Needs { stacks: false, ..Needs::STACKS },
-            _ => Needs::STACKS,
+            _ => weight.needs(),
         }
     }
 }
@@ -101,8 +101,9 @@ impl Args {
     }
 
     fn open<'a>(&self, terminal: &'a mut Terminal) -> Result<Reading<'a>> {
-        let stateless = self.format.has_weight() && self.weight.unwrap_or_default() == Weight::Cpu;
-        let mut source = self.selection.open_source(terminal, self.format.needs(), stateless)?;
+        let weight = self.weight.clone().unwrap_or_default();
+        let stateless = self.format.has_weight() && weight.is_stateless();
+        let mut source = self.selection.open_source(terminal, self.format.needs(&weight), stateless)?;
         if self.redact {
             let user = std::env::var("USER").or_else(|_| std::env::var("USERNAME"));
             source = Box::new(Redacted::new(source, &user.unwrap_or_default()));
@@ -126,18 +127,18 @@ pub fn run(args: Args) -> Result<ExitCode> {
 }
 
 fn write(args: &Args, reading: Reading, out: &mut dyn Write) -> Result<()> {
-    let (weight, plumbing) = (args.weight.unwrap_or_default(), reading.filter.plumbing);
+    let (weight, plumbing) = (args.weight.clone().unwrap_or_default(), reading.filter.plumbing);
     match args.format {
         Format::Folded => {
-            let (profile, trace) = reading.analyse(Profiler::new(weight))?;
+            let (profile, trace) = reading.profile(&weight)?;
             Ok(export::folded::write(out, &profile, &trace.tables)?)
         }
         Format::Svg => {
-            let (profile, trace) = reading.analyse(Profiler::new(weight))?;
+            let (profile, trace) = reading.profile(&weight)?;
             Ok(export::svg::write(out, &profile, &trace)?)
         }
         Format::Pprof => {
-            let (profile, trace) = reading.analyse(Profiler::new(weight))?;
+            let (profile, trace) = reading.profile(&weight)?;
             Ok(export::pprof::write(out, &profile, &trace)?)
         }
         Format::Speedscope if weight == Weight::Cpu => {
@@ -145,7 +146,7 @@ fn write(args: &Args, reading: Reading, out: &mut dyn Write) -> Result<()> {
             Ok(export::speedscope::write(out, &log, &trace)?)
         }
         Format::Speedscope => {
-            let (profile, trace) = reading.analyse(Profiler::new(weight))?;
+            let (profile, trace) = reading.profile(&weight)?;
             Ok(export::speedscope::write(out, &profile.into(), &trace)?)
         }
         Format::Firefox => {

@@ -4,9 +4,10 @@ use std::path::PathBuf;
 use std::process::{Command, ExitCode, Stdio};
 
 use anyhow::Result;
+use stackloom_analysis::SourceFiles;
 use stackloom_model::Needs;
 use stackloom_query::{Reading, Selection};
-use stackloom_viewer::{Index, Server, Shared, Sources};
+use stackloom_viewer::{Index, Server, Shared};
 
 use crate::printing::say;
 use crate::reading::Terminal;
@@ -31,7 +32,7 @@ pub struct Args {
 
 pub fn run(mut args: Args) -> Result<ExitCode> {
     args.source_root.push(".".into());
-    let sources = Sources::within(&args.source_root)?;
+    let sources = SourceFiles::within(&args.source_root)?;
     let mut terminal = Terminal::default();
     terminal.shows_progress = false;
     // Ctrl-C is to end the viewer, not only the following of a live session.

@@ -7,7 +7,7 @@ use ratatui::style::{Style, Stylize};
 use ratatui::text::Line;
 use ratatui::widgets::{Row, Sparkline, StatefulWidget, Table, TableState, Widget};
 use stackloom_analysis::cpu::FunctionTime;
-use stackloom_analysis::text::{duration, percent};
+use stackloom_analysis::text::{amount, duration, percent};
 use stackloom_model::{FunctionKind, Nanos, printable};
 
 use super::view::{Sort, View};
@@ -90,8 +90,8 @@ fn draw_functions(view: &mut View, area: Rect, buffer: &mut Buffer) {
             FunctionKind::Native => left(name),
             FunctionKind::Kernel => left(name).yellow(),
         };
-        let [own, total] = [times.self_ns, times.total_ns].map(|ns| right(percent(ns, view.total)));
-        Row::new([own, total, right(duration(times.self_ns)), name, left(&place(function))])
+        let [own, total] = [times.own(), times.total()].map(|part| right(percent(part, view.total)));
+        Row::new([own, total, right(amount(times.own(), view.unit)), name, left(&place(function))])
     });
     let title = |text: &str, sort| format!("{text}{}", if view.sort == sort { "▾" } else { "" });
     let mut names = title("FUNCTION", Sort::Name);
@@ -106,10 +106,8 @@ fn draw_functions(view: &mut View, area: Rect, buffer: &mut Buffer) {
 }
 
 fn place(function: &FunctionTime) -> String {
-    match (function.kind, function.file.rsplit(['/', '\\']).next()) {
-        (FunctionKind::Python, Some(file)) if !file.is_empty() => {
-            format!("{file}:{}", function.first_line)
-        }
+    match function.kind {
+        FunctionKind::Python => format!("{}:{}", function.module, function.first_line),
         _ => function.module.clone(),
     }
 }
@@ -119,7 +117,7 @@ fn draw_callers(view: &View, area: Rect, buffer: &mut Buffer) {
         return;
     };
     let rows = view.callers.iter().map(|(name, nanos)| {
-        Row::new([right(percent(*nanos, function.times.total_ns)), left(name)])
+        Row::new([right(percent(*nanos, function.times.total())), left(name)])
     });
     let heading = Row::new([right("SHARE"), left(&format!("CALLERS OF {}", function.name))]);
     Widget::render(Table::new(rows, [Length(7), Fill(1)]).header(heading.reversed()), area, buffer);

@@ -5,10 +5,11 @@ use std::collections::HashMap;
 
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 use ratatui::widgets::TableState;
-use stackloom_analysis::cpu::{Cpu, FunctionTime, Grouping, TreeNode};
+use stackloom_analysis::call_tree::CallTree;
+use stackloom_analysis::cpu::{FunctionTime, Rows};
 use stackloom_analysis::text::{count, duration};
-use stackloom_analysis::{PathId, Profile};
-use stackloom_model::{FunctionKind, Nanos, Tables, ThreadId};
+use stackloom_analysis::{FunctionKey, PathId, Profile, ProfileTree, Unit, function_key};
+use stackloom_model::{FrameId, FunctionKind, Nanos, Tables, ThreadId};
 
 use super::activity::Activity;
 
@@ -47,11 +48,14 @@ pub struct View {
     pub shows_callers: bool,
     pub cursor: TableState,
     /// The function under the cursor, which the cursor follows as the rows change places.
-    followed: Option<FunctionTime>,
+    followed: Option<FunctionKey>,
+    /// By row of `functions`.
+    keys: Vec<FunctionKey>,
 
     pub heading: [String; 2],
     pub span: Nanos,
-    pub total: Nanos,
+    pub total: u64,
+    pub unit: Unit,
     pub threads: Vec<ThreadRow>,
     pub functions: Vec<FunctionTime>,
     pub callers: Vec<(String, Nanos)>,
@@ -114,7 +118,7 @@ impl View {
 
     fn step(&mut self, rows: isize) {
         let row = self.cursor.selected().unwrap_or(0).saturating_add_signed(rows);
-        self.followed = self.functions.get(row).or(self.functions.last()).cloned();
+        self.followed = self.keys.get(row).or(self.keys.last()).copied();
     }
 
     pub fn refresh(&mut self, latest: &Activity) {
@@ -126,7 +130,7 @@ impl View {
             (None, true) => ", ended",
             (None, false) => "",
         };
-        let samples = profile.rows.iter().map(|row| row.samples).sum();
+        let total = profile.total();
         self.heading = [
             format!("stackloom top  {}", trace.header.command),
             format!(
@@ -134,8 +138,8 @@ impl View {
                 duration(trace.duration()),
                 if self.recent { "the last" } else { "all" },
                 duration(span),
-                count(samples),
-                100.0 * profile.total_nanos() as f64 / span.max(1) as f64,
+                count(total.samples),
+                100.0 * total.amount as f64 / span.max(1) as f64,
                 count(trace.lost_events()),
             ),
         ];
@@ -145,29 +149,28 @@ impl View {
         self.threads = threads(&profile, tables);
 
         profile.rows.retain(|row| self.thread.is_none_or(|thread| thread == row.thread));
-        let grouping = if self.shows_callers { Grouping::Tree } else { Grouping::Function };
-        let Cpu { total_ns, mut functions, tree, .. } = Cpu::of(&profile, tables, grouping);
+        let tree = ProfileTree::by_function(&profile, tables);
+        let rows = Rows::new(&profile, trace);
+        let row = |(frame, cost)| (function_key(tables, frame), rows.function(frame, cost));
+        let mut functions: Vec<_> = tree.rows().into_iter().map(row).collect();
         let wanted = self.filter.to_lowercase();
-        functions.retain(|f| {
+        functions.retain(|(_, f)| {
             [&f.name, &*f.module, &f.file].iter().any(|text| text.to_lowercase().contains(&wanted))
         });
         match self.sort {
             Sort::Own => {}
-            Sort::Total => functions.sort_by_key(|function| Reverse(function.times.total_ns)),
-            Sort::Name => functions.sort_by(|a, b| a.name.cmp(&b.name)),
+            Sort::Total => functions.sort_by_key(|(_, function)| Reverse(function.times.total())),
+            Sort::Name => functions.sort_by(|a, b| a.1.name.cmp(&b.1.name)),
         }
-        let followed = self.followed.as_ref();
-        let row =
-            functions.iter().position(|function| followed.is_some_and(|f| is_same(f, function)));
-        self.cursor.select(row.or(Some(0)));
-        let selected = functions.get(row.unwrap_or(0));
-        self.callers = tree.zip(selected).map(|(tree, of)| callers(&tree, of)).unwrap_or_default();
-        (self.functions, self.total, self.span) = (functions, total_ns, span);
+        (self.keys, self.functions) = functions.into_iter().unzip();
+        let row = self.keys.iter().position(|&key| Some(key) == self.followed).unwrap_or(0);
+        self.cursor.select(Some(row));
+        let selected = self.keys.get(row).filter(|_| self.shows_callers);
+        self.callers = selected.map(|&of| callers(&tree, tables, of)).unwrap_or_default();
+        self.total = profile.total().amount;
+        self.unit = profile.unit;
+        self.span = span;
     }
-}
-
-fn is_same(a: &FunctionTime, b: &FunctionTime) -> bool {
-    (&a.name, &a.module, &a.file, a.first_line) == (&b.name, &b.module, &b.file, b.first_line)
 }
 
 /// The busiest first, each with the stack that it spent most in, named by its last Python frame.
@@ -175,7 +178,8 @@ fn threads(profile: &Profile, tables: &Tables) -> Vec<ThreadRow> {
     let mut costs: HashMap<ThreadId, (Nanos, (Nanos, PathId))> = HashMap::new();
     for row in &profile.rows {
         let (total, hottest) = costs.entry(row.thread).or_default();
-        (*total, *hottest) = (total.saturating_add(row.nanos), (row.nanos, row.path).max(*hottest));
+        *total = total.saturating_add(row.cost.amount);
+        *hottest = (row.cost.amount, row.path).max(*hottest);
     }
     let rows = costs.into_iter().map(|(id, (nanos, (_, path)))| {
         let (thread, frames) = (tables[id], || profile.paths.frames(path));
@@ -189,26 +193,22 @@ fn threads(profile: &Profile, tables: &Tables) -> Vec<ThreadRow> {
     rows
 }
 
-/// A native caller is followed by the nearest Python one. A recursion counts once, from outside.
-fn callers(tree: &[TreeNode], of: &FunctionTime) -> Vec<(String, Nanos)> {
-    let (mut above, mut costs) = (Vec::<&FunctionTime>::new(), HashMap::<String, Nanos>::new());
-    for TreeNode { depth, function } in tree {
-        above.truncate(*depth);
-        if is_same(function, of) && !above.iter().any(|caller| is_same(caller, of)) {
-            let python = above.iter().rev().find(|caller| caller.kind == FunctionKind::Python);
-            let name = match (above.last(), python) {
-                (None, _) => "[the thread's start]".into(),
-                (Some(caller), Some(python)) if caller.kind != FunctionKind::Python => {
-                    format!("{}, under {}", caller.name, python.name)
-                }
-                (Some(caller), _) => caller.name.to_string(),
-            };
-            let cost = costs.entry(name).or_default();
-            *cost = cost.saturating_add(function.times.total_ns);
-        }
-        above.push(function);
-    }
-    let mut callers: Vec<_> = costs.into_iter().collect();
+/// A native caller is followed by the nearest Python one.
+fn callers(profile: &ProfileTree, tables: &Tables, of: FunctionKey) -> Vec<(String, u64)> {
+    let python = profile.innermost_python(tables);
+    let totals = profile.tree.totals_by(&profile.costs, |node| {
+        let caller = profile.tree.caller(node);
+        let is_wanted = function_key(tables, profile.frame(node)) == of;
+        is_wanted.then(|| (caller != CallTree::ROOT).then(|| (profile.frame(caller), python[caller])))
+    });
+    let name = |frame: FrameId| &tables[tables.function_of(frame).name];
+    let describe = |caller| match caller {
+        None => "[the thread's start]".into(),
+        Some((caller, python)) if python == caller || python == FrameId::NONE => name(caller).to_string(),
+        Some((caller, python)) => format!("{}, under {}", name(caller), name(python)),
+    };
+    let mut callers: Vec<_> =
+        totals.into_iter().map(|(caller, cost)| (describe(caller), cost.amount)).collect();
     callers.sort_by(|a, b| (b.1, &a.0).cmp(&(a.1, &b.0)));
     callers
 }

@@ -1,7 +1,7 @@
 use stackloom_model::{Frame, Function, Interner, ThreadId};
 
 use super::*;
-use crate::{Paths, ProfileRow, Weight};
+use crate::{Cost, Paths, ProfileRow, Unit, Weight};
 
 const FILE: &str = r#"<?xml version="1.0" encoding="utf-8"?>
 <Tag Name="">
@@ -32,8 +32,8 @@ fn tags_of(file: &[u8], stack: &str) -> anyhow::Result<Vec<String>> {
     let (stack, mut paths) = (names.stack(frames), Paths::new(true));
     let tables = names.into_tables();
     let path = paths.of(&tables, stack);
-    let rows = vec![ProfileRow { thread: ThreadId::NONE, path, nanos: 5, samples: 1, count: 1 }];
-    let times = tags.times(&Profile { weight: Weight::Cpu, paths, rows }, &tables);
+    let rows = vec![ProfileRow { thread: ThreadId::NONE, path, cost: Cost { amount: 5, samples: 1 }, count: 1 }];
+    let times = tags.times(&Profile { weight: Weight::Cpu, unit: Unit::Nanoseconds, paths, rows }, &tables);
     assert_eq!(times.iter().map(|tag| tag.times.self_ns).sum::<u64>(), 5);
     Ok(times.into_iter().map(|tag| tag.tag).collect())
 }

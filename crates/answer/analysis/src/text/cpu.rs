@@ -4,10 +4,10 @@ use std::io::{Result, Write};
 
 use stackloom_model::FunctionKind;
 
-use super::{Detail, Table, bar, count, counted, duration, percent, sum};
-use crate::Weight;
+use super::{Detail, Table, amount, bar, count, counted, duration, percent, sum, write_line};
 use crate::calls::Calls;
-use crate::cpu::{Cpu, FunctionTime, LineTime, Times, TreeNode};
+use crate::cpu::{Cpu, FunctionTime, LineTime, TreeNode};
+use crate::{Times, Unit, Weight};
 
 /// C++ and Rust names can fill a screen.
 const LONGEST_NAME: usize = 64;
@@ -16,25 +16,19 @@ const TREE_SHARE: u64 = 100;
 const DEEPEST_INDENT: usize = 40;
 /// The summary shows the lines of the program's own code that have this part of the whole.
 const OWN_LINE_SHARE: u64 = 25;
+/// A line that has this part of the whole is shown with its text.
+const QUOTED_SHARE: u64 = 100;
+const LONGEST_SOURCE: usize = 60;
 
-/// Samples of a counter, such as page faults, stand for no time, and are shown as they are.
 #[derive(Clone, Copy)]
 struct Scale {
     whole: u64,
-    is_time: bool,
+    unit: Unit,
 }
 
 impl Scale {
-    fn pick(self, times: &Times) -> (u64, u64) {
-        if self.is_time {
-            (times.self_ns, times.total_ns)
-        } else {
-            (times.self_samples, times.total_samples)
-        }
-    }
-
     fn amount(self, value: u64) -> String {
-        if self.is_time { duration(value) } else { count(value) }
+        amount(value, self.unit)
     }
 
     fn table(names: &[&str]) -> Table {
@@ -42,18 +36,22 @@ impl Scale {
     }
 
     fn row(self, table: &mut Table, times: &Times, names: impl IntoIterator<Item = String>) {
-        let ((own, total), whole) = (self.pick(times), self.whole);
+        let (own, whole) = (times.own(), self.whole);
         let figures =
-            [percent(own, whole), self.amount(own), bar(own, whole), percent(total, whole)];
+            [percent(own, whole), self.amount(own), bar(own, whole), percent(times.total(), whole)];
         table.row(figures.into_iter().chain(names));
     }
 }
 
-pub(super) fn short_name(name: &str, kind: FunctionKind) -> String {
-    let mut short: String = name.chars().take(LONGEST_NAME).collect();
-    if short.len() < name.len() {
-        short.push('…');
+fn shortened(text: &str, longest: usize) -> String {
+    match text.char_indices().nth(longest) {
+        Some((end, _)) => format!("{}…", &text[..end]),
+        None => text.into(),
     }
+}
+
+pub(super) fn short_name(name: &str, kind: FunctionKind) -> String {
+    let short = shortened(name, LONGEST_NAME);
     if kind == FunctionKind::Kernel { short + "_[k]" } else { short }
 }
 
@@ -74,16 +72,16 @@ fn name_and_source(function: &FunctionTime) -> [String; 2] {
 }
 
 pub fn write_cpu(out: &mut dyn Write, cpu: &Cpu, detail: Detail) -> Result<()> {
-    let is_time = cpu.total_ns > 0;
-    let scale = Scale { whole: if is_time { cpu.total_ns } else { cpu.samples }, is_time };
-    let (time, samples) = (duration(cpu.total_ns), counted(cpu.samples, "sample"));
-    match cpu.weight {
+    let scale = Scale { whole: cpu.total(), unit: cpu.unit };
+    let (total, samples) = (scale.amount(scale.whole), counted(cpu.samples, "sample"));
+    match &cpu.weight {
+        Weight::Event(name) => write_line(out, &format!("{name}: {total} in {samples}"))?,
         Weight::OffCpu if scale.whole == 0 => return writeln!(out, "No waits."),
         _ if scale.whole == 0 => return writeln!(out, "No CPU samples."),
-        _ if !is_time => writeln!(out, "CPU: {samples}")?,
-        Weight::Cpu => writeln!(out, "CPU: {time} in {samples}")?,
-        Weight::OffCpu => writeln!(out, "Off the CPU: {time}, over all threads")?,
-        Weight::Wall => writeln!(out, "Wall time: {time}, over all threads")?,
+        _ if cpu.unit == Unit::Samples => writeln!(out, "CPU: {samples}")?,
+        Weight::Cpu => writeln!(out, "CPU: {total} in {samples}")?,
+        Weight::OffCpu => writeln!(out, "Off the CPU: {total}, over all threads")?,
+        Weight::Wall => writeln!(out, "Wall time: {total}, over all threads")?,
     }
     let own_lines = cpu.own_lines.as_ref();
     let (mut table, rows);
@@ -95,7 +93,7 @@ pub fn write_cpu(out: &mut dyn Write, cpu: &Cpu, detail: Detail) -> Result<()> {
     } else if let Some(tree) = &cpu.tree {
         return write_tree(out, tree, scale, detail);
     } else if let Some(lines) = cpu.lines.as_ref().or(own_lines.filter(|_| !detail.brief)) {
-        (table, rows) = (line_table(lines.iter().take(detail.rows), "line", scale), lines.len());
+        (table, rows) = (line_table(&Vec::from_iter(lines.iter().take(detail.rows)), scale), lines.len());
     } else if let Some(modules) = &cpu.modules {
         (table, rows) = (Scale::table(&["module"]), modules.len());
         for module in modules.iter().take(detail.rows) {
@@ -105,7 +103,7 @@ pub fn write_cpu(out: &mut dyn Write, cpu: &Cpu, detail: Detail) -> Result<()> {
         table = Table::new(&[">total", ">", "", ">pid", ">tid", "process", "thread"]);
         rows = threads.len();
         for row in threads.iter().take(detail.rows) {
-            let (value, name) = (if is_time { row.total_ns } else { row.samples }, &row.thread);
+            let (value, name) = (row.total_amount.unwrap_or(row.total_ns), &row.thread);
             let figures =
                 [percent(value, scale.whole), scale.amount(value), bar(value, scale.whole)];
             let names = [name.process.to_string(), name.thread.to_string()];
@@ -117,15 +115,15 @@ pub fn write_cpu(out: &mut dyn Write, cpu: &Cpu, detail: Detail) -> Result<()> {
             );
         }
     } else {
-        let working = cpu
+        let working: Vec<_> = cpu
             .functions
             .iter()
-            .filter(|function| !detail.brief || scale.pick(&function.times).0 > 0);
+            .filter(|function| !detail.brief || function.times.own() > 0).collect();
         let mut shown = cpu.functions.iter().take(detail.rows);
         let under =
             if shown.any(|function| function.under.is_some()) { "mostly under" } else { "" };
-        (table, rows) = (Scale::table(&["function", "module", under]), cpu.functions.len());
-        for function in working.take(detail.rows) {
+        (table, rows) = (Scale::table(&["function", "module", under]), working.len());
+        for function in working.into_iter().take(detail.rows) {
             let under = function.under.as_deref().unwrap_or_default().to_string();
             scale.row(
                 &mut table,
@@ -135,21 +133,26 @@ pub fn write_cpu(out: &mut dyn Write, cpu: &Cpu, detail: Detail) -> Result<()> {
         }
     }
     table.write(out)?;
+    detail.write_rest(out, rows)?;
     if let Some(lines) = own_lines.filter(|_| detail.brief) {
         write_own_lines(out, lines, scale, detail)?;
     }
-    detail.write_rest(out, rows)
+    Ok(())
 }
 
-fn line_table<'a>(lines: impl Iterator<Item = &'a LineTime>, heading: &str, scale: Scale) -> Table {
-    let mut table = Scale::table(&[heading, "function"]);
-    for LineTime { line, function } in lines {
+fn line_table(lines: &[&LineTime], scale: Scale) -> Table {
+    const LINE_COLUMN: usize = 4;
+    let mut table = Scale::table(&["line", "function"]);
+    for LineTime { line, source, function } in lines {
         let file = match function.kind {
             FunctionKind::Python => &function.module,
             _ => function.file.rsplit(['/', '\\']).next().unwrap_or_default(),
         };
         let at = if *line == 0 { file.into() } else { format!("{file}:{line}") };
         scale.row(&mut table, &function.times, [at, short_name(&function.name, function.kind)]);
+        if let Some(source) = source.as_ref().filter(|_| function.times.own() > scale.whole / QUOTED_SHARE) {
+            table.subtitle(LINE_COLUMN, &shortened(source, LONGEST_SOURCE));
+        }
     }
     table
 }
@@ -161,16 +164,19 @@ fn write_own_lines(
     scale: Scale,
     detail: Detail,
 ) -> Result<()> {
-    let matters = |line: &&LineTime| {
-        line.function.kind == FunctionKind::Python
-            && scale.pick(&line.function.times).0 > scale.whole / OWN_LINE_SHARE
-    };
-    let mut shown = lines.iter().filter(matters).take(detail.rows.div_ceil(2)).peekable();
-    if shown.peek().is_none() {
+    let matters = |line: &&LineTime| line.function.times.own() > scale.whole / OWN_LINE_SHARE;
+    let mut shown: Vec<_> = lines.iter().filter(matters).collect();
+    if !shown.iter().any(|line| line.function.is_own) {
         return Ok(());
     }
+    shown.truncate(detail.rows.div_ceil(2));
     writeln!(out, "\nIn your own code, with the libraries that it called:")?;
-    line_table(shown, "line", scale).write(out)
+    line_table(&shown, scale).write(out)?;
+    let working = lines.iter().filter(|line| line.function.times.own() > 0).count();
+    if working > shown.len() {
+        writeln!(out, "  … and {} more; --by own-line shows them", count((working - shown.len()) as u64))?;
+    }
+    Ok(())
 }
 
 /// So that deep stacks stay on the screen, an only callee is indented little or not at all, and a
@@ -178,7 +184,7 @@ fn write_own_lines(
 fn write_tree(out: &mut dyn Write, tree: &[TreeNode], scale: Scale, detail: Detail) -> Result<()> {
     let least = scale.whole / TREE_SHARE.max(detail.rows.saturating_mul(4) as u64);
     let shown: Vec<_> =
-        tree.iter().filter(|node| scale.pick(&node.function.times).1 > least).collect();
+        tree.iter().filter(|node| node.function.times.total() > least).collect();
     // By row: whether a sibling follows it, and whether one came before.
     let mut siblings = vec![(false, false); shown.len()];
     let mut callers = Vec::<usize>::new();
@@ -199,7 +205,7 @@ fn write_tree(out: &mut dyn Write, tree: &[TreeNode], scale: Scale, detail: Deta
         }
         let (function, caller) = (&shown[row].function, &shown[row - 1].function);
         // The call by which the program enters a library says what that was asked to do.
-        scale.pick(&function.times).0 <= least
+        function.times.own() <= least
             && !function.is_own
             && (function.file.starts_with("<frozen ") || !caller.is_own)
     };
@@ -234,8 +240,8 @@ fn write_tree(out: &mut dyn Write, tree: &[TreeNode], scale: Scale, detail: Deta
 
         let [name, source] = name_and_source(&node.function);
         let times = if run.len() > 1 { format!(" ×{}", run.len()) } else { String::new() };
-        let own = sum(run, |node| scale.pick(&node.function.times).0);
-        let total = scale.pick(&node.function.times).1;
+        let own = sum(run, |node| node.function.times.own());
+        let total = node.function.times.total();
         let own = if own == 0 { String::new() } else { percent(own, scale.whole) };
         let function = if passing > equal {
             let [last, source] = name_and_source(&run[passing - 1].function);
@@ -246,13 +252,18 @@ fn write_tree(out: &mut dyn Write, tree: &[TreeNode], scale: Scale, detail: Deta
         table.row([percent(total, scale.whole), scale.amount(total), own, function]);
         row += run.len();
     }
-    table.write(out)
+    table.write(out)?;
+    if tree.len() > shown.len() {
+        let smaller = counted((tree.len() - shown.len()) as u64, "smaller call");
+        writeln!(out, "  … and {smaller}; a greater --limit shows more")?;
+    }
+    Ok(())
 }
 
 pub fn write_calls(out: &mut dyn Write, calls: &Calls, detail: Detail) -> Result<()> {
     let functions = &calls.functions;
     if functions.is_empty() {
-        return writeln!(out, "No traced calls. To trace them, record with --instrument.");
+        return writeln!(out, "No traced calls. Only --instrument records them, and only those that its filters match.");
     }
     let (all, whole) = (sum(functions, |row| row.calls), sum(functions, |row| row.self_ns));
     let of = counted(functions.len() as u64, "function");

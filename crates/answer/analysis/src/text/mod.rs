@@ -23,7 +23,7 @@ pub use python::{write_gil, write_marks, write_tasks};
 use stackloom_model::{Nanos, printable};
 pub use summary::write_summary;
 pub use table::Table;
-pub use units::{bar, count, counted, duration, percent, seconds};
+pub use units::{amount, bar, count, counted, duration, percent, seconds};
 pub use waits::write_waits;
 pub use why::{cause_sentence, write_why};
 

@@ -2,6 +2,13 @@
 
 use stackloom_model::Nanos;
 
+use crate::Unit;
+
+/// A cost, without a noun unless it is time.
+pub fn amount(value: u64, unit: Unit) -> String {
+    if unit == Unit::Nanoseconds { duration(value) } else { count(value) }
+}
+
 /// Three significant digits, or whole seconds.
 pub fn duration(nanos: Nanos) -> String {
     let (value, unit) = match nanos {

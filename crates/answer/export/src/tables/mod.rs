@@ -13,7 +13,7 @@ use stackloom_analysis::events::{Word, fields, serialize_fields};
 use stackloom_analysis::marks::OpenRanges;
 use stackloom_analysis::spans::{CallSpan, OpenCalls, OpenFrames};
 use stackloom_analysis::states::{Evidence, Interval, Tracker};
-use stackloom_analysis::{Filter, Scope, module_name};
+use stackloom_analysis::{Filter, PortableNames, Scope};
 use stackloom_model::*;
 
 /// The rows of the wanted tables.
@@ -99,6 +99,7 @@ impl Tabulator {
         scope: &Scope,
     ) -> Vec<(Table, RecordBatch)> {
         let Self { out, stacks, .. } = self;
+        stacks.homes.learn(trace);
         if out.wants(&[Table::Samples]) {
             for event in batch.events.iter().filter(|event| scope.admits(event)) {
                 add_sample(event, trace, stacks, out);
@@ -130,7 +131,7 @@ impl Tabulator {
             });
         }
         if let Some(call) = self.calls.step(tables, event) {
-            add_call(call, trace, scope, out);
+            add_call(call, trace, scope, &self.stacks.homes, out);
         }
         if let Some(frame) = self.frames.step(tables, batch, event)
             && scope.admits(event)
@@ -162,7 +163,7 @@ impl Tabulator {
     pub fn finish(mut self, trace: &Trace, scope: &Scope) -> Vec<(Table, RecordBatch)> {
         let (out, stacks) = (&mut self.out, &mut self.stacks);
         self.tracker.finish(trace, |interval| add_wait(interval, trace, scope, stacks, out));
-        self.calls.finish(trace.end).for_each(|call| add_call(call, trace, scope, out));
+        self.calls.finish(trace.end).for_each(|call| add_call(call, trace, scope, &stacks.homes, out));
         for mark in self.marks.iter().filter(|mark| scope.contains(mark.thread, mark.start)) {
             out.add(Table::Marks, |row| {
                 row.when_and_who(mark.start, mark.thread, trace)
@@ -247,12 +248,12 @@ fn add_event(
     });
 }
 
-fn add_call(call: CallSpan, trace: &Trace, scope: &Scope, out: &mut Collected) {
+fn add_call(call: CallSpan, trace: &Trace, scope: &Scope, homes: &PortableNames, out: &mut Collected) {
     if scope.contains(call.thread, call.start) {
         let (function, duration) = (trace.tables.function_of(call.frame), call.end - call.start);
         out.add(Table::Calls, |row| {
             row.when_and_who(call.start, call.thread, trace).text(&trace.tables[function.name]);
-            row.text(module_name(&trace.tables, function)).number(call.depth as u64);
+            row.text(homes.of(&trace.tables, function)).number(call.depth as u64);
             row.number(duration).number(duration.saturating_sub(call.inner))
         });
     }

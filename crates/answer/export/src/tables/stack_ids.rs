@@ -1,7 +1,7 @@
 //! Ids of frames and stacks that come from their content, and so agree between hosts.
 
 use rustc_hash::FxHashSet;
-use stackloom_analysis::{PathId, Paths, module_name};
+use stackloom_analysis::{PathId, Paths, PortableNames};
 use stackloom_model::{FrameId, FunctionKind, StackId, StringId, Tables};
 
 use super::{Collected, Table};
@@ -9,6 +9,7 @@ use crate::{NO_STACK, digest, shown_line};
 
 pub struct StackIds {
     paths: Paths,
+    pub homes: PortableNames,
     /// By path: its own id, and its innermost frame's.
     ids: Vec<(i64, i64)>,
     /// By stack, once it has been listed.
@@ -23,8 +24,8 @@ enum Listed {
     Stack { id: i64, function: StringId },
 }
 
-/// The name, kind and module of a frame. They leave out the folders, which differ between hosts.
-fn identity(tables: &Tables, frame: FrameId) -> [&str; 3] {
+/// The name, kind and module of a frame. They are the same wherever the program is installed.
+fn identity<'a>(tables: &'a Tables, homes: &'a PortableNames, frame: FrameId) -> [&'a str; 3] {
     let function = tables.function_of(frame);
     let kind = match function.kind {
         FunctionKind::Python => "python",
@@ -32,13 +33,14 @@ fn identity(tables: &Tables, frame: FrameId) -> [&str; 3] {
         FunctionKind::Kernel => "kernel",
     };
     let name = if frame.is_none() { NO_STACK } else { &tables[function.name] };
-    [name, kind, module_name(tables, function)]
+    [name, kind, homes.of(tables, function)]
 }
 
 impl StackIds {
     pub fn new(plumbing: bool) -> Self {
         Self {
             paths: Paths::new(plumbing),
+            homes: PortableNames::default(),
             ids: vec![(0, 0)],
             seen: vec![Some(Listed::Empty)],
             listed_stacks: FxHashSet::default(),
@@ -80,7 +82,7 @@ impl StackIds {
             let frame = self.paths.leaf(new);
             let frame = digest::<8>(format!(
                 "{}\0{}",
-                identity(tables, frame).join("\0"),
+                identity(tables, &self.homes, frame).join("\0"),
                 shown_line(tables, frame)
             ));
             let caller = self.ids[self.paths.caller(new).index()].0;
@@ -96,7 +98,7 @@ impl StackIds {
                 });
                 if self.listed_frames.insert(frame_id) {
                     let ([name, kind, module], line) =
-                        (identity(tables, frame), shown_line(tables, frame));
+                        (identity(tables, &self.homes, frame), shown_line(tables, frame));
                     out.add(Table::Frames, |row| {
                         row.signed(Some(frame_id)).text(name).text(kind).text(module);
                         row.text(&tables[tables.function_of(frame).file]);

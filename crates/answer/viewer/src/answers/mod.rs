@@ -11,12 +11,11 @@ use anyhow::Result;
 pub(crate) use profile::KeptCosts;
 use serde::{Deserialize, Serialize};
 use stackloom_analysis::why::Span;
-use stackloom_analysis::{Weight, module_name};
+use stackloom_analysis::{NO_STACK, SourceFiles, Weight};
 use stackloom_model::{FunctionId, FunctionKind, Nanos, StackId};
 
 use crate::index::{Index, TrackId};
 use crate::lanes::LaneName;
-use crate::sources::Sources;
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -24,6 +23,7 @@ pub enum Question {
     Summary {},
     Timeline { range: Span, width: u32, tracks: Vec<TrackId> },
     Profile { selected: Selected, inverted: bool },
+    Search { selected: Selected, text: String },
     Function { selected: Selected, id: FunctionId },
     Span(Place),
     Why { track: TrackId, range: Span },
@@ -58,7 +58,7 @@ impl Index {
     pub(crate) fn answer(
         &self,
         question: &Question,
-        sources: &Sources,
+        sources: &SourceFiles,
         detail: usize,
     ) -> Result<String> {
         use serde_json::to_string;
@@ -70,6 +70,7 @@ impl Index {
             Question::Profile { selected, inverted } => {
                 to_string(&self.profile(selected, *inverted, detail))
             }
+            Question::Search { selected, text } => to_string(&self.search(selected, text)),
             Question::Function { selected, id } => {
                 to_string(&self.function(selected, *id, sources)?)
             }
@@ -89,11 +90,11 @@ impl Index {
 
     fn named(&self, id: FunctionId, line: u32) -> Named<'_> {
         let (tables, function) = (&self.trace.tables, &self.trace.tables[id]);
-        let place = match module_name(tables, function) {
+        let place = match self.labels.of(tables, function) {
             file if function.kind == FunctionKind::Python && line > 0 => format!("{file}:{line}"),
             module => module.into(),
         };
-        let name = if id.is_none() { "[no stack]" } else { &tables[function.name] };
+        let name = if id.is_none() { NO_STACK } else { &tables[function.name] };
         Named { id, name, kind: function.kind, place }
     }
 

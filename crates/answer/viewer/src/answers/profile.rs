@@ -5,61 +5,93 @@ use std::sync::Arc;
 
 use indexmap::IndexSet;
 use serde::Serialize;
+use stackloom_analysis::call_tree::{CallTree, GroupCost, NodeCosts};
 use stackloom_analysis::states::{Interval, Wait};
 use stackloom_analysis::why::{CpuSample, Span};
-use stackloom_analysis::{PathId, Weight};
+use stackloom_analysis::{Cost, PathId, Unit, Weight};
 use stackloom_model::{FunctionId, StackId};
 
 use super::{Named, Selected};
 use crate::index::{Index, Track, TrackId};
-use crate::tree::{ROOT, Tree};
+
+/// A table lists one function for this many boxes of its flame graph, and those that have a box.
+const BOXES_PER_ROW: usize = 8;
+const MOST_FOUND: usize = 300;
 
 #[derive(Serialize)]
-pub struct Profile<'a> {
+pub struct ProfileAnswer<'a> {
     total: u64,
-    unit: &'static str,
-    functions: Vec<FunctionCost<'a>>,
-    /// The depth, the place among the functions, and the total; each before its children.
+    unit: Unit,
+    pub functions: Vec<FunctionCost<'a>>,
+    /// How many functions have a cost, listed or not.
+    function_count: usize,
+    /// The depth, the index among the functions, and the total; each before its children.
     boxes: Vec<(usize, usize, u64)>,
+    /// Whether no box was left out.
+    is_whole: bool,
 }
 
 #[derive(Serialize)]
-pub(super) struct FunctionCost<'a> {
+pub struct SearchAnswer<'a> {
+    /// The cost of the stacks that pass through a match.
+    found: u64,
+    /// The heaviest matches.
+    functions: Vec<FunctionCost<'a>>,
+    function_count: usize,
+}
+
+#[derive(Serialize)]
+pub struct FunctionCost<'a> {
     #[serde(flatten)]
     named: Named<'a>,
     own: u64,
     total: u64,
 }
 
-/// The costs of a selection. Each `own` leaves callees out.
+impl FunctionCost<'_> {
+    pub fn id(&self) -> FunctionId {
+        self.named.id
+    }
+}
+
+/// The costs of a selection.
 pub(crate) struct Costs {
-    pub(super) own_by_path: Vec<u64>,
-    own_by_node: Vec<u64>,
-    pub(super) total_by_node: Vec<u64>,
-    /// By function: its own, and its total, in which a recursive stack counts once.
-    pub(super) by_function: Vec<(u64, u64)>,
+    own_by_path: Vec<u64>,
+    pub(super) by_node: NodeCosts,
+    pub(super) by_function: Vec<GroupCost>,
 }
 
 /// A selection, the index's revision, and their costs.
 pub(crate) type KeptCosts = ((Selected, u64), Arc<Costs>);
 
-impl Costs {
-    /// The most by their own cost, and the most by their totals.
-    pub fn heaviest_functions(&self, most: usize) -> IndexSet<FunctionId> {
-        let cost = |id: &FunctionId| self.by_function[id.index()];
-        let all = (0..self.by_function.len() as u32).map(FunctionId);
-        let mut used: Vec<_> = all.filter(|id| cost(id).1 > 0).collect();
-        used.sort_unstable_by_key(|id| Reverse(cost(id).1));
-        let mut heaviest: IndexSet<_> = used.iter().copied().take(most).collect();
-        used.sort_unstable_by_key(|id| Reverse(cost(id)));
-        heaviest.extend(used.into_iter().take(most));
-        heaviest
-    }
+fn path_costs(own_by_path: &[u64]) -> impl Iterator<Item = (PathId, Cost)> {
+    let used = (0..).map(PathId).zip(own_by_path).filter(|(_, amount)| **amount > 0);
+    used.map(|(path, &amount)| (path, Cost { amount, samples: 0 }))
 }
 
-#[inline]
-pub(super) fn add(total: &mut u64, more: u64) {
-    *total = total.saturating_add(more);
+impl Costs {
+    pub fn whole(&self) -> u64 {
+        self.by_node.total[CallTree::ROOT].amount
+    }
+
+    pub fn by_path(&self) -> impl Iterator<Item = (PathId, Cost)> {
+        path_costs(&self.own_by_path)
+    }
+
+    fn used_functions(&self) -> impl Iterator<Item = FunctionId> {
+        let all = (0..self.by_function.len() as u32).map(FunctionId);
+        all.filter(|id| !self.by_function[id.index()].total.is_zero())
+    }
+
+    /// The most by their totals, and the most by their own cost.
+    fn heaviest(&self, mut functions: Vec<FunctionId>, most: usize) -> IndexSet<FunctionId> {
+        let cost = |id: &FunctionId| self.by_function[id.index()];
+        functions.sort_unstable_by_key(|id| Reverse(cost(id).total));
+        let mut heaviest: IndexSet<_> = functions.iter().copied().take(most).collect();
+        functions.sort_unstable_by_key(|id| Reverse(cost(id)));
+        heaviest.extend(functions.into_iter().take(most));
+        heaviest
+    }
 }
 
 impl Index {
@@ -74,30 +106,19 @@ impl Index {
         let tree = &self.tree;
         let range =
             selected.range.map_or((self.forgotten_until, u64::MAX), |range| self.on_clock(range));
-        let mut own_by_path = vec![0; tree.paths.count()];
+        let mut own_by_path = vec![0_u64; tree.paths.count()];
         for (&id, track) in &self.tracks.all {
             if selected.tracks.is_empty() || selected.tracks.contains(&id) {
-                let charge =
-                    |(stack, cost)| add(&mut own_by_path[tree.path_of(stack).index()], cost);
-                self.charge(id, track, range, selected.weight, charge);
+                self.charge(id, track, range, &selected.weight, |(stack, cost)| {
+                    let own = &mut own_by_path[tree.path_of(stack).index()];
+                    *own = own.saturating_add(cost);
+                });
             }
         }
-        let mut own_by_node = vec![0; tree.len()];
-        for (path, &cost) in (0..).map(PathId).zip(&own_by_path).filter(|(_, cost)| **cost > 0) {
-            add(&mut own_by_node[tree.node_of(path)], cost);
-        }
-        let mut total_by_node = own_by_node.clone();
-        let mut by_function = vec![(0, 0); self.trace.tables.functions.len()];
-        for node in (1..tree.len()).rev() {
-            let total @ 1.. = total_by_node[node] else { continue };
-            add(&mut total_by_node[tree.caller(node)], total);
-            let function = &mut by_function[tree.function(node).index()];
-            add(&mut function.0, own_by_node[node]);
-            if tree.recursions(node).next().is_none() {
-                add(&mut function.1, total);
-            }
-        }
-        Costs { own_by_path, own_by_node, total_by_node, by_function }
+        let stacks = path_costs(&own_by_path).map(|(path, cost)| (tree.node_of(path), cost));
+        let by_node = tree.calls.weigh(stacks);
+        let by_function = tree.calls.by_group(&by_node, self.trace.tables.functions.len());
+        Costs { own_by_path, by_node, by_function }
     }
 
     fn charge(
@@ -105,12 +126,12 @@ impl Index {
         id: TrackId,
         track: &Track,
         (from, to): Span,
-        weight: Weight,
+        weight: &Weight,
         mut charge: impl FnMut((StackId, u64)),
     ) {
         let Some(states) = self.states(id) else { return };
         let (log, scope) = (states.log, &self.scope);
-        if weight != Weight::OffCpu {
+        if let Weight::Cpu | Weight::Wall = weight {
             let [first, last] =
                 [from, to].map(|time| log.samples.partition_point(|sample| sample.time <= time));
             let cost = |sample: &CpuSample| {
@@ -121,7 +142,7 @@ impl Index {
             };
             track.sums.sample_stacks.charge(&log.samples, first..last, cost, &mut charge);
         }
-        if weight != Weight::Cpu {
+        if let Weight::OffCpu | Weight::Wall = weight {
             let cost = |wait: &Wait, from: u64, to: u64| {
                 (wait.stack, scope.overlap(wait.thread, wait.start.max(from), wait.end.min(to)))
             };
@@ -143,94 +164,55 @@ impl Index {
         }
     }
 
-    pub(super) fn unit(&self, selected: &Selected) -> &'static str {
-        if self.is_timed || selected.weight != Weight::Cpu { "ns" } else { "samples" }
+    pub(super) fn unit(&self, selected: &Selected) -> Unit {
+        if self.is_timed || selected.weight != Weight::Cpu { Unit::Nanoseconds } else { Unit::Samples }
     }
 
-    pub(super) fn function_cost(
-        &self,
-        id: FunctionId,
-        (own, total): (u64, u64),
-    ) -> FunctionCost<'_> {
-        FunctionCost { named: self.named(id, self.trace.tables[id].first_line), own, total }
+    pub(super) fn function_cost(&self, id: FunctionId, cost: GroupCost) -> FunctionCost<'_> {
+        let named = self.named(id, self.trace.tables[id].first_line);
+        FunctionCost { named, own: cost.own.amount, total: cost.total.amount }
     }
 
-    pub(super) fn profile(
-        &self,
-        selected: &Selected,
-        inverted: bool,
-        detail: usize,
-    ) -> Profile<'_> {
+    fn function_costs(&self, costs: &Costs, ids: IndexSet<FunctionId>) -> Vec<FunctionCost<'_>> {
+        ids.into_iter().map(|id| self.function_cost(id, costs.by_function[id.index()])).collect()
+    }
+
+    pub(crate) fn profile(&self, selected: &Selected, inverted: bool, detail: usize) -> ProfileAnswer<'_> {
         let costs = self.costs(selected);
-        let boxes = if inverted { from_leaves } else { from_roots }(&self.tree, &costs, detail);
-        let mut functions = costs.heaviest_functions(detail / 8);
-        let boxes =
-            boxes.into_iter().map(|(depth, id, total)| (depth, functions.insert_full(id).0, total));
-        Profile {
-            total: costs.total_by_node[ROOT],
+        let inversion = inverted.then(|| self.tree.calls.inverted(&costs.by_node, detail));
+        let (tree, by_node) = match &inversion {
+            Some((tree, by_node)) => (tree, by_node),
+            None => (&self.tree.calls, &costs.by_node),
+        };
+        let mut functions = costs.heaviest(costs.used_functions().collect(), detail / BOXES_PER_ROW);
+        let boxes = Vec::from_iter(tree.widest(by_node, detail).into_iter().map(|node| {
+            let (function, _) = functions.insert_full(FunctionId(tree.group(node)));
+            (tree.depth(node) - 1, function, by_node.total[node].amount)
+        }));
+        ProfileAnswer {
+            total: costs.whole(),
             unit: self.unit(selected),
-            boxes: boxes.collect(),
-            functions: Vec::from_iter(
-                functions
-                    .into_iter()
-                    .map(|id| self.function_cost(id, costs.by_function[id.index()])),
-            ),
+            functions: self.function_costs(&costs, functions),
+            function_count: costs.used_functions().count(),
+            is_whole: boxes.len() < detail,
+            boxes,
         }
     }
-}
 
-/// The widest `most` nodes. A caller is as wide as its callees and comes first, so none lacks it.
-fn from_roots(tree: &Tree, costs: &Costs, most: usize) -> Vec<(usize, FunctionId, u64)> {
-    let totals = &costs.total_by_node;
-    let mut kept: Vec<_> = (1..tree.len()).filter(|&node| totals[node] > 0).collect();
-    if kept.len() > most {
-        kept.select_nth_unstable_by_key(most, |&node| (Reverse(totals[node]), node));
-        kept.truncate(most);
+    /// Matches as the page does, but over all stacks and not only the boxes that it was given.
+    pub(super) fn search(&self, selected: &Selected, text: &str) -> SearchAnswer<'_> {
+        let costs = self.costs(selected);
+        let wanted = text.to_lowercase();
+        let matches = Vec::from_iter(costs.used_functions().filter(|&id| {
+            let Named { name, place, .. } = self.named(id, self.trace.tables[id].first_line);
+            format!("{name} {place}").to_lowercase().contains(&wanted)
+        }));
+        let mut is_match = vec![false; costs.by_function.len()];
+        matches.iter().for_each(|id| is_match[id.index()] = true);
+        SearchAnswer {
+            found: self.tree.calls.total_of(&costs.by_node, |group| is_match[group as usize]).amount,
+            function_count: matches.len(),
+            functions: self.function_costs(&costs, costs.heaviest(matches, MOST_FOUND)),
+        }
     }
-    kept.sort_unstable_by_key(|&node| (tree.caller(node), totals[node], node));
-    let (mut boxes, mut ahead) = (Vec::new(), vec![(0, ROOT)]);
-    while let Some((depth, node)) = ahead.pop() {
-        if node != ROOT {
-            boxes.push((depth - 1, tree.function(node), totals[node]));
-        }
-        let callees = &kept[kept.partition_point(|&other| tree.caller(other) < node)..];
-        ahead.extend(
-            callees
-                .iter()
-                .take_while(|&&other| tree.caller(other) == node)
-                .map(|&callee| (depth + 1, callee)),
-        );
-    }
-    boxes
-}
-
-/// Groups the stacks by their leaves, each group by the callers of those, and so on.
-fn from_leaves(tree: &Tree, costs: &Costs, most: usize) -> Vec<(usize, FunctionId, u64)> {
-    let least = costs.total_by_node[ROOT] / (most as u64 / 8);
-    // For each stack: how far up it has been followed, the function there, and the stack's cost.
-    let used = costs.own_by_node.iter().enumerate().filter(|(_, cost)| **cost > 0);
-    let mut stacks: Vec<_> = used.map(|(node, &cost)| (node, FunctionId::NONE, cost)).collect();
-    let (mut boxes, mut ahead) = (Vec::new(), vec![(0, FunctionId::NONE, 0, 0..stacks.len())]);
-    while let Some((depth, function, total, group)) = ahead.pop().filter(|_| boxes.len() < 2 * most)
-    {
-        let (mut start, first_new) = (group.start, ahead.len());
-        let group = &mut stacks[group];
-        if depth > 0 {
-            boxes.push((depth - 1, function, total));
-        }
-        for (node, function, _) in group.iter_mut() {
-            *node = if depth > 0 { tree.caller(*node) } else { *node };
-            *function = if *node == ROOT { FunctionId(u32::MAX) } else { tree.function(*node) };
-        }
-        group.sort_unstable_by_key(|stack| stack.1);
-        for equal in group.chunk_by(|a, b| a.1 == b.1) {
-            let total = equal.iter().fold(0, |total, stack| stack.2.saturating_add(total));
-            if equal[0].0 != ROOT && total >= least {
-                ahead.push((depth + 1, equal[0].1, total, start..start + equal.len()));
-            }
-            start += equal.len();
-        }
-        ahead[first_new..].sort_unstable_by_key(|group| group.2);
-    }
-    boxes
 }
