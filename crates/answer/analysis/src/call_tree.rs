@@ -143,7 +143,8 @@ impl CallTree {
         let mut first_callee = vec![0_u32; self.count()];
         let mut next_sibling = vec![0_u32; self.count()];
         for node in (1..self.count()).filter(|&node| keep(node)) {
-            next_sibling[node] = std::mem::replace(&mut first_callee[self.caller(node)], node as u32);
+            next_sibling[node] =
+                std::mem::replace(&mut first_callee[self.caller(node)], node as u32);
         }
         let mut ahead = vec![Self::ROOT];
         let nodes = std::iter::from_fn(move || {
@@ -236,7 +237,8 @@ impl CallTree {
             (1..self.count()).filter(|&node| !costs.total[node].is_zero()).collect();
         if kept.len() > most {
             // A caller ranks before its callees, so none lacks it.
-            let rank = |&node: &Node| (Reverse(prominence(costs.total[node], self.depth(node))), node);
+            let rank =
+                |&node: &Node| (Reverse(prominence(costs.total[node], self.depth(node))), node);
             kept.select_nth_unstable_by_key(most, rank);
             kept.truncate(most);
         }
@@ -334,9 +336,8 @@ mod tests {
                 assert_eq!(cost.own.amount, sum(&|stack| stack.last() == Some(&group)));
                 assert_eq!(cost.total.amount, sum(&|stack| stack.contains(&group)));
             }
-            let calls = tree.totals_by(&costs, |node| {
-                Some([tree.group(tree.caller(node)), tree.group(node)])
-            });
+            let calls = tree
+                .totals_by(&costs, |node| Some([tree.group(tree.caller(node)), tree.group(node)]));
             for call in (0..16).map(|pair| [pair / 4, pair % 4]) {
                 let expected = sum(&|stack| stack.windows(2).any(|pair| pair == call));
                 assert_eq!(calls.get(&call).map_or(0, |cost| cost.amount), expected);

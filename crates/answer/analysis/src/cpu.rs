@@ -9,8 +9,8 @@ use crate::call_tree::GroupCost;
 use crate::identity::home;
 use crate::tags::{StackTags, TagTime};
 use crate::{
-    Analysis, Cost, FileLabels, NO_STACK, OrderedMap, PathId, Paths, Profile, ProfileTree, Profiler,
-    Scope, SourceFiles, ThreadName, Times, Unit, Weight, line_key, thread_name,
+    Analysis, Cost, FileLabels, NO_STACK, OrderedMap, PathId, Paths, Profile, ProfileTree,
+    Profiler, Scope, SourceFiles, ThreadName, Times, Unit, Weight, line_key, thread_name,
 };
 
 /// Of the lines with the greatest self time, this many get their source text.
@@ -208,7 +208,8 @@ impl<'a> Rows<'a> {
         let tables = self.tables;
         let callers = by_function.python_callers(tables);
         let rows = by_function.rows().into_iter().map(|(frame, cost)| {
-            let caller = callers.get(&frame).filter(|(under, _)| under.amount > cost.own.amount / 2);
+            let caller =
+                callers.get(&frame).filter(|(under, _)| under.amount > cost.own.amount / 2);
             let under = caller.map(|&(_, caller)| tables[tables.function_of(caller).name].clone());
             FunctionTime { under, ..self.function(frame, cost) }
         });
@@ -269,12 +270,16 @@ impl<'a> Rows<'a> {
         for (frame, cost) in by_module.rows() {
             let label = self.labels.of(tables, tables.function_of(frame));
             // Both the empty stack and frames without a module come here.
-            let sum = modules.entry(if label.is_empty() { "[unknown]" } else { label }).or_default();
+            let sum =
+                modules.entry(if label.is_empty() { "[unknown]" } else { label }).or_default();
             sum.own += cost.own;
             sum.total += cost.total;
         }
         modules.sort_by(|_, a, _, b| b.cmp(a));
-        let row = |(module, cost): (&str, _)| ModuleTime { module: module.into(), times: self.times(cost) };
+        let row = |(module, cost): (&str, _)| ModuleTime {
+            module: module.into(),
+            times: self.times(cost),
+        };
         modules.into_iter().map(row).collect()
     }
 

@@ -31,7 +31,12 @@ pub struct FunctionKey {
 pub fn function_key(tables: &Tables, frame: FrameId) -> FunctionKey {
     let function = tables.function_of(frame);
     let first_line = if function.kind == FunctionKind::Python { function.first_line } else { 0 };
-    FunctionKey { name: function.name, kind: function.kind, home: home(tables, function), first_line }
+    FunctionKey {
+        name: function.name,
+        kind: function.kind,
+        home: home(tables, function),
+        first_line,
+    }
 }
 
 /// A line within one trace. Two static C functions of one name differ only in their files.
@@ -96,7 +101,11 @@ fn make_distinct(suffixes: &mut [Suffix], is_taken: impl Fn(&str) -> bool) {
         for suffix in suffixes.iter_mut().filter(|suffix| suffix.start > 0) {
             let rivals = if suffix.is_own { &own } else { &all };
             if rivals[suffix.text()] > 1 || is_taken(suffix.text()) {
-                if round < MOST_FOLDERS { suffix.lengthen() } else { suffix.start = 0 }
+                if round < MOST_FOLDERS {
+                    suffix.lengthen()
+                } else {
+                    suffix.start = 0
+                }
                 has_changed = true;
             }
         }
@@ -116,7 +125,8 @@ pub struct FileLabels {
 impl FileLabels {
     pub fn new(tables: &Tables) -> Self {
         let mut homes = FxHashSet::default();
-        let firsts = tables.functions.iter().filter(|function| homes.insert(home(tables, function)));
+        let firsts =
+            tables.functions.iter().filter(|function| homes.insert(home(tables, function)));
         let mut suffixes: Vec<_> = firsts
             .map(|function| Suffix::new(tables, function, module_name(tables, function)))
             .collect();
@@ -228,7 +238,8 @@ impl PortableNames {
 
     fn below_script<'a>(&self, path: &'a str) -> Option<&'a str> {
         let mut slashes = path.rmatch_indices(SEPARATORS).take(MOST_FOLDERS);
-        let (slash, _) = slashes.find(|&(slash, _)| self.script_folders.contains(&path[..slash]))?;
+        let (slash, _) =
+            slashes.find(|&(slash, _)| self.script_folders.contains(&path[..slash]))?;
         Some(&path[slash + 1..])
     }
 }

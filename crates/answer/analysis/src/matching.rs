@@ -94,7 +94,8 @@ impl Matching {
         let key_of = |it: &MatchedFunction| (it.name.clone(), it.kind, it.module.clone());
         let mut counts = FxHashMap::<_, usize>::default();
         for function in &self.functions {
-            *counts.entry(key_of(function)).or_default() += usize::from(function.is_in != [false; 2]);
+            *counts.entry(key_of(function)).or_default() +=
+                usize::from(function.is_in != [false; 2]);
         }
         for function in self.functions.iter_mut().filter(|function| counts[&key_of(function)] > 1) {
             function.module = function.home.text.to_string();

@@ -70,7 +70,8 @@ fn occurrences(event: &Event, batch: &Batch, tables: &Tables) -> u64 {
     match event.kind {
         Kind::Sample { period, .. } => period,
         Kind::Generic if tables[event.event_type].layout == Layout::Tagged => {
-            let period = batch.fields(event, tables).find(|field| matches!(field.0, "count" | "period"));
+            let period =
+                batch.fields(event, tables).find(|field| matches!(field.0, "count" | "period"));
             period.and_then(|field| field.1.as_u64()).unwrap_or(1)
         }
         _ => 1,
@@ -79,7 +80,12 @@ fn occurrences(event: &Event, batch: &Batch, tables: &Tables) -> u64 {
 
 impl Profiler {
     pub fn new(weight: Weight) -> Self {
-        Self { weight, costs: Costs::default(), tracker: Tracker::default(), counted_types: Vec::new() }
+        Self {
+            weight,
+            costs: Costs::default(),
+            tracker: Tracker::default(),
+            counted_types: Vec::new(),
+        }
     }
 
     pub fn weight(&self) -> &Weight {
@@ -133,7 +139,9 @@ impl Profiler {
                 cost.amount = cost.samples;
             }
             let count = match (unit, period) {
-                (Unit::Nanoseconds, Some(period)) => cost.amount.saturating_add(period / 2) / period,
+                (Unit::Nanoseconds, Some(period)) => {
+                    cost.amount.saturating_add(period / 2) / period
+                }
                 (Unit::Nanoseconds, None) => cost.samples,
                 _ => cost.amount,
             };

@@ -42,7 +42,9 @@ impl SourceFiles {
         let found = (!is_shared).then(|| Path::new(file).canonicalize().ok()).flatten();
         let path = found.with_context(|| format!("{file} is not on this machine."))?;
         match self {
-            Self::Python => ensure!(path.extension() == Some("py".as_ref()), "{file} is not Python."),
+            Self::Python => {
+                ensure!(path.extension() == Some("py".as_ref()), "{file} is not Python.")
+            }
             Self::Within(folders) => ensure!(
                 folders.iter().any(|folder| path.starts_with(folder)),
                 "{file} is out of reach; give its folder to “stackloom view” with --source-root."
@@ -53,7 +55,8 @@ impl SourceFiles {
         let is_small = metadata.is_file() && metadata.len() <= LARGEST_FILE_BYTES;
         ensure!(is_small, "{file} is not a file of at most 8 MB.");
 
-        let began = header.clock.wall.map(|wall| SystemTime::UNIX_EPOCH + Duration::from_nanos(wall));
+        let began =
+            header.clock.wall.map(|wall| SystemTime::UNIX_EPOCH + Duration::from_nanos(wall));
         let is_older = began.zip(metadata.modified().ok()).map(|(began, written)| written <= began);
         let is_this_machine = || gethostname::gethostname().eq_ignore_ascii_case(&header.host);
         ensure!(

@@ -78,7 +78,9 @@ impl std::str::FromStr for Weight {
             ("off-cpu", _) => Ok(Self::OffCpu),
             ("wall", _) => Ok(Self::Wall),
             (_, Some(name)) if !name.is_empty() => Ok(Self::Event(name.into())),
-            _ => Err("the weights are cpu, off-cpu, wall, and event:NAME for an event that `info` lists"),
+            _ => Err(
+                "the weights are cpu, off-cpu, wall, and event:NAME for an event that `info` lists",
+            ),
         }
     }
 }

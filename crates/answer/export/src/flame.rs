@@ -78,8 +78,8 @@ impl Flame {
             while let Some(path) = unvisited.pop() {
                 let frame = profile.paths.leaf(path);
                 let kind = tables.function_of(frame).kind;
-                let label =
-                    *labels[frame.index()].get_or_insert_with(|| self.intern(text(frame), Some(kind)));
+                let label = *labels[frame.index()]
+                    .get_or_insert_with(|| self.intern(text(frame), Some(kind)));
                 node = self.tree.child(node, label);
                 known.insert((base, path), node);
             }

@@ -36,7 +36,8 @@ impl SampleLog {
 /// One sample for each stack, in no order of time.
 impl From<Profile> for SampleLog {
     fn from(profile: Profile) -> Self {
-        let mut log = Self { paths: profile.paths, threads: IndexMap::default(), unit: profile.unit };
+        let mut log =
+            Self { paths: profile.paths, threads: IndexMap::default(), unit: profile.unit };
         for row in profile.rows {
             let sample = Sample { time: 0, duration: row.cost.amount, path: row.path };
             log.threads.entry(row.thread).or_default().push(sample);

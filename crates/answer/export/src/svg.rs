@@ -152,10 +152,12 @@ impl Graph<'_> {
         let files = FileLabels::new(tables);
         let rows = ProfileTree::by_function(self.profile, tables).rows().into_iter();
         let shares = rows.map(|(frame, cost)| (frame, self.share(cost.total)));
-        let searched = shares.filter(|&(frame, share)| !frame.is_none() && share >= SMALLEST_SEARCHED);
+        let searched =
+            shares.filter(|&(frame, share)| !frame.is_none() && share >= SMALLEST_SEARCHED);
         let functions = Vec::from_iter(searched.map(|(frame, share)| {
             let function = tables.function_of(frame);
-            let text = function_text(&tables[function.name], function.kind, files.of(tables, function));
+            let text =
+                function_text(&tables[function.name], function.kind, files.of(tables, function));
             (printable(&text).into_owned(), share)
         }));
         let is_omitted = |&total: &Cost| !total.is_zero() && self.share(total) < SMALLEST;

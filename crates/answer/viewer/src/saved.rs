@@ -6,8 +6,8 @@ use std::io::Write;
 use anyhow::Result;
 use indexmap::IndexSet;
 use serde::Serialize;
-use stackloom_analysis::{SourceFiles, Weight};
 use stackloom_analysis::why::Span;
+use stackloom_analysis::{SourceFiles, Weight};
 
 use crate::answers::{Place, Question, Selected};
 use crate::index::{Index, TrackId};

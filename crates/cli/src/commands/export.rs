@@ -103,7 +103,8 @@ impl Args {
     fn open<'a>(&self, terminal: &'a mut Terminal) -> Result<Reading<'a>> {
         let weight = self.weight.clone().unwrap_or_default();
         let stateless = self.format.has_weight() && weight.is_stateless();
-        let mut source = self.selection.open_source(terminal, self.format.needs(&weight), stateless)?;
+        let mut source =
+            self.selection.open_source(terminal, self.format.needs(&weight), stateless)?;
         if self.redact {
             let user = std::env::var("USER").or_else(|_| std::env::var("USERNAME"));
             source = Box::new(Redacted::new(source, &user.unwrap_or_default()));

@@ -90,7 +90,8 @@ fn draw_functions(view: &mut View, area: Rect, buffer: &mut Buffer) {
             FunctionKind::Native => left(name),
             FunctionKind::Kernel => left(name).yellow(),
         };
-        let [own, total] = [times.own(), times.total()].map(|part| right(percent(part, view.total)));
+        let [own, total] =
+            [times.own(), times.total()].map(|part| right(percent(part, view.total)));
         Row::new([own, total, right(amount(times.own(), view.unit)), name, left(&place(function))])
     });
     let title = |text: &str, sort| format!("{text}{}", if view.sort == sort { "▾" } else { "" });

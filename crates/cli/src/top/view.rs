@@ -199,12 +199,15 @@ fn callers(profile: &ProfileTree, tables: &Tables, of: FunctionKey) -> Vec<(Stri
     let totals = profile.tree.totals_by(&profile.costs, |node| {
         let caller = profile.tree.caller(node);
         let is_wanted = function_key(tables, profile.frame(node)) == of;
-        is_wanted.then(|| (caller != CallTree::ROOT).then(|| (profile.frame(caller), python[caller])))
+        is_wanted
+            .then(|| (caller != CallTree::ROOT).then(|| (profile.frame(caller), python[caller])))
     });
     let name = |frame: FrameId| &tables[tables.function_of(frame).name];
     let describe = |caller| match caller {
         None => "[the thread's start]".into(),
-        Some((caller, python)) if python == caller || python == FrameId::NONE => name(caller).to_string(),
+        Some((caller, python)) if python == caller || python == FrameId::NONE => {
+            name(caller).to_string()
+        }
         Some((caller, python)) => format!("{}, under {}", name(caller), name(python)),
     };
     let mut callers: Vec<_> =

@@ -32,8 +32,14 @@ fn tags_of(file: &[u8], stack: &str) -> anyhow::Result<Vec<String>> {
     let (stack, mut paths) = (names.stack(frames), Paths::new(true));
     let tables = names.into_tables();
     let path = paths.of(&tables, stack);
-    let rows = vec![ProfileRow { thread: ThreadId::NONE, path, cost: Cost { amount: 5, samples: 1 }, count: 1 }];
-    let times = tags.times(&Profile { weight: Weight::Cpu, unit: Unit::Nanoseconds, paths, rows }, &tables);
+    let rows = vec![ProfileRow {
+        thread: ThreadId::NONE,
+        path,
+        cost: Cost { amount: 5, samples: 1 },
+        count: 1,
+    }];
+    let times =
+        tags.times(&Profile { weight: Weight::Cpu, unit: Unit::Nanoseconds, paths, rows }, &tables);
     assert_eq!(times.iter().map(|tag| tag.times.self_ns).sum::<u64>(), 5);
     Ok(times.into_iter().map(|tag| tag.tag).collect())
 }

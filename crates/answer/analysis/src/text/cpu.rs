@@ -93,7 +93,8 @@ pub fn write_cpu(out: &mut dyn Write, cpu: &Cpu, detail: Detail) -> Result<()> {
     } else if let Some(tree) = &cpu.tree {
         return write_tree(out, tree, scale, detail);
     } else if let Some(lines) = cpu.lines.as_ref().or(own_lines.filter(|_| !detail.brief)) {
-        (table, rows) = (line_table(&Vec::from_iter(lines.iter().take(detail.rows)), scale), lines.len());
+        (table, rows) =
+            (line_table(&Vec::from_iter(lines.iter().take(detail.rows)), scale), lines.len());
     } else if let Some(modules) = &cpu.modules {
         (table, rows) = (Scale::table(&["module"]), modules.len());
         for module in modules.iter().take(detail.rows) {
@@ -118,7 +119,8 @@ pub fn write_cpu(out: &mut dyn Write, cpu: &Cpu, detail: Detail) -> Result<()> {
         let working: Vec<_> = cpu
             .functions
             .iter()
-            .filter(|function| !detail.brief || function.times.own() > 0).collect();
+            .filter(|function| !detail.brief || function.times.own() > 0)
+            .collect();
         let mut shown = cpu.functions.iter().take(detail.rows);
         let under =
             if shown.any(|function| function.under.is_some()) { "mostly under" } else { "" };
@@ -150,7 +152,9 @@ fn line_table(lines: &[&LineTime], scale: Scale) -> Table {
         };
         let at = if *line == 0 { file.into() } else { format!("{file}:{line}") };
         scale.row(&mut table, &function.times, [at, short_name(&function.name, function.kind)]);
-        if let Some(source) = source.as_ref().filter(|_| function.times.own() > scale.whole / QUOTED_SHARE) {
+        if let Some(source) =
+            source.as_ref().filter(|_| function.times.own() > scale.whole / QUOTED_SHARE)
+        {
             table.subtitle(LINE_COLUMN, &shortened(source, LONGEST_SOURCE));
         }
     }
@@ -174,7 +178,11 @@ fn write_own_lines(
     line_table(&shown, scale).write(out)?;
     let working = lines.iter().filter(|line| line.function.times.own() > 0).count();
     if working > shown.len() {
-        writeln!(out, "  … and {} more; --by own-line shows them", count((working - shown.len()) as u64))?;
+        writeln!(
+            out,
+            "  … and {} more; --by own-line shows them",
+            count((working - shown.len()) as u64)
+        )?;
     }
     Ok(())
 }
@@ -183,8 +191,7 @@ fn write_own_lines(
 /// run of equal calls is one row. In a long tree, so is a run of calls that only pass the time on.
 fn write_tree(out: &mut dyn Write, tree: &[TreeNode], scale: Scale, detail: Detail) -> Result<()> {
     let least = scale.whole / TREE_SHARE.max(detail.rows.saturating_mul(4) as u64);
-    let shown: Vec<_> =
-        tree.iter().filter(|node| node.function.times.total() > least).collect();
+    let shown: Vec<_> = tree.iter().filter(|node| node.function.times.total() > least).collect();
     // By row: whether a sibling follows it, and whether one came before.
     let mut siblings = vec![(false, false); shown.len()];
     let mut callers = Vec::<usize>::new();
@@ -263,7 +270,10 @@ fn write_tree(out: &mut dyn Write, tree: &[TreeNode], scale: Scale, detail: Deta
 pub fn write_calls(out: &mut dyn Write, calls: &Calls, detail: Detail) -> Result<()> {
     let functions = &calls.functions;
     if functions.is_empty() {
-        return writeln!(out, "No traced calls. Only --instrument records them, and only those that its filters match.");
+        return writeln!(
+            out,
+            "No traced calls. Only --instrument records them, and only those that its filters match."
+        );
     }
     let (all, whole) = (sum(functions, |row| row.calls), sum(functions, |row| row.self_ns));
     let of = counted(functions.len() as u64, "function");

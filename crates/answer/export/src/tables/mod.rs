@@ -163,7 +163,9 @@ impl Tabulator {
     pub fn finish(mut self, trace: &Trace, scope: &Scope) -> Vec<(Table, RecordBatch)> {
         let (out, stacks) = (&mut self.out, &mut self.stacks);
         self.tracker.finish(trace, |interval| add_wait(interval, trace, scope, stacks, out));
-        self.calls.finish(trace.end).for_each(|call| add_call(call, trace, scope, &stacks.homes, out));
+        self.calls
+            .finish(trace.end)
+            .for_each(|call| add_call(call, trace, scope, &stacks.homes, out));
         for mark in self.marks.iter().filter(|mark| scope.contains(mark.thread, mark.start)) {
             out.add(Table::Marks, |row| {
                 row.when_and_who(mark.start, mark.thread, trace)
@@ -248,7 +250,13 @@ fn add_event(
     });
 }
 
-fn add_call(call: CallSpan, trace: &Trace, scope: &Scope, homes: &PortableNames, out: &mut Collected) {
+fn add_call(
+    call: CallSpan,
+    trace: &Trace,
+    scope: &Scope,
+    homes: &PortableNames,
+    out: &mut Collected,
+) {
     if scope.contains(call.thread, call.start) {
         let (function, duration) = (trace.tables.function_of(call.frame), call.end - call.start);
         out.add(Table::Calls, |row| {

@@ -80,7 +80,8 @@ impl Index {
         let (tables, tree) = (&self.trace.tables, &self.tree);
         let mut breakdowns = FxHashMap::<_, Breakdown>::default();
         let calls = tree.calls.totals_by(&costs.by_node, |node| {
-            let caller = Some(tree.calls.caller(node)).filter(|&caller| caller != CallTree::ROOT)?;
+            let caller =
+                Some(tree.calls.caller(node)).filter(|&caller| caller != CallTree::ROOT)?;
             let ends = [caller, node].map(|end| FunctionId(tree.calls.group(end)));
             ends.into_iter().any(&is_wanted).then_some(ends)
         });
@@ -111,7 +112,8 @@ impl Index {
         let costs = self.costs(selected);
         let heaviest = |mut neighbours: Vec<(FunctionId, Cost)>| {
             neighbours.sort_unstable_by_key(|&(id, cost)| (Reverse(cost), id));
-            let cost = |(id, total)| self.function_cost(id, GroupCost { total, own: Cost::default() });
+            let cost =
+                |(id, total)| self.function_cost(id, GroupCost { total, own: Cost::default() });
             neighbours.into_iter().take(MOST_NEIGHBOURS).map(cost).collect()
         };
         let files = breakdown.lines.iter();
@@ -119,7 +121,9 @@ impl Index {
             cost: self.function_cost(id, costs.by_function[id.index()]),
             unit: self.unit(selected),
             whole: costs.whole(),
-            files: files.map(|(&file, totals)| self.file_lines(id, file, totals, sources)).collect(),
+            files: files
+                .map(|(&file, totals)| self.file_lines(id, file, totals, sources))
+                .collect(),
             more_callers: breakdown.callers.len().saturating_sub(MOST_NEIGHBOURS),
             more_callees: breakdown.callees.len().saturating_sub(MOST_NEIGHBOURS),
             callers: heaviest(breakdown.callers),
@@ -153,11 +157,15 @@ impl Index {
         });
         let mut shown: BTreeMap<_, _> = match whole {
             Some(whole) => whole.map(|line| (line, 0)).collect(),
-            None => around.filter(|&line| line as usize <= texts.len()).map(|line| (line, 0)).collect(),
+            None => {
+                around.filter(|&line| line as usize <= texts.len()).map(|line| (line, 0)).collect()
+            }
         };
         shown.extend(totals);
-        let lines = shown.into_iter().map(|(line, total)| {
-            Line { line, total, text: texts.get(line as usize - 1).map(|&text| text.into()) }
+        let lines = shown.into_iter().map(|(line, total)| Line {
+            line,
+            total,
+            text: texts.get(line as usize - 1).map(|&text| text.into()),
         });
         FileLines { file, lines: lines.collect(), caveat }
     }
@@ -166,8 +174,10 @@ impl Index {
 /// The lines of the `def` at `first_line`, by their indentation, unless there are too many.
 fn python_body(texts: &[&str], first_line: u32) -> Option<std::ops::RangeInclusive<u32>> {
     let indentation = |text: &str| text.len() - text.trim_start().len();
-    let is_def = |text: &str| ["def ", "async def "].iter().any(|def| text.trim_start().starts_with(def));
-    let mut lines = (first_line..u32::MAX).zip(texts.get((first_line as usize).checked_sub(1)?..)?).peekable();
+    let is_def =
+        |text: &str| ["def ", "async def "].iter().any(|def| text.trim_start().starts_with(def));
+    let mut lines =
+        (first_line..u32::MAX).zip(texts.get((first_line as usize).checked_sub(1)?..)?).peekable();
     lines.peek().filter(|(_, text)| is_def(text) || text.trim_start().starts_with('@'))?;
     let (def_line, def) = lines.find(|(_, text)| is_def(text))?;
     let body = lines.filter(|(_, text)| !text.trim().is_empty()).take_while(|(_, text)| {

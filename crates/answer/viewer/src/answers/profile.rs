@@ -165,7 +165,11 @@ impl Index {
     }
 
     pub(super) fn unit(&self, selected: &Selected) -> Unit {
-        if self.is_timed || selected.weight != Weight::Cpu { Unit::Nanoseconds } else { Unit::Samples }
+        if self.is_timed || selected.weight != Weight::Cpu {
+            Unit::Nanoseconds
+        } else {
+            Unit::Samples
+        }
     }
 
     pub(super) fn function_cost(&self, id: FunctionId, cost: GroupCost) -> FunctionCost<'_> {
@@ -177,14 +181,20 @@ impl Index {
         ids.into_iter().map(|id| self.function_cost(id, costs.by_function[id.index()])).collect()
     }
 
-    pub(crate) fn profile(&self, selected: &Selected, inverted: bool, detail: usize) -> ProfileAnswer<'_> {
+    pub(crate) fn profile(
+        &self,
+        selected: &Selected,
+        inverted: bool,
+        detail: usize,
+    ) -> ProfileAnswer<'_> {
         let costs = self.costs(selected);
         let inversion = inverted.then(|| self.tree.calls.inverted(&costs.by_node, detail));
         let (tree, by_node) = match &inversion {
             Some((tree, by_node)) => (tree, by_node),
             None => (&self.tree.calls, &costs.by_node),
         };
-        let mut functions = costs.heaviest(costs.used_functions().collect(), detail / BOXES_PER_ROW);
+        let mut functions =
+            costs.heaviest(costs.used_functions().collect(), detail / BOXES_PER_ROW);
         let boxes = Vec::from_iter(tree.widest(by_node, detail).into_iter().map(|node| {
             let (function, _) = functions.insert_full(FunctionId(tree.group(node)));
             (tree.depth(node) - 1, function, by_node.total[node].amount)
@@ -210,7 +220,11 @@ impl Index {
         let mut is_match = vec![false; costs.by_function.len()];
         matches.iter().for_each(|id| is_match[id.index()] = true);
         SearchAnswer {
-            found: self.tree.calls.total_of(&costs.by_node, |group| is_match[group as usize]).amount,
+            found: self
+                .tree
+                .calls
+                .total_of(&costs.by_node, |group| is_match[group as usize])
+                .amount,
             function_count: matches.len(),
             functions: self.function_costs(&costs, costs.heaviest(matches, MOST_FOUND)),
         }
