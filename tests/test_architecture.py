@@ -29,10 +29,20 @@ ALLOWED = {
     "export": {"model", "analysis", "store"},
     "query": {"model", "analysis", "open"},
     "viewer": {"model", "analysis"},
-    "script": {"model", "analysis", "session", "perfdata", "perfevent", "symbols"},
+    "script": {"model", "analysis", "open", "perfdata", "perfevent", "symbols"},
     "hooks": {"model", "provider"},
     "pyprovider": {"model", "cpython", "provider"},
-    "python": {"model", "analysis", "query", "export", "session", "script", "perfdata", "viewer"},
+    "python": {
+        "model",
+        "analysis",
+        "query",
+        "export",
+        "session",
+        "script",
+        "perfdata",
+        "perfevent",
+        "viewer",
+    },
 }
 FRONTS = {"stackloom", "stackloom-fuzz", "xtask"}
 

@@ -12,49 +12,25 @@ from random import Random
 
 import pytest
 import support
+from perf_oracle import (
+    HANDLERS,
+    assert_same,
+    handler,
+    handler_python,  # noqa: F401 (a fixture)
+    ours,
+    theirs,
+    with_allowances,
+)
 from recordings import perf, record
 from support import run
 
-HANDLERS = support.ROOT / "tests" / "handlers"
-
-
-@pytest.fixture(autouse=True)
-def environment(monkeypatch):
-    support.python_env()
-    monkeypatch.setenv("STACKLOOM_PYTHON", sys.executable)
+pytestmark = pytest.mark.usefixtures("handler_python")
 
 
 def stock(name):
     folder = perf("--exec-path").decode().strip()
     path = Path(folder, "scripts", "python", f"{name}.py")
     return path if path.exists() else support.missing("perf's own scripts")
-
-
-def handler(text):
-    Path("handler.py").write_text(text)
-    return "handler.py"
-
-
-def ours(source, script, *args, flags=(), **options):
-    return run("script", "-i", source, *flags, "-s", script, *args, **options).stdout
-
-
-def theirs(source, script, *args, flags=()):
-    return perf("script", "-i", source, *flags, "-s", script, *args).decode()
-
-
-def assert_same(*args, **options):
-    # The listed differences: perf's addr2line names the unit instead of the header that a line of
-    # the C library is in, and perf takes a stub for the label before it.
-    def lines(output):
-        output = re.sub(r"'[^':]+(:\d+', 'dso': '/usr/lib)", r"\1", output)
-        return [line for line in output.splitlines() if not re.search(r"@plt|\b_init\b", line)]
-
-    expected, found = lines(theirs(*args, **options)), lines(ours(*args, **options))
-    assert expected
-    for line, expected_line in zip(found, expected):
-        assert line.split(", ") == expected_line.split(", ")
-    assert len(found) == len(expected)
 
 
 @pytest.mark.parametrize("kind", ["plain", "fp", "dwarf", "cut", "zstd", "group", "tracepoints"])
@@ -87,6 +63,34 @@ def test_times_and_threads_select_what_perf_selects(recording):
     start, stop = (f"{time[:-9]}.{time[-9:]}" for _, time in (rows[10], rows[30]))
     for flags in f"--time {start},{stop}", f"--time ,{stop}", f"--tid {rows[0][0]}":
         assert_same(recording("fp"), script, flags=flags.split())
+
+
+def test_a_stack_that_perf_stops_early_is_whole_here():
+    Path("deep.c").write_text(
+        # perf stops at code that has no unwind tables, although it keeps a frame pointer.
+        "volatile long sum;\n"
+        "void leaf(void) { for (long i = 0; i < 50000000; i++) sum += i; }\n"
+        "void bare(void);\n"
+        "int main(void) { bare(); return 0; }\n"
+    )
+    Path("bare.c").write_text("void leaf(void); void bare(void) { leaf(); leaf(); }")
+    flags = ["-c", "-fno-omit-frame-pointer", "-fno-asynchronous-unwind-tables"]
+    bare = support.compile_program("bare.o", "bare.c", *flags)
+    program = support.compile_program("deep", "deep.c", bare)
+    record("deep.data", "-e cpu-clock -c 1000000 --call-graph dwarf", program)
+    folded = ours("deep.data", HANDLERS / "fold_callchain.py").splitlines()
+    in_leaf = [line for line in folded if ";leaf " in line]
+    assert in_leaf and all(re.match(r"deep;_start;.*;main;bare;leaf ", line) for line in in_leaf)
+    assert_same("deep.data", HANDLERS / "every_key.py", most_stopped=1)
+
+
+def test_cpp_names_equal_perfs():
+    program = support.compile_program(
+        "templates", support.ROOT / "tests/programs/templates.cc", "-O0"
+    )
+    record("cpp.data", "-e cpu-clock -c 1000000 -g", program)
+    assert "Pipe::run<Phase>" in ours("cpp.data", HANDLERS / "fold_callchain.py")
+    assert_same("cpp.data", HANDLERS / "fold_callchain.py")
 
 
 def test_counters_of_perf_stat_equal_perfs(native):
@@ -239,8 +243,9 @@ def test_a_thread_name_that_is_not_utf8(recording):
 
 def test_a_pipe_from_perf(native):
     data = record("-", "-e cpu-clock -c 1000000 -g", native, "cpu")
-    expected = perf("script", "-i", "-", "-s", stock("stackcollapse"), input=data)
-    assert ours("-", stock("stackcollapse"), input=data, text=False) == expected
+    script = with_allowances(stock("stackcollapse"), {})
+    expected = perf("script", "-i", "-", "-s", script, input=data)
+    assert ours("-", script, input=data, text=False) == expected
 
 
 def test_the_starting_script_runs_here_and_under_perf(recording):

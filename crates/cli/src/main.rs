@@ -24,7 +24,8 @@ struct Cli {
 }
 
 fn main() -> ExitCode {
-    Cli::parse().command.run().unwrap_or_else(|error| {
+    let arguments = commands::set_apart_script_arguments(std::env::args_os().collect());
+    Cli::parse_from(arguments).command.run().unwrap_or_else(|error| {
         let closed_pipe = error
             .chain()
             .filter_map(|cause| cause.downcast_ref::<std::io::Error>())

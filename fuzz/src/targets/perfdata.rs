@@ -6,7 +6,7 @@ mod writer;
 use std::sync::LazyLock;
 
 use stackloom_perfdata::sample_type::*;
-use stackloom_perfdata::{Options, PerfData, ScriptStacks};
+use stackloom_perfdata::{Interface, Options, PerfData, ScriptStacks};
 
 use self::writer::*;
 use crate::consumers::consume;
@@ -109,7 +109,8 @@ static OPTIONS: LazyLock<Options> = LazyLock::new(|| {
 pub fn run(input: &[u8]) -> usize {
     let ([choice, form], rest) = settings(input);
     let bytes = if form >= WHOLE_FILE { rest.into() } else { recording(form, rest) };
-    let script = (form & FOR_SCRIPT != 0).then_some(ScriptStacks { max_stack: 127 });
+    let interface = if rest.len().is_multiple_of(2) { Interface::Handlers } else { Interface::Module };
+    let script = (form & FOR_SCRIPT != 0).then_some(ScriptStacks { max_stack: 127, interface });
     let options = Options { script, ..OPTIONS.clone() };
     consume(choice, |needs| {
         Ok(Box::new(match form & FROM_PIPE {

@@ -1,4 +1,4 @@
-"""The life of a `perf script` handler: what `stackloom script` runs in the user's interpreter."""
+"""What `stackloom script` runs in the user's interpreter. `main` runs a script with handlers."""
 
 from __future__ import annotations
 
@@ -9,22 +9,39 @@ import sys
 from .._native import ScriptContext, ScriptRunner, ScriptSourceError
 from .parameters import MismatchError, plan
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
 HERE = os.path.dirname(os.path.abspath(__file__))
 
 # What `perf_trace_context.perf_script_context` is.
 context: ScriptContext
 
+# The flags and the source that the command was given, for the sessions of `stackloom.perf`.
+command_request: str | None = None
+command_source: str | None = None
+
+
+class UnusableScriptError(Exception):
+    """A script cannot be read, or is of a kind that cannot be run."""
+
 
 def main() -> int:
-    global context
     request, source, *sys.argv = sys.argv[1:]
+    return report_failure(lambda: run_handlers(ScriptRunner(request, source)), MismatchError)
+
+
+def report_failure(run: Callable[[], object], explained: type[Exception]) -> int:
+    """Gives the exit status. An exception of the type `explained` needs no traceback."""
     try:
-        runner = ScriptRunner(request, source)
-        context = runner.context
-        status = run(runner, sys.argv[0])
-        sys.stdout.flush()
-        return status
-    except (ScriptSourceError, MismatchError) as error:
+        run()
+        # A script may have closed it.
+        if not sys.stdout.closed:
+            sys.stdout.flush()
+        return 0
+    except (ScriptSourceError, UnusableScriptError, explained) as error:
         return fail(str(error))
     except KeyboardInterrupt:
         return 130
@@ -33,15 +50,17 @@ def main() -> int:
             os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
             return 0
         show_traceback(error)
-        return fail(f"the handler failed on {context.blamed}") if context.blamed else 1
+        blamed = "context" in globals() and context.blamed
+        return fail(f"the handler failed on {blamed}") if blamed else 1
 
 
-def run(runner: ScriptRunner, path: str) -> int:
+def run_file(path: str) -> dict[str, Any]:
+    """Runs a script as `__main__`, and gives its globals."""
     try:
         with open(path, "rb") as file:
             source = file.read()
     except OSError as error:
-        return fail(f"cannot read the handler {path}: {error.strerror}")
+        raise UnusableScriptError(f"cannot read the script {path}: {error.strerror}") from None
 
     # Scripts append perf's own folder of these modules to the path, so ours come first.
     os.environ.setdefault("PERF_EXEC_PATH", HERE)
@@ -51,9 +70,16 @@ def run(runner: ScriptRunner, path: str) -> int:
     names = vars(script)
     names.update(__file__=path, __builtins__=builtins)
     exec(compile(source, path, "exec", dont_inherit=True), names)
+    return names
 
+
+def run_handlers(runner: ScriptRunner) -> None:
+    global context
+    context = runner.context
+    path = sys.argv[0]
+    names = run_file(path)
     if names.get("perf_db_export_mode"):
-        return fail(
+        raise UnusableScriptError(
             f"{path} uses perf's database export mode, which is not supported; "
             "`stackloom export --format parquet` writes tables that any SQL engine reads"
         )
@@ -66,7 +92,6 @@ def run(runner: ScriptRunner, path: str) -> int:
         end()
     for warning in warnings:
         print(f"stackloom: {warning}", file=sys.stderr)
-    return 0
 
 
 def stop_on_interrupt(runner: ScriptRunner) -> None:
@@ -94,9 +119,9 @@ def output_is_closed() -> bool:
 
 
 def show_traceback(error: Exception) -> None:
-    """Leaves out this module's own frames."""
+    """Leaves out this package's own frames."""
     frames = error.__traceback__
-    while frames and frames.tb_frame.f_globals is globals():
+    while frames and frames.tb_frame.f_globals.get("__package__") == __package__:
         frames = frames.tb_next
     sys.excepthook(type(error), error.with_traceback(frames), frames)
 

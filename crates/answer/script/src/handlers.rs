@@ -3,11 +3,6 @@
 use stackloom_model::{EventType, Field, FieldShape, Fields, Value};
 use stackloom_perfevent::{FORMAT_ATTRIBUTE, declared_fields};
 
-/// A switch or a wake that came from no tracepoint also suits the handlers of Linux's own.
-pub const SWITCH_FIELDS: [&str; 7] =
-    ["prev_comm", "prev_pid", "prev_prio", "prev_state", "next_comm", "next_pid", "next_prio"];
-pub const WAKE_FIELDS: [&str; 4] = ["comm", "pid", "prio", "target_cpu"];
-
 /// What perf makes of a tracepoint's field.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum FieldKind {
@@ -39,7 +34,11 @@ pub fn format_of(event_type: &EventType) -> Option<String> {
 
 /// The fields that follow the common ones.
 pub fn handler_fields(format: &str) -> Vec<(Field, FieldKind)> {
-    let own = declared_fields(format).skip_while(|(_, field)| field.name.starts_with("common_"));
+    let fields = all_fields(format).into_iter();
+    fields.skip_while(|(field, _)| field.name.starts_with("common_")).collect()
+}
+
+pub fn all_fields(format: &str) -> Vec<(Field, FieldKind)> {
     let kind = |c_type: &str, field: &Field| match field.shape {
         FieldShape::Number | FieldShape::Pointer if field.signed && field.size == 8 => {
             FieldKind::Signed
@@ -48,7 +47,8 @@ pub fn handler_fields(format: &str) -> Vec<(Field, FieldKind)> {
         _ if ["char", "u8", "s8"].iter().any(|byte| c_type.contains(byte)) => FieldKind::Characters,
         _ => FieldKind::Bytes,
     };
-    own.map(|(c_type, field)| (kind(c_type, &field), field))
+    declared_fields(format)
+        .map(|(c_type, field)| (kind(c_type, &field), field))
         .map(|(kind, field)| (field, kind))
         .collect()
 }

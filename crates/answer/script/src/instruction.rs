@@ -1,5 +1,7 @@
-//! The length of an instruction, for `perf_sample_insn`.
+//! The instruction at which a sample fell.
 
+use stackloom_perfdata::RecordedCode;
+use stackloom_perfdata::attributes::{Location, SampleAttributes};
 use stackloom_symbols::Arch;
 
 /// What follows each one-byte opcode of x86-64. `m` is a ModRM operand. `b`, `w`, `e` and `d` are
@@ -11,7 +13,13 @@ const OPERANDS: &[u8; 256] = b"\
     BZBBmmmmmmmmmmmm................oooo....bz......bbbbbbbbvvvvvvvv\
     BBw...BZe.w..b..mmmm....mmmmmmmmbbbbbbbbdd.b..........33......mm";
 
-pub fn instruction_length(arch: Arch, code: &[u8]) -> Option<usize> {
+pub fn instruction_at(sample: &SampleAttributes, code: &mut RecordedCode) -> Option<Vec<u8>> {
+    let (arch, mut bytes) = code.bytes(&Location::decode(sample.location)?, sample.numbers.ip)?;
+    bytes.truncate(instruction_length(arch, &bytes)?);
+    Some(bytes)
+}
+
+fn instruction_length(arch: Arch, code: &[u8]) -> Option<usize> {
     match arch {
         Arch::Aarch64 => Some(4),
         Arch::X86_64 => x86_64_length(code),

@@ -6,15 +6,16 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use stackloom_analysis::Filter;
 use stackloom_model::{Needs, Reader};
-use stackloom_perfdata::{Options, ScriptStacks};
-use stackloom_session::{EtlOptions, OpenOptions};
+use stackloom_open::{EtlOptions, OpenOptions, Opener};
+use stackloom_perfdata::{Interface, Options, ScriptStacks};
 
 use crate::Selection;
 
 const PERF_MAX_STACK: usize = 127;
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Request {
+    pub interface: Interface,
     pub etl: EtlOptions,
     pub perf: Options,
     /// The filters that all readers share. Processes and threads are in `selection`.
@@ -25,10 +26,11 @@ pub struct Request {
 }
 
 impl Request {
-    pub fn open(&self, source: &Path) -> Result<Reader> {
-        let script = Some(ScriptStacks { max_stack: self.max_stack.unwrap_or(PERF_MAX_STACK) });
+    pub fn open(&self, source: &Path, open: Opener) -> Result<Reader> {
+        let max_stack = self.max_stack.unwrap_or(PERF_MAX_STACK);
+        let script = Some(ScriptStacks { max_stack, interface: self.interface });
         let perf = Options { script, ..self.perf.clone() };
         let options = OpenOptions { needs: Needs::ALL, etl: self.etl.clone(), perf };
-        Ok(Reader::new(stackloom_session::open(source, &options)?))
+        Ok(Reader::new(open(source, &options)?))
     }
 }

@@ -5,7 +5,7 @@ use std::fmt::Write;
 
 use anyhow::Result;
 use stackloom_analysis::events::fields;
-use stackloom_model::{Fields, Reader};
+use stackloom_model::{Fields, Kind, Reader};
 use stackloom_perfdata::{PROVIDER, attributes::ATTR};
 
 use crate::{Definition, TableKind, definitions, format_of, handler_fields, handler_name};
@@ -53,7 +53,7 @@ pub fn starter(mut reader: Reader) -> Result<String> {
             has_own_handler.then(|| handler_name(event_type))
         }));
         // Events of one type can have different fields, and its handler takes them all.
-        for event in &batch.events {
+        for event in batch.events.iter().filter(|it| !matches!(it.kind, Kind::Counter { .. })) {
             let Some(name) = &named[event.event_type.index()] else { continue };
             let (known, _) = handlers.entry(name.clone()).or_default();
             for (field, _) in fields(event, batch, &trace.tables) {

@@ -2,6 +2,8 @@
 
 use std::process::ExitCode;
 
+pub use script::set_apart_script_arguments;
+
 macro_rules! commands {
     ($($(#[$attribute:meta])* $variant:ident => $module:ident,)*) => {
         #[derive(clap::Subcommand)]

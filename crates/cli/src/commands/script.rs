@@ -4,9 +4,11 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result};
+use clap::Args as _;
 use stackloom_model::{Nanos, Needs, Reader};
+use stackloom_perfdata::Interface;
 use stackloom_provider::Installation;
-use stackloom_script::{Numbers, Request, Selection, TimeRanges};
+use stackloom_script::{Numbers, Request, Selection, TimeRanges, interface_of};
 use stackloom_session::{DEFAULT_SOURCE, OpenOptions, live_name};
 
 use crate::printing::{say, wrong_call};
@@ -15,15 +17,15 @@ use crate::reading::ReadFlags;
 const PERF_SOURCE: &str = "perf.data";
 const STARTER: &str = "perf-script.py";
 
-/// Run a `perf script` Python handler
+/// Run a Python script written for perf: one with handlers, or one that imports `perf`
 #[derive(clap::Args)]
 #[command(mut_arg("symbols", |folders| folders.long("symbol-path")))]
 pub struct Args {
     /// Any source [default: perf.data if it exists, else trace.loom]
     #[arg(short, long, value_name = "SOURCE")]
     input: Option<PathBuf>,
-    /// The handler
-    #[arg(short, long, value_name = "HANDLER.py")]
+    /// The script
+    #[arg(short, long, value_name = "SCRIPT.py")]
     script: Option<OsString>,
     /// Write perf-script.py, with a handler for each of the source's events
     #[arg(short, long, value_name = "LANGUAGE", value_parser = ["python", "py"], conflicts_with = "script")]
@@ -37,7 +39,7 @@ pub struct Args {
     /// Accepted for perf's sake; no file needs forcing
     #[arg(short, long, hide = true)]
     force: bool,
-    /// The handler's own arguments. Put -- before any that starts with a dash
+    /// The script's own arguments. For one with handlers, put -- before any that starts with a dash
     #[arg(trailing_var_arg = true)]
     args: Vec<OsString>,
     #[command(flatten)]
@@ -66,9 +68,32 @@ struct PerfFilters {
     functions: Vec<String>,
 }
 
+/// A script that imports `perf` parses its own flags, so this puts `--` after its name.
+pub fn set_apart_script_arguments(mut arguments: Vec<OsString>) -> Vec<OsString> {
+    if arguments.get(1).is_none_or(|command| command != "script") {
+        return arguments;
+    }
+    let mut parser = Args::augment_args(clap::Command::new("script"));
+    for end in 2..arguments.len() {
+        let Ok(so_far) = parser.try_get_matches_from_mut(&arguments[1..=end]) else { continue };
+        // Whatever follows a first argument that is no flag goes to the script anyway.
+        if so_far.contains_id("args") {
+            break;
+        }
+        if let Some(script) = so_far.get_one::<OsString>("script") {
+            let is_set_apart = arguments.get(end + 1).is_none_or(|next| next == "--");
+            if !is_set_apart && interface_of(script.as_ref()) == Interface::Module {
+                arguments.insert(end + 1, "--".into());
+            }
+            break;
+        }
+    }
+    arguments
+}
+
 pub fn run(args: Args) -> Result<ExitCode> {
     let default = if Path::new(PERF_SOURCE).exists() { PERF_SOURCE } else { DEFAULT_SOURCE };
-    let source = args.input.unwrap_or(default.into());
+    let source = args.input.clone().unwrap_or(default.into());
     let mut filter = args.flags.filter()?;
     let PerfFilters { time, cpu, comms, dsos, functions: symbols } = args.filters;
     let selection = Selection {
@@ -83,20 +108,37 @@ pub fn run(args: Args) -> Result<ExitCode> {
     };
     let OpenOptions { etl, perf, .. } = args.flags.options(Needs::ALL);
     let max_stack = if args.hide_call_graph { Some(0) } else { args.max_stack };
-    let request = Request { etl, perf, filter, selection, max_stack };
+    // As in perf, the script may also be the first argument.
+    let mut script_and_args: Vec<_> = args.script.into_iter().chain(args.args).collect();
+    let interface = script_and_args.first().map(|script| interface_of(script.as_ref()));
+    let request = Request {
+        interface: interface.unwrap_or_default(),
+        etl,
+        perf,
+        filter,
+        selection,
+        max_stack,
+    };
     if args.gen_script.is_some() {
         return write_starter(&source, Request { max_stack: Some(0), ..request });
     }
 
-    // As in perf, the handler may also be the first argument.
-    let handler_and_args: Vec<_> = args.script.into_iter().chain(args.args).collect();
-    if handler_and_args.is_empty() {
-        return Err(wrong_call(
-            "give a handler with -s HANDLER.py; -g python writes one to start from",
-        ));
-    }
-    let mut python = Installation::find()?.python_command("stackloom._script");
-    python.arg(serde_json::to_string(&request)?).arg(source).args(handler_and_args);
+    let module = match interface {
+        Some(Interface::Handlers) => "stackloom._script",
+        Some(Interface::Module) => {
+            // perf passes its own input on in the same way.
+            let input = args.input.into_iter().flat_map(|input| ["-i".into(), input.into()]);
+            script_and_args.splice(1..1, input);
+            "stackloom._script.program"
+        }
+        None => {
+            return Err(wrong_call(
+                "give a script with -s SCRIPT.py; -g python writes one to start from",
+            ));
+        }
+    };
+    let mut python = Installation::find()?.python_command(module);
+    python.arg(serde_json::to_string(&request)?).arg(source).args(script_and_args);
     let interpreter = Path::new(python.get_program()).display().to_string();
     hand_over_to(python).with_context(|| {
         format!("cannot run {interpreter}; STACKLOOM_PYTHON names the Python for handlers")
@@ -128,7 +170,7 @@ fn write_starter(source: &Path, request: Request) -> Result<ExitCode> {
             "-g reads its source to the end; give it a snapshot of the session",
         ));
     }
-    let script = stackloom_script::starter(request.open(source)?)?;
+    let script = stackloom_script::starter(request.open(source, stackloom_session::OPENER)?)?;
     if Path::new(STARTER).exists() {
         let old = format!("{STARTER}.old");
         std::fs::rename(STARTER, &old)

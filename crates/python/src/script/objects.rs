@@ -1,11 +1,12 @@
-//! Python objects that many events share, which are all immutable.
+//! Python objects for fields, and the immutable ones that many events share.
 
 use std::sync::Arc;
 
 use pyo3::prelude::*;
 use pyo3::types::{PyByteArray, PyString};
 use rustc_hash::FxHashMap;
-use stackloom_model::{StringId, Tables, Value};
+use stackloom_model::{Field, Placement, StringId, Tables, Value};
+use stackloom_script::FieldKind;
 
 macro_rules! keys {
     ($($key:ident)*) => {
@@ -29,18 +30,34 @@ keys! {
     values weight transaction datasrc datasrc_decode cpumode addr_correlates_sym addr_dso addr_dso_bid
     addr_dso_map_start addr_dso_map_end addr_symbol addr_symoff sym start end binding name sym_off
     sym_srcline common_cpu common_s common_ns common_pid common_comm common_callchain process_event
-    trace_unhandled context_switch sched__sched_switch sched__sched_wakeup sched__sched_waking
+    trace_unhandled context_switch
+}
+
+/// For text that recurs, such as the names of modules and functions.
+#[derive(Default)]
+pub struct Texts(FxHashMap<Arc<str>, Py<PyString>>);
+
+impl Texts {
+    #[inline]
+    pub fn get<'py>(&mut self, py: Python<'py>, text: &str) -> Bound<'py, PyString> {
+        if let Some(known) = self.0.get(text) {
+            return known.bind(py).clone();
+        }
+        let object = PyString::new(py, text);
+        self.0.insert(text.into(), object.clone().unbind());
+        object
+    }
 }
 
 pub struct Strings<'py> {
     py: Python<'py>,
     by_id: Vec<Option<Bound<'py, PyString>>>,
-    by_text: FxHashMap<Arc<str>, Bound<'py, PyString>>,
+    by_text: Texts,
 }
 
 impl<'py> Strings<'py> {
     pub fn new(py: Python<'py>) -> Self {
-        Self { py, by_id: Vec::new(), by_text: FxHashMap::default() }
+        Self { py, by_id: Vec::new(), by_text: Texts::default() }
     }
 
     #[inline]
@@ -51,13 +68,9 @@ impl<'py> Strings<'py> {
         self.by_id[id.index()].get_or_insert_with(|| PyString::new(self.py, &tables[id]))
     }
 
-    /// For text that recurs, such as the names of modules and functions.
     #[inline]
     pub fn of_text(&mut self, text: &str) -> Bound<'py, PyString> {
-        if let Some(known) = self.by_text.get(text) {
-            return known.clone();
-        }
-        self.by_text.entry(text.into()).or_insert(PyString::new(self.py, text)).clone()
+        self.by_text.get(self.py, text)
     }
 }
 
@@ -76,4 +89,45 @@ pub fn int<
 /// A field of an event that is no tracepoint.
 pub fn field_object<'py>(py: Python<'py>, value: &Value) -> PyResult<Bound<'py, PyAny>> {
     crate::events::object(py, value, &|run| PyByteArray::new(py, run).into_any())
+}
+
+/// A tracepoint's field, as perf decodes it. Characters that are not printable change `kind`.
+#[inline]
+pub fn record_field_object<'py>(
+    py: Python<'py>,
+    field: &Field,
+    kind: &mut FieldKind,
+    record: &[u8],
+) -> Bound<'py, PyAny> {
+    let is_empty = field.size == 0 && field.placement == Placement::Inline;
+    let bytes = field.bytes(record).filter(|_| !is_empty).unwrap_or_default();
+    match kind {
+        FieldKind::Unsigned => int(py, number(bytes)),
+        FieldKind::Signed => int(py, number(bytes) as i64),
+        FieldKind::Bytes => PyByteArray::new(py, bytes).into_any(),
+        FieldKind::Characters => match printable_text(bytes) {
+            Some(text) => PyString::new(py, text).into_any(),
+            None => {
+                *kind = FieldKind::Bytes;
+                PyByteArray::new(py, bytes).into_any()
+            }
+        },
+    }
+}
+
+#[inline]
+fn number(bytes: &[u8]) -> u64 {
+    match *bytes {
+        [a] => a.into(),
+        [a, b] => u16::from_le_bytes([a, b]).into(),
+        [a, b, c, d] => u32::from_le_bytes([a, b, c, d]).into(),
+        _ => bytes.try_into().map_or(0, u64::from_le_bytes),
+    }
+}
+
+fn printable_text(bytes: &[u8]) -> Option<&str> {
+    let text = bytes.strip_suffix(b"\0")?.split(|&byte| byte == 0).next()?;
+    text.iter()
+        .all(|byte| matches!(byte, b' '..=b'~' | b'\t'..=b'\r'))
+        .then(|| str::from_utf8(text).ok())?
 }

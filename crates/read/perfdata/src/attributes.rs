@@ -12,6 +12,8 @@ use crate::format::words;
 pub const ATTR: &str = "attr";
 pub const EVENT_NAME: &str = "ev_name";
 pub const ARCH: &str = "arch";
+/// A word for each of the event's counters, by which records refer to it.
+pub const EVENT_IDS: &str = "ids";
 
 /// The field of a payload that holds the raw data of an event that is no tracepoint.
 pub const RAW_FIELD: &str = "raw";
@@ -38,6 +40,14 @@ pub struct Numbers {
     pub cpu_mode: u64,
 }
 
+/// The kernel's numbers for a sample's counter. One that was not recorded is `u64::MAX`.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Ids {
+    pub id: u64,
+    pub stream_id: u64,
+}
+
 /// Every part of `perf_mem_data_src` says "not available".
 pub const NO_DATA_SOURCE: u64 = 0x508_0021;
 
@@ -45,6 +55,7 @@ pub const NO_DATA_SOURCE: u64 = 0x508_0021;
 #[derive(Clone, Copy, Default)]
 pub struct SampleAttributes<'a> {
     pub numbers: Numbers,
+    pub ids: Option<Ids>,
     /// The encoded [`Location`] of `ip`.
     pub location: &'a [u8],
     /// The same for `addr`, if that is an address which can have a name.
@@ -62,6 +73,9 @@ impl<'a> SampleAttributes<'a> {
     #[inline]
     pub(crate) fn encode(&self, out: &mut Tagged) {
         out.bytes("sample", bytemuck::bytes_of(&self.numbers));
+        if let Some(ids) = &self.ids {
+            out.bytes("ids", bytemuck::bytes_of(ids));
+        }
         if let Some(location) = self.addr_location {
             out.bytes("addr_at", location);
         }
@@ -87,6 +101,7 @@ impl<'a> SampleAttributes<'a> {
             let Value::Bytes(bytes) = value else { continue };
             match name {
                 "at" => decoded.location = bytes,
+                "ids" => decoded.ids = bytemuck::try_pod_read_unaligned(bytes).ok(),
                 "addr_at" => decoded.addr_location = Some(bytes),
                 "counters" => decoded.counters = bytes,
                 "branches" => decoded.branches = bytes,
@@ -114,6 +129,9 @@ pub struct Location<'a> {
     pub map_offset: u64,
     /// Its name, and the address's offset in it.
     pub symbol: Option<(&'a str, u64)>,
+    /// As in [`stackloom_model::Site`].
+    pub symbol_start: u64,
+    pub symbol_end: u64,
 }
 
 impl<'a> Location<'a> {
@@ -127,6 +145,7 @@ impl<'a> Location<'a> {
         for text in [self.path, self.build_id, symbol] {
             put_sized(out, text.as_bytes());
         }
+        out.extend([self.symbol_start, self.symbol_end].map(u64::to_le_bytes).as_flattened());
     }
 
     /// Nothing, for an address outside all mappings.
@@ -137,7 +156,19 @@ impl<'a> Location<'a> {
         let mut text = || str::from_utf8(cursor.sized()?).ok();
         let (path, build_id, symbol) = (text()?, text()?, text()?);
         let symbol = (!symbol.is_empty()).then_some((symbol, offset));
-        Some(Self { path, build_id, map_start, map_end, map_offset, symbol })
+        // Traces that release 0.1.0 converted lack these.
+        let symbol_start = cursor.u64().unwrap_or(0);
+        let symbol_end = cursor.u64().unwrap_or(0);
+        Some(Self {
+            path,
+            build_id,
+            map_start,
+            map_end,
+            map_offset,
+            symbol,
+            symbol_start,
+            symbol_end,
+        })
     }
 }
 
@@ -153,6 +184,32 @@ pub struct Branch<'a> {
 }
 
 impl<'a> Branch<'a> {
+    pub fn is_mispredicted(&self) -> bool {
+        self.flags & 1 != 0
+    }
+
+    pub fn is_predicted(&self) -> bool {
+        self.flags & 1 << 1 != 0
+    }
+
+    pub fn is_in_transaction(&self) -> bool {
+        self.flags & 1 << 2 != 0
+    }
+
+    pub fn is_abort(&self) -> bool {
+        self.flags & 1 << 3 != 0
+    }
+
+    /// Since the branch before.
+    pub fn cycles(&self) -> u64 {
+        self.flags >> 4 & 0xffff
+    }
+
+    /// `PERF_BR_*`.
+    pub fn kind(&self) -> u64 {
+        self.flags >> 20 & 0xf
+    }
+
     pub(crate) fn encode(&self, out: &mut Vec<u8>) {
         out.extend([self.from, self.to, self.flags].map(u64::to_le_bytes).as_flattened());
         put_sized(out, self.from_location);

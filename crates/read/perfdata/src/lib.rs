@@ -14,7 +14,7 @@ mod source;
 pub use code::RecordedCode;
 pub use format::attr::{Attr, sample_type};
 pub use format::is_perf_data;
-pub use options::{Options, ScriptStacks};
+pub use options::{Interface, Options, ScriptStacks};
 pub use source::PerfData;
 pub use stackloom_perfevent::tracepoint_type;
 

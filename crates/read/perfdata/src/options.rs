@@ -23,4 +23,16 @@ pub struct Options {
 pub struct ScriptStacks {
     /// The most frames of the recorded chain, and again of the unwound stack.
     pub max_stack: usize,
+    pub interface: Interface,
+}
+
+/// The two ways in which perf has given its events to Python.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Interface {
+    /// Functions with fixed names, in a script that perf embeds.
+    #[default]
+    Handlers,
+    /// A program that imports `perf`, from Linux 7.4 on. It gets no inlined frames, the place of
+    /// every data address, and each reading of `perf stat` as it was stored.
+    Module,
 }

@@ -40,12 +40,10 @@ def perf_sample_srcline(context: _Context) -> tuple[str | None, int]:
 
 
 def perf_sample_srccode(context: _Context) -> tuple[str | None, int, str | None]:
-    import linecache
-    import os
+    from stackloom._script.source import read_line
 
     path, line = perf_sample_srcline(context)
-    text = linecache.getline(path, line) if path and os.path.isfile(path) else ""
-    return path, line, text.rstrip("\n") if text else None
+    return path, line, read_line(path, line)
 
 
 def perf_set_itrace_options(context: _Context, options: str) -> int:

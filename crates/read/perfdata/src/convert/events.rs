@@ -6,7 +6,7 @@ use stackloom_perfevent::tracepoint_type;
 
 use super::scheduler::Tracepoint;
 use crate::PROVIDER;
-use crate::attributes::{ARCH, ATTR, EVENT_NAME};
+use crate::attributes::{ARCH, ATTR, EVENT_IDS, EVENT_NAME};
 use crate::format::attr::Attr;
 use crate::format::recording::Recording;
 
@@ -101,6 +101,7 @@ impl Meaning {
         let mut attributes = Tagged(&mut event_type.attributes);
         attributes.bytes(ATTR, &attr.bytes);
         attributes.text(EVENT_NAME, &name);
+        attributes.bytes(EVENT_IDS, &recording.events[index].ids);
         attributes.text(ARCH, &recording.arch);
 
         let is_cpu =

@@ -29,7 +29,7 @@ use crate::files::{KernelImage, RecordedFiles};
 use crate::format::attr::{flag, sample_type};
 use crate::format::record::{Origin, trailer};
 use crate::format::recording::Recording;
-use crate::{Options, PROVIDER};
+use crate::{Interface, Options, PROVIDER};
 
 /// About as many as are converted while the kernel lists its symbols. A time in place of a count
 /// would make ids, and so the order of equal rows in a report, differ from run to run.
@@ -38,7 +38,8 @@ const POSTPONED_RECORDS: usize = 1 << 16;
 pub(crate) struct Converter {
     pub out: Collector,
     needs: Needs,
-    is_for_script: bool,
+    /// Set if the consumer is a script.
+    interface: Option<Interface>,
     cpu_event: Option<usize>,
     /// The time of the latest record that had one.
     now: Nanos,
@@ -80,7 +81,7 @@ impl Converter {
         let mut converter = Self {
             out: Collector::default(),
             needs,
-            is_for_script: options.script.is_some(),
+            interface: options.script.map(|script| script.interface),
             cpu_event,
             now: start,
             meanings: Vec::new(),
@@ -97,7 +98,7 @@ impl Converter {
         };
         // A starting script has handlers also for the tracepoints that never fired.
         for (index, event) in recording.events.iter().enumerate() {
-            if converter.is_for_script && event.attr.is_tracepoint() {
+            if converter.interface.is_some() && event.attr.is_tracepoint() {
                 converter.meaning(index, true, recording);
             }
         }
@@ -135,6 +136,9 @@ impl Converter {
         let converted = match record.kind {
             kind::SAMPLE => self.sample(record, event, recording),
             kind::STAT_CONFIG => self.stat.configure(record),
+            kind::STAT if self.interface == Some(Interface::Module) => {
+                self.stat_reading(record, recording)
+            }
             kind::STAT => self.stat.add(record, recording),
             kind::STAT_ROUND => self.stat_round(record, recording),
             _ => self.side_band(record, trailer(&record, &recording.events[event].attr), recording),

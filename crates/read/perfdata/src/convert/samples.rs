@@ -5,7 +5,8 @@ use stackloom_perfevent::Record;
 
 use super::Converter;
 use super::events::{Meaning, Weight};
-use crate::attributes::{Branch, NO_DATA_SOURCE, Numbers, RAW_FIELD, SampleAttributes};
+use crate::Interface;
+use crate::attributes::{Branch, Ids, NO_DATA_SOURCE, Numbers, RAW_FIELD, SampleAttributes};
 use crate::format::attr::{Attr, flag, sample_type};
 use crate::format::record::Sample;
 use crate::format::recording::Recording;
@@ -23,7 +24,7 @@ impl Converter {
         if !attr.samples(sample_type::READ) && self.fold(index, recording) {
             return Some(());
         }
-        let sample = Sample::parse(record, attr)?;
+        let mut sample = Sample::parse(record, attr)?;
         if !attr.samples(sample_type::READ) {
             self.push_sample(&sample, sample.period, index, attr, recording);
             return Some(());
@@ -31,7 +32,9 @@ impl Converter {
         // A record that reads counters stands for a sample of each that has grown.
         let mut is_counted = false;
         self.meaning(index, true, recording);
-        for counter in &sample.counters {
+        for position in 0..sample.counters.len() {
+            let counter = sample.counters[position];
+            sample.id = counter.id;
             let member = recording.event_with_id(counter.id).unwrap_or(index);
             let owner = if attr.has(flag::INHERIT) { sample.origin.tid } else { 0 };
             let before = self.counters.insert((counter.id, owner), counter.value).unwrap_or(0);
@@ -156,7 +159,7 @@ impl Converter {
             if !sample.raw.is_empty() {
                 out.bytes(RAW_FIELD, sample.raw);
             }
-            if self.is_for_script {
+            if self.interface.is_some() {
                 return;
             }
             out.put("ip", &Value::Hex(sample.ip)).unsigned("period", period);
@@ -181,7 +184,8 @@ impl Converter {
         let (pid, stacks, names) = (sample.origin.pid, &mut self.stacks, &mut self.out.names);
         stacks.limit_locations();
         let location = stacks.locate(pid, sample.cpu_mode, sample.ip, names);
-        let names_addr = attr.samples(sample_type::ADDR) && attr.counts_page_faults();
+        let names_addr = attr.samples(sample_type::ADDR)
+            && (attr.counts_page_faults() || self.interface == Some(Interface::Module));
         let addr_location = names_addr.then(|| stacks.locate_anywhere(pid, sample.addr, names));
 
         self.scratch.clear();
@@ -214,6 +218,8 @@ impl Converter {
                 time_running: sample.time_running,
                 cpu_mode: sample.cpu_mode.into(),
             },
+            ids: (sample.id & sample.stream_id != u64::MAX)
+                .then_some(Ids { id: sample.id, stream_id: sample.stream_id }),
             location: stacks.encoded(location),
             addr_location: addr_location.map(|location| stacks.encoded(location)),
             counters,

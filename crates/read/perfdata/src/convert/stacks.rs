@@ -10,7 +10,7 @@ use crate::attributes::Location;
 use crate::format::attr::{Attr, branch_type, sample_type};
 use crate::format::record::{KERNEL_MODE, Sample, USER_MODE};
 use crate::format::words;
-use crate::{Options, ScriptStacks};
+use crate::{Interface, Options, ScriptStacks};
 
 /// Words of a call chain from here on say whose the following addresses are.
 const CONTEXT_MAX: u64 = -4095i64 as u64;
@@ -78,7 +78,8 @@ impl Stacks {
             symbols,
             arch,
             script: options.script,
-            inlines: !options.no_inline,
+            inlines: !options.no_inline
+                && options.script.is_none_or(|script| script.interface == Interface::Handlers),
             addresses: Vec::new(),
             unwound: Vec::new(),
             digests: Vec::new(),
@@ -202,6 +203,8 @@ impl Stacks {
                     map_offset: self.symbols.mapping(pid, ip).map_or(0, |mapping| mapping.offset),
                     symbol: (!function.unnamed)
                         .then(|| (&*names[function.name], site.symbol_offset)),
+                    symbol_start: site.symbol_start,
+                    symbol_end: site.symbol_end,
                 };
                 location.encode(&mut self.encoded_locations);
             }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use stackloom_model::{Cursor, Kind, ThreadId, Value};
+use stackloom_model::{Cursor, Kind, Tagged, ThreadId, Value};
 use stackloom_perfevent::Record;
 
 use super::Converter;
@@ -16,6 +16,26 @@ const AGGREGATE_ALL: u64 = 1;
 
 /// A count, and the times for which its counter was enabled and running.
 type Reading = [u64; 3];
+
+/// A `STAT` record. The CPU and the thread are indexes into perf's lists of them.
+struct Stored {
+    id: u64,
+    cpu: i32,
+    thread: i32,
+    reading: Reading,
+}
+
+impl Stored {
+    fn parse(record: Record) -> Option<Self> {
+        let mut body = Cursor::new(record.body);
+        Some(Self {
+            id: body.u64()?,
+            cpu: body.u32()? as i32,
+            thread: body.u32()? as i32,
+            reading: [body.u64()?, body.u64()?, body.u64()?],
+        })
+    }
+}
 
 #[derive(Default)]
 pub(super) struct Stat {
@@ -40,10 +60,8 @@ impl Stat {
     }
 
     pub fn add(&mut self, record: Record, recording: &Recording) -> Option<()> {
-        let mut body = Cursor::new(record.body);
-        let event = recording.event_with_id(body.u64()?)?;
-        let (cpu, thread) = (body.u32()? as i32, body.u32()? as i32);
-        self.latest.insert((event, thread, cpu), [body.u64()?, body.u64()?, body.u64()?]);
+        let Stored { id, cpu, thread, reading } = Stored::parse(record)?;
+        self.latest.insert((recording.event_with_id(id)?, thread, cpu), reading);
         Some(())
     }
 
@@ -69,29 +87,40 @@ impl Stat {
 }
 
 impl Converter {
+    /// Passes a reading on as it was stored: for one CPU and thread, and since the start.
+    pub(super) fn stat_reading(&mut self, record: Record, recording: &Recording) -> Option<()> {
+        let Stored { id, cpu, thread, reading } = Stored::parse(record)?;
+        let name = recording.event_name(recording.event_with_id(id)?);
+        let origin = Origin { cpu: cpu as u32, ..Origin::default() };
+        self.push(STAT, origin, ThreadId::NONE, Kind::Generic, |out| {
+            put_reading(out, &name, thread, reading);
+            out.unsigned("id", id);
+        });
+        Some(())
+    }
+
     pub(super) fn stat_round(&mut self, record: Record, recording: &Recording) -> Option<()> {
         let mut body = Cursor::new(record.body);
-        let (_is_final, time) = (body.u64()?, body.u64()?);
+        let (round_type, time) = (body.u64()?, body.u64()?);
         self.now = self.now.max(time);
         let origin = Origin { time, cpu: u32::MAX, ..Origin::default() };
-        for ((event, thread, cpu), [value, enabled, running]) in self.stat.take_round() {
-            self.push(
-                STAT,
-                Origin { cpu: cpu as u32, ..origin },
-                ThreadId::NONE,
-                Kind::Generic,
-                |out| {
-                    out.text("event", &recording.event_name(event));
-                    out.put("thread", &Value::Signed(thread.into()));
-                    for (name, number) in
-                        [("value", value), ("enabled", enabled), ("running", running)]
-                    {
-                        out.unsigned(name, number);
-                    }
-                },
-            );
+        for ((event, thread, cpu), gain) in self.stat.take_round() {
+            let origin = Origin { cpu: cpu as u32, ..origin };
+            self.push(STAT, origin, ThreadId::NONE, Kind::Generic, |out| {
+                put_reading(out, &recording.event_name(event), thread, gain);
+            });
         }
-        self.push(STAT_INTERVAL, origin, ThreadId::NONE, Kind::Generic, |_| {});
+        self.push(STAT_INTERVAL, origin, ThreadId::NONE, Kind::Generic, |out| {
+            out.unsigned("round_type", round_type);
+        });
         Some(())
+    }
+}
+
+fn put_reading(out: &mut Tagged, event: &str, thread: i32, reading: Reading) {
+    out.text("event", event);
+    out.put("thread", &Value::Signed(thread.into()));
+    for (name, number) in ["value", "enabled", "running"].into_iter().zip(reading) {
+        out.unsigned(name, number);
     }
 }

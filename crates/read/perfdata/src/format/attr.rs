@@ -176,7 +176,7 @@ impl Attr {
         on_other_cores && (other.kind, other.config as u32) == (HARDWARE, self.config as u32)
     }
 
-    pub(crate) fn counts_page_faults(&self) -> bool {
+    pub fn counts_page_faults(&self) -> bool {
         self.kind == SOFTWARE && matches!(self.config, 2 | 5 | 6)
     }
 

@@ -100,6 +100,8 @@ pub(crate) struct Sample<'a> {
     pub cpu_mode: u8,
     pub ip: u64,
     pub addr: u64,
+    pub id: u64,
+    pub stream_id: u64,
     pub period: u64,
     pub time_enabled: u64,
     pub time_running: u64,
@@ -125,12 +127,12 @@ impl<'a> Sample<'a> {
             if attr.samples(bit) { cursor.u64() } else { Some(default) }
         };
         let mut sample = Self { cpu_mode: record.cpu_mode(), ..Self::default() };
-        word(cursor, IDENTIFIER, 0)?;
+        let identifier = word(cursor, IDENTIFIER, u64::MAX)?;
         sample.ip = word(cursor, IP, 0)?;
         let (ids, time) = (word(cursor, TID, u64::MAX)?, word(cursor, TIME, 0)?);
         sample.addr = word(cursor, ADDR, 0)?;
-        word(cursor, ID, 0)?;
-        word(cursor, STREAM_ID, 0)?;
+        sample.id = word(cursor, ID, identifier)?;
+        sample.stream_id = word(cursor, STREAM_ID, u64::MAX)?;
         sample.origin = Origin::new(ids, time, word(cursor, CPU, u64::MAX)?);
         sample.period = word(cursor, PERIOD, attr.default_period())?;
         if attr.samples(READ) {

@@ -34,6 +34,8 @@ const MAX_NAME_BYTES: usize = 255;
 pub(crate) struct PerfEvent {
     pub attr: Attr,
     pub name: Option<String>,
+    /// A word for each of its counters.
+    pub ids: Vec<u8>,
 }
 
 pub(crate) struct TracepointFormat {
@@ -63,7 +65,7 @@ pub(crate) struct Recording {
 impl Recording {
     pub fn add_event(&mut self, attr: Attr, ids: &[u8]) {
         self.by_id.extend(words(ids).map(|id| (id, self.events.len())));
-        self.events.push(PerfEvent { attr, name: None });
+        self.events.push(PerfEvent { attr, name: None, ids: ids.into() });
     }
 
     pub fn event_with_id(&self, id: u64) -> Option<usize> {
@@ -86,7 +88,7 @@ impl Recording {
 
     /// As the user wrote it, with its modifiers.
     pub fn event_name(&self, index: usize) -> String {
-        let PerfEvent { attr, name } = &self.events[index];
+        let PerfEvent { attr, name, .. } = &self.events[index];
         let tracepoint = || {
             let format = self.formats.get(&attr.config).filter(|_| attr.is_tracepoint())?;
             let name = format.text.lines().next()?.strip_prefix("name:")?.trim();

@@ -4,9 +4,9 @@ use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList};
 use stackloom_model::{FrameId, Tables};
 
-use super::event::{View, Visibility, dso};
-use super::objects::{Keys, Strings};
 use super::reuse::{Guard, Sealed};
+use crate::script::event::{View, dso};
+use crate::script::objects::{Keys, Strings};
 
 /// At about 600 bytes each.
 const MAX_KEPT_ENTRIES: usize = 1 << 17;
@@ -64,12 +64,7 @@ impl<'py> Callchains<'py> {
         }
         self.slots.resize_with(tables.frames.len(), Slot::default);
         self.chains += 1;
-        // Walking the stack first lets the processor overlap the cache misses of the loop below.
-        self.frames.clear();
-        match view.visibility {
-            Visibility::ALL => self.frames.extend(tables.frames_of(view.event.stack)),
-            some => self.frames.extend(some.frames(view.event.stack, tables)),
-        }
+        view.visibility.collect(view.event.stack, tables, &mut self.frames);
         for &frame in &self.frames {
             let slot = &mut self.slots[frame.index()];
             slot.uses = if slot.chain == self.chains { slot.uses + 1 } else { 0 };

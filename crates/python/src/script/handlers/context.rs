@@ -8,7 +8,7 @@ use stackloom_model::{Batch, Event, Tables, Value};
 use stackloom_perfdata::attributes::{Location, SampleAttributes};
 use stackloom_perfdata::{Options, RecordedCode};
 
-use super::event::View;
+use crate::script::event::{View, known_line};
 
 #[pyclass(frozen, name = "ScriptContext", module = "stackloom._native")]
 pub struct Context {
@@ -41,10 +41,8 @@ impl Context {
     }
 
     pub fn set_line(&self, view: &View) {
-        let tables = view.tables;
-        let leaf = view.leaf(true).filter(|&leaf| tables[leaf].line > 0);
-        self.state().line =
-            leaf.map(|leaf| (tables[tables.function_of(leaf).file].clone(), tables[leaf].line));
+        let line = view.leaf(true).and_then(|leaf| known_line(leaf, view.tables));
+        self.state().line = line.map(|(file, line)| (file.clone(), line));
     }
 
     /// Remembers the event on which a handler failed.
@@ -105,10 +103,7 @@ impl Context {
     fn instruction(&self) -> Option<Vec<u8>> {
         self.current(|event, batch, state| {
             let sample = SampleAttributes::decode(batch.attributes(event))?;
-            let (arch, mut code) =
-                state.code.bytes(&Location::decode(sample.location)?, sample.numbers.ip)?;
-            code.truncate(stackloom_script::instruction_length(arch, &code)?);
-            Some(code)
+            stackloom_script::instruction_at(&sample, &mut state.code)
         })
     }
 

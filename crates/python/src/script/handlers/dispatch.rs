@@ -1,38 +1,30 @@
 //! Finds each event's handler, and calls it.
 
+use std::sync::Arc;
+
 use pyo3::call::PyCallArgs;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString, PyTuple};
-use stackloom_model::{Batch, Event, EventType, Field, Kind, State, Tables, ThreadId, Value};
-use stackloom_perfdata::PROVIDER;
+use stackloom_analysis::events::fields;
+use stackloom_model::{Batch, EventType, Field, Tables};
 use stackloom_perfdata::attributes::{CONTEXT_SWITCH, STAT, STAT_INTERVAL, THROTTLE, UNTHROTTLE};
 use stackloom_script::{
-    Definition, FieldKind, Request, Selection, TableKind, definitions, format_of, handler_fields,
-    handler_name,
+    Definition, FieldKind, PerfType, Route, SchedulerAliases, Selection, TableKind, definitions,
+    handler_fields, handler_name, scheduler_fields, switch_sides,
 };
 
+use super::arguments::Signature;
 use super::callchain::Callchains;
 use super::context::Context;
-use super::event::{View, Visibility};
-use super::objects::{Keys, Strings, int};
 use super::reuse::Guard;
 use super::sample::{SampleType, Samples};
-use super::tracepoint::{Signature, push_model_fields, push_record_fields, push_scheduler_fields};
+use crate::script::event::View;
+use crate::script::feed::Script;
+use crate::script::objects::{Keys, Strings, int, record_field_object};
 
 const NANOS_PER_SECOND: u64 = 1_000_000_000;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Route {
-    /// To `process_event`.
-    Sample,
-    /// To `provider__name`, or `trace_unhandled`.
-    Named,
-    /// One of perf's records that is no sample.
-    Record,
-}
-
 struct Type<'py> {
-    route: Route,
     sample: SampleType<'py>,
     handler_name: Bound<'py, PyString>,
     /// A tracepoint's format, until its first event.
@@ -42,20 +34,12 @@ struct Type<'py> {
 }
 
 impl<'py> Type<'py> {
-    fn new(py: Python<'py>, event_type: &EventType) -> Self {
-        let (sample, format) = (SampleType::new(py, event_type), format_of(event_type));
-        let route = match sample.is_from_perf {
-            true if sample.attr.is_tracepoint() => Route::Named,
-            true => Route::Sample,
-            false if event_type.provider == PROVIDER => Route::Record,
-            false if event_type.is_sample => Route::Sample,
-            false => Route::Named,
-        };
+    fn new(py: Python<'py>, event_type: &EventType, perf: Arc<PerfType>) -> Self {
+        let format = perf.format.clone();
         let record_fields = format.as_deref().map(handler_fields);
         let names = record_fields.iter().flatten().map(|field| PyString::intern(py, &field.0.name));
         Self {
-            route,
-            sample,
+            sample: SampleType::new(py, perf),
             handler_name: PyString::intern(py, &handler_name(event_type)),
             undefined: format,
             signature: Signature::new(names.collect()),
@@ -80,13 +64,11 @@ impl<'py> Handlers<'py> {
 
 pub struct Dispatcher<'a, 'py> {
     selection: &'a Selection,
-    visibility: Visibility,
     handlers: Handlers<'py>,
     plan: Bound<'py, PyAny>,
     context: Bound<'py, Context>,
     types: Vec<Type<'py>>,
-    /// The trace has the scheduler's tracepoints, so its other switches and wakes need no alias.
-    traces_scheduler: [bool; 2],
+    aliases: SchedulerAliases,
     unhandled: Signature<'py>,
     keys: Keys<'py>,
     strings: Strings<'py>,
@@ -97,24 +79,19 @@ pub struct Dispatcher<'a, 'py> {
 
 impl<'a, 'py> Dispatcher<'a, 'py> {
     pub fn new(
-        request: &'a Request,
+        selection: &'a Selection,
         names: Bound<'py, PyDict>,
         plan: Bound<'py, PyAny>,
         context: Bound<'py, Context>,
     ) -> PyResult<Self> {
         let (py, guard) = (names.py(), Guard::new(names.py()));
         Ok(Self {
-            selection: &request.selection,
-            visibility: Visibility {
-                plumbing: request.filter.plumbing,
-                inlined: !request.perf.no_inline,
-                depth: request.max_stack.unwrap_or(usize::MAX),
-            },
+            selection,
             handlers: Handlers(names),
             plan,
             context,
             types: Vec::new(),
-            traces_scheduler: [false; 2],
+            aliases: SchedulerAliases::default(),
             unhandled: Signature::default(),
             keys: Keys::new(py),
             strings: Strings::new(py),
@@ -122,48 +99,6 @@ impl<'a, 'py> Dispatcher<'a, 'py> {
             callchains: Callchains::new(guard),
             arguments: Vec::new(),
         })
-    }
-
-    #[inline]
-    pub fn dispatch(&mut self, event: &Event, batch: &Batch, tables: &Tables) -> PyResult<()> {
-        for event_type in &tables.types[self.types.len()..] {
-            self.types.push(Type::new(self.plan.py(), event_type));
-            let is = |prefix| event_type.provider == "sched" && event_type.name.starts_with(prefix);
-            self.traces_scheduler[0] |= is("sched_switch");
-            self.traces_scheduler[1] |= is("sched_wak");
-        }
-        let of_type = &self.types[event.event_type.index()];
-        let is_from_perf = of_type.sample.is_from_perf;
-        // perf's limit is not on the chain as a whole, and its reader has applied it.
-        let visibility = if is_from_perf && self.visibility.depth > 0 {
-            Visibility::ALL
-        } else {
-            self.visibility
-        };
-        let view = View { event, batch, tables, visibility };
-        if of_type.route == Route::Record {
-            return self.record(&view);
-        }
-        if !self.selection.admits(event, tables)
-            || self.selection.looks_at_location()
-                && !self.selection.admits_location(view.sample().1)
-        {
-            return Ok(());
-        }
-        if !is_from_perf {
-            self.context.get().set_line(&view);
-        }
-        match event.kind {
-            _ if of_type.route == Route::Sample => self.process_event(&view),
-            Kind::Sample { .. } if !is_from_perf => self.process_event(&view),
-            Kind::Switch { from, to, state, .. }
-                if !is_from_perf && of_type.record_fields.is_none() =>
-            {
-                self.named(&view)?;
-                self.context_switches(&view, from, to, state)
-            }
-            _ => self.named(&view),
-        }
     }
 
     #[inline]
@@ -184,19 +119,16 @@ impl<'a, 'py> Dispatcher<'a, 'py> {
         if let Some(format) = of_type.undefined.take() {
             define_tables(handlers, &of_type.handler_name, &format)?;
         }
-        let (mut name, mut handler) = (&of_type.handler_name, handlers.get(&of_type.handler_name)?);
-        let aliases = match event.kind {
-            Kind::Switch { .. } if !self.traces_scheduler[0] => &[&keys.sched__sched_switch][..],
-            Kind::Wake { .. } if !self.traces_scheduler[1] => {
-                &[&keys.sched__sched_wakeup, &keys.sched__sched_waking]
-            }
-            _ => &[],
-        };
-        for &alias in aliases {
-            if let (None, Some(found)) = (&handler, handlers.get(alias)?) {
-                (name, handler) = (alias, Some(found));
+        let mut handler = handlers.get(&of_type.handler_name)?;
+        let mut alias_name = None;
+        for alias in self.aliases.of(event.kind) {
+            if handler.is_none() {
+                let alias = strings.of_text(alias.handler);
+                handler = handlers.get(&alias)?;
+                alias_name = handler.is_some().then_some(alias);
             }
         }
+        let name = alias_name.as_ref().unwrap_or(&of_type.handler_name);
         let is_unhandled = handler.is_none();
         let handler = if is_unhandled { handlers.get(&keys.trace_unhandled)? } else { handler };
         let Some(handler) = handler else { return Ok(()) };
@@ -220,14 +152,20 @@ impl<'a, 'py> Dispatcher<'a, 'py> {
             callchain.clone().into_any(),
         ]);
         let mut signature = &mut of_type.signature;
-        let fields_vary =
-            !is_unhandled && of_type.record_fields.is_none() && name.is(&of_type.handler_name);
+        let fields_vary = !is_unhandled && of_type.record_fields.is_none() && alias_name.is_none();
         match &mut of_type.record_fields {
-            Some(fields) => push_record_fields(py, fields, view.payload(), arguments),
-            None if name.is(&of_type.handler_name) => {
-                push_model_fields(py, view, signature, strings, arguments)?
+            Some(fields) => arguments.extend(
+                fields
+                    .iter_mut()
+                    .map(|(field, kind)| record_field_object(py, field, kind, view.payload())),
+            ),
+            None => {
+                let fields = match alias_name {
+                    Some(_) => scheduler_fields(event, view.tables),
+                    None => fields(event, view.batch, view.tables),
+                };
+                signature.push_fields(py, &fields, strings, arguments)?;
             }
-            None => push_scheduler_fields(py, view, signature, strings, arguments),
         }
         if is_unhandled {
             let common = [
@@ -272,81 +210,86 @@ impl<'a, 'py> Dispatcher<'a, 'py> {
         if wants_sample { samples.take_back(&mut of_type.sample, keys) } else { Ok(()) }
     }
 
-    /// perf has a record for each side of a switch.
-    fn context_switches(
-        &self,
-        view: &View,
-        from: ThreadId,
-        to: ThreadId,
-        state: State,
-    ) -> PyResult<()> {
-        let ids =
-            |thread: ThreadId| (view.tables[thread].pid.into(), view.tables[thread].tid.into());
-        for (thread, other, is_out) in [(from, to, true), (to, from, false)] {
-            if !thread.is_none() {
-                self.context_switch(
-                    view,
-                    thread,
-                    ids(other),
-                    is_out,
-                    is_out && state == State::Runnable,
-                )?;
-            }
+    fn context_switches(&self, view: &View) -> PyResult<()> {
+        for side in switch_sides(view.event, view.batch, view.tables) {
+            let (other_pid, other_tid) = side.other.unwrap_or((-1, -1));
+            let (machine_pid, guest_pid, vcpu) = (-1, 0, -1);
+            let arguments = (
+                view.event.time,
+                view.cpu(),
+                side.pid,
+                side.tid,
+                other_pid,
+                other_tid,
+                machine_pid,
+                side.is_out,
+                side.is_preempted,
+                guest_pid,
+                vcpu,
+            );
+            self.handlers.call(&self.keys.context_switch, arguments)?;
         }
         Ok(())
     }
 
-    fn context_switch(
-        &self,
-        view: &View,
-        thread: ThreadId,
-        other: (i64, i64),
-        is_out: bool,
-        preempted: bool,
-    ) -> PyResult<()> {
-        let (time, thread) = (view.event.time, &view.tables[thread]);
-        let (pid, tid) = (thread.pid as i32, thread.tid as i32);
-        let arguments =
-            (time, view.cpu(), pid, tid, other.0, other.1, -1, is_out, preempted, 0, -1);
-        self.handlers.call(&self.keys.context_switch, arguments)
-    }
-
     fn record(&self, view: &View) -> PyResult<()> {
-        let View { event, batch, tables, .. } = *view;
-        let field = |name| batch.fields(event, tables).get(name);
-        let number = |name| field(name).as_ref().and_then(Value::as_u64).unwrap_or(0);
-        match tables[event.event_type].name.as_str() {
-            CONTEXT_SWITCH if self.selection.admits_cpu(event) => {
-                let other = (number("other_pid") as i64, number("other_tid") as i64);
-                self.context_switch(
-                    view,
-                    event.thread,
-                    other,
-                    number("out") == 1,
-                    number("preempt") == 1,
-                )
+        let time = view.event.time;
+        match view.record_name() {
+            Some(CONTEXT_SWITCH) if self.selection.admits_cpu(view.event) => {
+                self.context_switches(view)
             }
-            name @ (THROTTLE | UNTHROTTLE) => {
-                let (pid, tid) = (tables[event.thread].pid as i32, tables[event.thread].tid as i32);
-                self.handlers.call(
-                    name,
-                    (number("time"), number("id"), number("stream_id"), view.cpu(), pid, tid),
-                )
+            Some(name @ (THROTTLE | UNTHROTTLE)) => {
+                let thread = &view.tables[view.event.thread];
+                let [time, id, stream_id] = ["time", "id", "stream_id"].map(|it| view.number(it));
+                let (pid, tid) = (thread.pid as i32, thread.tid as i32);
+                self.handlers.call(name, (time, id, stream_id, view.cpu(), pid, tid))
             }
-            STAT => {
-                let counter = field("event")
-                    .as_ref()
-                    .and_then(Value::as_str)
-                    .unwrap_or_default()
-                    .replace(':', "_");
-                let [value, enabled, running] = ["value", "enabled", "running"].map(number);
-                let arguments =
-                    (view.cpu(), number("thread") as i64, event.time, value, enabled, running);
+            Some(STAT) => {
+                let counter = view.text("event").replace(':', "_");
+                let [value, enabled, running] =
+                    ["value", "enabled", "running"].map(|it| view.number(it));
+                let thread = view.number("thread") as i64;
+                let arguments = (view.cpu(), thread, time, value, enabled, running);
                 self.handlers.call(format!("stat__{counter}"), arguments)
             }
-            STAT_INTERVAL => self.handlers.call("stat__interval", (event.time,)),
+            Some(STAT_INTERVAL) => self.handlers.call("stat__interval", (time,)),
             _ => Ok(()),
         }
+    }
+}
+
+impl Script for Dispatcher<'_, '_> {
+    fn begin_batch(
+        &mut self,
+        batch: &Arc<Batch>,
+        tables: &Tables,
+        types: &[Arc<PerfType>],
+    ) -> PyResult<()> {
+        self.context.get().set_batch(Some(batch.clone()));
+        for (perf, event_type) in types.iter().zip(&tables.types).skip(self.types.len()) {
+            self.aliases.meet(event_type);
+            self.types.push(Type::new(self.plan.py(), event_type, perf.clone()));
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn deliver(&mut self, index: usize, view: &View, route: Route) -> PyResult<()> {
+        self.context.get().set_event(index);
+        if !self.types[view.event.event_type.index()].sample.perf.is_from_perf {
+            self.context.get().set_line(view);
+        }
+        let delivered = match route {
+            Route::Sample => self.process_event(view),
+            Route::Tracepoint => self.named(view),
+            Route::Record => self.record(view),
+            Route::Other => self.named(view).and_then(|()| self.context_switches(view)),
+        };
+        delivered.inspect_err(|_| self.context.get().blame(view.event, view.batch, view.tables))
+    }
+
+    fn end_batch(&mut self) {
+        self.context.get().set_batch(None);
     }
 }
 

@@ -1,27 +1,21 @@
 //! The dictionary that `process_event` gets.
 
+use std::sync::Arc;
+
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyBytes, PyDict, PyList, PyString, PyTuple};
 use rustc_hash::FxHashMap;
-use stackloom_model::{EventType, Fields, Layout, Value};
 use stackloom_perfdata::Attr;
-use stackloom_perfdata::attributes::{
-    ARCH, ATTR, Branch, EVENT_NAME, Location, RAW_FIELD, SampleAttributes, words_of,
-};
-use stackloom_script::{describe_data_source, describe_registers};
+use stackloom_perfdata::attributes::{Branch, Location, SampleAttributes, words_of};
+use stackloom_script::{PerfType, describe_data_source, describe_registers};
 
-use super::event::View;
-use super::objects::{Keys, Strings};
 use super::reuse::{Filled, Form, Guard};
-
-/// The least size of `attr`, so that a handler finds its fields in an old recording too.
-const ATTR_SIZE: usize = 128;
+use crate::script::event::View;
+use crate::script::objects::{Keys, Strings};
 
 /// What the samples of one event type have in common.
 pub struct SampleType<'py> {
-    pub is_from_perf: bool,
-    pub attr: Attr,
-    arch: String,
+    pub perf: Arc<PerfType>,
     name: Bound<'py, PyString>,
     attr_bytes: Bound<'py, PyBytes>,
     /// The dictionary and its `sample`, by which optional keys they have.
@@ -30,36 +24,15 @@ pub struct SampleType<'py> {
 }
 
 impl<'py> SampleType<'py> {
-    pub fn new(py: Python<'py>, event_type: &EventType) -> Self {
-        let attribute = |name| Fields::tagged(&event_type.attributes).get(name);
-        let text = |name| Some(attribute(name)?.as_str()?.to_string());
-        let recorded = match attribute(ATTR) {
-            Some(Value::Bytes(bytes)) => Attr::parse(bytes),
-            _ => None,
-        };
-        let name = text(EVENT_NAME).unwrap_or_else(|| match event_type.is_sample {
-            true => "cpu-clock".into(),
-            false => format!("{}:{}", event_type.provider, event_type.name),
-        });
-        let is_from_perf = recorded.is_some();
-        let attr = recorded.unwrap_or_default();
-        let mut bytes = if is_from_perf { attr.bytes.clone() } else { made_up_attr(event_type) };
-        bytes.resize(bytes.len().max(ATTR_SIZE), 0);
+    pub fn new(py: Python<'py>, perf: Arc<PerfType>) -> Self {
         Self {
-            is_from_perf,
-            attr,
-            arch: text(ARCH).unwrap_or_default(),
-            name: PyString::new(py, &name),
-            attr_bytes: PyBytes::new(py, &bytes),
+            name: PyString::new(py, &perf.name),
+            attr_bytes: PyBytes::new(py, &perf.attr.bytes),
+            perf,
             forms: Default::default(),
             lent: 0,
         }
     }
-}
-
-/// The type and the size: a software clock for samples, and a tracepoint for the rest.
-fn made_up_attr(event_type: &EventType) -> Vec<u8> {
-    [if event_type.is_sample { 1 } else { 2 }, ATTR_SIZE as u32].map(u32::to_le_bytes).concat()
 }
 
 pub struct Samples<'py> {
@@ -100,7 +73,7 @@ impl<'py> Samples<'py> {
             kept.and_then(|(top, sample)| top.reopen(guard, 1).zip(sample.reopen(guard, 2)));
         let (mut top, mut sample) = reopened.unwrap_or_else(|| (Form::new(py), Form::new(py)));
 
-        self.fill_sample(&mut sample, view, &attributes, &of_type.attr, keys)?;
+        self.fill_sample(&mut sample, view, &attributes, &of_type.perf.attr, keys)?;
         if let Some(location) = addr_location {
             sample.object(&keys.addr_correlates_sym, &PyBool::new(py, true))?;
             let names = [
@@ -116,7 +89,7 @@ impl<'py> Samples<'py> {
         top.object(&keys.ev_name, &of_type.name)?;
         top.object(&keys.attr, &of_type.attr_bytes)?;
         top.object(&keys.sample, &sample.dict)?;
-        match raw_bytes(view) {
+        match view.raw_bytes() {
             [] => top.object(&keys.raw_buf, &self.no_bytes)?,
             raw => top.object(&keys.raw_buf, &PyBytes::new(py, raw))?,
         }
@@ -140,14 +113,17 @@ impl<'py> Samples<'py> {
             top.object(&keys.brstacksym, &symbols)?;
         }
         for (key, mask, values) in [
-            (&keys.iregs, of_type.attr.interrupt_registers, attributes.interrupt_registers),
-            (&keys.uregs, of_type.attr.user_registers, attributes.user_registers),
+            (&keys.iregs, of_type.perf.attr.interrupt_registers, attributes.interrupt_registers),
+            (&keys.uregs, of_type.perf.attr.user_registers, attributes.user_registers),
         ] {
             match values {
                 [] => top.object(key, &self.no_text)?,
                 _ => top.object(
                     key,
-                    &PyString::new(py, &describe_registers(&of_type.arch, mask, words_of(values))),
+                    &PyString::new(
+                        py,
+                        &describe_registers(&of_type.perf.arch, mask, words_of(values)),
+                    ),
                 )?,
             }
         }
@@ -214,16 +190,6 @@ impl<'py> Samples<'py> {
     }
 }
 
-fn raw_bytes<'a>(view: &View<'a>) -> &'a [u8] {
-    match (&view.tables[view.event.event_type].layout, view.payload()) {
-        (Layout::Tagged, payload) => match Fields::tagged(payload).get(RAW_FIELD) {
-            Some(Value::Bytes(raw)) => raw,
-            _ => &[],
-        },
-        (_, payload) => payload,
-    }
-}
-
 #[inline]
 fn fill_location<'py>(
     form: &mut Form<'py>,
@@ -258,18 +224,16 @@ fn branch_lists<'py>(
     }
     let (numbers, symbols) = (PyList::empty(py), PyList::empty(py));
     for branch in Branch::decode_all(branches) {
-        let [mispredicted, predicted, in_transaction, aborted] =
-            [0, 1, 2, 3].map(|bit| branch.flags >> bit & 1 == 1);
         let [from, to] = [branch.from_location, branch.to_location].map(Location::decode);
         let mut dso = |at: Option<Location>| strings.of_text(at.map_or("[unknown]", |at| at.path));
         numbers.append(dict! {
             "from": branch.from,
             "to": branch.to,
-            "mispred": mispredicted,
-            "predicted": predicted,
-            "in_tx": in_transaction,
-            "abort": aborted,
-            "cycles": branch.flags >> 4 & 0xffff,
+            "mispred": branch.is_mispredicted(),
+            "predicted": branch.is_predicted(),
+            "in_tx": branch.is_in_transaction(),
+            "abort": branch.is_abort(),
+            "cycles": branch.cycles(),
             "from_dsoname": dso(from),
             "to_dsoname": dso(to),
         })?;
@@ -280,9 +244,9 @@ fn branch_lists<'py>(
         symbols.append(dict! {
             "from": symbol(from),
             "to": symbol(to),
-            "pred": if predicted { "P" } else if mispredicted { "M" } else { "-" },
-            "in_tx": if in_transaction { "X" } else { "-" },
-            "abort": if aborted { "A" } else { "-" },
+            "pred": if branch.is_predicted() { "P" } else if branch.is_mispredicted() { "M" } else { "-" },
+            "in_tx": if branch.is_in_transaction() { "X" } else { "-" },
+            "abort": if branch.is_abort() { "A" } else { "-" },
         })?;
     }
     Ok((numbers, symbols))
