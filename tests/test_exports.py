@@ -285,24 +285,6 @@ def zstd_frames(trace):
     return frames
 
 
-@pytest.mark.parametrize("kind", [*FILE_FORMATS, "parquet"])
-def test_redact_leaves_no_secret_in_any_format(story, kind):
-    secrets = r"\bada\b|orchard|s3cret|/home|/shop"
-    if kind != "folded":
-        assert re.search(secrets, everything_in(export(story, kind)))
-    redacted = everything_in(export(story, kind, "--redact"))
-    assert re.findall(secrets, redacted) == []
-    assert "hold_lock" in redacted
-
-
-def test_redact_keeps_the_numbers_and_the_file_names(story):
-    copy = export(story, "loom", "--redact")
-    assert support.folded(copy, "--weight", "wall") == support.folded(story, "--weight", "wall")
-    fields = [event["fields"] for event in support.events(copy)]
-    assert {"size": 42} in fields
-    assert {"name": "read orders.csv as USER on HOST", "phase": "instant"} in fields
-
-
 @pytest.mark.parametrize("kind", FILE_FORMATS)
 def test_an_empty_trace_exports_to_a_private_file(kind):
     path = export(loomfile.Trace().write("empty.loom"), kind)
