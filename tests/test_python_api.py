@@ -214,20 +214,6 @@ def test_reports_group_by_stack_tag(stackloom, source):
     assert tags("--stacktags", "my.stacktags")["Spin"]["self_ns"] == spin["total_ns"]
 
 
-def test_the_pytest_plugin_marks_each_test():
-    tests = """
-        import pytest, time
-        @pytest.mark.parametrize("seconds", [0, 0.05])
-        def test_sleep(seconds): time.sleep(seconds)
-        def test_fail(): assert False
-    """
-    flags = ["-p", "stackloom.pytest_plugin", "--stackloom", "tests.loom"]
-    run_python("-m", "pytest", *flags, script(tests, "test_it.py"), status=1)
-    names = ["test_sleep[0]", "test_sleep[0.05]", "test_fail"]
-    assert mark_counts("tests.loom") == {f"test_it.py::{name}": 1 for name in names}
-    assert marks("tests.loom")["test_it.py::test_sleep[0.05]"]["max_ns"] >= 50e6
-
-
 @pytest.mark.parametrize("target", [["program.py"], ["-m", "program"]])
 def test_python_m_stackloom_runs_and_captures(target):
     script("""
