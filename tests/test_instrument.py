@@ -61,6 +61,98 @@ def test_deep_recursion_still_works(python):
     assert calls()["down"] == 100_002 and is_balanced()
 
 
+def limit_address_space(megabytes):
+    return [support.tool("prlimit"), f"--as={megabytes << 20}"]
+
+
+def test_deep_recursion_of_every_kind_works(python):
+    support.run(
+        "record", *MINIMAL, "--instrument", "--", python, PROGRAMS / "recursions.py", "sound"
+    )
+
+
+def test_a_runaway_recursion_through_c_is_stopped_early(python):
+    program = [*limit_address_space(1000), python, PROGRAMS / "recursions.py", "runaway"]
+    peaks = support.run("record", *MINIMAL, "--instrument", "--", *program).stdout.split()
+    assert len(peaks) >= 3 and int(peaks[-1]) < 70
+
+
+@pytest.mark.parametrize("python", ["3.12", "3.13"], indirect=True)
+def test_cpythons_own_test_of_deep_recursion_passes(python):
+    test = [python, "-m", "unittest", "test.test_call.TestRecursion.test_super_deep"]
+    assert "Ran 1 test" in support.run("record", *MINIMAL, "--instrument", "--", *test).stderr
+
+
+def test_no_memory_for_a_new_stack_is_a_recursion_error(python):
+    source = """
+        import resource, sys
+        size = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+        resource.setrlimit(resource.RLIMIT_AS, (size + (18 << 20),) * 2)
+        sys.setrecursionlimit(10**9)
+        def endless(): endless()
+        try:
+            endless()
+        except RecursionError:
+            print("stopped")
+    """
+    result = record(source, "--instrument", python=python)
+    assert (result.stdout, result.stderr) == ("stopped\n", "")
+
+
+def test_a_program_that_runs_out_of_memory_may_go_on():
+    source = """
+        import ctypes, resource, stackloom
+        def fresh(): pass
+        libc = ctypes.CDLL(None)
+        sizes = [1 << 20, 1 << 12, *range(1024, 0, -16)]
+        spare = [[None] * 4 for _ in range(50_000)][::100]
+        limits = resource.getrlimit(resource.RLIMIT_AS)
+        size = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+        resource.setrlimit(resource.RLIMIT_AS, (size, limits[1]))
+        for size in sizes:
+            while libc.malloc(size): pass
+        stackloom.mark("starved", text="x")
+        fresh()
+        resource.setrlimit(resource.RLIMIT_AS, limits)
+        print("alive")
+    """
+    result = record(source, "--instrument")
+    assert (result.stdout, result.stderr) == ("alive\n", "")
+    assert "ran out of memory" in " ".join(support.run_json("info")["notes"])
+
+
+def test_a_deep_greenlet_can_switch():
+    support.package("gevent")
+    source = """
+        import gevent, sys
+        sys.setrecursionlimit(10**6)
+        def down():
+            try:
+                down()
+            except RecursionError:
+                gevent.sleep(0.01)
+        gevent.joinall([gevent.spawn(down), gevent.spawn(down)], raise_error=True)
+    """
+    record(source, "--instrument")
+
+
+def test_daemon_threads_end_quietly_at_the_exit(python):
+    source = """
+        import sys, threading, time, stackloom
+        class Slow:
+            def __str__(self):
+                while True: time.sleep(0.001)
+            def __del__(self, sleep=time.sleep): sleep(0.05)
+        def down(depth): down(depth - 1) if depth else str(Slow.__str__(None))
+        sys.setrecursionlimit(10**6)
+        for work in lambda: down(0), lambda: down(30_000), lambda: stackloom.mark(Slow()):
+            threading.Thread(target=work, daemon=True).start()
+        time.sleep(0.2)
+        sys.last = Slow()
+    """
+    assert record(source, "--instrument", python=python).stderr == ""
+
+
 def test_c_calls_come_on_request(python):
     source = """
         import math, threading
@@ -107,6 +199,35 @@ def test_include_and_ignore(by_flags):
     assert {**calls(module=None), "<module>": 1} == {"own": 1, "callback": 1, "<module>": 1}
     named = [event["fields"] for event in python_events() if event["name"] == "PythonFunction"]
     assert (named[-1]["Name"], named[-1]["LineNumber"]) == ("callback", 4)
+
+
+def test_filters_take_packages_and_say_when_they_match_nothing():
+    Path("elsewhere/space").mkdir(parents=True)
+    script("def inside(): pass", "elsewhere/space/part.py")
+    source = """
+        import json, subprocess, sys
+        sys.path.append("elsewhere")
+        import space.part
+        space.part.inside(), json.dumps(json.loads("1"))
+        subprocess.run([sys.executable, "-c", "import shlex; shlex.quote('')"])
+    """
+    filters = [f"--include={name}" for name in ["json", "space", "shlex", "jsom"]]
+    record(source, "--instrument", *filters, "--ignore=json.decoder")
+    called = calls(module=None).keys()
+    assert called >= {"inside", "dumps", "loads", "quote"} and not called & {"raw_decode", "run"}
+    (note,) = support.run_json("info")["notes"]
+    assert note.startswith("--include jsom matched no function")
+
+
+def test_a_recording_from_inside_warns_of_its_notes():
+    source = """
+        import stackloom
+        tracer = stackloom.InstrumentedTracer()
+        tracer.include("absent")
+        with stackloom.record(instrument=tracer): pass
+    """
+    warning = 'program.py:5: RuntimeWarning: include("absent") matched no function'
+    assert warning in run_python(script(source)).stderr
 
 
 @pytest.mark.parametrize("by_flag", [True, False])
@@ -188,7 +309,7 @@ def test_a_stalled_recorder_leaves_a_counted_gap(spawn):
         print(file=job.stdin, flush=True)
     assert job.wait() == 0
     lost = support.run_json("info")["lost_events"]
-    assert lost > 0 and sum(calls().values()) + lost == 1_500_002 and is_balanced()
+    assert lost > 0 and 2 * sum(calls().values()) + lost == 2 * 1_500_002 and is_balanced()
 
 
 def test_a_running_program_is_traced_from_its_next_mark(runtime, spawn):

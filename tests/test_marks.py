@@ -326,6 +326,80 @@ def test_a_process_that_cannot_share_memory_is_named():
     assert "cannot make shared memory" in " ".join(support.run_json("info")["notes"])
 
 
+def test_address_space_is_taken_only_once_somebody_listens(runtime, spawn):
+    source = """
+        import sys, stackloom
+        for _ in sys.stdin:
+            stackloom.mark("turn")
+            lines = [line for line in open("/proc/self/maps") if "memfd" in line]
+            spans = [line.split()[0].split("-") for line in lines]
+            print(sum(int(end, 16) - int(start, 16) for start, end in spans), flush=True)
+    """
+    job = spawn(sys.executable, script(source), env=support.python_env())
+
+    def mapped_bytes():
+        print(file=job.stdin, flush=True)
+        return int(job.stdout.readline())
+
+    assert mapped_bytes() == os.sysconf("SC_PAGESIZE")
+    attach("late", job)
+    assert 256 << 10 < mapped_bytes() < 512 << 10
+
+
+def test_a_mark_never_waits_for_a_stalled_recorder(spawn):
+    source = """
+        import os, resource, stackloom
+        def sleeps_in(count):
+            before = resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw
+            for _ in range(count): stackloom.mark("x" * 1000)
+            return resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw - before
+        print(stackloom.is_recording(), flush=True); input()
+        if os.fork() == 0:
+            os._exit(min(sleeps_in(1), 255))
+        print(os.waitstatus_to_exitcode(os.wait()[1]), sleeps_in(30_000), flush=True); input()
+    """
+    command = ["record", "-q", "--profile=Minimal", "--", sys.executable, script(source)]
+    job = spawn(support.STACKLOOM, *command, env=support.python_env())
+    assert job.stdout.readline() == "True\n"
+    job.send_signal(signal.SIGSTOP)
+    until(lambda: ") T " in Path(f"/proc/{job.pid}/stat").read_text())
+    print(file=job.stdin, flush=True)
+    sleeps = [int(count) for count in job.stdout.readline().split()]
+    job.send_signal(signal.SIGCONT)
+    print(file=job.stdin, flush=True)
+    assert job.wait() == 0 and max(sleeps) < 20
+    info = support.run_json("info")
+    assert 0 < info["lost_events"] == 30_000 - sum(mark_counts().values())
+    assert "ended before the recorder could answer" in " ".join(info["notes"])
+
+
+def test_too_many_threads_are_named_as_the_cause():
+    record("""
+        import threading, stackloom
+        threading.stack_size(128 << 10)
+        everyone = threading.Barrier(2100)
+        for _ in range(2100):
+            threading.Thread(target=lambda: [stackloom.mark("one"), everyone.wait()]).start()
+    """)
+    assert mark_counts() == {"one": 2048}
+    warnings = support.run("report", "--view", "marks").stderr
+    assert "52 events were lost because the program has too many threads" in warnings
+
+
+def test_the_ring_grows_after_a_program_has_closed_its_descriptors():
+    record("""
+        import os, threading, stackloom
+        stackloom.mark("before")
+        os.closerange(3, 100)
+        victims = [open(f"victim{n}", "w+") for n in range(5)]
+        everyone = threading.Barrier(100)
+        for _ in range(100):
+            threading.Thread(target=lambda: [stackloom.mark("after"), everyone.wait()]).start()
+    """)
+    assert mark_counts() == {"before": 1, "after": 100}
+    assert [path.stat().st_size for path in Path().glob("victim*")] == [0] * 5
+
+
 def test_a_long_range_saves_the_ring(runtime, echo):
     job = echo()
     rule = ["--memory", "--snapshot-on", "mark:request>200ms", "--profile=Minimal"]
@@ -381,4 +455,4 @@ def test_why_names_the_await_of_a_slow_task_among_others(capture):
     assert {(seen["task"], seen["function"]) for seen in why["awaits"][:1]} == {("slow", "query")}
     assert sum(seen["total_ns"] for seen in why["awaits"]) <= why["duration_ns"]
     said = support.run("why", "--mark", "request").stdout
-    assert "the task slow was suspended in query (program.py:3) › sleep" in said
+    assert "the task slow was suspended in query (program.py:3) › asyncio sleep" in said

@@ -6,6 +6,7 @@ import atexit
 import os
 import shutil
 import subprocess
+import warnings
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Literal
 
@@ -62,6 +63,7 @@ class Recording:
         self.path = os.path.abspath(os.fsdecode(path))
         self._pid = os.getpid()
         self._tracer = tracer
+        self._warnings: list[str] = []
         flags = [f"--pid={self._pid}", f"--output={self.path}", "--quiet", *flags]
         program = command()
         _provider.allow_recorder(True)
@@ -87,18 +89,26 @@ class Recording:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self.stop()
+        self._stop()
 
     def __repr__(self) -> str:
         return f"<stackloom.Recording {self.path!r}, {'running' if self in _running else 'ended'}>"
 
     def stop(self) -> None:
-        """Returns once the file is complete. In a forked child it leaves the recording alone."""
+        """Returns once the file is complete. In a forked child it leaves the recording alone.
+
+        Each loss and note that the command would show becomes a `RuntimeWarning`.
+        """
+        self._stop()
+
+    def _stop(self) -> None:
         if self in _running and os.getpid() == self._pid:
             self._tracer.disable()
             cause = self._finish()
             if self._recorder.returncode:
                 raise Error(f"{self.path} is incomplete: {cause or 'the recorder was killed'}")
+            for text in [*filter(None, [cause]), *self._warnings]:
+                warnings.warn(text, RuntimeWarning, stacklevel=3)
 
     def _finish(self) -> str:
         """Ends the recorder, and returns its complaints."""
@@ -106,7 +116,10 @@ class Recording:
             return ""
         _running.remove(self)
         # A byte and not the pipe's end, which forked children hold too.
-        complaints = self._recorder.communicate(b"\n")[1].decode(errors="replace")
+        output, complaints = (
+            data.decode(errors="replace") for data in self._recorder.communicate(b"\n")
+        )
+        self._warnings = [text.strip() for text in f"\n{output}".split("\nwarning: ")[1:]]
         if not _running:
             _provider.allow_recorder(False)
         return complaints.strip().removeprefix("stackloom: ").removeprefix("error: ")

@@ -28,8 +28,9 @@ class StackSamplingTracer:
     """
 
     def __init__(self) -> None:
-        self._include: list[str] = []
-        self._ignore: list[str] = []
+        # Each as it was given, and as an absolute path.
+        self._include: list[list[str]] = []
+        self._ignore: list[list[str]] = []
 
     def __enter__(self: T) -> T:
         self.enable()
@@ -51,15 +52,16 @@ class StackSamplingTracer:
                 _provider.mark_thread(False)
 
     def include(self, *prefixes: str | os.PathLike[str]) -> None:
-        """Traces calls only in files whose paths start with one of these."""
+        """Traces calls only in these packages, and in files whose paths start with one of these."""
         for prefix in map(os.fsdecode, prefixes):
-            self._include += [prefix, os.path.abspath(prefix) + os.sep * prefix.endswith(os.sep)]
+            absolute = os.path.abspath(prefix) + os.sep * prefix.endswith(os.sep)
+            self._include.append([prefix, absolute])
         _apply(_enabled)
 
     def ignore(self, *files: str | os.PathLike[str]) -> None:
-        """Leaves out the functions of these files, folders or C modules, but not what they call."""
+        """Leaves out these packages, files, folders or C modules, but not what they call."""
         for file in map(os.fsdecode, files):
-            self._ignore += [file, os.path.abspath(file)]
+            self._ignore.append([file, os.path.abspath(file)])
         _apply(_enabled)
 
     def mark(self, mark: str) -> None:
@@ -103,8 +105,8 @@ def _pass_to_children(tracer: InstrumentedTracer | None) -> None:
             os.environ.update({} if before is None else {name: before})
     if tracer:
         lines = ["", "program=1", *["c_calls=1"] * tracer._c_calls]
-        lines += [f"include={prefix}" for prefix in tracer._include]
-        lines += [f"ignore={path}" for path in tracer._ignore]
+        lines += [f"include={given}\t{absolute}" for given, absolute in tracer._include]
+        lines += [f"ignore={given}\t{absolute}" for given, absolute in tracer._ignore]
         path = os.pathsep.join(filter(None, [folder, os.getenv("PYTHONPATH")]))
         for name, value in ("PYTHONPATH", path), ("STACKLOOM_INSTRUMENT", "\n".join(lines)):
             _replaced[name] = os.getenv(name), value

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use stackloom_model::{
     Batch, Collector, Cursor, Header, Kind, Nanos, Present, Replay, Tagged, Trace,
 };
-use stackloom_provider::rehearsal::{Body, Chunk, Head, LOG_ENTRIES, Rehearsal, tag};
+use stackloom_provider::simulation::{Body, Chunk, Head, LOG_ENTRIES, Simulation, tag};
 use stackloom_provider::{Events, Options};
 
 use crate::consumers::consume;
@@ -30,6 +30,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
         with_body(tag::FUNCTION, 3, 1 << 32 | 5, b"f", b"f.py"),
         plain(tag::CALL, 5),
         with_body(tag::FRAME, 3, 1 << 32 | 4, b"f", b"f.py"),
+        with_body(tag::TASK, 0, 0, b"worker", b""),
         with_body(tag::MARK, 1, 9, b"step", &fields),
     ];
     let ends = [with_body(tag::MARK, 2, 9, b"step", b""), plain(tag::RETURN, 0)];
@@ -67,14 +68,14 @@ pub fn run(input: &[u8]) -> usize {
     let ([choice, unwanted], rest) = settings(input);
     let events = Events::matching(|_, _, keyword| keyword >> 8 & u64::from(unwanted) == 0);
     let options = Options { events, frames: true, ..Options::default() };
-    let mut rehearsal = Rehearsal::start(options).expect("shared memory can be made");
+    let mut simulation = Simulation::start(options).expect("shared memory can be made");
     let (mut out, mut now, mut batches) = (Collector::default(), 0, Vec::new());
     for mut piece in pieces(rest).map(Cursor::new) {
         let Some([index, tid, flags, pause]) = piece.array() else { continue };
-        fill(&rehearsal, index, tid, flags, piece);
+        fill(&simulation, index, tid, flags, piece);
         now += 1 << (pause % 28);
         if flags & NO_POLL == 0 {
-            let horizon = rehearsal.poll(&mut out, now);
+            let horizon = simulation.poll(&mut out, now);
             batches.push(drained(&mut out, horizon));
         }
         if flags & NEW_GENERATION != 0 {
@@ -83,15 +84,17 @@ pub fn run(input: &[u8]) -> usize {
             out.start_generation();
         }
     }
-    rehearsal.finish(&mut out, now);
+    simulation.finish(&mut out, now);
     batches.push(drained(&mut out, Nanos::MAX));
     check_order(&batches);
     consume(choice, |_| Ok(Box::new(Replay::new(Header::default(), batches))))
 }
 
-fn fill(rehearsal: &Rehearsal, index: u8, tid: u8, flags: u8, mut piece: Cursor) {
-    let ((ring, serial), has) = (rehearsal.slot(), |flag| u32::from(flags & flag != 0));
-    let (chunk, base) = (&ring.chunks[usize::from(index % 16)], piece.u64().unwrap_or(0));
+fn fill(simulation: &Simulation, index: u8, tid: u8, flags: u8, mut piece: Cursor) {
+    let has = |flag| u32::from(flags & flag != 0);
+    let ring = simulation.control().expect("the ring can be mapped");
+    let chunk = simulation.chunk(usize::from(index % 16)).expect("the ring can be mapped");
+    let (serial, base) = (simulation.serial(), piece.u64().unwrap_or(0));
     let words = std::iter::from_fn(|| piece.u64());
     let used = chunk.words.iter().zip(words).map(|(at, word)| at.store(word, Relaxed)).count();
     let ends = (has(CLOSED) * Chunk::CLOSED) | (has(THREAD_ENDED) * Chunk::THREAD_ENDED);
@@ -105,8 +108,9 @@ fn fill(rehearsal: &Rehearsal, index: u8, tid: u8, flags: u8, mut piece: Cursor)
         let word = |at: usize| chunk.words[at].load(Relaxed);
         chunk.state.fetch_xor((word(0) >> 48) as u32, Relaxed);
         ring.taken.fetch_add((word(0) >> 16) as u32, Relaxed);
-        ring.lost.store(word(1), Relaxed);
-        ring.lost_since.store(word(2), Relaxed);
+        simulation.drops().ring_full.store(word(1), Relaxed);
+        simulation.drops().since.store(word(2), Relaxed);
+        simulation.drops().too_many_threads.store(word(3), Relaxed);
     }
 }
 
@@ -127,10 +131,10 @@ fn check_order(batches: &[Batch]) {
 
 #[test]
 fn nonsense_is_counted() {
-    let mut rehearsal = Rehearsal::start(Options::default()).unwrap();
+    let mut simulation = Simulation::start(Options::default()).unwrap();
     let mut out = Collector::default();
-    fill(&rehearsal, 0, 1, CLOSED, Cursor::new(&[vec![0; 8], plain(15, 0)].concat()));
-    rehearsal.poll(&mut out, 1000);
+    fill(&simulation, 0, 1, CLOSED, Cursor::new(&[vec![0; 8], plain(15, 0)].concat()));
+    simulation.poll(&mut out, 1000);
     let losses = drained(&mut out, Nanos::MAX).losses;
     let counts: Vec<_> = losses.iter().map(|lost| (lost.cause, lost.count)).collect();
     assert_eq!(counts, [(stackloom_model::Loss::Undecodable, 1)]);

@@ -8,6 +8,7 @@ use stackloom_provider::send::Listeners;
 use stackloom_provider::{Events, PresentNews};
 
 use crate::display::{Feedback, Window};
+use crate::guard::guarded;
 use crate::table::{Table, locked};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -36,6 +37,10 @@ thread_local! {
 }
 
 pub fn create(key: Key, window: Option<Window>, facts: Option<Present>) {
+    guarded(|| add(key, window, facts));
+}
+
+fn add(key: Key, window: Option<Window>, facts: Option<Present>) {
     // A call can come through two hooks. An entry that has been used is of an older chain.
     if CHAINS.get(key).is_none_or(|old| locked(&old).number > 1) {
         let facts = Present { runtime: key.runtime, ..facts.unwrap_or_default() };
@@ -47,12 +52,13 @@ pub fn create(key: Key, window: Option<Window>, facts: Option<Present>) {
 
 /// Call it while their windows and connections still exist.
 pub fn destroy(unwanted: impl Fn(&Key) -> bool) {
-    for chain in CHAINS.remove_where(unwanted) {
+    let close = |chain: Arc<Mutex<Chain>>| {
         let chain = &mut *locked(&chain);
         if let Some(feedback) = chain.feedback.take() {
             feedback.close(&mut |number, news| report(chain.handle, number, news));
         }
-    }
+    };
+    guarded(|| CHAINS.remove_where(unwanted).into_iter().for_each(close));
 }
 
 /// Makes a call that presents to each of `keys`. `window` is for a chain that is not known yet, and
@@ -73,23 +79,21 @@ pub fn present<R: Copy>(
     }
     OUTER_CALL.set(here);
     for key in keys.clone() {
-        begin(key, window);
+        guarded(|| begin(key, window));
     }
     let result = call();
     for (position, key) in keys.into_iter().enumerate() {
-        end(key, succeeded(result, position));
+        let succeeded = succeeded(result, position);
+        guarded(|| end(key, succeeded));
     }
     OUTER_CALL.set(0);
     result
 }
 
-// This and `end` stay apart from `present`, whose frame must have nothing to clean up: the
-// program's exceptions pass through it with another copy of the unwinder than ours.
-#[inline(never)]
 fn begin(key: Key, window: Option<Window>) {
     let listeners = Listeners::of(Events::PRESENT);
     let unknown = || {
-        create(key, window, None);
+        add(key, window, None);
         CHAINS.get(key)
     };
     let Some(chain) = CHAINS.get(key).or_else(unknown) else { return };
@@ -103,7 +107,6 @@ fn begin(key: Key, window: Option<Window>) {
     listeners.begin_present(*handle, *number, facts);
 }
 
-#[inline(never)]
 fn end(key: Key, succeeded: bool) {
     let Some(chain) = CHAINS.get(key) else { return };
     let Chain { handle, number, feedback, .. } = &mut *locked(&chain);

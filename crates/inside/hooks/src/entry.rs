@@ -6,6 +6,7 @@ use std::ffi::{CStr, c_char, c_void};
 use std::sync::OnceLock;
 
 use crate::gl::{self, HOOKS, Hook, hook_index};
+use crate::guard::guarded;
 use crate::linker::{self, Address, Dlsym};
 use crate::table::Table;
 
@@ -43,6 +44,10 @@ unsafe extern "C-unwind" fn stand_in<const SLOT: usize>(
 /// is one of the exports, the code at `asker` decides what lies behind it. A failure is left for
 /// `dlerror`.
 pub fn answer(hook: &'static Hook, found: Address, asker: Address) -> Address {
+    guarded(|| stand_in_for(hook, found, asker)).unwrap_or(found)
+}
+
+fn stand_in_for(hook: &'static Hook, found: Address, asker: Address) -> Address {
     let is_stand_in = STAND_INS.iter().any(|&function| function as Address == found);
     if found == 0 || is_stand_in {
         return found;
@@ -67,12 +72,12 @@ unsafe extern "C-unwind" fn exported<const HOOK: usize>(
     e: usize,
     caller: Address,
 ) -> usize {
+    let real = guarded(|| bound(HOOK, caller)).flatten();
     // SAFETY: the program is calling this function.
-    bound(HOOK, caller).map_or(0, |real| unsafe { gl::call(&HOOKS[HOOK], real, [a, b, c, d, e]) })
+    real.map_or(0, |real| unsafe { gl::call(&HOOKS[HOOK], real, [a, b, c, d, e]) })
 }
 
 /// The function that `caller` would have called in place of an export.
-#[inline(never)]
 fn bound(hook: usize, caller: Address) -> Option<Address> {
     static BOUND: Table<(usize, Address), (Address, u64)> = Table::new();
     // Once a library has been unloaded, another may lie at the caller's address.

@@ -10,6 +10,7 @@ use crate::chains::{self, Key};
 use crate::display::Window;
 use crate::egl;
 use crate::entry::{self, Function};
+use crate::guard::guarded;
 use crate::linker::Address;
 
 /// Whether any GL present has come through here.
@@ -17,10 +18,10 @@ pub static HAS_PRESENTED: AtomicBool = AtomicBool::new(false);
 
 pub struct Hook {
     pub name: &'static CStr,
-    role: Role,
+    action: Action,
 }
 
-enum Role {
+enum Action {
     GetProcAddress,
     GlxSwap,
     GlxCreateWindow,
@@ -34,29 +35,29 @@ enum Role {
     EglDestroySurface,
 }
 
-const fn hook(name: &'static CStr, role: Role) -> Hook {
-    Hook { name, role }
+const fn hook(name: &'static CStr, action: Action) -> Hook {
+    Hook { name, action }
 }
 
 pub const HOOKS: &[Hook] = &[
-    hook(c"glXGetProcAddress", Role::GetProcAddress),
-    hook(c"glXGetProcAddressARB", Role::GetProcAddress),
-    hook(c"glXSwapBuffers", Role::GlxSwap),
-    hook(c"glXSwapBuffersMscOML", Role::GlxSwap),
-    hook(c"glXCreateWindow", Role::GlxCreateWindow),
-    hook(c"glXDestroyWindow", Role::GlxDestroyWindow),
-    hook(c"eglGetProcAddress", Role::GetProcAddress),
-    hook(c"eglSwapBuffers", Role::EglSwap),
-    hook(c"eglSwapBuffersWithDamageKHR", Role::EglSwap),
-    hook(c"eglSwapBuffersWithDamageEXT", Role::EglSwap),
-    hook(c"eglGetDisplay", Role::EglGetDisplay),
-    hook(c"eglGetPlatformDisplay", Role::EglGetPlatformDisplay),
-    hook(c"eglGetPlatformDisplayEXT", Role::EglGetPlatformDisplay),
-    hook(c"eglTerminate", Role::EglTerminate),
-    hook(c"eglCreateWindowSurface", Role::EglCreateSurface),
-    hook(c"eglCreatePlatformWindowSurface", Role::EglCreatePlatformSurface),
-    hook(c"eglCreatePlatformWindowSurfaceEXT", Role::EglCreatePlatformSurface),
-    hook(c"eglDestroySurface", Role::EglDestroySurface),
+    hook(c"glXGetProcAddress", Action::GetProcAddress),
+    hook(c"glXGetProcAddressARB", Action::GetProcAddress),
+    hook(c"glXSwapBuffers", Action::GlxSwap),
+    hook(c"glXSwapBuffersMscOML", Action::GlxSwap),
+    hook(c"glXCreateWindow", Action::GlxCreateWindow),
+    hook(c"glXDestroyWindow", Action::GlxDestroyWindow),
+    hook(c"eglGetProcAddress", Action::GetProcAddress),
+    hook(c"eglSwapBuffers", Action::EglSwap),
+    hook(c"eglSwapBuffersWithDamageKHR", Action::EglSwap),
+    hook(c"eglSwapBuffersWithDamageEXT", Action::EglSwap),
+    hook(c"eglGetDisplay", Action::EglGetDisplay),
+    hook(c"eglGetPlatformDisplay", Action::EglGetPlatformDisplay),
+    hook(c"eglGetPlatformDisplayEXT", Action::EglGetPlatformDisplay),
+    hook(c"eglTerminate", Action::EglTerminate),
+    hook(c"eglCreateWindowSurface", Action::EglCreateSurface),
+    hook(c"eglCreatePlatformWindowSurface", Action::EglCreatePlatformSurface),
+    hook(c"eglCreatePlatformWindowSurfaceEXT", Action::EglCreatePlatformSurface),
+    hook(c"eglDestroySurface", Action::EglDestroySurface),
 ];
 
 /// For use at compile time, where an unknown name is an error.
@@ -96,44 +97,52 @@ pub unsafe fn call(hook: &Hook, real: Address, arguments: [usize; 5]) -> usize {
     let glx = |drawable| Key { runtime: Runtime::Glx, owner: first, handle: drawable as u64 };
     let egl = |surface| Key { runtime: Runtime::Egl, owner: first, handle: surface as u64 };
     let xlib = |id| Some(Window::Xlib { display: first, id: id as u32 });
-    match hook.role {
-        Role::GlxSwap | Role::EglSwap => {
+    match hook.action {
+        Action::GlxSwap | Action::EglSwap => {
             HAS_PRESENTED.store(true, Relaxed);
-            match hook.role {
+            match hook.action {
                 // A plain X window is a drawable too, which no call has announced.
-                Role::GlxSwap => chains::present([glx(second)], xlib(second), forward, |_, _| true),
+                Action::GlxSwap => {
+                    chains::present([glx(second)], xlib(second), forward, |_, _| true)
+                }
                 _ => chains::present([egl(second)], None, forward, |done, _| done as u32 != 0),
             }
         }
-        Role::GetProcAddress => {
+        Action::GetProcAddress => {
             let found = forward();
             // SAFETY: it takes a C string.
             unsafe { Hook::named(first as _) }
                 .map_or(found, |hook| entry::answer(hook, found, real))
         }
-        Role::GlxCreateWindow => {
+        Action::GlxCreateWindow => {
             created(forward(), |id| chains::create(glx(id), xlib(third), None))
         }
-        Role::EglCreateSurface | Role::EglCreatePlatformSurface => created(forward(), |surface| {
-            let by_pointer = matches!(hook.role, Role::EglCreatePlatformSurface);
-            // SAFETY: the driver has just accepted `third` as a window of this display.
-            chains::create(egl(surface), unsafe { egl::window(first, third, by_pointer) }, None);
-        }),
-        Role::EglGetDisplay => {
+        Action::EglCreateSurface | Action::EglCreatePlatformSurface => {
+            created(forward(), |surface| {
+                let by_pointer = matches!(hook.action, Action::EglCreatePlatformSurface);
+                // SAFETY: the driver has just accepted `third` as a window of this display.
+                chains::create(
+                    egl(surface),
+                    unsafe { egl::window(first, third, by_pointer) },
+                    None,
+                );
+            })
+        }
+        Action::EglGetDisplay => {
             created(forward(), |display| egl::note_display(display, None, first))
         }
-        Role::EglGetPlatformDisplay => {
+        Action::EglGetPlatformDisplay => {
             created(forward(), |display| egl::note_display(display, Some(first as u32), second))
         }
-        Role::GlxDestroyWindow => {
+        Action::GlxDestroyWindow => {
             chains::destroy(|key| *key == glx(second));
             forward()
         }
-        Role::EglDestroySurface => {
+        Action::EglDestroySurface => {
             chains::destroy(|key| *key == egl(second));
             forward()
         }
-        Role::EglTerminate => {
+        Action::EglTerminate => {
             chains::destroy(|key| *key == egl(key.handle as usize));
             forward()
         }
@@ -142,7 +151,7 @@ pub unsafe fn call(hook: &Hook, real: Address, arguments: [usize; 5]) -> usize {
 
 fn created(handle: usize, note: impl FnOnce(usize)) -> usize {
     if handle != 0 {
-        note(handle);
+        guarded(|| note(handle));
     }
     handle
 }

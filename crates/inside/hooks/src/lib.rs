@@ -13,9 +13,14 @@ mod display;
 mod egl;
 mod entry;
 mod gl;
+mod guard;
 mod linker;
 mod table;
 mod vulkan;
+
+#[global_allocator]
+static ALLOCATOR: stackloom_provider::fault::Allocator =
+    stackloom_provider::fault::Allocator::new();
 
 // A preload that needed libgcc_s would load the system's, in place of a newer one that the program
 // brings along and loads later.

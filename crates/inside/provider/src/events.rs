@@ -23,6 +23,7 @@ const DESCRIPTORS: [(Events, &str, u8, u64); 6] = [
 
 impl Events {
     pub const NONE: Self = Self(0);
+    pub const ALL: Self = Self(u8::MAX);
     pub const THREAD: Self = Self(1);
     pub const STACK_SAMPLE: Self = Self(2);
     pub const FUNCTION: Self = Self(4);

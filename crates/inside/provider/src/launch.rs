@@ -11,20 +11,23 @@ use crate::{Installation, hooks, os};
 /// The tokens of the recordings that a process was launched under, separated by spaces.
 pub(crate) const TOKENS_VARIABLE: &str = "STACKLOOM_RECORDINGS";
 
+/// An [`Instrument`], for the interpreters among a launched command's processes.
+pub(crate) const INSTRUMENT_VARIABLE: &str = "STACKLOOM_INSTRUMENT";
+
 /// Which calls to trace.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Instrument {
     pub c_calls: bool,
-    /// If there are any, only files whose paths start with one of these.
+    /// If there are any, only these packages, and files whose paths start with one of these.
     pub include: Vec<String>,
-    /// Files, folders, and modules of C functions.
+    /// Packages, files, folders, and modules of C functions.
     pub ignore: Vec<String>,
 }
 
 /// By this a launched command's descendants find their recorder, wherever they end up in the
 /// tree of processes.
 pub fn new_token() -> String {
-    format!("{}-{:x}", os::realm(), uuid::Uuid::new_v4().as_u64_pair().1)
+    format!("{}-{:x}", os::network_namespace(), uuid::Uuid::new_v4().as_u64_pair().1)
 }
 
 pub fn launch_environment(
@@ -44,7 +47,7 @@ pub fn launch_environment(
             env::join_paths([folder].into_iter().chain(own.iter().flat_map(env::split_paths)))
                 .context("--instrument cannot put stackloom's folder on PYTHONPATH")?;
         variables.push(("PYTHONPATH".into(), path));
-        variables.push(("STACKLOOM_INSTRUMENT".into(), instrument.lines()?.into()));
+        variables.push((INSTRUMENT_VARIABLE.into(), instrument.lines()?.into()));
     }
     if frames {
         variables.extend(hooks::environment(&Installation::find()?.package)?);

@@ -1,6 +1,6 @@
 //! The shared memory through which a traced process sends marks, calls and presents.
 //!
-//! A process makes its memory at its first event, and tells the recorders that it can reach. A
+//! A process makes its memory at its first event, maps one page of it, and tells the recorders that it can reach. A
 //! recorder that starts later finds the memory among the process's open files. Each recorder claims
 //! one slot of it and opens a gate for the events that it wants; with every gate shut, an event
 //! costs three loads. Threads fill chunks of each open slot, and the recorder hands them back.
@@ -10,6 +10,7 @@
 
 mod clock;
 mod events;
+pub mod fault;
 mod hooks;
 mod installation;
 mod launch;
@@ -19,14 +20,19 @@ mod launch;
 mod os;
 mod process;
 mod record;
-#[cfg_attr(not(any(target_os = "linux", windows)), allow(dead_code, reason = "nobody arrives"))]
+#[cfg_attr(
+    not(any(target_os = "linux", windows)),
+    allow(dead_code, reason = "no process is ever found")
+)]
 mod recorder;
+mod ring;
 pub mod send;
 mod shared;
 #[cfg(all(test, target_os = "linux"))]
 mod tests;
 #[cfg(any(windows, test))]
 mod tracelogging;
+mod view;
 
 pub use events::{Events, FRAMES_PROVIDER, PYTHON_GUID, PYTHON_PROVIDER};
 pub use installation::Installation;
@@ -34,5 +40,5 @@ pub use launch::{Instrument, launch_environment, new_token};
 pub use record::PresentNews;
 #[cfg(target_os = "linux")]
 #[doc(hidden)]
-pub use recorder::rehearsal;
+pub use recorder::simulation;
 pub use recorder::{Options, Recorder};

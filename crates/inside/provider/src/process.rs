@@ -6,11 +6,14 @@ use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8};
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
-use crate::shared::{CHUNKS, LOG_ENTRIES, MAGIC, SLOTS, Shared};
+use crate::ring::Ring;
+use crate::shared::{CHUNKS, Chunk, Header, LOG_ENTRIES, MAGIC, SLOTS};
 use crate::{Events, clock, os};
 
 /// With this many chunks in use, it is worth asking whether the recorder is still there.
 const SUSPICIOUS_BACKLOG: usize = 32;
+/// If threads hold this many chunks, it is they that have filled the ring, and not a backlog.
+const MOST_CHUNKS: usize = CHUNKS / 8 * 7;
 
 static CURRENT: AtomicPtr<Process> = AtomicPtr::new(ptr::null_mut());
 /// A plain flag and not a lock, because a fork has to be able to reset it.
@@ -22,6 +25,7 @@ const DONE: u8 = 2;
 pub struct Process {
     pub memory: os::Memory,
     in_cycles: bool,
+    rings: [Ring; SLOTS],
     pools: Mutex<[Pool; SLOTS]>,
 }
 
@@ -32,8 +36,11 @@ struct Pool {
     held: [u64; CHUNKS / 64],
 }
 
+#[derive(Clone, Copy, PartialEq)]
 pub enum Refusal {
+    /// The recorder has yet to hand chunks back.
     Full,
+    TooManyThreads,
     SessionEnded,
 }
 
@@ -74,20 +81,30 @@ impl Process {
         os::announce(memory.as_ref());
         if let Ok(memory) = memory {
             memory.settled.store(1, Release);
-            let process = Self { memory, in_cycles, pools: Mutex::default() };
+            let rings = std::array::from_fn(Ring::new);
+            let process = Self { memory, in_cycles, rings, pools: Mutex::default() };
             CURRENT.store(Box::into_raw(Box::new(process)), Release);
         }
         PROGRESS.store(DONE, Release);
         Self::current()
     }
 
+    /// From now on, nobody listens to this process. It allocates nothing.
+    pub fn disconnect() {
+        PROGRESS.store(DONE, Release);
+        CURRENT.store(ptr::null_mut(), Release);
+    }
+
     /// A forked child makes memory of its own at its first event.
     extern "C" fn forget() {
         if let Some(parent) = Self::current() {
             CURRENT.store(ptr::null_mut(), Release);
-            // SAFETY: this is the child's only thread, and it touches its lanes only after it has
+            // SAFETY: this is the child's only thread, and it touches its writers only after it has
             // checked that they belong to the current process.
-            unsafe { parent.memory.abandon() };
+            unsafe {
+                parent.rings.iter().for_each(|ring| ring.abandon());
+                parent.memory.abandon();
+            }
         }
         PROGRESS.store(UNTRIED, Release);
     }
@@ -97,44 +114,51 @@ impl Process {
         if self.in_cycles { clock::cycles() } else { os::monotonic() }
     }
 
-    /// Takes the lowest free chunk, so that few pages are ever touched. `prepare` sets it up before
-    /// the recorder hears of it.
+    /// Takes the lowest free chunk, so that little is ever mapped. `prepare` sets it up before the
+    /// recorder hears of it. Returns it with its index.
     pub fn take_chunk(
         &self,
         slot: usize,
         serial: u32,
-        prepare: impl FnOnce(usize),
-    ) -> Result<usize, Refusal> {
-        let shared: &Shared = &self.memory;
+        prepare: impl FnOnce(&Chunk),
+    ) -> Result<(&Chunk, usize), Refusal> {
+        let header: &Header = &self.memory;
         let mut pools = self.pools.lock().unwrap_or_else(PoisonError::into_inner);
-        let (pool, ring) = (&mut pools[slot], &shared.slots[slot]);
-        if shared.serials[slot].load(Acquire) != serial {
+        let (pool, ring) = (&mut pools[slot], &self.rings[slot]);
+        if header.serials[slot].load(Acquire) != serial {
             return Err(Refusal::SessionEnded);
         }
+        let cannot_map = || {
+            header.drops[slot].failed_maps.fetch_add(1, Relaxed);
+            Refusal::Full
+        };
+        let control = ring.control(&self.memory).ok_or_else(cannot_map)?;
         if std::mem::replace(&mut pool.serial, serial) != serial {
-            ring.unread.iter().for_each(|bits| bits.store(0, Relaxed));
+            control.unread.iter().for_each(|bits| bits.store(0, Relaxed));
         }
         let busy =
-            pool.held.iter().zip(&ring.unread).map(|(held, unread)| held | unread.load(Acquire));
+            pool.held.iter().zip(&control.unread).map(|(held, unread)| held | unread.load(Acquire));
         let free = busy.enumerate().find(|&(_, bits)| bits != u64::MAX);
         let index = free.map_or(CHUNKS, |(word, bits)| 64 * word + bits.trailing_ones() as usize);
         if index >= SUSPICIOUS_BACKLOG && self.memory.claim(slot) {
-            shared.set_gate(slot, Events::NONE);
-            shared.serials[slot].fetch_add(1, Release);
+            header.set_gate(slot, Events::NONE);
+            header.serials[slot].fetch_add(1, Release);
             self.memory.release(slot);
             return Err(Refusal::SessionEnded);
         }
         if index == CHUNKS {
-            return Err(Refusal::Full);
+            let held: usize = pool.held.iter().map(|bits| bits.count_ones() as usize).sum();
+            return Err(if held < MOST_CHUNKS { Refusal::Full } else { Refusal::TooManyThreads });
         }
+        let chunk = ring.chunk(&self.memory, index).ok_or_else(cannot_map)?;
         pool.held[index / 64] |= 1 << (index % 64);
-        ring.unread[index / 64].fetch_or(1 << (index % 64), Relaxed);
-        prepare(index);
-        let taken = ring.taken.load(Relaxed);
-        ring.log[taken as usize % LOG_ENTRIES]
+        control.unread[index / 64].fetch_or(1 << (index % 64), Relaxed);
+        prepare(chunk);
+        let taken = control.taken.load(Relaxed);
+        control.log[taken as usize % LOG_ENTRIES]
             .store(u64::from(serial) << 32 | index as u64, Relaxed);
-        ring.taken.store(taken.wrapping_add(1), Release);
-        Ok(index)
+        control.taken.store(taken.wrapping_add(1), Release);
+        Ok((chunk, index))
     }
 
     pub fn let_go(&self, slot: usize, index: usize) {

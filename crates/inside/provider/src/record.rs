@@ -2,15 +2,15 @@
 
 /// How many ticks after its chunk's base a record can be.
 pub const MAX_ELAPSED: u64 = (1 << 40) - 1;
-/// Each thread has this many places for the names of functions. A call names only the place.
-pub const PLACES: usize = 1 << 14;
+/// The size of each thread's table of functions. A call names only the entry in it.
+pub const FUNCTION_ENTRIES: usize = 1 << 14;
 /// The longest name, file or text value, in bytes.
 pub const MAX_TEXT: usize = 1024;
 /// The most that a mark's fields may take, in bytes.
 pub const MAX_FIELDS: usize = 6 * 1024;
 
 pub mod tag {
-    /// The argument is the function's place.
+    /// The argument is the function's entry.
     pub const CALL: u8 = 0;
     pub const RETURN: u8 = 1;
     pub const THREAD_START: u8 = 2;
@@ -22,7 +22,7 @@ pub mod tag {
     /// The line, the key and whether it is Python code; the name; the file.
     pub const FUNCTION: u8 = 4;
     /// One frame of the next event's stack, root first: as `FUNCTION`, with the line being run in
-    /// place of the key. One without a name stands for the frames that were cut off.
+    /// entry of the key. One without a name stands for the frames that were cut off.
     pub const FRAME: u8 = 5;
     /// The phase and the range; the name; the tagged fields.
     pub const MARK: u8 = 6;
@@ -37,6 +37,8 @@ pub mod tag {
     pub const PRESENT_NEWS: u8 = 10;
     /// The name of the task or greenlet that makes the next mark.
     pub const TASK: u8 = 11;
+    /// Whether a filter of calls has matched a function; the filter, as the user gave it.
+    pub const FILTER: u8 = 12;
 }
 
 /// What has become of a present since its call began.

@@ -1,24 +1,53 @@
 //! The layout of the memory that a process shares with its recorders.
 //!
 //! It consists of atomics alone, and starts as zeros, so whatever one side writes, the other side's
-//! view of it is sound. Only the pages that a backlog reaches are ever allocated.
+//! view of it is sound. A [`Header`] comes first, and then for each slot a [`Control`] and the
+//! [`Segment`]s of its ring. Each part is mapped only once it is needed.
 
-use std::sync::atomic::Ordering::{AcqRel, Release};
+use std::sync::atomic::Ordering::{AcqRel, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use crate::Events;
 
 /// Changes with the layout and with the records.
-pub const MAGIC: u64 = u64::from_le_bytes(*b"loomprv2");
+pub const MAGIC: u64 = u64::from_le_bytes(*b"loomprv3");
 /// How many sessions can listen to one process, as in ETW.
 pub const SLOTS: usize = 8;
 /// A thread that has sent an event holds one chunk, so this also limits such threads.
 pub const CHUNKS: usize = 2048;
+pub const CHUNKS_PER_SEGMENT: usize = 32;
 pub const CHUNK_WORDS: usize = 1021;
 pub const LOG_ENTRIES: usize = 2 * CHUNKS;
 
+/// Parts start at multiples of this, as Windows and the largest pages of aarch64 require.
+const ALIGNMENT_BYTES: usize = 64 << 10;
+pub const RING_BYTES: usize = CHUNKS * size_of::<Chunk>();
+pub const FILE_BYTES: usize = control_offset(SLOTS);
+const _: () = assert!(size_of::<Control>() <= ALIGNMENT_BYTES);
+
+pub const fn control_offset(slot: usize) -> usize {
+    ALIGNMENT_BYTES + slot * (ALIGNMENT_BYTES + RING_BYTES)
+}
+
+pub const fn segment_offset(slot: usize, segment: usize) -> usize {
+    control_offset(slot) + ALIGNMENT_BYTES + segment * size_of::<Segment>()
+}
+
+/// A part of the memory.
+///
+/// # Safety
+/// The type consists of atomics alone.
+pub unsafe trait Part {}
+// SAFETY: see the fields of each.
+unsafe impl Part for Header {}
+// SAFETY: as above.
+unsafe impl Part for Control {}
+// SAFETY: as above.
+unsafe impl Part for Segment {}
+
+/// All that a process maps while nobody listens.
 #[repr(C)]
-pub struct Shared {
+pub struct Header {
     pub magic: AtomicU64,
     /// A byte for each slot: the [`Events`] that its session wants.
     pub gate: AtomicU64,
@@ -32,22 +61,36 @@ pub struct Shared {
     pub in_cycles: AtomicU32,
     /// 1 once the process has stopped waiting for recorders, and runs on.
     pub settled: AtomicU32,
-    pub slots: [Slot; SLOTS],
+    /// 1 once the process has stopped sending for good, because an allocation failed.
+    pub out_of_memory: AtomicU32,
+    pub drops: [Drops; SLOTS],
 }
 
+/// The events that did not reach one slot. Apart from the gate, which all threads keep reading.
+#[repr(C, align(64))]
+pub struct Drops {
+    pub ring_full: AtomicU64,
+    pub too_many_threads: AtomicU64,
+    /// When the latest gap began.
+    pub since: AtomicU64,
+    /// Counts the parts of the ring that the process could not map.
+    pub failed_maps: AtomicU32,
+    /// Counts the chunks that the recorder has handed back. After one, there may be room again.
+    pub returned_chunks: AtomicU32,
+}
+
+/// Which of a slot's chunks are in use.
 #[repr(C)]
-pub struct Slot {
-    /// How many events were dropped, and when the latest gap began.
-    pub lost: AtomicU64,
-    pub lost_since: AtomicU64,
+pub struct Control {
     /// How many chunks threads have taken. Each has an entry in `log`: the session's serial, and
     /// below it the chunk's index.
     pub taken: AtomicU32,
     pub log: [AtomicU64; LOG_ENTRIES],
     /// A bit for each chunk, set by the process as it takes it, and cleared by the recorder.
     pub unread: [AtomicU64; CHUNKS / 64],
-    pub chunks: [Chunk; CHUNKS],
 }
+
+pub type Segment = [Chunk; CHUNKS_PER_SEGMENT];
 
 /// Records of one thread, in time order.
 #[repr(C, align(4096))]
@@ -69,7 +112,11 @@ impl Chunk {
     pub const THREAD_ENDED: u32 = 1 << 17;
 }
 
-impl Shared {
+impl Header {
+    pub fn gate_of(&self, slot: usize) -> Events {
+        Events((self.gate.load(Relaxed) >> (8 * slot)) as u8)
+    }
+
     pub fn set_gate(&self, slot: usize, events: Events) {
         set_byte(&self.gate, slot, events);
     }

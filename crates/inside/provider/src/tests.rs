@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use stackloom_model::{Batch, Capture, Collector, Header, Kind, Phase, Present, Trace};
 
-use crate::record::PLACES;
+use crate::record::FUNCTION_ENTRIES;
 use crate::send::{Function, Listeners};
 use crate::shared::CHUNKS;
 use crate::{Events, Options, Recorder, os};
@@ -30,7 +30,7 @@ struct Session {
 
 impl Session {
     fn start(events: Events) -> Self {
-        let options = Options { target: Some(std::process::id()), events, ..Options::default() };
+        let options = Options { targets: vec![std::process::id()], events, ..Options::default() };
         let (recorder, trace) = (Recorder::start(options).unwrap(), Trace::new(Header::default()));
         Self { recorder, collector: Collector::default(), trace, seen: Vec::new(), last: 0 }
     }
@@ -128,9 +128,9 @@ fn times_lie_between_readings_of_the_monotonic_clock() {
 fn names_outlive_shared_places_and_new_generations() {
     let _turn = alone();
     let functions: Vec<_> =
-        (0..=PLACES).map(|n| Function::new(&n.to_string(), "", 0, true)).collect();
+        (0..=FUNCTION_ENTRIES).map(|n| Function::new(&n.to_string(), "", 0, true)).collect();
     let mut session = Session::start(ALL);
-    for number in [0, PLACES, 0, 5, 5] {
+    for number in [0, FUNCTION_ENTRIES, 0, 5, 5] {
         call(&functions[number], || {});
         session.poll();
         session.collector.start_generation();

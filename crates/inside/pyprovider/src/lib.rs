@@ -4,20 +4,30 @@
 //! `--instrument` cannot choose the program's interpreter. So it calls only exported functions, and
 //! learns sizes and offsets at run time; pyo3 lends it nothing but declarations.
 //!
-//! Every `unsafe` function here needs an attached thread, and pointers to live objects.
-#![allow(unsafe_op_in_unsafe_fn, reason = "nearly every line calls CPython, on those terms")]
+//! Its code runs only when Python calls it, and it starts no thread. So the thread is always
+//! attached, which is why functions that need that can be safe. Every way in from Python goes
+//! through `fault::contain`, so no panic reaches the program.
 
 mod api;
 mod calls;
-mod code;
+mod frame;
 mod marks;
+mod method;
+mod object;
+mod stack;
 mod tasks;
 
-use std::ffi::{CStr, c_int, c_void};
+use std::ffi::{c_int, c_void};
 use std::ptr::null_mut;
 
-use api::{Api, Arguments, Object, python_functions};
-use pyo3::ffi::{self, PyMethodDef, PyMethodDefPointer, PyModuleDef_Slot};
+use api::Api;
+use method::{method, python_functions};
+use object::{Error, Owned, Raw};
+use pyo3::ffi::{self, PyMethodDef, PyModuleDef_Slot};
+use stackloom_provider::fault;
+
+#[global_allocator]
+static ALLOCATOR: fault::Allocator = fault::Allocator::new();
 
 /// What follows the object header in a `PyModuleDef`.
 #[repr(C)]
@@ -29,20 +39,6 @@ struct Definition {
     methods: *const PyMethodDef,
     slots: *const PyModuleDef_Slot,
     garbage_collection: [usize; 3],
-}
-
-type FastFunction = unsafe extern "C" fn(Object, *const Object, isize, Object) -> Object;
-
-fn method(name: &'static CStr, function: FastFunction, doc: &'static CStr) -> PyMethodDef {
-    /// 3.9 has it too, though not in its stable ABI.
-    const METH_FASTCALL: c_int = 0x80;
-    PyMethodDef {
-        ml_name: name.as_ptr(),
-        // SAFETY: the union holds any kind of function, and the flags say which.
-        ml_meth: unsafe { std::mem::transmute::<FastFunction, PyMethodDefPointer>(function) },
-        ml_flags: METH_FASTCALL | ffi::METH_KEYWORDS,
-        ml_doc: doc.as_ptr(),
-    }
 }
 
 fn methods() -> Vec<PyMethodDef> {
@@ -68,7 +64,7 @@ fn methods() -> Vec<PyMethodDef> {
         method(c"mark_thread", marks::mark_thread, c""),
         method(c"trace_calls", calls::trace_calls, c""),
         method(c"check_calls", calls::check_calls, c""),
-        method(c"hide", calls::hide, c""),
+        method(c"hide", stack::hide, c""),
         method(c"allow_recorder", allow_recorder, c""),
         PyMethodDef::zeroed(),
     ]
@@ -80,11 +76,12 @@ python_functions! {
     fn allow_recorder(_arguments) {
         #[cfg(target_os = "linux")]
         {
-            let allowed = _arguments.positional() == [ffi::Py_True()];
+            let allowed = _arguments.positional().first().is_some_and(|allowed| allowed.is_true());
             let tracer = if allowed { std::process::id() } else { 0 };
-            libc::prctl(libc::PR_SET_PTRACER, libc::c_ulong::from(tracer));
+            // SAFETY: the call takes no pointers.
+            unsafe { libc::prctl(libc::PR_SET_PTRACER, libc::c_ulong::from(tracer)) };
         }
-        Some(api::none())
+        Owned::none()
     }
 }
 
@@ -92,13 +89,18 @@ python_functions! {
 /// Only Python's import system may call it.
 #[unsafe(no_mangle)]
 #[allow(non_snake_case)]
-pub unsafe extern "C" fn PyInit__provider() -> Object {
+pub unsafe extern "C" fn PyInit__provider() -> Raw {
+    fault::silence_panics();
+    let defined = fault::contain(define_module);
+    defined.unwrap_or_else(|| Error::Import.raise("a bug in stackloom")).unwrap_or(null_mut())
+}
+
+fn define_module() -> Option<Raw> {
     const PY_MOD_GIL: c_int = 4;
     const PY_MOD_GIL_NOT_USED: *mut c_void = std::ptr::without_provenance_mut(1);
 
-    let Some(api) = Api::load() else {
-        return api::raise(ffi::PyExc_ImportError, "stackloom needs CPython 3.9 or later");
-    };
+    let api =
+        Api::load().or_else(|| Error::Import.raise("stackloom needs CPython 3.9 or later"))?;
     let mut slots = vec![PyModuleDef_Slot { slot: 0, value: null_mut() }];
     if api::symbol(c"PyThreadState_GetUnchecked").is_some() {
         // That function came with this slot, in 3.13.
@@ -106,9 +108,7 @@ pub unsafe extern "C" fn PyInit__provider() -> Object {
     }
     let words = (api.header + size_of::<Definition>()) / size_of::<usize>();
     let definition = vec![0usize; words].leak().as_mut_ptr().cast::<u8>();
-    // None's header is that of a static object in this build. Python fills in the type.
-    definition.copy_from(ffi::Py_None().cast(), api.header);
-    definition.add(api.header).cast::<Definition>().write(Definition {
+    let rest = Definition {
         private: [0; 3],
         name: c"stackloom._provider".as_ptr().cast(),
         doc: c"Sends marks and calls to stackloom's sessions.".as_ptr().cast(),
@@ -116,6 +116,12 @@ pub unsafe extern "C" fn PyInit__provider() -> Object {
         methods: methods().leak().as_ptr(),
         slots: slots.leak().as_ptr(),
         garbage_collection: [0; 3],
-    });
-    ffi::PyModuleDef_Init(definition.cast())
+    };
+    // SAFETY: the definition has room for both parts, and is never freed. None's header is that of
+    // a static object in this build, and Python fills in the type.
+    unsafe {
+        definition.copy_from(ffi::Py_None().cast(), api.header);
+        definition.add(api.header).cast::<Definition>().write(rest);
+        Some(ffi::PyModuleDef_Init(definition.cast()))
+    }
 }

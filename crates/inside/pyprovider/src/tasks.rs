@@ -1,44 +1,41 @@
 //! Which asyncio task or greenlet is running. By its name, reports tell a range's own samples from
 //! those of the thread's other tasks.
 
-use std::ffi::CStr;
-use std::ptr::null_mut;
-
-use pyo3::ffi;
 use stackloom_model::Task;
+use stackloom_provider::send::shortened;
 
-use crate::api::{Object, Owned, attribute, text};
+use crate::api::Api;
+use crate::frame::Frame;
+use crate::object::{Object, modules};
 
 /// A task comes first, since SQLAlchemy runs greenlets as parts of one. Raises nothing.
-pub unsafe fn running() -> Option<String> {
-    asyncio_task().or_else(|| greenlet())
+pub fn running() -> Option<String> {
+    let modules = modules()?;
+    asyncio_task(&modules).or_else(|| greenlet(&modules))
 }
 
-unsafe fn asyncio_task() -> Option<String> {
-    let asyncio = imported(c"asyncio")?;
-    call(asyncio.0, c"_get_running_loop")?;
-    let name = call(call(asyncio.0, c"current_task")?.0, c"get_name")?;
-    Some(text(name.0)?.into_owned())
+fn asyncio_task(modules: &Object) -> Option<String> {
+    let asyncio = modules.entry(c"asyncio")?;
+    asyncio.call_method(c"_get_running_loop")?;
+    let name = asyncio.call_method(c"current_task")?.call_method(c"get_name")?;
+    Some(shortened(&name.text()?).into())
 }
 
-unsafe fn greenlet() -> Option<String> {
-    let current = call(imported(c"greenlet")?.0, c"getcurrent")?;
-    let is_main = attribute(current.0, c"parent")?.0 == ffi::Py_None();
-    // Without a scheduler, a thread's main greenlet is just the thread.
-    let has_scheduler = || imported(c"gevent").or_else(|| imported(c"eventlet")).is_some();
-    (!is_main || has_scheduler()).then(|| Task::greenlet_name(current.0.addr() as u64))
+/// It is named for its outermost frame, which a recorder sees in each sample. The hub is an event
+/// loop, and no task.
+fn greenlet(modules: &Object) -> Option<String> {
+    let offsets = Api::get().offsets.as_ref().ok().filter(|_| is_in_greenlet(modules))?;
+    let root = Frame::running(offsets).last()?;
+    let file = root.code()?.file();
+    let mut parts = file.rsplit(std::path::is_separator);
+    let is_hub = parts.next() == Some("hub.py") && matches!(parts.next(), Some("gevent" | "hubs"));
+    (!is_hub).then(|| Task::greenlet_name(root.address()))
 }
 
-unsafe fn imported(name: &CStr) -> Option<Owned> {
-    let module = ffi::PyDict_GetItemString(ffi::PyImport_GetModuleDict(), name.as_ptr());
-    ffi::Py_IncRef(module);
-    Owned::new(module)
-}
-
-unsafe fn call(object: Object, method: &CStr) -> Option<Owned> {
-    let result = Owned::new(ffi::PyObject_CallObject(attribute(object, method)?.0, null_mut()));
-    if result.is_none() {
-        ffi::PyErr_Clear();
-    }
-    result.filter(|result| result.0 != ffi::Py_None())
+/// Without a scheduler, a thread's main greenlet is just the thread. Raises nothing.
+pub fn is_in_greenlet(modules: &Object) -> bool {
+    let Some(greenlet) = modules.entry(c"greenlet") else { return false };
+    let parent = || greenlet.call_method(c"getcurrent")?.attribute(c"parent");
+    modules.entry(c"gevent.hub").or_else(|| modules.entry(c"eventlet.hubs")).is_some()
+        || parent().is_some_and(|parent| !parent.is_none())
 }

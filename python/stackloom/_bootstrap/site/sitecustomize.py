@@ -23,11 +23,14 @@ def _trace_calls(package):
     provider = sys.modules[name]
 
     lines = os.environ.get("STACKLOOM_INSTRUMENT", "").split("\n")
-    lists = {"include": [], "ignore": []}  # type: dict[str, list[str]]
+    lists = {"include": [], "ignore": []}  # type: dict[str, list[list[str]]]
     for key, _, value in (line.partition("=") for line in lines[1:]):
-        absolute = os.path.normpath(os.path.join(lines[0], value))
-        keeps_slash = key == "include" and value.endswith(os.sep)
-        lists.setdefault(key, []).extend([value, absolute + os.sep * keeps_slash])
+        # A tracer adds the absolute path, after a tab.
+        given, _, absolute = value.partition("\t")
+        if not absolute:
+            keeps_slash = key == "include" and given.endswith(os.sep)
+            absolute = os.path.normpath(os.path.join(lines[0], given)) + os.sep * keeps_slash
+        lists.setdefault(key, []).append([given, absolute])
     provider.hide(package)
     atexit.register(provider.check_calls)
     provider.trace_calls("program" in lists, "c_calls" in lists, lists["include"], lists["ignore"])

@@ -9,6 +9,7 @@ use std::sync::OnceLock;
 use stackloom_provider::PresentNews;
 
 use super::{Report, displayed};
+use crate::guard::guarded;
 use crate::linker::{Address, Library};
 
 /// A hidden surface may get no answers for as long as it is hidden.
@@ -246,7 +247,7 @@ unsafe extern "C" fn on_event(
     arguments: *const Argument,
 ) -> c_int {
     // SAFETY: this runs within `collect`, and each event has the arguments of its signature.
-    unsafe {
+    guarded(|| unsafe {
         let mut state = (*(state as *const RefCell<State>)).borrow_mut();
         let integer = |index| arguments.add(index).cast::<u32>().read();
         if object == state.registry {
@@ -269,6 +270,6 @@ unsafe extern "C" fn on_event(
             state.answers.push((number, time));
             (state.client.destroy)(object);
         }
-    }
+    });
     0
 }

@@ -6,8 +6,9 @@ use std::sync::OnceLock;
 use std::time::Instant;
 
 use crate::Options;
-use crate::recorder::Reception;
-use crate::shared::Shared;
+use crate::recorder::Attacher;
+use crate::shared::{Header, Part};
+use crate::view::View;
 
 pub fn monotonic() -> u64 {
     static START: OnceLock<Instant> = OnceLock::new();
@@ -24,17 +25,23 @@ pub fn thread_id() -> u32 {
 
 pub fn in_forked_child(_: extern "C" fn()) {}
 
-pub fn realm() -> u64 {
+pub fn network_namespace() -> u64 {
     0
 }
 
 pub fn announce(_: Result<&Memory, &io::Error>) {}
+
+pub unsafe fn unmap(_: *mut std::ffi::c_void, _: usize) {}
 
 pub enum Memory {}
 
 impl Memory {
     pub fn create() -> io::Result<Self> {
         Err(io::ErrorKind::Unsupported.into())
+    }
+
+    pub fn view<T: Part>(&self, _: usize) -> io::Result<View<T>> {
+        match *self {}
     }
 
     pub unsafe fn abandon(&self) {}
@@ -51,9 +58,9 @@ impl Memory {
 }
 
 impl Deref for Memory {
-    type Target = Shared;
+    type Target = Header;
 
-    fn deref(&self) -> &Shared {
+    fn deref(&self) -> &Header {
         match *self {}
     }
 }
@@ -73,7 +80,7 @@ impl Identity {
 pub struct Finder;
 
 impl Finder {
-    pub fn start(_: &Options, _: Reception) -> io::Result<Self> {
+    pub fn start(_: &Options, _: Attacher) -> io::Result<Self> {
         Ok(Self)
     }
 }

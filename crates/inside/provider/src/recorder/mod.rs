@@ -3,11 +3,13 @@
 //! Everything in their memory is untrusted. A process can spoil its own events, but not those of
 //! another, the order of the trace, or the recorder.
 
+mod attach;
+mod drops;
+mod filters;
 mod output;
 mod presents;
-mod reception;
 #[cfg(target_os = "linux")]
-pub mod rehearsal;
+pub mod simulation;
 mod stream;
 mod traced;
 
@@ -17,9 +19,10 @@ use std::sync::mpsc::{Receiver, channel};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+pub(crate) use attach::Attacher;
+use attach::Found;
+use filters::Filters;
 use output::{Output, Types};
-use reception::Arrival;
-pub(crate) use reception::Reception;
 use stackloom_model::{Capture, Collector, Nanos};
 use traced::Traced;
 
@@ -35,8 +38,8 @@ const LONGEST_WAIT_IN_RING: Nanos = 25_000_000;
 
 #[derive(Clone, Debug, Default)]
 pub struct Options {
-    /// This process and its descendants, or with `None` all processes.
-    pub target: Option<u32>,
+    /// These processes and their descendants, or if there are none, all processes.
+    pub targets: Vec<u32>,
     /// For a launched command, what [`crate::launch_environment`] was given.
     pub token: Option<String>,
     /// The Python events to record, and those of them that carry a stack.
@@ -51,7 +54,7 @@ pub struct Options {
 pub struct Recorder {
     options: Options,
     finder: Option<os::Finder>,
-    arrivals: Receiver<Arrival>,
+    found: Receiver<Found>,
     /// What the finder opens a new process's gate for.
     gate: Arc<AtomicU8>,
     python_enabled: bool,
@@ -61,6 +64,7 @@ pub struct Recorder {
     processes: Vec<Traced>,
     calibration: Calibration,
     types: Types,
+    filters: Filters,
     /// All events up to here have been pushed.
     reached: Nanos,
     is_behind: bool,
@@ -72,17 +76,17 @@ impl Recorder {
     /// Start it before a launched command runs. Processes that already send events are being
     /// recorded when it returns.
     pub fn start(options: Options) -> Result<Self> {
-        let (mut recorder, reception) = Self::unconnected(options, os::monotonic());
-        let finder = os::Finder::start(&recorder.options, reception);
+        let (mut recorder, attacher) = Self::unconnected(options, os::monotonic());
+        let finder = os::Finder::start(&recorder.options, attacher);
         recorder.finder = Some(finder.context("cannot listen for marks, calls and frames")?);
         Ok(recorder)
     }
 
-    fn unconnected(options: Options, now: Nanos) -> (Self, Reception) {
-        let (announce, arrivals) = channel();
+    fn unconnected(options: Options, now: Nanos) -> (Self, Attacher) {
+        let (announce, found) = channel();
         let mut recorder = Self {
             finder: None,
-            arrivals,
+            found,
             gate: Arc::default(),
             python_enabled: true,
             frames_enabled: options.frames || options.events != Events::NONE,
@@ -90,6 +94,7 @@ impl Recorder {
             processes: Vec::new(),
             calibration: Calibration::new(),
             types: Types::default(),
+            filters: Filters::default(),
             reached: now,
             is_behind: false,
             shut_at: None,
@@ -97,9 +102,8 @@ impl Recorder {
             options,
         };
         recorder.update_gates();
-        let reception =
-            Reception::new(announce, Arc::clone(&recorder.gate), recorder.options.stacks);
-        (recorder, reception)
+        let attacher = Attacher::new(announce, Arc::clone(&recorder.gate), recorder.options.stacks);
+        (recorder, attacher)
     }
 
     /// As [`Capture::poll`]. `horizon` is that of the other captures: a flood of events that would
@@ -165,14 +169,14 @@ impl Recorder {
     }
 
     fn receive(&mut self, out: &mut Collector) {
-        for arrival in self.arrivals.try_iter() {
-            match arrival {
-                Arrival::Process(process) => {
+        for found in self.found.try_iter() {
+            match found {
+                Found::Process(process) => {
                     process.set_gate(Events(self.gate.load(Ordering::Acquire)));
                     self.processes.push(*process);
                     self.has_met_any = true;
                 }
-                Arrival::Note(note) => out.note(note),
+                Found::Note(note) => out.note(note),
             }
         }
     }
@@ -189,7 +193,14 @@ impl Recorder {
 
     /// Returns how many words it has read.
     fn read(&mut self, out: &mut Collector, limit: Nanos, cycles: Scale, is_last: bool) -> usize {
-        let mut output = Output::new(out, &mut self.types, &self.options, self.reached, limit);
+        let mut output = Output::new(
+            out,
+            &mut self.types,
+            &mut self.filters,
+            &self.options,
+            self.reached,
+            limit,
+        );
         let most_words = if is_last { usize::MAX } else { 2 * WORDS_PER_POLL as usize };
         self.processes.retain_mut(|process| {
             let has_ended = process.read(&mut output, cycles, most_words) || is_last;
@@ -224,6 +235,7 @@ impl Capture for Recorder {
         if is_python && self.options.events != Events::NONE {
             if self.python_enabled && !enabled {
                 self.disabled_at = Some(os::monotonic());
+                self.filters.may_have_missed_a_match();
             }
             self.python_enabled = enabled;
         } else if provider.eq_ignore_ascii_case(FRAMES_PROVIDER) {
@@ -248,6 +260,7 @@ impl Capture for Recorder {
         let (now, cycles) = self.calibration.update();
         self.survey(now, cycles);
         self.read(out, now.max(self.reached), cycles, true);
+        self.filters.notes().for_each(|note| out.note(note));
         Ok(())
     }
 }

@@ -1,8 +1,9 @@
 //! Where one poll's events go, and the ids of their types.
 
-use stackloom_model::{Collector, EventType, Nanos, Present, TypeId};
+use stackloom_model::{Collector, EventType, Nanos, PerGeneration, Present, TypeId};
 
 use super::Options;
+use super::filters::Filters;
 use crate::{Events, FRAMES_PROVIDER, PYTHON_GUID, PYTHON_PROVIDER};
 
 /// ETW's opcodes.
@@ -13,16 +14,13 @@ pub enum Opcode {
     Stop,
 }
 
-#[derive(Default)]
-pub struct Types {
-    generation: u32,
-    /// By the event's bit, and its opcode.
-    ids: [[TypeId; 3]; 8],
-}
+/// By the event's bit, and its opcode.
+pub type Types = PerGeneration<[[TypeId; 3]; 8]>;
 
 pub struct Output<'a> {
     pub collector: &'a mut Collector,
-    types: &'a mut Types,
+    types: &'a mut [[TypeId; 3]; 8],
+    pub filters: &'a mut Filters,
     pub events: Events,
     /// An event that is dated before this was held up on its way into the ring, and is dated here.
     pub floor: Nanos,
@@ -36,20 +34,19 @@ impl<'a> Output<'a> {
     pub fn new(
         collector: &'a mut Collector,
         types: &'a mut Types,
+        filters: &'a mut Filters,
         options: &Options,
         floor: Nanos,
         limit: Nanos,
     ) -> Self {
-        if types.generation != collector.generation() {
-            *types = Types { generation: collector.generation(), ..Types::default() };
-        }
-        Self { collector, types, events: options.events, floor, limit, words: 0 }
+        let types = types.get(&collector.names);
+        Self { collector, types, filters, events: options.events, floor, limit, words: 0 }
     }
 
     /// `event` is a single one.
     #[inline]
     pub fn type_of(&mut self, event: Events, opcode: Opcode) -> TypeId {
-        let id = &mut self.types.ids[event.0.trailing_zeros() as usize % 8][opcode as usize];
+        let id = &mut self.types[event.0.trailing_zeros() as usize % 8][opcode as usize];
         if id.is_none() {
             *id = self.collector.names.event_type(describe(event, opcode));
         }

@@ -2,13 +2,13 @@
 
 use std::collections::VecDeque;
 
-use stackloom_model::{Event, Fate, Kind, Nanos, Present, ThreadId};
+use stackloom_model::{Event, Fate, Kind, Nanos, PerGeneration, Present, ThreadId};
 
 use super::output::{Opcode, Output};
 use crate::{Events, PresentNews};
 
 /// How long the whole recording is held back for news of a present. It then goes out without.
-const PATIENCE: Nanos = 1_000_000_000;
+const NEWS_TIMEOUT: Nanos = 1_000_000_000;
 const MAX_OPEN: usize = 256;
 
 pub struct Begun {
@@ -17,8 +17,7 @@ pub struct Begun {
     pub number: u32,
     pub present: Present,
     pub tid: u32,
-    /// Valid in that generation of the collector.
-    pub thread: (u32, ThreadId),
+    pub thread: PerGeneration<ThreadId>,
 }
 
 pub struct OpenPresents {
@@ -61,7 +60,7 @@ impl OpenPresents {
             }
             // A time outside this span is from another machine's clock.
             PresentNews::Displayed { ago } => match elapsed.checked_sub(ago) {
-                Some(after) if (0..2 * PATIENCE as i64).contains(&after) => {
+                Some(after) if (0..2 * NEWS_TIMEOUT as i64).contains(&after) => {
                     (present.fate, present.until_displayed) = (Fate::Displayed, Some(after));
                 }
                 _ => {}
@@ -74,7 +73,7 @@ impl OpenPresents {
 
     /// Sends out those that have waited long enough, or all.
     pub fn expire(&mut self, all: bool, output: &mut Output) {
-        let began_by = if all { Nanos::MAX } else { output.limit.saturating_sub(PATIENCE) };
+        let began_by = if all { Nanos::MAX } else { output.limit.saturating_sub(NEWS_TIMEOUT) };
         while let Some(index) = self.open.iter().position(|begun| begun.time <= began_by) {
             self.close(index, output);
         }
@@ -88,8 +87,8 @@ impl OpenPresents {
         let Some(begun) = self.open.remove(index) else { return };
         let event_type = output.type_of(Events::PRESENT, Opcode::Info);
         let collector = &mut *output.collector;
-        let thread = match collector.threads.get(&begun.tid) {
-            _ if begun.thread.0 == collector.generation() => begun.thread.1,
+        let known = begun.thread.current(&collector.names).or(collector.threads.get(&begun.tid));
+        let thread = match known {
             Some(&known) => known,
             None => collector.names.thread(self.pid, begun.tid, &self.process, &self.process),
         };

@@ -2,14 +2,14 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use stackloom_model::{
-    Event, Frame, FrameId, Function, FunctionKind, Interner, Kind, Loss, Nanos, Phase, Present,
-    StackId, Task, TaskId, ThreadId, Value,
+    Event, Frame, FrameId, Function, FunctionKind, Interner, Kind, Loss, Nanos, PerGeneration,
+    Phase, Present, StackId, Task, TaskId, ThreadId, Value,
 };
 
 use super::output::{Opcode, Output};
 use super::presents::{Begun, OpenPresents};
 use crate::clock::Scale;
-use crate::record::{Body, Head, PLACES, tag};
+use crate::record::{Body, FUNCTION_ENTRIES, Head, tag};
 use crate::{Events, PresentNews, os};
 
 /// More than the longest stack that a process sends.
@@ -20,7 +20,7 @@ const MAX_ANNOUNCED: usize = 1 << 16;
 const MAX_NOTES: usize = 4;
 
 /// What the streams of one process share.
-pub struct Origin {
+pub struct ProcessState {
     pid: u32,
     identity: os::Identity,
     /// The keys of the functions that have had their `PythonFunction` event.
@@ -29,22 +29,29 @@ pub struct Origin {
     pub presents: OpenPresents,
 }
 
-impl Origin {
+impl ProcessState {
     pub fn new(pid: u32, identity: os::Identity) -> Self {
         let presents = OpenPresents::new(pid, identity.name());
         Self { pid, identity, announced: FxHashSet::default(), notes: Vec::new(), presents }
+    }
+
+    pub fn note(&mut self, sentence: &str, output: &mut Output) {
+        if self.notes.len() < MAX_NOTES && !self.notes.iter().any(|known| known == sentence) {
+            self.notes.push(sentence.into());
+            output.collector.note(format!("process {}: {sentence}", self.pid));
+        }
     }
 }
 
 #[derive(Default)]
 pub struct Stream {
     tid: u32,
-    /// The collector's generation that `thread` and `frames` belong to.
-    generation: u32,
+    /// `thread` and `frames` are of this generation. It is checked once a poll, not for each call.
+    ids: PerGeneration<()>,
     thread: ThreadId,
     /// The names that `thread` has, for when the thread is gone and the generation has changed.
     names: (Box<str>, Box<str>),
-    /// By place. `frames` is filled from `definitions` on demand.
+    /// By entry. `frames` is filled from `definitions` on demand.
     definitions: FxHashMap<usize, Definition>,
     frames: Vec<FrameId>,
     /// The records of the next event's stack, which may arrive in a later generation.
@@ -85,10 +92,10 @@ impl Definition {
 }
 
 impl Stream {
-    pub fn new(origin: &Origin, inner_tid: u32) -> Self {
-        let name = origin.identity.name();
+    pub fn new(process: &ProcessState, inner_tid: u32) -> Self {
+        let name = process.identity.name();
         Self {
-            tid: origin.identity.tid(inner_tid),
+            tid: process.identity.tid(inner_tid),
             names: (name.into(), name.into()),
             ..Self::default()
         }
@@ -99,16 +106,16 @@ impl Stream {
     }
 
     /// Brings the ids up to date. It comes before anything else in a poll.
-    pub fn prepare(&mut self, origin: &Origin, output: &mut Output) {
+    pub fn prepare(&mut self, process: &ProcessState, output: &mut Output) {
         let collector = &mut *output.collector;
-        if self.generation != collector.generation() {
-            (self.generation, self.thread) = (collector.generation(), ThreadId::NONE);
+        self.ids.get_or_renew(&collector.names, |()| {
+            self.thread = ThreadId::NONE;
             self.frames.clear();
-        }
+        });
         let names = &mut collector.names;
         let living = collector.threads.get(&self.tid).copied();
-        let known = living.filter(|&known| names[known].pid == origin.pid).or_else(|| {
-            self.thread.is_none().then(|| names.recent_thread(origin.pid, self.tid)).flatten()
+        let known = living.filter(|&known| names[known].pid == process.pid).or_else(|| {
+            self.thread.is_none().then(|| names.recent_thread(process.pid, self.tid)).flatten()
         });
         match known {
             Some(known) if known != self.thread => {
@@ -117,7 +124,7 @@ impl Stream {
                 self.thread = known;
             }
             None if self.thread.is_none() => {
-                self.thread = names.thread(origin.pid, self.tid, &self.names.0, &self.names.1);
+                self.thread = names.thread(process.pid, self.tid, &self.names.0, &self.names.1);
             }
             _ => {}
         }
@@ -148,7 +155,7 @@ impl Stream {
         words: &[u64],
         base: u64,
         scale: Scale,
-        origin: &mut Origin,
+        process: &mut ProcessState,
         output: &mut Output,
     ) -> usize {
         let mut rest = words;
@@ -171,7 +178,7 @@ impl Stream {
                 }
                 _ => Body::split(head, after).and_then(|(body, after)| {
                     let record = &rest[..rest.len() - after.len()];
-                    self.record_with_body(record, body, origin, output).map(|()| after)
+                    self.record_with_body(record, body, process, output).map(|()| after)
                 }),
             };
             rest = after.unwrap_or_else(|| {
@@ -184,10 +191,10 @@ impl Stream {
     }
 
     #[inline]
-    fn call(&mut self, place: usize, output: &mut Output) -> Option<()> {
-        let frame = match self.frames.get(place) {
+    fn call(&mut self, entry: usize, output: &mut Output) -> Option<()> {
+        let frame = match self.frames.get(entry) {
             Some(&frame) if !frame.is_none() => frame,
-            _ => self.intern(place, output)?,
+            _ => self.intern(entry, output)?,
         };
         self.set_started(true, output);
         self.depth = Some(self.depth + 1).filter(|&depth| depth <= MAX_DEPTH)?;
@@ -203,11 +210,11 @@ impl Stream {
     }
 
     #[cold]
-    fn intern(&mut self, place: usize, output: &mut Output) -> Option<FrameId> {
-        let definition = self.definitions.get(&place)?;
-        self.frames.resize(self.frames.len().max(place + 1), FrameId::NONE);
-        self.frames[place] = definition.frame(definition.first_line, &mut output.collector.names);
-        Some(self.frames[place])
+    fn intern(&mut self, entry: usize, output: &mut Output) -> Option<FrameId> {
+        let definition = self.definitions.get(&entry)?;
+        self.frames.resize(self.frames.len().max(entry + 1), FrameId::NONE);
+        self.frames[entry] = definition.frame(definition.first_line, &mut output.collector.names);
+        Some(self.frames[entry])
     }
 
     /// A return from a call that began before the recording, or in a gap, is no event.
@@ -246,11 +253,11 @@ impl Stream {
         &mut self,
         record: &[u64],
         body: Body,
-        origin: &mut Origin,
+        process: &mut ProcessState,
         output: &mut Output,
     ) -> Option<()> {
         match Head(record[0]).tag() {
-            tag::FUNCTION => self.define(&body, origin, output),
+            tag::FUNCTION => self.define(&body, process, output),
             tag::FRAME if self.stack.len() < MAX_STACK_WORDS => {
                 self.stack.extend_from_slice(record)
             }
@@ -261,37 +268,36 @@ impl Stream {
             tag::MARK => self.mark(Events::MARK, &body, output),
             tag::STACK_SAMPLE => self.mark(Events::STACK_SAMPLE, &body, output),
             tag::PRESENT => {
-                let (time, swapchain, number, tid) = (self.last, body.large, body.small, self.tid);
-                let (present, thread) =
-                    (Present::decode(body.first), (self.generation, self.thread));
-                origin
-                    .presents
-                    .begin(Begun { time, swapchain, number, present, tid, thread }, output);
+                let begun = Begun {
+                    time: self.last,
+                    swapchain: body.large,
+                    number: body.small,
+                    present: Present::decode(body.first),
+                    tid: self.tid,
+                    thread: PerGeneration::new(&output.collector.names, self.thread),
+                };
+                process.presents.begin(begun, output);
             }
             tag::PRESENT_NEWS => {
                 let news = PresentNews::decode(body.first)?;
-                origin.presents.hear((body.large, body.small), news, self.last, output);
+                process.presents.hear((body.large, body.small), news, self.last, output);
             }
-            tag::NOTE => {
-                let note =
-                    format!("process {}: {}", origin.pid, String::from_utf8_lossy(body.first));
-                if origin.notes.len() < MAX_NOTES && !origin.notes.contains(&note) {
-                    origin.notes.push(note.clone());
-                    output.collector.note(note);
-                }
+            tag::FILTER => {
+                output.filters.hear(&String::from_utf8_lossy(body.first), body.small != 0);
             }
+            tag::NOTE => process.note(&String::from_utf8_lossy(body.first), output),
             _ => return None,
         }
         Some(())
     }
 
-    fn define(&mut self, body: &Body, origin: &mut Origin, output: &mut Output) {
+    fn define(&mut self, body: &Body, process: &mut ProcessState, output: &mut Output) {
         let (key, definition) = (body.large as u32, Definition::of(body));
         self.set_started(true, output);
-        if origin.announced.len() == MAX_ANNOUNCED {
-            origin.announced.clear();
+        if process.announced.len() == MAX_ANNOUNCED {
+            process.announced.clear();
         }
-        if output.events.any_of(Events::FUNCTION) && origin.announced.insert(key) {
+        if output.events.any_of(Events::FUNCTION) && process.announced.insert(key) {
             let payload = output.collector.tagged(|out| {
                 out.unsigned("FunctionID", key.into());
                 out.put("BeginAddress", &Value::Hex(0)).put("EndAddress", &Value::Hex(0));
@@ -303,11 +309,11 @@ impl Stream {
             let event = Event { payload, ..self.event(Events::FUNCTION, Opcode::Info, output) };
             output.collector.push(event);
         }
-        let place = key as usize % PLACES;
-        if let Some(stale) = self.frames.get_mut(place) {
+        let entry = key as usize % FUNCTION_ENTRIES;
+        if let Some(stale) = self.frames.get_mut(entry) {
             *stale = FrameId::NONE;
         }
-        self.definitions.insert(place, definition);
+        self.definitions.insert(entry, definition);
     }
 
     fn mark(&mut self, which: Events, body: &Body, output: &mut Output) {

@@ -6,10 +6,12 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use rustc_hash::FxHashMap;
 use stackloom_model::{Loss, Nanos};
 
+use super::drops::DropCounts;
 use super::output::Output;
-use super::stream::{Origin, Stream};
+use super::stream::{ProcessState, Stream};
 use crate::clock::Scale;
 use crate::record::Head;
+use crate::ring::Ring;
 use crate::shared::{CHUNK_WORDS, CHUNKS, Chunk, LOG_ENTRIES};
 use crate::{Events, os};
 
@@ -18,14 +20,17 @@ const LIVENESS_PERIOD: Nanos = 2_000_000;
 const IDLE_LIVENESS_PERIOD: Nanos = 100_000_000;
 
 pub struct Traced {
-    origin: Origin,
+    process: ProcessState,
     memory: Arc<os::Memory>,
     slot: usize,
+    ring: Ring,
     serial: u32,
     in_cycles: bool,
-    /// How far the slot's log and its count of losses have been followed.
+    /// How far the slot's log has been followed.
     taken: u32,
-    lost: u64,
+    drops: DropCounts,
+    /// Chunks that this side could not map, since the last read.
+    unmapped: u64,
     /// In the order in which they were taken, which is each thread's order.
     open: Vec<OpenChunk>,
     /// By the id that each thread has for itself.
@@ -54,33 +59,34 @@ impl OpenChunk {
 }
 
 impl Traced {
-    /// `slot` has been claimed.
+    /// `slot` has been claimed. `None` if its ring cannot be mapped.
     pub fn new(
         pid: u32,
         identity: os::Identity,
         memory: Arc<os::Memory>,
         slot: usize,
         stacks: Events,
-    ) -> Self {
+    ) -> Option<Self> {
         // A recorder that was killed has left its gate open.
         memory.set_gate(slot, Events::NONE);
         memory.set_stacks(slot, stacks);
-        let ring = &memory.slots[slot];
-        let (taken, lost) = (ring.taken.load(Acquire), ring.lost.load(Acquire));
-        Self {
-            origin: Origin::new(pid, identity),
+        let ring = Ring::new(slot);
+        Some(Self {
+            taken: ring.control(&memory)?.taken.load(Acquire),
+            drops: DropCounts::of(&memory.drops[slot]),
+            unmapped: 0,
+            process: ProcessState::new(pid, identity),
             serial: memory.serials[slot].fetch_add(1, AcqRel).wrapping_add(1),
             in_cycles: memory.in_cycles.load(Relaxed) != 0,
             memory,
             slot,
-            taken,
-            lost,
+            ring,
             open: Vec::new(),
             streams: FxHashMap::default(),
             copy: Vec::new(),
             checked_at: 0,
             died_by: None,
-        }
+        })
     }
 
     pub fn set_gate(&self, events: Events) {
@@ -106,13 +112,16 @@ impl Traced {
             self.died_by = (!self.memory.owner_lives()).then(os::monotonic);
         }
 
-        let (ring, scale) = (&self.memory.slots[self.slot], self.scale(cycles));
-        let taken = ring.taken.load(Acquire);
+        let Some(control) = self.ring.control(&self.memory) else { return (0, now) };
+        let taken = control.taken.load(Acquire);
         for number in 0..(taken.wrapping_sub(self.taken) as usize).min(LOG_ENTRIES) {
-            let entry = ring.log[(self.taken as usize + number) % LOG_ENTRIES].load(Relaxed);
+            let entry = control.log[(self.taken as usize + number) % LOG_ENTRIES].load(Relaxed);
             if (entry >> 32) as u32 == self.serial && self.open.len() < CHUNKS {
                 let index = entry as usize % CHUNKS;
-                let chunk = &ring.chunks[index];
+                let Some(chunk) = self.ring.chunk(&self.memory, index) else {
+                    self.unmapped += 1;
+                    continue;
+                };
                 let (tid, base) = (chunk.tid.load(Relaxed), chunk.base.load(Relaxed));
                 let fresh = chunk.fresh.load(Relaxed) != 0;
                 self.open.push(OpenChunk { index, tid, base, fresh, read: 0, state: 0 });
@@ -122,7 +131,7 @@ impl Traced {
 
         let (mut words, mut earliest) = (0, u64::MAX);
         for open in &mut self.open {
-            let chunk = &ring.chunks[open.index];
+            let Some(chunk) = self.ring.chunk(&self.memory, open.index) else { continue };
             if open.state & Chunk::CLOSED == 0 {
                 open.state = chunk.state.load(Acquire);
             }
@@ -135,13 +144,14 @@ impl Traced {
                 earliest = earliest.min(open.base.wrapping_add(elapsed));
             }
         }
-        (words, if words == 0 { now } else { scale.time(earliest) })
+        (words, if words == 0 { now } else { self.scale(cycles).time(earliest) })
     }
 
     /// Decodes what was surveyed, up to the output's limit. Returns whether that was the last. A
     /// burst of more than `most_words` lowers the limit.
     pub fn read(&mut self, output: &mut Output, cycles: Scale, most_words: usize) -> bool {
-        let (ring, scale) = (&self.memory.slots[self.slot], self.scale(cycles));
+        let Some(control) = self.ring.control(&self.memory) else { return true };
+        let (drops, scale) = (&self.memory.drops[self.slot], self.scale(cycles));
         let mut unfinished = Vec::new();
         self.open.retain_mut(|open| {
             if output.words > most_words && open.read == 0 {
@@ -158,15 +168,16 @@ impl Traced {
                 self.streams.drain().for_each(|(_, mut stream)| stream.end(output));
             }
             let stream = self.streams.entry(open.tid);
-            let stream = stream.or_insert_with(|| Stream::new(&self.origin, open.tid));
-            stream.prepare(&self.origin, output);
+            let stream = stream.or_insert_with(|| Stream::new(&self.process, open.tid));
+            stream.prepare(&self.process, output);
             if std::mem::take(&mut open.fresh) {
                 stream.resume_after_gap(output);
             }
-            let words = &ring.chunks[open.index].words[open.read..open.used()];
+            let Some(chunk) = self.ring.chunk(&self.memory, open.index) else { return false };
+            let words = &chunk.words[open.read..open.used()];
             self.copy.clear();
             self.copy.extend(words.iter().map(|word| word.load(Relaxed)));
-            open.read += stream.decode(&self.copy, open.base, scale, &mut self.origin, output);
+            open.read += stream.decode(&self.copy, open.base, scale, &mut self.process, output);
             if open.read < open.used() {
                 unfinished.push(open.tid);
                 return true;
@@ -176,33 +187,37 @@ impl Traced {
                 self.streams.remove(&open.tid);
             }
             if is_closed {
-                ring.unread[open.index / 64].fetch_and(!(1 << (open.index % 64)), Release);
+                control.unread[open.index / 64].fetch_and(!(1 << (open.index % 64)), Release);
+                drops.returned_chunks.fetch_add(1, Release);
             }
             !is_closed
         });
 
-        let lost = ring.lost.load(Acquire);
-        if lost > self.lost {
-            let now = os::monotonic();
-            let since = scale.time(ring.lost_since.load(Relaxed)).max(output.floor).min(now);
-            output.collector.lose(Loss::ProviderRingFull, lost - self.lost, since, now);
-            self.lost = lost;
+        if self.unmapped > 0 {
+            let count = std::mem::take(&mut self.unmapped);
+            output.collector.lose(Loss::BuffersLost, count, output.floor, output.limit);
+        }
+        self.drops.report(drops, scale, &mut self.process, output);
+        if self.memory.out_of_memory.load(Relaxed) != 0 {
+            let note =
+                "its later marks, calls and frames are missing, because it ran out of memory";
+            self.process.note(note, output);
         }
         self.died_by.is_some_and(|time| time <= output.limit)
     }
 
     pub fn earliest_open_present(&self) -> Option<Nanos> {
-        self.origin.presents.earliest()
+        self.process.presents.earliest()
     }
 
     pub fn expire_presents(&mut self, output: &mut Output, all: bool) {
-        self.origin.presents.expire(all, output);
+        self.process.presents.expire(all, output);
     }
 
     /// Ends the open calls now, and with `threads_too` the threads.
     pub fn end_calls(&mut self, output: &mut Output, threads_too: bool) {
         for stream in self.streams.values_mut() {
-            stream.prepare(&self.origin, output);
+            stream.prepare(&self.process, output);
             stream.last = stream.last.max(output.limit);
             match threads_too {
                 true => stream.end(output),

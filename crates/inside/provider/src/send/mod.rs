@@ -12,15 +12,15 @@
 //!
 //! Any thread may send, also after a fork, but no signal handler.
 
-mod lane;
+mod writer;
 
 use std::borrow::Cow;
 use std::cell::RefCell;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
-use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
-use lane::Lane;
 use stackloom_model::{Phase, Present};
+use writer::Writer;
 
 use crate::process::Process;
 use crate::record::{Body, tag};
@@ -31,8 +31,11 @@ use crate::{Events, PresentNews};
 /// The most frames that a stack should have.
 pub const MAX_FRAMES: usize = 2048;
 
+/// The program traces its calls of its own accord, so it may wait for the sessions that get them.
+pub static PROGRAM_TRACES_CALLS: AtomicBool = AtomicBool::new(false);
+
 pub struct Function {
-    /// Consecutive, so that the functions of one program rarely share a place. Never 0.
+    /// Consecutive, so that the functions of one program rarely share an entry. Never 0.
     pub(crate) key: u32,
     name: String,
     /// For a function that is not Python code, its module.
@@ -145,14 +148,14 @@ impl Listeners {
     #[inline]
     pub fn call(self, function: &Function) {
         to_etw!(self, |etw, _| etw.call(function));
-        self.each(|lane, now| lane.call(now, function));
+        self.each(|writer, now| writer.call(now, function));
     }
 
     /// Ends the thread's innermost call.
     #[inline]
     pub fn leave(self) {
         to_etw!(self, |etw, _| etw.leave());
-        self.each(|lane, now| lane.put(now, tag::RETURN, 0));
+        self.each(|writer, now| writer.put(now, tag::RETURN, 0));
     }
 
     /// `fields` are [`stackloom_model::Tagged`] entries. More than [`MAX_FIELDS`] are left out.
@@ -190,7 +193,7 @@ impl Listeners {
     pub fn thread(self, starts: bool) {
         to_etw!(self, |etw, tid| etw.thread(tid, starts));
         let tag = if starts { tag::THREAD_START } else { tag::THREAD_STOP };
-        self.each(|lane, now| lane.put(now, tag, 0));
+        self.each(|writer, now| writer.put(now, tag, 0));
     }
 
     /// A present that is made now, and of which there is no more to say.
@@ -214,6 +217,14 @@ impl Listeners {
         self.body(tag::PRESENT_NEWS, Body { small: number, large: swapchain, first, second: &[] });
     }
 
+    /// Says that a filter of calls is in force, or that it has matched. The user is told of those
+    /// that never match in any process.
+    pub fn filter(self, filter: &str, has_matched: bool) {
+        let filter = shortened(filter);
+        let body = Body { small: has_matched.into(), first: filter.as_bytes(), ..Body::default() };
+        self.body(tag::FILTER, body);
+    }
+
     /// Tells the user of something that the trace lacks.
     pub fn note(self, sentence: &str) {
         self.text(tag::NOTE, sentence);
@@ -225,20 +236,20 @@ impl Listeners {
 
     #[inline]
     fn body(self, tag: u8, body: Body) {
-        self.each(|lane, now| {
-            lane.put_body(now, tag, body);
+        self.each(|writer, now| {
+            writer.put_body(now, tag, body);
         });
     }
 
     #[inline]
-    fn each(self, mut write: impl FnMut(&mut Lane, u64)) {
+    fn each(self, mut write: impl FnMut(&mut Writer, u64)) {
         let Some(process) = Process::current().filter(|_| self.any()) else { return };
-        // A thread that is being torn down has closed its lanes.
+        // A thread that is being torn down has closed its writers.
         let _ = THREAD.try_with(|thread| {
             let Ok(mut thread) = thread.try_borrow_mut() else { return };
             let (mut left, now) = (self.0 & !ETW, process.now());
             while left != 0 {
-                write(thread.lane(process, left.trailing_zeros() as usize / 8 % SLOTS), now);
+                write(thread.writer(process, left.trailing_zeros() as usize / 8 % SLOTS), now);
                 left &= left - 1;
             }
         });
@@ -247,32 +258,33 @@ impl Listeners {
 
 thread_local! {
     static THREAD: RefCell<Thread> =
-        const { RefCell::new(Thread { process: None, lanes: [const { None }; SLOTS] }) };
+        const { RefCell::new(Thread { process: None, writers: [const { None }; SLOTS] }) };
 }
 
 struct Thread {
     /// After a fork, this is the parent, whose memory is gone.
     process: Option<&'static Process>,
-    lanes: [Option<Lane>; SLOTS],
+    writers: [Option<Writer>; SLOTS],
 }
 
 impl Thread {
     #[inline]
-    fn lane(&mut self, process: &'static Process, slot: usize) -> &mut Lane {
+    fn writer(&mut self, process: &'static Process, slot: usize) -> &mut Writer {
         let serial = process.memory.serials[slot].load(Acquire);
-        if !self.belongs_to(process) || self.lanes[slot].as_ref().is_none_or(|l| l.serial != serial)
+        if !self.belongs_to(process)
+            || self.writers[slot].as_ref().is_none_or(|l| l.serial != serial)
         {
-            self.replace_lane(process, slot, serial);
+            self.close_stale(process, slot);
         }
-        self.lanes[slot].as_mut().expect("the lane has just been made")
+        self.writers[slot].get_or_insert_with(|| Writer::new(process, slot, serial))
     }
 
     #[cold]
-    fn replace_lane(&mut self, process: &'static Process, slot: usize, serial: u32) {
+    fn close_stale(&mut self, process: &'static Process, slot: usize) {
         if !self.belongs_to(process) {
-            (self.process, self.lanes) = (Some(process), Default::default());
+            (self.process, self.writers) = (Some(process), Default::default());
         }
-        if let Some(mut old) = self.lanes[slot].replace(Lane::new(process, slot, serial)) {
+        if let Some(mut old) = self.writers[slot].take() {
             old.close(0);
         }
     }
@@ -286,7 +298,7 @@ impl Thread {
 impl Drop for Thread {
     fn drop(&mut self) {
         if Process::current().is_some_and(|process| self.belongs_to(process)) {
-            self.lanes.iter_mut().flatten().for_each(|lane| lane.close(Chunk::THREAD_ENDED));
+            self.writers.iter_mut().flatten().for_each(|writer| writer.close(Chunk::THREAD_ENDED));
         }
     }
 }

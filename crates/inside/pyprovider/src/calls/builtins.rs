@@ -6,17 +6,15 @@ use std::ptr::null_mut;
 use std::rc::Rc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use pyo3::ffi;
 use rustc_hash::FxHashMap;
+use stackloom_provider::fault::contain;
 use stackloom_provider::send::{Function, Listeners};
 
-use super::hook::leave;
-use super::{C_CALLS, Judged, listeners};
-use crate::api::{
-    Api, Object, Owned, attribute, field, function, is_instance, text, type_of, without_exception,
-};
+use super::settings::{C_CALLS, Callee, leave, listeners};
+use crate::api::{Api, field, function};
+use crate::object::{Class, Object, Raw, modules, without_exception};
 
-type Profiler = unsafe extern "C" fn(Object, Object, c_int, Object) -> c_int;
+type Profiler = extern "C" fn(Raw, Raw, c_int, Option<&Object>) -> c_int;
 
 const C_CALL: c_int = 4;
 const C_EXCEPTION: c_int = 5;
@@ -30,7 +28,7 @@ struct Thread {
     /// Who has heard of each call in progress.
     open: Vec<Listeners>,
     /// By `PyMethodDef`, and the class that it is bound to.
-    names: FxHashMap<(usize, usize), Rc<Judged>>,
+    names: FxHashMap<(usize, usize), Rc<Callee>>,
 }
 
 thread_local! {
@@ -44,15 +42,11 @@ fn with_thread<T: Default>(work: impl FnOnce(&mut Thread) -> T) -> T {
 
 /// Makes sure that this thread's C calls are heard. Returns how many are in progress.
 #[inline(never)]
-pub unsafe fn watch_thread() -> usize {
+pub fn watch_thread() -> usize {
     if with_thread(|thread| !std::mem::replace(&mut thread.is_watched, true)) {
         without_exception(|| {
-            let getter = ffi::PySys_GetObject(c"getprofile".as_ptr());
-            let other = Owned::new(ffi::PyObject_CallObject(getter, null_mut()));
-            match other.is_some_and(|other| other.0 == ffi::Py_None()) {
-                true => set_profiler(Some(profile)),
-                false => note_other_profiler(),
-            }
+            let other = || modules()?.entry(c"sys")?.call_method(c"getprofile");
+            if other().is_some() { note_other_profiler() } else { set_profiler(Some(profile)) }
         });
     }
     with_thread(|thread| thread.open.len())
@@ -60,7 +54,7 @@ pub unsafe fn watch_thread() -> usize {
 
 /// Ends the calls whose returns went to another profile function.
 #[inline(never)]
-pub unsafe fn end_calls_above(count: usize) {
+pub fn end_calls_above(count: usize) {
     while let Some(listeners) =
         with_thread(|thread| (thread.open.len() > count).then(|| thread.open.pop()).flatten())
     {
@@ -68,23 +62,27 @@ pub unsafe fn end_calls_above(count: usize) {
     }
 }
 
-unsafe fn set_profiler(profiler: Option<Profiler>) {
-    let set: Option<unsafe extern "C" fn(Option<Profiler>, Object)> =
-        function(&[c"PyEval_SetProfile"]);
-    if let Some(set) = set {
-        set(profiler, null_mut());
-    }
+fn set_profiler(profiler: Option<Profiler>) {
+    type Set = unsafe extern "C" fn(Option<Profiler>, Raw);
+    // SAFETY: that is its type, and the profiler needs no object.
+    unsafe { function::<Set>(&[c"PyEval_SetProfile"]).inspect(|set| set(profiler, null_mut())) };
 }
 
 fn note_other_profiler() {
     listeners().note("C calls are missing, because another tool uses sys.setprofile()");
 }
 
-unsafe extern "C" fn profile(_: Object, _frame: Object, what: c_int, callable: Object) -> c_int {
+extern "C" fn profile(_: Raw, _frame: Raw, what: c_int, callable: Option<&Object>) -> c_int {
+    contain(|| hear(what, callable));
+    0
+}
+
+#[inline(always)]
+fn hear(what: c_int, callable: Option<&Object>) {
     let is_wanted = C_CALLS.load(Relaxed);
     match what {
         C_CALL => {
-            let heard = if is_wanted { enter(callable) } else { Listeners::NONE };
+            let heard = callable.filter(|_| is_wanted).map_or(Listeners::NONE, enter);
             with_thread(|thread| thread.open.push(heard));
         }
         C_RETURN | C_EXCEPTION => {
@@ -98,48 +96,49 @@ unsafe extern "C" fn profile(_: Object, _frame: Object, what: c_int, callable: O
         with_thread(|thread| thread.is_watched = false);
         without_exception(|| set_profiler(None));
     }
-    0
 }
 
-unsafe fn enter(callable: Object) -> Listeners {
+fn enter(callable: &Object) -> Listeners {
     let listeners = listeners();
-    if !listeners.any() || !is_instance(callable, &raw mut ffi::PyCFunction_Type) {
+    let Ok(offsets) = &Api::get().offsets else { return Listeners::NONE };
+    if !listeners.any() || !callable.is_instance(Class::Builtin) {
         return Listeners::NONE;
     }
-    // A `PyCFunctionObject` starts with these two.
-    let (definition, bound): (usize, Object) = {
-        let header = Api::get().header as u32;
-        (field(callable, header), field(callable, header + size_of::<usize>() as u32))
+    // SAFETY: the table says so, and the function keeps what it is bound to alive.
+    let (definition, bound): (usize, Option<&Object>) = unsafe {
+        let (raw, objects) = (callable.raw(), &offsets.objects);
+        (field(raw, objects.builtin_definition), field(raw, objects.builtin_self))
     };
-    let is_class = bound.is_null() || is_instance(bound, &raw mut ffi::PyType_Type);
-    let key = (definition, if is_class { bound.addr() } else { type_of(bound).addr() });
-    let judged = with_thread(|thread| thread.names.get(&key).cloned()).unwrap_or_else(|| {
-        let judged = Rc::new(Judged::new(without_exception(|| describe(callable))));
+    let key = (definition, bound.map_or(0, |bound| class_of(bound).raw().addr()));
+    let callee = with_thread(|thread| thread.names.get(&key).cloned()).unwrap_or_else(|| {
+        let callee = Rc::new(Callee::new(without_exception(|| describe(callable))));
         with_thread(|thread| {
             if thread.names.len() == MAX_NAMES {
                 thread.names.clear();
             }
-            thread.names.insert(key, Rc::clone(&judged));
+            thread.names.insert(key, Rc::clone(&callee));
         });
-        judged
+        callee
     });
-    if judged.function.name() == "setprofile" {
+    if callee.function.name() == "setprofile" {
         note_other_profiler();
     }
-    judged.enter(listeners)
+    callee.enter(listeners)
 }
 
-unsafe fn describe(callable: Object) -> Function {
-    let text_of = |object, name| {
-        let value = attribute(object, name).filter(|value| value.0 != ffi::Py_None())?;
-        Some(text(value.0)?.into_owned())
+/// That of a method which is bound to `bound`.
+fn class_of(bound: &Object) -> &Object {
+    if bound.is_instance(Class::Type) { bound } else { bound.class() }
+}
+
+fn describe(callable: &Object) -> Function {
+    let text_of = |object: &Object, name| {
+        let value = object.attribute(name).filter(|value| !value.is_none())?;
+        Some(value.text()?.into_owned())
     };
     // A method has no module of its own, but its class has.
-    let module = text_of(callable, c"__module__").or_else(|| {
-        let bound = attribute(callable, c"__self__")?;
-        let is_class = is_instance(bound.0, &raw mut ffi::PyType_Type);
-        text_of(if is_class { bound.0 } else { type_of(bound.0).cast() }, c"__module__")
-    });
+    let module = text_of(callable, c"__module__")
+        .or_else(|| text_of(class_of(&*callable.attribute(c"__self__")?), c"__module__"));
     let name = text_of(callable, c"__qualname__").unwrap_or_default();
     Function::new(&name, &module.unwrap_or_default(), 0, false)
 }

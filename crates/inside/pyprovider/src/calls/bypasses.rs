@@ -5,7 +5,7 @@
 //! so `sys.monitoring` reports those functions, and is turned off for each other at its first call.
 
 use std::cell::RefCell;
-use std::ffi::{CStr, c_void};
+use std::ffi::CStr;
 use std::ptr::null_mut;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicPtr, AtomicU32};
@@ -13,11 +13,12 @@ use std::sync::atomic::{AtomicPtr, AtomicU32};
 use pyo3::ffi;
 use stackloom_provider::send::Listeners;
 
-use super::hook::{Code, Hook, leave};
-use super::listeners;
-use crate::api::{
-    Arguments, Object, Owned, attribute, field, none, python_functions, symbol, text, type_of,
-};
+use super::codes::{Code, Codes};
+use super::settings::{leave, listeners};
+use crate::api::{Api, symbol};
+use crate::frame::{CodeObject, Frame};
+use crate::method::{Arguments, method, python_functions};
+use crate::object::{Object, Owned};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Bypass {
@@ -66,8 +67,10 @@ for tool in 4, 3:
 ";
 
 impl Bypass {
-    pub unsafe fn of_interpreter() -> Self {
-        match symbol(c"Py_Version").map_or(0, |version| version.cast::<u32>().read() >> 8) {
+    pub fn of_interpreter() -> Self {
+        // SAFETY: it is a constant integer.
+        let version = symbol(c"Py_Version").map(|version| unsafe { version.cast::<u32>().read() });
+        match version.unwrap_or(0) >> 8 {
             0x03_0b_00..0x03_0b_07 => Self::GetItem,
             0x03_0d_00..0x03_0e_00 => Self::Init,
             _ => Self::None,
@@ -75,16 +78,15 @@ impl Bypass {
     }
 
     /// It may leave an exception.
-    pub unsafe fn close(self) {
+    pub fn close(self) {
         match self {
             Self::GetItem => {
                 let Some(found) = run(FIND_GETITEMS) else { return };
-                (0..ffi::PyList_Size(found.0))
-                    .for_each(|n| renumber(ffi::PyList_GetItem(found.0, n)));
+                found.items().for_each(|function| renumber(&function));
             }
             // `sys.monitoring` keeps the object alive.
             Self::Init if !is_monitoring() => match run(START_MONITORING) {
-                Some(disable) => DISABLE.store(disable.0, Relaxed),
+                Some(disable) => DISABLE.store(disable.raw(), Relaxed),
                 None => listeners().note(
                     "calls of __init__ may be missing, because sys.monitoring has no free tool id",
                 ),
@@ -94,7 +96,7 @@ impl Bypass {
     }
 
     /// It may leave an exception.
-    pub unsafe fn reopen(self) {
+    pub fn reopen(self) {
         if !DISABLE.swap(null_mut(), Relaxed).is_null() {
             run(STOP_MONITORING);
         }
@@ -102,51 +104,49 @@ impl Bypass {
 }
 
 /// Returns what the code has called `result`.
-unsafe fn run(source: &CStr) -> Option<Owned> {
-    let globals = Owned::new(ffi::PyDict_New())?;
-    ffi::PyDict_SetItemString(globals.0, c"__builtins__".as_ptr(), ffi::PyEval_GetBuiltins());
+fn run(source: &CStr) -> Option<Owned> {
     let callbacks =
         [(c"started", started as _), (c"returned", returned as _), (c"unwound", unwound as _)];
-    for (name, callback) in callbacks {
-        let definition = Box::leak(Box::new(crate::method(name, callback, c"")));
-        let function = Owned::new(ffi::PyCFunction_NewEx(definition, null_mut(), null_mut()))?;
-        ffi::PyDict_SetItemString(globals.0, name.as_ptr(), function.0);
+    // SAFETY: the names are C strings, the definitions are never freed, and each call that makes
+    // an object returns a new reference.
+    unsafe {
+        let globals = Owned::from_raw(ffi::PyDict_New())?;
+        let define =
+            |name: &CStr, value| ffi::PyDict_SetItemString(globals.raw(), name.as_ptr(), value);
+        define(c"__builtins__", ffi::PyEval_GetBuiltins());
+        for (name, callback) in callbacks {
+            let definition = Box::leak(Box::new(method(name, callback, c"")));
+            let function = ffi::PyCFunction_NewEx(definition, null_mut(), null_mut());
+            define(name, Owned::from_raw(function)?.raw());
+        }
+        let file = c"stackloom._provider".as_ptr();
+        let code =
+            Owned::from_raw(ffi::Py_CompileString(source.as_ptr(), file, ffi::Py_file_input))?;
+        Owned::from_raw(ffi::PyEval_EvalCode(code.raw(), globals.raw(), globals.raw()))?;
+        globals.entry(c"result")
     }
-    let file = c"stackloom._provider".as_ptr();
-    let code = Owned::new(ffi::Py_CompileString(source.as_ptr(), file, ffi::Py_file_input))?;
-    Owned::new(ffi::PyEval_EvalCode(code.0, globals.0, globals.0))?;
-    let result = ffi::PyDict_GetItemString(globals.0, c"result".as_ptr());
-    ffi::Py_IncRef(result);
-    Owned::new(result)
 }
 
 /// For [`Bypass::GetItem`], once a frame has run without an exception: it may be a class's body.
 #[inline]
-pub unsafe fn look_at_namespace(frame: *mut c_void) {
-    const F_LOCALS_IN_3_11: u32 = 24;
-    let namespace: Object = field(frame, F_LOCALS_IN_3_11);
-    if !namespace.is_null() {
-        renumber(ffi::PyDict_GetItemString(namespace, c"__getitem__".as_ptr()));
-    }
-}
-
-/// Takes any object, or null.
-#[cold]
-unsafe fn renumber(function: Object) {
-    const FUNC_VERSION_IN_3_11: usize = 128;
-    static NEXT: AtomicU32 = AtomicU32::new(1 << 31);
-    if !function.is_null()
-        && symbol(c"PyFunction_Type")
-            .is_some_and(|class| class.as_ptr() == type_of(function).cast())
+pub fn look_at_namespace(frame: Frame) {
+    if let Some(function) = frame.namespace().and_then(|namespace| namespace.entry(c"__getitem__"))
     {
-        function.byte_add(FUNC_VERSION_IN_3_11).cast::<u32>().write(NEXT.fetch_add(1, Relaxed));
+        renumber(&function);
     }
 }
 
-/// For [`Bypass::Init`]. Any function can be assigned to `__init__`, so this is generous.
-pub unsafe fn may_be_init(code: Object) -> bool {
-    attribute(code, c"co_name")
-        .is_some_and(|name| text(name.0).is_some_and(|name| name.contains("init")))
+/// Takes any object.
+#[cold]
+fn renumber(function: &Object) {
+    static NEXT: AtomicU32 = AtomicU32::new(1 << 31);
+    let is_function = symbol(c"PyFunction_Type")
+        .is_some_and(|class| class.as_ptr() == function.class().raw().cast());
+    if let (true, Ok(offsets)) = (is_function, &Api::get().offsets) {
+        let version = function.raw().wrapping_byte_add(offsets.objects.function_version as usize);
+        // SAFETY: the table says that a function has a `u32` there, and any unused number will do.
+        unsafe { version.cast::<u32>().write(NEXT.fetch_add(1, Relaxed)) };
+    }
 }
 
 #[inline]
@@ -154,36 +154,38 @@ pub fn is_monitoring() -> bool {
     !DISABLE.load(Relaxed).is_null()
 }
 
-unsafe fn monitored<'a>(arguments: Arguments) -> Option<&'a Code> {
-    Hook::current().code_of(*arguments.positional().first()?).filter(|code| code.may_be_init)
+fn monitored(arguments: &Arguments) -> Option<&Code> {
+    let layout = &Api::get().offsets.as_ref().ok()?.layout;
+    // SAFETY: `sys.monitoring` gives each of these callbacks a code object first.
+    let code = unsafe { CodeObject::new(arguments.positional().first()?, layout) };
+    Codes::get()?.of(code).filter(|code| code.may_be_init)
 }
 
-unsafe fn disable() -> Option<Object> {
-    let disable = DISABLE.load(Relaxed);
-    ffi::Py_IncRef(disable);
-    Some(if disable.is_null() { none() } else { disable })
+fn disable() -> Option<Owned> {
+    // SAFETY: `sys.monitoring` keeps the object alive.
+    unsafe { Object::from_raw(DISABLE.load(Relaxed)) }.map(Object::keep).or_else(Owned::none)
 }
 
-unsafe fn end_call() -> Option<Object> {
+fn end_call() -> Option<Owned> {
     if let Ok(Some(listeners)) = OPEN.try_with(|open| open.borrow_mut().pop()) {
         leave(listeners);
     }
-    Some(none())
+    Owned::none()
 }
 
 python_functions! {
     fn started(arguments) {
-        let Some(code) = monitored(arguments) else { return disable() };
-        let heard = code.judged.enter(listeners());
+        let Some(code) = monitored(&arguments) else { return disable() };
+        let heard = code.callee.enter(listeners());
         let _ = OPEN.try_with(|open| open.borrow_mut().push(heard));
-        Some(none())
+        Owned::none()
     }
 
     fn returned(arguments) {
-        if monitored(arguments).is_some() { end_call() } else { disable() }
+        if monitored(&arguments).is_some() { end_call() } else { disable() }
     }
 
     fn unwound(arguments) {
-        if monitored(arguments).is_some() { end_call() } else { Some(none()) }
+        if monitored(&arguments).is_some() { end_call() } else { Owned::none() }
     }
 }

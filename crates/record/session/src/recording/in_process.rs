@@ -31,10 +31,9 @@ pub fn start_in_process(python: &[Provider], options: &RecordOptions) -> Result<
         return Ok(None);
     }
     let RecordOptions { instrument, frames, .. } = *options;
-    let (target, token) = (options.target.pid(), options.token.clone());
     InProcess::start(stackloom_provider::Options {
-        target,
-        token,
+        targets: Vec::from_iter(options.target.pid()),
+        token: options.token.clone(),
         events,
         stacks,
         instrument,

@@ -1,7 +1,7 @@
 //! The recorder's thread that finds the memory of its target's processes.
 //!
-//! It answers the door. For the processes that made their memory before the recording, or that
-//! cannot reach a door, it also looks through `/proc`.
+//! It answers the processes that announce themselves. For the processes that made their memory before the recording, or that
+//! cannot reach an endpoint, it also looks through `/proc`.
 
 use std::fs::{self, File};
 use std::io::{self, Read};
@@ -21,31 +21,35 @@ use nix::sys::socket::sockopt::PeerCredentials;
 use nix::time::{ClockId, clock_gettime};
 use rustc_hash::FxHashMap;
 
-use super::doors::{Door, realm};
+use super::handshake::{Endpoint, network_namespace};
 use super::memory::LINK;
 use super::{Identity, Memory, procfs};
 use crate::Options;
-use crate::recorder::Reception;
+use crate::recorder::Attacher;
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
 /// The pause after a search, as a multiple of the CPU time that it took.
 const PAUSE_FACTOR: u32 = 500;
 
-/// Dropping it closes the door.
+/// Dropping it closes the endpoints.
 pub struct Finder {
     stop: UnixStream,
     thread: Option<JoinHandle<()>>,
 }
 
 impl Finder {
-    /// When this returns, the processes that already have memory have been admitted.
-    pub fn start(options: &Options, reception: Reception) -> io::Result<Self> {
-        let door = open_door(options);
-        let owner = |pid| Some(fs::metadata(format!("/proc/{pid}")).ok()?.uid());
+    /// When this returns, the processes that already have memory have been attached.
+    pub fn start(options: &Options, attacher: Attacher) -> io::Result<Self> {
+        let listeners = listen(options);
+        let owner = |pid: &u32| Some(fs::metadata(format!("/proc/{pid}")).ok()?.uid());
         let mut search = Search {
-            target: options.target,
-            launcher_uid: options.target.filter(|_| options.token.is_some()).and_then(owner),
-            reception,
+            targets: options.targets.clone(),
+            launcher_uid: options
+                .targets
+                .first()
+                .filter(|_| options.token.is_some())
+                .and_then(owner),
+            attacher,
             members: FxHashMap::default(),
             opened: FxHashMap::default(),
         };
@@ -54,7 +58,7 @@ impl Finder {
         }
         let (stop, stopped) = UnixStream::pair()?;
         let thread = std::thread::Builder::new().name("provider".into());
-        Ok(Self { stop, thread: Some(thread.spawn(move || search.run(door, &stopped))?) })
+        Ok(Self { stop, thread: Some(thread.spawn(move || search.run(&listeners, &stopped))?) })
     }
 }
 
@@ -65,39 +69,43 @@ impl Drop for Finder {
     }
 }
 
-fn open_door(options: &Options) -> Option<UnixListener> {
-    let pid = match (&options.token, options.target) {
-        (Some(token), _) => return Door::Token(token).open(),
-        (None, None) => return Door::Process(procfs::namespace("self", "pid"), 0).open(),
-        (None, Some(pid)) => pid,
-    };
-    let door = Door::Process(procfs::namespace(pid, "pid"), procfs::inner_id(pid).unwrap_or(pid));
-    if procfs::namespace(pid, "net") == realm() {
-        return door.open();
+fn listen(options: &Options) -> Vec<UnixListener> {
+    match (&options.token, &options.targets[..]) {
+        (Some(token), _) => Vec::from_iter(Endpoint::Token(token).open()),
+        (None, []) => Vec::from_iter(Endpoint::Process(procfs::namespace("self", "pid"), 0).open()),
+        (None, pids) => pids.iter().filter_map(|&pid| listen_for(pid)).collect(),
+    }
+}
+
+fn listen_for(pid: u32) -> Option<UnixListener> {
+    let endpoint =
+        Endpoint::Process(procfs::namespace(pid, "pid"), procfs::inner_id(pid).unwrap_or(pid));
+    if procfs::namespace(pid, "net") == network_namespace() {
+        return endpoint.open();
     }
     // A socket stays in the namespace that it was made in, after this thread has ended.
     let inside = || {
         setns(File::open(format!("/proc/{pid}/ns/net")).ok()?, CloneFlags::CLONE_NEWNET).ok()?;
-        door.open()
+        endpoint.open()
     };
     std::thread::scope(|scope| scope.spawn(inside).join().ok()?)
 }
 
 struct Search {
-    target: Option<u32>,
+    targets: Vec<u32>,
     /// Whose processes may come by the token alone, having lost their place in the tree.
     launcher_uid: Option<u32>,
-    reception: Reception,
+    attacher: Attacher,
     /// Whether each process belongs to the target.
     members: FxHashMap<u32, bool>,
     opened: FxHashMap<(u64, u64), Weak<Memory>>,
 }
 
 impl Search {
-    fn run(mut self, door: Option<UnixListener>, stopped: &UnixStream) {
+    fn run(mut self, listeners: &[UnixListener], stopped: &UnixStream) {
         let mut next_search = Instant::now() + SHORTEST_PAUSE;
         loop {
-            let waited_for = [stopped.as_fd()].into_iter().chain(door.iter().map(AsFd::as_fd));
+            let waited_for = [stopped.as_fd()].into_iter().chain(listeners.iter().map(AsFd::as_fd));
             let mut ready: Vec<_> =
                 waited_for.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
             let left =
@@ -106,11 +114,11 @@ impl Search {
             if ready[0].any() == Some(true) {
                 return;
             }
-            if let Some(door) = &door {
-                match door.accept() {
-                    Ok((visitor, _)) => self.answer(visitor),
+            for listener in listeners {
+                match listener.accept() {
+                    Ok((client, _)) => self.answer(client),
                     Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
-                    // Out of descriptors, the visitor stays in the queue.
+                    // Out of descriptors, the client stays in the queue.
                     Err(_) => std::thread::sleep(Duration::from_millis(10)),
                 }
             }
@@ -125,28 +133,33 @@ impl Search {
         }
     }
 
-    fn answer(&mut self, mut visitor: UnixStream) {
-        let Ok(peer) = getsockopt(&visitor, PeerCredentials) else { return };
+    fn answer(&mut self, mut client: UnixStream) {
+        let Ok(peer) = getsockopt(&client, PeerCredentials) else { return };
         let pid = peer.pid() as u32;
         if pid == 0 || !(self.launcher_uid == Some(peer.uid()) || self.descends(pid)) {
             return;
         }
         let mut message = [0; 4];
-        let _ = visitor.set_read_timeout(Some(Duration::from_millis(200)));
-        match visitor.read_exact(&mut message).map(|()| i32::from_le_bytes(message)) {
+        let _ = client.set_read_timeout(Some(Duration::from_millis(200)));
+        match client.read_exact(&mut message).map(|()| i32::from_le_bytes(message)) {
+            Ok(0..) if procfs::has_ended(pid) => {
+                self.attacher.refuse(pid, "it ended before the recorder could answer it");
+            }
             Ok(descriptor @ 0..) => self.open(pid, descriptor as u32, true),
             Ok(code) => {
                 let cause = io::Error::from_raw_os_error(code.wrapping_neg());
-                self.reception.refuse(pid, format_args!("it cannot make shared memory: {cause}"));
+                self.attacher.refuse(pid, format_args!("it cannot make shared memory: {cause}"));
             }
             Err(_) => {}
         }
     }
 
     fn descends(&self, pid: u32) -> bool {
-        let Some(target) = self.target else { return true };
+        if self.targets.is_empty() {
+            return true;
+        }
         let verdict = |ancestor| match ancestor {
-            _ if ancestor == target => Some(true),
+            _ if self.targets.contains(&ancestor) => Some(true),
             _ if ancestor == pid => None,
             _ => self.members.get(&ancestor).copied(),
         };
@@ -185,13 +198,13 @@ impl Search {
             {
                 let memory = Arc::new(memory);
                 let is_late = is_recording && memory.settled.load(Acquire) != 0;
-                if self.reception.admit(pid, Identity::of(pid), Arc::clone(&memory), is_late) {
+                if self.attacher.attach(pid, Identity::of(pid), Arc::clone(&memory), is_late) {
                     self.opened.insert(memory.id, Arc::downgrade(&memory));
                 }
             }
             Ok(_) => {}
             Err(error) if error.kind() == io::ErrorKind::NotFound => {}
-            Err(error) => self.reception.refuse(pid, error),
+            Err(error) => self.attacher.refuse(pid, error),
         }
     }
 }

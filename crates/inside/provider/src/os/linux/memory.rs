@@ -1,8 +1,9 @@
-//! The memfd and its mapping.
+//! The memfd and its mappings.
 //!
 //! Locks on its first bytes say who is alive: byte N is held by the recorder in slot N, and the one
 //! after those by the process. The kernel drops such a lock when its holder dies or runs `exec`.
 
+use std::ffi::c_void;
 use std::fs::{File, OpenOptions};
 use std::io::{self, ErrorKind};
 use std::ops::Deref;
@@ -13,41 +14,37 @@ use std::ptr::{self, NonNull};
 use std::sync::atomic::Ordering::Acquire;
 
 use nix::errno::Errno;
+use nix::fcntl::{FallocateFlags, fallocate};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::resource::{Resource, getrlimit};
 use nix::sys::statfs::{TMPFS_MAGIC, fstatfs};
 
-use crate::shared::{MAGIC, SLOTS, Shared};
+use crate::shared::{FILE_BYTES, Header, MAGIC, Part, RING_BYTES, SLOTS, segment_offset};
+use crate::view::View;
 
 const NAME: &str = "stackloom-provider";
 /// How `/proc` shows a descriptor of it.
 pub const LINK: &str = "/memfd:stackloom-provider (deleted)";
-const SIZE: usize = size_of::<Shared>();
 const OWNER_BYTE: usize = SLOTS;
 
 pub struct Memory {
-    shared: NonNull<Shared>,
+    header: View<Header>,
     /// A traced program may close this, and reuse its number.
     file: File,
     /// The device and the inode.
     pub id: (u64, u64),
 }
 
-// SAFETY: the mapping holds only atomics.
-unsafe impl Send for Memory {}
-// SAFETY: as above.
-unsafe impl Sync for Memory {}
-
 impl Memory {
     pub fn create() -> io::Result<Self> {
         // Going past this limit would raise SIGXFSZ.
-        if getrlimit(Resource::RLIMIT_FSIZE)?.0 < SIZE as u64 {
+        if getrlimit(Resource::RLIMIT_FSIZE)?.0 < FILE_BYTES as u64 {
             return Err(Errno::EFBIG.into());
         }
         let first = memfd_create(NAME, MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING)?;
         // A clone is never 0, 1 or 2, which a program without them would write to.
         let file = File::from(first.try_clone()?);
-        file.set_len(SIZE as u64)?;
+        file.set_len(FILE_BYTES as u64)?;
         control(
             &file,
             libc::F_ADD_SEALS,
@@ -77,7 +74,7 @@ impl Memory {
             return Ok(None);
         }
         let other_version = "it uses another version of stackloom than this command";
-        if file.metadata()?.len() != SIZE as u64 {
+        if file.metadata()?.len() != FILE_BYTES as u64 {
             return refuse(other_version);
         }
         let memory = Self::map(file)?;
@@ -90,16 +87,28 @@ impl Memory {
 
     fn map(file: File) -> io::Result<Self> {
         let metadata = file.metadata()?;
-        let access = libc::PROT_READ | libc::PROT_WRITE;
-        // SAFETY: a new mapping at an address of the kernel's choice disturbs nothing.
-        let address = unsafe {
-            libc::mmap(ptr::null_mut(), SIZE, access, libc::MAP_SHARED, file.as_raw_fd(), 0)
-        };
-        let shared = NonNull::new(address.cast()).filter(|_| address != libc::MAP_FAILED);
-        let shared = shared.ok_or_else(io::Error::last_os_error)?;
-        // SAFETY: this only keeps the mapping out of core dumps, which would allocate all of it.
-        unsafe { libc::madvise(address, SIZE, libc::MADV_DONTDUMP) };
-        Ok(Self { shared, file, id: (metadata.dev(), metadata.ino()) })
+        Ok(Self { header: map_part(&file, 0)?, file, id: (metadata.dev(), metadata.ino()) })
+    }
+
+    pub fn view<T: Part>(&self, offset: usize) -> io::Result<View<T>> {
+        let view = self.still_has_file().then(|| map_part(&self.file, offset));
+        // Another thread may have closed the descriptor meanwhile, and opened a file of its own.
+        view.filter(|_| self.still_has_file()).unwrap_or_else(|| self.view_without_file(offset))
+    }
+
+    /// For a program that has closed the descriptor, as a daemon does. The header's mapping is
+    /// copied at a length that reaches the part, and what lies before the part is given back.
+    #[cold]
+    fn view_without_file<T: Part>(&self, offset: usize) -> io::Result<View<T>> {
+        let header = ptr::from_ref::<Header>(&self.header).cast_mut().cast();
+        // SAFETY: with an old size of 0, the header's mapping stays as it is. The new one lies at
+        // an address of the kernel's choice, in a file that cannot shrink.
+        unsafe {
+            let start = libc::mremap(header, 0, offset + size_of::<T>(), libc::MREMAP_MAYMOVE);
+            let start = mapping(start)?;
+            unmap(start.as_ptr(), offset);
+            Ok(View::new(start.byte_add(offset).cast()))
+        }
     }
 
     pub fn descriptor(&self) -> RawFd {
@@ -113,7 +122,7 @@ impl Memory {
     pub unsafe fn abandon(&self) {
         // SAFETY: by the contract, and since the descriptor is still this file's.
         unsafe {
-            libc::munmap(self.shared.as_ptr().cast(), SIZE);
+            self.header.unmap();
             if self.still_has_file() {
                 drop(File::from_raw_fd(self.descriptor()));
             }
@@ -132,11 +141,8 @@ impl Memory {
 
     /// Gives up a claimed slot, and frees its pages.
     pub fn release(&self, slot: usize) {
-        let chunks = &self.slots[slot].chunks;
-        // SAFETY: the chunks are whole pages of atomics, for which zeros are valid.
-        unsafe {
-            libc::madvise(chunks.as_ptr().cast_mut().cast(), size_of_val(chunks), libc::MADV_REMOVE)
-        };
+        let hole = FallocateFlags::FALLOC_FL_PUNCH_HOLE | FallocateFlags::FALLOC_FL_KEEP_SIZE;
+        let _ = fallocate(&self.file, hole, segment_offset(slot, 0) as _, RING_BYTES as _);
         let _ = self.lock(libc::F_OFD_SETLK, libc::F_UNLCK, slot);
     }
 
@@ -159,19 +165,36 @@ fn control(file: &File, command: i32, argument: i32) -> io::Result<i32> {
     Ok(Errno::result(unsafe { libc::fcntl(file.as_raw_fd(), command, argument) })?)
 }
 
-impl Deref for Memory {
-    type Target = Shared;
-
-    #[inline]
-    fn deref(&self) -> &Shared {
-        // SAFETY: the mapping lives as long as `self`, cannot shrink, and holds only atomics.
-        unsafe { self.shared.as_ref() }
+fn map_part<T: Part>(file: &File, offset: usize) -> io::Result<View<T>> {
+    let (len, access) = (size_of::<T>(), libc::PROT_READ | libc::PROT_WRITE);
+    let descriptor = file.as_raw_fd();
+    // SAFETY: a new mapping at an address of the kernel's choice disturbs nothing. The file is
+    // sealed against shrinking. The advice only keeps the mapping out of core dumps.
+    unsafe {
+        let start =
+            libc::mmap(ptr::null_mut(), len, access, libc::MAP_SHARED, descriptor, offset as _);
+        let start = mapping(start)?;
+        libc::madvise(start.as_ptr(), len, libc::MADV_DONTDUMP);
+        Ok(View::new(start.cast()))
     }
 }
 
-impl Drop for Memory {
-    fn drop(&mut self) {
-        // SAFETY: nothing borrows the mapping any more.
-        unsafe { libc::munmap(self.shared.as_ptr().cast(), SIZE) };
+fn mapping(result: *mut c_void) -> io::Result<NonNull<c_void>> {
+    NonNull::new(result).filter(|_| result != libc::MAP_FAILED).ok_or_else(io::Error::last_os_error)
+}
+
+/// # Safety
+/// Nothing uses those bytes any more.
+pub unsafe fn unmap(start: *mut c_void, len: usize) {
+    // SAFETY: by the contract.
+    unsafe { libc::munmap(start, len) };
+}
+
+impl Deref for Memory {
+    type Target = Header;
+
+    #[inline]
+    fn deref(&self) -> &Header {
+        &self.header
     }
 }

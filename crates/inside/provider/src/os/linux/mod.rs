@@ -1,14 +1,14 @@
 //! Linux: the memory is a sealed memfd, which a recorder opens through `/proc`. So the kernel decides
 //! who may listen, by the rule for reading a process's state, and nothing outlives the processes.
 
-mod doors;
 mod finder;
+mod handshake;
 mod memory;
 mod procfs;
 
-pub use doors::{announce, realm};
 pub use finder::Finder;
-pub use memory::Memory;
+pub use handshake::{announce, network_namespace};
+pub use memory::{Memory, unmap};
 use nix::time::{ClockId, clock_gettime};
 pub use procfs::Identity;
 

@@ -23,10 +23,23 @@ pub fn lineage(pid: u32) -> impl Iterator<Item = u32> {
 }
 
 fn parent(pid: u32) -> Option<u32> {
+    stat_after_name(pid, 1)?.parse().ok().filter(|&parent| parent != 0)
+}
+
+/// By a signal, such as that of Ctrl-Z, or by a debugger.
+pub fn is_stopped(pid: u32) -> bool {
+    stat_after_name(pid, 0).is_some_and(|state| state.eq_ignore_ascii_case("t"))
+}
+
+pub fn has_ended(pid: u32) -> bool {
+    stat_after_name(pid, 0).is_none_or(|state| state == "Z")
+}
+
+/// The name may hold anything. After it come the state and the parent.
+fn stat_after_name(pid: u32, index: usize) -> Option<String> {
     let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
-    // The name before it may hold anything; after it come the state and the parent.
     let rest = str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?;
-    rest.split_whitespace().nth(1)?.parse().ok().filter(|&parent| parent != 0)
+    rest.split_whitespace().nth(index).map(String::from)
 }
 
 /// Tells a namespace from others of its kind. 0 if it cannot be read.

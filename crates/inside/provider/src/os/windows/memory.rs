@@ -1,7 +1,9 @@
-//! The section and its view.
+//! The section and its views. Its pages count against the system's commit limit only once a
+//! view has them.
 //!
 //! A recorder holds a slot by owning an event of the slot's name, which goes when it dies.
 
+use std::ffi::c_void;
 use std::io::{self, ErrorKind};
 use std::ops::Deref;
 use std::os::windows::io::{AsRawHandle, OwnedHandle};
@@ -12,28 +14,21 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use stackloom_win32::{Process, owned};
 use windows_sys::Win32::Foundation::INVALID_HANDLE_VALUE;
 use windows_sys::Win32::System::Memory::{
-    CreateFileMappingW, FILE_MAP_WRITE, MEMORY_BASIC_INFORMATION, MEMORY_MAPPED_VIEW_ADDRESS,
-    MapViewOfFile, OpenFileMappingW, PAGE_READWRITE, UnmapViewOfFile, VirtualQuery,
+    CreateFileMappingW, FILE_MAP_WRITE, MEM_COMMIT, MEMORY_MAPPED_VIEW_ADDRESS, MapViewOfFile,
+    OpenFileMappingW, PAGE_READWRITE, SEC_RESERVE, UnmapViewOfFile, VirtualAlloc,
 };
 
 use super::{Event, newly_named, object_name};
-use crate::shared::{MAGIC, SLOTS, Shared};
-
-const SIZE: usize = size_of::<Shared>();
+use crate::shared::{FILE_BYTES, Header, MAGIC, Part, SLOTS};
+use crate::view::View;
 
 pub struct Memory {
-    shared: NonNull<Shared>,
+    header: View<Header>,
     pid: u32,
     pub(super) process: Process,
-    /// Keeps the name.
-    _section: OwnedHandle,
+    section: OwnedHandle,
     claims: Mutex<[Option<Event>; SLOTS]>,
 }
-
-// SAFETY: the view holds only atomics.
-unsafe impl Send for Memory {}
-// SAFETY: as above.
-unsafe impl Sync for Memory {}
 
 impl Memory {
     pub fn create() -> io::Result<Self> {
@@ -41,11 +36,11 @@ impl Memory {
         let name = object_name(&pid.to_string());
         // SAFETY: the name is terminated, and the handle is new.
         let section = unsafe {
-            let (file, size) = (INVALID_HANDLE_VALUE, SIZE as u32);
+            let (file, size) = (INVALID_HANDLE_VALUE, FILE_BYTES as u32);
             newly_named(CreateFileMappingW(
                 file,
                 ptr::null(),
-                PAGE_READWRITE,
+                PAGE_READWRITE | SEC_RESERVE,
                 0,
                 size,
                 name.as_ptr(),
@@ -61,14 +56,9 @@ impl Memory {
     /// `None` means that the process has not finished making its memory, or has ended.
     pub fn open(pid: u32) -> io::Result<Option<Self>> {
         let memory = Self::map(pid, section_of(pid)?)?;
-        let mut region = MEMORY_BASIC_INFORMATION::default();
-        // SAFETY: the call fills no more than the stated size.
-        unsafe { VirtualQuery(memory.shared.as_ptr().cast(), &mut region, size_of_val(&region)) };
-        // A section with pages that are only reserved would crash its reader.
-        let is_whole = region.RegionSize >= SIZE && region.Protect == PAGE_READWRITE;
-        match is_whole.then(|| memory.magic.load(Acquire)) {
-            Some(0) => Ok(None),
-            Some(MAGIC) => Ok(memory.owner_lives().then_some(memory)),
+        match memory.magic.load(Acquire) {
+            0 => Ok(None),
+            MAGIC => Ok(memory.owner_lives().then_some(memory)),
             _ => Err(io::Error::new(
                 ErrorKind::InvalidData,
                 "it uses another version of stackloom than this command",
@@ -78,10 +68,11 @@ impl Memory {
 
     fn map(pid: u32, section: OwnedHandle) -> io::Result<Self> {
         let process = Process::open(pid, 0)?;
-        // SAFETY: a new view at an address of the system's choice disturbs nothing.
-        let view = unsafe { MapViewOfFile(section.as_raw_handle(), FILE_MAP_WRITE, 0, 0, SIZE) };
-        let shared = NonNull::new(view.Value.cast()).ok_or_else(io::Error::last_os_error)?;
-        Ok(Self { shared, pid, process, _section: section, claims: Mutex::default() })
+        Ok(Self { header: map_part(&section, 0)?, pid, process, section, claims: Mutex::default() })
+    }
+
+    pub fn view<T: Part>(&self, offset: usize) -> io::Result<View<T>> {
+        map_part(&self.section, offset)
     }
 
     /// # Safety
@@ -113,21 +104,34 @@ fn section_of(pid: u32) -> io::Result<OwnedHandle> {
     unsafe { owned(OpenFileMappingW(FILE_MAP_WRITE, 0, name.as_ptr())) }
 }
 
-impl Deref for Memory {
-    type Target = Shared;
-
-    #[inline]
-    fn deref(&self) -> &Shared {
-        // SAFETY: the view lives as long as `self`, cannot shrink, and holds only atomics.
-        unsafe { self.shared.as_ref() }
+fn map_part<T: Part>(section: &OwnedHandle, offset: usize) -> io::Result<View<T>> {
+    let len = size_of::<T>();
+    // SAFETY: a new view at an address of the system's choice disturbs nothing. Its pages are
+    // committed before anything reads them, and those of a section cannot be decommitted.
+    unsafe {
+        let view = MapViewOfFile(section.as_raw_handle(), FILE_MAP_WRITE, 0, offset as u32, len);
+        let start = NonNull::new(view.Value).ok_or_else(io::Error::last_os_error)?;
+        if VirtualAlloc(start.as_ptr(), len, MEM_COMMIT, PAGE_READWRITE).is_null() {
+            let error = io::Error::last_os_error();
+            unmap(start.as_ptr(), len);
+            return Err(error);
+        }
+        Ok(View::new(start.cast()))
     }
 }
 
-impl Drop for Memory {
-    fn drop(&mut self) {
-        // SAFETY: nothing borrows the view any more.
-        unsafe {
-            UnmapViewOfFile(MEMORY_MAPPED_VIEW_ADDRESS { Value: self.shared.as_ptr().cast() })
-        };
+/// # Safety
+/// `start` is that of a view which nothing uses any more.
+pub unsafe fn unmap(start: *mut c_void, _len: usize) {
+    // SAFETY: by the contract.
+    unsafe { UnmapViewOfFile(MEMORY_MAPPED_VIEW_ADDRESS { Value: start }) };
+}
+
+impl Deref for Memory {
+    type Target = Header;
+
+    #[inline]
+    fn deref(&self) -> &Header {
+        &self.header
     }
 }

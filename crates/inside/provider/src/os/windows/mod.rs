@@ -1,16 +1,16 @@
 //! Windows: the memory is a section that is named for its process. All names lie in the logon
 //! session's own namespace, with their creators' default access, and go with their last handles.
 
-mod doors;
 mod finder;
+mod handshake;
 mod memory;
 
 use std::io;
 use std::os::windows::io::{AsRawHandle, OwnedHandle};
 
-pub use doors::announce;
 pub use finder::Finder;
-pub use memory::Memory;
+pub use handshake::announce;
+pub use memory::{Memory, unmap};
 pub use stackloom_win32::now as monotonic;
 use stackloom_win32::{owned, wide};
 use windows_sys::Win32::Foundation::{ERROR_ALREADY_EXISTS, GetLastError};
@@ -31,7 +31,7 @@ pub fn thread_id() -> u32 {
 
 pub fn in_forked_child(_: extern "C" fn()) {}
 
-pub fn realm() -> u64 {
+pub fn network_namespace() -> u64 {
     0
 }
 

@@ -12,27 +12,27 @@ use crate::{Events, os};
 /// A fault that hits every child of a server should not fill the screen.
 const MAX_NOTES: usize = 8;
 
-pub(super) enum Arrival {
+pub(super) enum Found {
     Process(Box<Traced>),
     Note(String),
 }
 
 /// Belongs to the thread that finds processes.
-pub struct Reception {
-    announce: Sender<Arrival>,
+pub struct Attacher {
+    announce: Sender<Found>,
     gate: Arc<AtomicU8>,
     stacks: Events,
     notes: Vec<String>,
 }
 
-impl Reception {
-    pub(super) fn new(announce: Sender<Arrival>, gate: Arc<AtomicU8>, stacks: Events) -> Self {
+impl Attacher {
+    pub(super) fn new(announce: Sender<Found>, gate: Arc<AtomicU8>, stacks: Events) -> Self {
         Self { announce, gate, stacks, notes: Vec::new() }
     }
 
     /// Claims a slot and opens its gate. `is_late` means that the process has already run on, during
     /// the recording, with the gate shut.
-    pub fn admit(
+    pub fn attach(
         &mut self,
         pid: u32,
         identity: os::Identity,
@@ -43,15 +43,18 @@ impl Reception {
             self.refuse(pid, format_args!("{SLOTS} sessions already listen to it; stop one"));
             return false;
         };
-        let process = Traced::new(pid, identity, memory, slot, self.stacks);
+        let Some(process) = Traced::new(pid, identity, memory, slot, self.stacks) else {
+            self.refuse(pid, "the recorder has no address space left for its ring");
+            return false;
+        };
         process.set_gate(Events(self.gate.load(Ordering::Acquire)));
         if is_late {
             self.note(format!(
-                "process {pid} could not reach the recorder, as from another network namespace, \
-                 so its first marks, calls and frames are missing"
+                "the first marks, calls and frames of process {pid} are missing: the recorder was \
+                 stopped, or out of its reach, as from another network namespace"
             ));
         }
-        self.announce.send(Arrival::Process(Box::new(process))).is_ok()
+        self.announce.send(Found::Process(Box::new(process))).is_ok()
     }
 
     pub fn refuse(&mut self, pid: u32, why: impl Display) {
@@ -63,7 +66,7 @@ impl Reception {
             self.notes.push(note.clone());
             let more =
                 if self.notes.len() == MAX_NOTES { " (no more of these are shown)" } else { "" };
-            let _ = self.announce.send(Arrival::Note(note + more));
+            let _ = self.announce.send(Found::Note(note + more));
         }
     }
 }

@@ -1,6 +1,6 @@
 //! How a new process meets its recorders before its first event.
 //!
-//! A recorder waits at an event, its door, which is named for its target. A process sets those of
+//! A recorder waits at an event, its endpoint, which is named for its target. A process sets those of
 //! itself, of its ancestors and of the tokens in its environment. For each it makes an event of its
 //! own, by which the recorder knows it, and lets it run on.
 
@@ -14,16 +14,16 @@ use crate::launch::TOKENS_VARIABLE;
 use crate::shared::SLOTS;
 
 /// The longest that a process waits for recorders that are stopped or busy.
-const PATIENCE: Duration = Duration::from_secs(1);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// `target` is a token, or a pid, where 0 stands for all. Several sessions can have one target, so
 /// each takes the first name that is free.
-pub fn door_names(target: String) -> impl Iterator<Item = String> {
-    (0..SLOTS).map(move |number| format!("door-{target}-{number}"))
+pub fn endpoint_names(target: String) -> impl Iterator<Item = String> {
+    (0..SLOTS).map(move |number| format!("endpoint-{target}-{number}"))
 }
 
-pub fn answer_name(door: &str, pid: u32) -> String {
-    format!("{door}-for-{pid}")
+pub fn answer_name(endpoint: &str, pid: u32) -> String {
+    format!("{endpoint}-for-{pid}")
 }
 
 /// Lets every recorder of this process attach to its memory, or find that there is none.
@@ -31,14 +31,15 @@ pub fn announce(_: Result<&Memory, &io::Error>) {
     let (tokens, pid) = (std::env::var(TOKENS_VARIABLE).unwrap_or_default(), std::process::id());
     let lineage = Census::take(false).map_or(vec![pid], |census| census.lineage(pid).collect());
     let pids = lineage.into_iter().chain([0]).map(|pid| pid.to_string());
-    let doors = tokens.split_whitespace().map(String::from).chain(pids).flat_map(door_names);
-    let knock = |name: String| {
-        let (door, answer) = (Event::open(&name)?, Event::create(&answer_name(&name, pid))?);
-        door.set();
+    let endpoints =
+        tokens.split_whitespace().map(String::from).chain(pids).flat_map(endpoint_names);
+    let notify = |name: String| {
+        let (endpoint, answer) = (Event::open(&name)?, Event::create(&answer_name(&name, pid))?);
+        endpoint.set();
         Some(answer)
     };
-    let (answers, began) = (Vec::from_iter(doors.filter_map(knock)), Instant::now());
+    let (answers, began) = (Vec::from_iter(endpoints.filter_map(notify)), Instant::now());
     for answer in answers {
-        is_signalled(&answer.0, PATIENCE.saturating_sub(began.elapsed()));
+        is_signalled(&answer.0, ANSWER_TIMEOUT.saturating_sub(began.elapsed()));
     }
 }

@@ -1,9 +1,9 @@
 //! How a new process meets its recorders before its first event.
 //!
-//! A recorder listens at abstract sockets, its doors, which are named for its target. A process
-//! knocks at those of itself, of its ancestors, of the whole system and of the tokens in its
+//! A recorder listens at an abstract socket, its endpoint, which is named for its target. A process
+//! connects to those of itself, of its ancestors, of the whole system and of the tokens in its
 //! environment, so it never meets an unrelated recorder. It sends the number of its memory's
-//! descriptor, and waits until the recorder hangs up.
+//! descriptor, and waits until the recorder hangs up, unless that is stopped.
 
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
@@ -13,7 +13,7 @@ use std::sync::atomic::Ordering::Acquire;
 use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::socket::sockopt::PeerCredentials;
 use nix::sys::socket::{
     AddressFamily, MsgFlags, SockFlag, SockType, UnixAddr, connect, getsockopt, send, socket,
@@ -21,21 +21,22 @@ use nix::sys::socket::{
 use nix::unistd::{geteuid, getuid};
 
 use super::{Memory, procfs};
-use crate::launch::TOKENS_VARIABLE;
+use crate::launch::{INSTRUMENT_VARIABLE, TOKENS_VARIABLE};
 use crate::shared::SLOTS;
 
-/// The longest that a process waits for recorders that are stopped or busy.
-const PATIENCE: Duration = Duration::from_secs(1);
-/// How long it waits to be found, where it cannot reach the door of its launcher.
-const PATIENCE_TO_BE_FOUND: Duration = Duration::from_millis(300);
+/// The longest that a process waits for recorders that are running, but slow to answer.
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(1);
+const STOP_CHECK_PERIOD_MS: u8 = 5;
+/// How long it waits to be found, where it cannot reach the endpoint of its launcher.
+const SEARCH_TIMEOUT: Duration = Duration::from_millis(300);
 
-pub enum Door<'a> {
+pub enum Endpoint<'a> {
     /// A process, by its pid namespace and its id there. Pid 0 stands for all of them.
     Process(u64, u32),
     Token(&'a str),
 }
 
-impl Door<'_> {
+impl Endpoint<'_> {
     /// Several sessions can have one target, so each takes the first name that is free.
     fn names(&self) -> impl Iterator<Item = String> {
         (0..SLOTS).map(move |number| match self {
@@ -48,12 +49,12 @@ impl Door<'_> {
         let bind = |name| UnixListener::bind_addr(&SocketAddr::from_abstract_name(name)?);
         self.names()
             .find_map(|name| bind(name).ok())
-            .filter(|door| door.set_nonblocking(true).is_ok())
+            .filter(|endpoint| endpoint.set_nonblocking(true).is_ok())
     }
 }
 
-/// Doors can be reached only from the same one: the network namespace.
-pub fn realm() -> u64 {
+/// An endpoint can be reached only from the same one.
+pub fn network_namespace() -> u64 {
     procfs::namespace("self", "net")
 }
 
@@ -66,32 +67,37 @@ pub fn announce(memory: Result<&Memory, &io::Error>) {
     let tokens = std::env::var(TOKENS_VARIABLE).unwrap_or_default();
     let namespace = procfs::namespace("self", "pid");
     let pids = procfs::lineage(std::process::id()).chain([0]);
-    let doors = tokens.split_whitespace().map(Door::Token);
-    let doors = doors.chain(pids.map(|pid| Door::Process(namespace, pid)));
+    let endpoints = tokens.split_whitespace().map(Endpoint::Token);
+    let endpoints = endpoints.chain(pids.map(|pid| Endpoint::Process(namespace, pid)));
 
     let began = Instant::now();
     let (mut spare, mut answering) = (None, Vec::new());
-    for door in doors {
-        answering.extend(door.names().filter_map(|name| knock(&mut spare, &name, message)));
+    for endpoint in endpoints {
+        answering.extend(endpoint.names().filter_map(|name| notify(&mut spare, &name, message)));
     }
-    for socket in &answering {
+    // Whoever traces calls wants all of them, at any cost in time.
+    let traces_calls = std::env::var_os(INSTRUMENT_VARIABLE).is_some();
+    for (socket, recorder) in &answering {
+        let is_worth_waiting =
+            || began.elapsed() < ANSWER_TIMEOUT && (traces_calls || !procfs::is_stopped(*recorder));
         let mut ready = [PollFd::new(socket.as_fd(), PollFlags::POLLIN)];
-        let left = || PollTimeout::try_from(PATIENCE.saturating_sub(began.elapsed()));
-        while left().is_ok_and(|left| poll(&mut ready, left) == Err(Errno::EINTR)) {}
+        while is_worth_waiting()
+            && matches!(poll(&mut ready, STOP_CHECK_PERIOD_MS), Ok(0) | Err(Errno::EINTR))
+        {}
     }
 
-    let is_elsewhere = |token: &str| !token.starts_with(&format!("{}-", realm()));
+    let is_elsewhere = |token: &str| !token.starts_with(&format!("{}-", network_namespace()));
     if let Ok(memory) = memory
         && tokens.split_whitespace().any(is_elsewhere)
     {
-        while memory.gate.load(Acquire) == 0 && began.elapsed() < PATIENCE_TO_BE_FOUND {
+        while memory.gate.load(Acquire) == 0 && began.elapsed() < SEARCH_TIMEOUT {
             std::thread::sleep(Duration::from_millis(1));
         }
     }
 }
 
-/// Returns the connection, if its other end is worth waiting for.
-fn knock(spare: &mut Option<OwnedFd>, name: &str, message: i32) -> Option<OwnedFd> {
+/// Returns the connection and the pid at its other end, if that may be a recorder.
+fn notify(spare: &mut Option<OwnedFd>, name: &str, message: i32) -> Option<(OwnedFd, u32)> {
     let flags = SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK;
     let new = || socket(AddressFamily::Unix, SockType::Stream, flags, None).ok();
     let connection = spare.take().or_else(new)?;
@@ -106,5 +112,5 @@ fn knock(spare: &mut Option<OwnedFd>, name: &str, message: i32) -> Option<OwnedF
         return None;
     }
     send(connection.as_raw_fd(), &message.to_le_bytes(), MsgFlags::MSG_NOSIGNAL).ok()?;
-    Some(connection)
+    Some((connection, peer.pid() as u32))
 }

@@ -9,25 +9,39 @@ use super::{Options, Recorder};
 use crate::clock::Scale;
 use crate::os;
 pub use crate::record::{Body, Head, tag};
-pub use crate::shared::{Chunk, LOG_ENTRIES, Slot};
+use crate::ring::Ring;
+pub use crate::shared::{Chunk, Control, Drops, LOG_ENTRIES};
 
-pub struct Rehearsal {
+pub struct Simulation {
     recorder: Recorder,
     memory: Arc<os::Memory>,
+    ring: Ring,
 }
 
-impl Rehearsal {
+impl Simulation {
     /// The clock starts at 0.
     pub fn start(options: Options) -> std::io::Result<Self> {
         let (pid, memory) = (std::process::id(), Arc::new(os::Memory::create()?));
-        let (recorder, mut reception) = Recorder::unconnected(options, 0);
-        reception.admit(pid, os::Identity::of(pid), memory.clone(), false);
-        Ok(Self { recorder, memory })
+        let (recorder, mut attacher) = Recorder::unconnected(options, 0);
+        attacher.attach(pid, os::Identity::of(pid), memory.clone(), false);
+        Ok(Self { recorder, memory, ring: Ring::new(0) })
     }
 
-    /// The recorder's slot, and the serial of its session.
-    pub fn slot(&self) -> (&Slot, u32) {
-        (&self.memory.slots[0], self.memory.serials[0].load(Relaxed))
+    /// That of the recorder's session.
+    pub fn serial(&self) -> u32 {
+        self.memory.serials[0].load(Relaxed)
+    }
+
+    pub fn control(&self) -> Option<&Control> {
+        self.ring.control(&self.memory)
+    }
+
+    pub fn chunk(&self, index: usize) -> Option<&Chunk> {
+        self.ring.chunk(&self.memory, index)
+    }
+
+    pub fn drops(&self) -> &Drops {
+        &self.memory.drops[0]
     }
 
     /// As [`Recorder::poll_until`].
