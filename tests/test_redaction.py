@@ -54,6 +54,11 @@ def test_numbers_file_names_and_plain_words_are_kept(story):
     assert mark_counts(copy) == {"request": 1, "read [mark 1]": 1, "[mark 2]": 1}
 
 
+def test_a_mark_is_selected_by_its_original_name(story):
+    selection = [story, "--mark", loomfile.HOSTILE]
+    assert support.folded(*selection, "--redact") == support.folded(*selection) != []
+
+
 def test_nothing_that_a_program_names_gets_through_and_nothing_is_merged():
     for package in "orders", "users":
         Path("zorblax", package).mkdir(parents=True)

@@ -28,7 +28,7 @@ pub struct Args {
     /// For folded, svg, speedscope and pprof: cpu (the default), off-cpu, wall or event:NAME
     #[arg(long)]
     weight: Option<Weight>,
-    /// Leave out command lines, host and user names, directories, and the text in events' fields
+    /// Keep only numbers, the names of code and plain words, so that the export can be shared
     #[arg(long)]
     redact: bool,
     /// For parquet: a release or any other text, to tell traces apart by in queries
@@ -103,13 +103,23 @@ impl Args {
     fn open<'a>(&self, terminal: &'a mut Terminal) -> Result<Reading<'a>> {
         let weight = self.weight.clone().unwrap_or_default();
         let stateless = self.format.has_weight() && weight.is_stateless();
-        let mut source =
-            self.selection.open_source(terminal, self.format.needs(&weight), stateless)?;
-        if self.redact {
-            let user = std::env::var("USER").or_else(|_| std::env::var("USERNAME"));
-            source = Box::new(Redacted::new(source, &user.unwrap_or_default()));
+        let source = self.selection.open_source(terminal, self.format.needs(&weight), stateless)?;
+        if !self.redact {
+            return self.selection.read(terminal, source);
         }
-        self.selection.read(terminal, source)
+        let user = std::env::var("USER").or_else(|_| std::env::var("USERNAME"));
+        let mut source = Redacted::new(source, &user.unwrap_or_default());
+        let mark = self.selection.flags.filter()?.mark;
+        if mark.as_ref().is_some_and(|mark| mark.contains(['*', '?'])) {
+            return Err(wrong_call(
+                "--redact renames marks, so --mark cannot have * or ?\n\
+                 Export the selection with `--format loom` first, and then redact that file.",
+            ));
+        }
+        let mark = mark.map(|mark| source.mark_name(&mark));
+        let mut reading = self.selection.read(terminal, Box::new(source))?;
+        reading.filter.mark = mark;
+        Ok(reading)
     }
 }
 
