@@ -70,7 +70,7 @@ impl Reading {
             2 | 3 => {
                 let cpu = CpuAnalysis::new(weight, Grouping::Function);
                 let all =
-                    self.analyse(SummaryAnalysis::new(cpu, TaskTotals::new(DEFAULT_STALL)))?;
+                    self.analyse(SummaryAnalysis::new(TaskTotals::new(DEFAULT_STALL)))?;
                 text::write_summary(out, as_json(&all), None, true)?;
                 all.waits.iter().try_for_each(|waits| text::write_waits(out, waits, DETAIL))?;
                 all.gil.iter().try_for_each(|gil| text::write_gil(out, gil, DETAIL))?;

@@ -5,10 +5,11 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 use stackloom_model::{
-    CUT_FRAME, FrameId, Function, FunctionKind, GC_FRAME, LibraryFile, StackId, Tables, ThreadId,
+    FrameId, Function, FunctionKind, GC_FRAME, LibraryFile, StackId, Tables, ThreadId,
     import_path,
 };
 
+use crate::own_lines::is_system_code;
 use crate::{PathId, Paths};
 
 /// Frames as text, root first.
@@ -32,6 +33,15 @@ pub struct Location {
     pub function: Arc<str>,
     /// False if the stack has no own code, so that `place` is a library's.
     pub is_own: bool,
+}
+
+const CALLED: &str = " › ";
+
+impl Location {
+    /// The place, without what it called.
+    pub fn line(&self) -> &str {
+        self.place.split_once(CALLED).map_or(&self.place, |(line, _)| line)
+    }
 }
 
 /// By thread id: the last row of that thread in the same program. A thread often gets its proper
@@ -73,13 +83,13 @@ pub(crate) struct Names<'a> {
     pub tables: &'a Tables,
     pub paths: Paths,
     final_threads: Vec<ThreadId>,
-    frames: FxHashMap<FrameId, Arc<str>>,
+    words: FrameWords<'a>,
 }
 
 impl<'a> Names<'a> {
     pub fn new(tables: &'a Tables, plumbing: bool) -> Self {
         let (paths, final_threads) = (Paths::new(plumbing), final_threads(tables));
-        Self { tables, paths, final_threads, frames: FxHashMap::default() }
+        Self { tables, paths, final_threads, words: FrameWords { tables, texts: FxHashMap::default() } }
     }
 
     pub fn path(&mut self, stack: StackId) -> PathId {
@@ -95,32 +105,43 @@ impl<'a> Names<'a> {
     }
 
     pub fn location(&mut self, path: PathId) -> Location {
-        let tables = self.tables;
-        let mut text = |frame| {
-            self.frames.entry(frame).or_insert_with(|| tables.frame_text(frame).into()).clone()
-        };
-        let mut stack: StackText = self.paths.frames(path).map(&mut text).collect();
-        stack.reverse();
-        let own = self.paths.own_code(tables, path);
-        if own == PathId::ROOT {
+        self.words.location(&self.paths, path)
+    }
+
+    /// For a path of another tree than this one's.
+    pub fn location_in(&mut self, paths: &Paths, path: PathId) -> Location {
+        self.words.location(paths, path)
+    }
+}
+
+struct FrameWords<'a> {
+    tables: &'a Tables,
+    texts: FxHashMap<FrameId, Arc<str>>,
+}
+
+impl FrameWords<'_> {
+    fn location(&mut self, paths: &Paths, path: PathId) -> Location {
+        if path == PathId::ROOT {
             return Location::default();
         }
-        let frame = self.paths.leaf(own);
+        let tables = self.tables;
+        let text = |frame| {
+            self.texts.entry(frame).or_insert_with(|| tables.frame_text(frame).into()).clone()
+        };
+        let mut stack: StackText = paths.frames(path).map(text).collect();
+        stack.reverse();
+        let own = paths.own_code(tables, path);
+        let frame = paths.leaf(own);
         let mut place = self.frame_label(frame);
-        if let Some(callee) = self.callee(path, own) {
-            place = format!("{place} › {callee}");
+        if let Some(callee) = self.callee(paths, path, own) {
+            place = format!("{place}{CALLED}{callee}");
         }
         let function = tables.function_of(frame);
-        Location {
-            stack,
-            place,
-            function: tables[function.name].clone(),
-            is_own: function.is_own(),
-        }
+        Location { stack, place, function: tables[function.name].clone(), is_own: function.is_own() }
     }
 
     /// A frame with as much of its path as tells it from other files.
-    pub fn frame_label(&self, frame: FrameId) -> String {
+    fn frame_label(&self, frame: FrameId) -> String {
         let tables = self.tables;
         let function = tables.function_of(frame);
         if function.kind != FunctionKind::Python || function.file.is_none() {
@@ -133,12 +154,12 @@ impl<'a> Names<'a> {
     }
 
     /// What the frame at `own` called, on the way to the leaf of `path`.
-    fn callee(&self, path: PathId, own: PathId) -> Option<String> {
+    fn callee(&self, paths: &Paths, path: PathId, own: PathId) -> Option<String> {
         let tables = self.tables;
-        let function_at = |path| tables.function_of(self.paths.leaf(path));
+        let function_at = |path| tables.function_of(paths.leaf(path));
         // Leaf first.
         let below =
-            || self.paths.ancestors(path).take_while(|&inner| inner != own).map(function_at);
+            || paths.ancestors(path).take_while(|&inner| inner != own).map(function_at);
         if below().any(|function| *tables[function.name] == *GC_FRAME) {
             return Some(GC_FRAME.into());
         }
@@ -169,72 +190,3 @@ impl<'a> Names<'a> {
 /// Packages that only put their callers to sleep, as the standard library does.
 const SCHEDULERS: [&str; 5] = ["gevent", "eventlet", "anyio", "trio", "uvloop"];
 
-impl Paths {
-    /// The part of a stack down to the frame that a programmer would look at first: the user's
-    /// Python, a package's, any Python, native code outside the system's libraries, or any.
-    pub fn own_code(&self, tables: &Tables, path: PathId) -> PathId {
-        let mut best = (0, path);
-        for outer in self.ancestors(path) {
-            let function = tables.function_of(self.leaf(outer));
-            let rank = match function.kind {
-                FunctionKind::Python if function.is_own() => return outer,
-                FunctionKind::Python => library_rank(&tables[function.file]),
-                FunctionKind::Native if is_system_code(tables, function) => {
-                    2 - function.unnamed as u8
-                }
-                FunctionKind::Native => 3,
-                FunctionKind::Kernel => 0,
-            };
-            if rank > best.0 && *tables[function.name] != *CUT_FRAME {
-                best = (rank, outer);
-            }
-        }
-        best.1
-    }
-}
-
-/// How much a frame of this Python file says about a stack that has no own code.
-fn library_rank(file: &str) -> u8 {
-    match LibraryFile::of(file) {
-        Some(LibraryFile::Standard(_)) if is_primitive(file) => 4,
-        Some(LibraryFile::Standard(_)) => 5,
-        Some(file) if file.package() == "stackloom" => 5,
-        _ => 6,
-    }
-}
-
-/// Whether a Python file is one of those that all waiting and waking passes through.
-pub(crate) fn is_primitive(file: &str) -> bool {
-    const FILES: &[&str] = &[
-        "threading.py",
-        "queue.py",
-        "queues.py",
-        "connection.py",
-        "synchronize.py",
-        "selectors.py",
-    ];
-    file.rsplit(['/', '\\']).next().is_some_and(|name| FILES.contains(&name))
-}
-
-fn is_system_code(tables: &Tables, function: &Function) -> bool {
-    const MODULES: &[&str] = &[
-        "libc.",
-        "libc-",
-        "libpthread",
-        "ld-",
-        "libstdc++",
-        "[vdso]",
-        "ntdll.",
-        "kernel32.",
-        "kernelbase.",
-        "win32u.",
-        "ucrtbase.",
-        "wow64",
-    ];
-    const NAMESPACES: &[&str] = &["std::", "<std::", "core::", "<core::", "alloc::", "<alloc::"];
-    let (module, name) = (&tables[tables[function.module].name], &tables[function.name]);
-    let starts = |prefix: &&str| {
-        module.get(..prefix.len()).is_some_and(|start| start.eq_ignore_ascii_case(prefix))
-    };
-    MODULES.iter().any(starts) || NAMESPACES.iter().any(|prefix| name.starts_with(prefix))
-}

@@ -1,24 +1,32 @@
-//! The summary: every view that a trace has something for, from one reading.
+//! The summary: the findings, and every view that a trace has something for, from one reading.
 
 use serde::Serialize;
 use stackloom_model::{Batch, Nanos, Trace};
 
 use crate::calls::{Calls, CallsAnalysis};
-use crate::cpu::{Cpu, CpuAnalysis};
+use crate::cpu::{Cpu, Grouping};
+use crate::findings::{self, Finding, Reports};
 use crate::frames::{Frames, FramesAnalysis};
+use crate::gc::{Collections, GcAnalysis};
 use crate::gil::{GilTotals, GilUse};
+use crate::imports::Imports;
 use crate::marks::{Marks, MarksAnalysis};
+use crate::processes::ProcessesAnalysis;
 use crate::states::Tracked;
 use crate::tasks::{TaskTotals, Tasks};
 use crate::waits::{WaitTotals, Waits};
-use crate::{Analysis, Scope};
+use crate::{Analysis, Profiler, Scope, Weight};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Summary {
     pub command: String,
     pub duration_ns: Nanos,
+    /// The most important first.
+    pub findings: Vec<Finding>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cpu: Option<Cpu>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gc: Option<Collections>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub waits: Option<Waits>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -31,23 +39,38 @@ pub struct Summary {
     pub marks: Option<Marks>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub frames: Option<Frames>,
+    #[serde(skip)]
+    pub has_imports: bool,
+    #[serde(skip)]
+    pub has_memory: bool,
 }
 
 /// Makes a [`Summary`].
 #[derive(Clone, Debug)]
 pub struct SummaryAnalysis {
-    cpu: CpuAnalysis,
+    profiler: Profiler,
+    gc: GcAnalysis,
+    processes: ProcessesAnalysis,
     states: Tracked<(WaitTotals, (GilTotals, TaskTotals))>,
     calls: CallsAnalysis,
     marks: MarksAnalysis,
     frames: FramesAnalysis,
+    /// What ends each finding's command, such as the trace's name.
+    pub source_words: String,
 }
 
 impl SummaryAnalysis {
-    pub fn new(cpu: CpuAnalysis, tasks: TaskTotals) -> Self {
-        let states = Tracked::new((WaitTotals::default(), (GilTotals::default(), tasks)));
-        let (calls, marks, frames) = Default::default();
-        Self { cpu, states, calls, marks, frames }
+    pub fn new(tasks: TaskTotals) -> Self {
+        Self {
+            profiler: Profiler::new(Weight::Cpu),
+            gc: GcAnalysis::default(),
+            processes: ProcessesAnalysis::default(),
+            states: Tracked::new((WaitTotals::default(), (GilTotals::default(), tasks))),
+            calls: CallsAnalysis::default(),
+            marks: MarksAnalysis::default(),
+            frames: FramesAnalysis::default(),
+            source_words: String::new(),
+        }
     }
 }
 
@@ -55,7 +78,9 @@ impl Analysis for SummaryAnalysis {
     type Output = Summary;
 
     fn feed(&mut self, trace: &Trace, batch: &Batch, scope: &Scope) {
-        self.cpu.feed(trace, batch, scope);
+        self.profiler.feed(trace, batch, scope);
+        self.gc.feed(trace, batch, scope);
+        self.processes.feed(trace, batch, scope);
         self.states.feed(trace, batch, scope);
         self.calls.feed(trace, batch, scope);
         self.marks.feed(trace, batch, scope);
@@ -64,10 +89,31 @@ impl Analysis for SummaryAnalysis {
 
     fn finish(self, trace: &Trace, scope: &Scope) -> Summary {
         let (waits, (gil, tasks)) = self.states.finish(trace, scope);
+        let profile = self.profiler.finish(trace, scope);
+        let gc = self.gc.finish(trace, scope);
+        let imports = Imports::of(&profile, &trace.tables);
+        let processes = self.processes.finish(trace, scope);
+        let (from, to) = scope.bounds();
+        let mut findings = findings::find(&Reports {
+            trace,
+            duration: to.min(trace.end).saturating_sub(from.max(trace.header.start)),
+            profile: &profile,
+            waits: &waits,
+            gil: &gil,
+            tasks: &tasks,
+            collections: gc.as_ref(),
+            imports: &imports,
+            processes: &processes,
+        });
+        findings.iter_mut().for_each(|finding| finding.command += &self.source_words);
+
+        let cpu = Cpu::of(&profile, &trace.tables, Grouping::OwnLine);
         Summary {
             command: trace.header.command.clone(),
             duration_ns: trace.duration(),
-            cpu: Some(self.cpu.finish(trace, scope)).filter(|cpu| !cpu.functions.is_empty()),
+            findings,
+            cpu: Some(cpu).filter(|cpu| !cpu.functions.is_empty()),
+            gc,
             waits: Some(waits).filter(|waits| !waits.waits.is_empty()),
             gil: Some(gil).filter(|gil| !gil.threads.is_empty()),
             tasks: Some(tasks).filter(|tasks| !tasks.tasks.is_empty() || !tasks.stalls.is_empty()),
@@ -76,6 +122,8 @@ impl Analysis for SummaryAnalysis {
             marks: Some(self.marks.finish(trace, scope)).filter(|marks| !marks.marks.is_empty()),
             frames: Some(self.frames.finish(trace, scope))
                 .filter(|frames| !frames.swapchains.is_empty()),
+            has_imports: !imports.imports.is_empty(),
+            has_memory: processes.processes.iter().any(|process| process.peak_resident_bytes > 0),
         }
     }
 }

@@ -9,6 +9,9 @@ use stackloom_analysis::calls::CallsAnalysis;
 use stackloom_analysis::cpu::{CpuAnalysis, Grouping};
 use stackloom_analysis::frames::FramesAnalysis;
 use stackloom_analysis::gil::GilAnalysis;
+use stackloom_analysis::imports::ImportsAnalysis;
+use stackloom_analysis::processes::ProcessesAnalysis;
+use stackloom_open::DEFAULT_SOURCE;
 use stackloom_analysis::info::Counter;
 use stackloom_analysis::marks::MarksAnalysis;
 use stackloom_analysis::report::SummaryAnalysis;
@@ -56,6 +59,10 @@ enum View {
     Calls,
     Marks,
     Frames,
+    /// The time that each package took to import
+    Imports,
+    /// Each process's resident memory
+    Memory,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -72,11 +79,7 @@ enum By {
 
 /// What `report` runs when it is given no flags. `top` and the viewer take their findings from it.
 pub fn summary_analysis() -> SummaryAnalysis {
-    summary_with(TaskTotals::new(DEFAULT_STALL))
-}
-
-fn summary_with(tasks: TaskTotals) -> SummaryAnalysis {
-    SummaryAnalysis::new(CpuAnalysis::new(Weight::Cpu, Grouping::OwnLine), tasks)
+    SummaryAnalysis::new(TaskTotals::new(DEFAULT_STALL))
 }
 
 impl ReportQuery {
@@ -96,13 +99,26 @@ impl ReportQuery {
             Some(View::Calls) => view.read(stacks, CallsAnalysis::default(), text::write_calls),
             Some(View::Marks) => view.read(no_stacks, MarksAnalysis::default(), text::write_marks),
             Some(View::Frames) => view.read(stacks, FramesAnalysis::default(), text::write_frames),
+            Some(View::Imports) => view.read(stacks, ImportsAnalysis::default(), text::write_imports),
+            Some(View::Memory) => view.read(stacks, ProcessesAnalysis::default(), text::write_memory),
             None => {
                 let limit = self.detail.limit;
-                view.read(stacks, summary_with(tasks), move |out, summary, detail| {
+                let mut summary = SummaryAnalysis::new(tasks);
+                summary.source_words = self.source_words();
+                view.read(stacks, summary, move |out, summary, detail| {
                     text::write_summary(out, summary, limit, detail.stacks)
                 })
             }
         }
+    }
+
+    /// How another command names the same trace, and the same code as the user's own.
+    fn source_words(&self) -> String {
+        let source = self.selection.source.to_string_lossy();
+        let source = (source != DEFAULT_SOURCE).then_some(&*source);
+        let own = self.selection.flags.own().iter().flat_map(|name| ["--own", name]);
+        let quoted = source.into_iter().chain(own).filter_map(|word| shlex::try_quote(word).ok());
+        quoted.map(|word| format!(" {word}")).collect()
     }
 
     /// A flag of the cpu view selects that view.

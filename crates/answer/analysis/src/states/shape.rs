@@ -3,7 +3,9 @@
 //! The names here are those of the system and the standard library, on which all else is built.
 //! Frameworks and pools are not listed; they are known by what their threads do.
 
-use stackloom_model::{Function, FunctionKind, LibraryFile, StackId, Tables};
+use stackloom_model::{Function, FunctionKind, LibraryFile, StackId, Tables, WaitReason};
+
+use crate::own_lines::{is_interpreter, is_system_code};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Code {
@@ -58,6 +60,8 @@ pub struct Shape {
     /// It waits on a set of descriptors that the kernel keeps, as only event loops do.
     pub is_multiplexed: bool,
     pub is_websocket: bool,
+    /// Only the interpreter and the system stand below the user's code.
+    is_builtin: bool,
 }
 
 /// A frame's function, with its names looked up.
@@ -103,6 +107,25 @@ impl Shape {
             is_spawned: spawn.is_some(),
             is_multiplexed: below.iter().any(Named::multiplexes),
             is_websocket: below.iter().any(|frame| frame.path().contains("websocket")),
+            is_builtin: has_python && below.iter().all(|frame| is_builtin(tables, frame.function)),
+        }
+    }
+
+    /// Whether it waits to take a lock, and not for a condition, an event or a queue. `with lock:`
+    /// has no frame that says so, but is the only builtin that waits on a futex and takes no item.
+    pub fn is_for_lock(&self, reason: WaitReason) -> bool {
+        self.call == Call::Lock
+            || self.call == Call::Other && self.is_builtin && reason == WaitReason::Lock
+    }
+}
+
+fn is_builtin(tables: &Tables, function: &Function) -> bool {
+    let module = &tables[tables[function.module].name];
+    match function.kind {
+        FunctionKind::Python => false,
+        FunctionKind::Kernel => true,
+        FunctionKind::Native => {
+            module.is_empty() || is_interpreter(module) || is_system_code(tables, function)
         }
     }
 }

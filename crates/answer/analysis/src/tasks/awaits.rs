@@ -9,6 +9,7 @@ use stackloom_model::{Event, FrameId, Nanos, StackId, StringId, Tables, TaskId};
 use super::awaiters;
 use crate::names::Names;
 use crate::states::{Call, Code, Shape};
+use crate::waits::is_most;
 use crate::{Location, OrderedMap, PathId};
 
 #[derive(Clone, Debug, Serialize)]
@@ -22,6 +23,10 @@ pub struct AwaitPlace {
     /// The most that one task spent there.
     pub max_ns: Nanos,
     pub tasks: usize,
+    pub is_for_lock: bool,
+    /// Tasks that were still waiting there at the end, and the longest of those waits.
+    pub unfinished_tasks: usize,
+    pub unfinished_ns: Nanos,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
@@ -85,6 +90,9 @@ struct Group {
     total: Nanos,
     /// Of the total: that of tasks which would be idle by their own evidence.
     seems_idle: Nanos,
+    is_for_lock: bool,
+    unfinished_tasks: usize,
+    unfinished: Nanos,
 }
 
 impl AwaitTotals {
@@ -131,6 +139,11 @@ impl AwaitTotals {
             group.total = group.total.saturating_add(seen.total);
             group.seems_idle =
                 group.seems_idle.saturating_add(if is_idle { seen.total } else { 0 });
+            group.is_for_lock |= shape.call == Call::Lock;
+            if seen.last == processes[&pid].last && is_most(seen.total, seen.last - seen.first) {
+                group.unfinished_tasks += 1;
+                group.unfinished = group.unfinished.max(seen.total);
+            }
             let of_task = group.by_task.entry(identity).or_default();
             *of_task = of_task.saturating_add(seen.total);
         }
@@ -146,6 +159,9 @@ impl AwaitTotals {
             total_ns: group.total,
             max_ns: group.by_task.values().copied().max().unwrap_or(0),
             tasks: group.by_task.len(),
+            is_for_lock: group.is_for_lock,
+            unfinished_tasks: group.unfinished_tasks,
+            unfinished_ns: group.unfinished,
         };
         let mut places: Vec<_> = groups.into_iter().map(place).collect();
         places.sort_by_key(|place| (place.kind, Reverse(place.total_ns)));

@@ -3,8 +3,10 @@
 mod cpu;
 mod diff;
 mod events;
+mod findings;
 mod frames;
 mod info;
+mod processes;
 mod python;
 mod summary;
 mod table;
@@ -17,13 +19,15 @@ use std::io::{Result, Write};
 pub use cpu::{write_calls, write_cpu};
 pub use diff::write_diff;
 pub use events::write_event;
+pub use findings::write_findings;
+pub use processes::{write_imports, write_memory};
 pub use frames::write_frames;
 pub use info::write_info;
 pub use python::{write_gil, write_marks, write_tasks};
 use stackloom_model::{Nanos, printable};
 pub use summary::write_summary;
 pub use table::Table;
-pub use units::{amount, bar, count, counted, duration, percent, seconds};
+pub use units::{amount, bar, bytes, count, counted, duration, percent, seconds};
 pub use waits::write_waits;
 pub use why::{cause_sentence, write_why};
 

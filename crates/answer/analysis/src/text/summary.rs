@@ -1,6 +1,6 @@
 use std::io::{Result, Write};
 
-use super::{Detail, duration, write_line};
+use super::{Detail, counted, duration, percent, write_line};
 use crate::report::Summary;
 
 /// Without `rows`, each view gets its part of one screen.
@@ -10,9 +10,9 @@ pub fn write_summary(
     rows: Option<usize>,
     stacks: bool,
 ) -> Result<()> {
-    let Summary { command, duration_ns, cpu, waits, gil, tasks, calls, marks, frames } = summary;
+    let Summary { command, duration_ns, cpu, waits, gil, tasks, calls, marks, frames, .. } = summary;
     let crowded =
-        [tasks.is_some(), calls.is_some(), marks.is_some(), frames.is_some()].contains(&true);
+        [summary.findings.len() > 2, tasks.is_some(), calls.is_some(), marks.is_some(), frames.is_some()].contains(&true);
     let detail = |roomy, tight| Detail {
         rows: rows.unwrap_or(if crowded { tight } else { roomy }),
         stacks,
@@ -22,6 +22,11 @@ pub fn write_summary(
     let separator = if title.is_empty() { "" } else { ": " };
     write_line(out, &format!("{title}{separator}{} recorded", duration(*duration_ns)))?;
 
+    if !summary.findings.is_empty() {
+        writeln!(out)?;
+        super::write_findings(out, &summary.findings)?;
+    }
+
     let mut views = Vec::new();
     let mut begin = |out: &mut dyn Write, view| {
         views.push(view);
@@ -30,6 +35,18 @@ pub fn write_summary(
     if let Some(cpu) = cpu {
         begin(out, "cpu")?;
         super::write_cpu(out, cpu, detail(8, 5))?;
+    }
+    // Every Python program collects a little.
+    if let (Some(gc), Some(cpu)) = (&summary.gc, cpu)
+        && gc.total_ns > cpu.total_ns / 50
+    {
+        writeln!(
+            out,
+            "  Garbage collection took {} of it, in {} of up to {}.",
+            percent(gc.total_ns, cpu.total_ns),
+            counted(gc.pauses, "pause"),
+            duration(gc.longest.duration_ns)
+        )?;
     }
     if let Some(waits) = waits {
         begin(out, "waits")?;
@@ -55,11 +72,20 @@ pub fn write_summary(
         begin(out, "frames")?;
         super::write_frames(out, frames, detail(2, if cpu.is_some() { 1 } else { 4 }))?;
     }
-    if views.is_empty() {
+    if views.is_empty() && summary.findings.is_empty() {
         return writeln!(
             out,
             "No samples, waits, calls, marks or frames. `stackloom info` counts the events."
         );
+    }
+    if summary.has_imports {
+        views.push("imports");
+    }
+    if summary.has_memory {
+        views.push("memory");
+    }
+    if views.is_empty() {
+        return Ok(());
     }
     writeln!(out, "\nMore: stackloom report --view {}", views.join("|"))
 }

@@ -22,6 +22,19 @@ pub fn duration(nanos: Nanos) -> String {
     format!("{value:.decimals$} {unit}")
 }
 
+/// In powers of 1024, as limits on memory are given.
+pub fn bytes(bytes: u64) -> String {
+    let (value, unit) = match bytes {
+        0 => return "0".into(),
+        1..0x400 => return format!("{bytes} B"),
+        0x400..0x10_0000 => (bytes as f64 / 1024.0, "KB"),
+        0x10_0000..0x4000_0000 => (bytes as f64 / f64::from(1 << 20), "MB"),
+        _ => (bytes as f64 / f64::from(1 << 30), "GB"),
+    };
+    let decimals = usize::from(value < 9.995) + usize::from(value < 99.95);
+    format!("{value:.decimals$} {unit}")
+}
+
 /// A moment, in the form that `--from` and `--to` take.
 pub fn seconds(nanos: Nanos) -> String {
     format!("{:.3} s", nanos as f64 / 1e9)

@@ -56,7 +56,7 @@ impl TimeSpent {
 }
 
 /// Whether `part` is four fifths of `whole` or more.
-pub(super) fn is_most(part: Nanos, whole: Nanos) -> bool {
+pub(crate) fn is_most(part: Nanos, whole: Nanos) -> bool {
     part >= whole - whole / 5
 }
 

@@ -9,7 +9,8 @@ mod totals;
 use std::cmp::Reverse;
 use std::sync::Arc;
 
-use idle::{Habit, is_most};
+use idle::Habit;
+pub(crate) use idle::is_most;
 pub(crate) use places::by_place;
 pub use places::{WaitPlace, WakerShare};
 use rustc_hash::FxHashMap;
@@ -19,7 +20,7 @@ pub use totals::WaitTotals;
 use totals::{Key, MOST_LONG_WAITS, Tally};
 
 use crate::names::Names;
-use crate::states::{Evidence, Follower, Interval, Shape, Tracked};
+use crate::states::{Call, Evidence, Follower, Interval, Shape, Tracked};
 use crate::{Location, OrderedMap, Scope, ThreadName};
 
 #[derive(Clone, Debug, Serialize)]
@@ -59,6 +60,10 @@ pub struct WaitTime {
     pub unfinished_ns: Nanos,
     /// That wait is most of the recording.
     pub stuck: bool,
+    /// It waited to take a lock, rather than for a condition or a queue.
+    pub is_for_lock: bool,
+    /// It waited for threads or processes to finish.
+    pub is_for_others: bool,
     /// That of the location's place, whose name may be another's too.
     #[serde(skip)]
     function: FunctionId,
@@ -187,6 +192,8 @@ impl WaitTotals {
         let mut waits = Vec::new();
         for (((_, path, _), _, idle), (key, tally)) in shown {
             let own = names.paths.leaf(names.paths.own_code(names.tables, path));
+            let is_delay = matches!(key.reason, WaitReason::Preempted | WaitReason::Gil);
+            let shape = (!is_delay).then(|| Shape::of(names.tables, key.stack));
             waits.push(WaitTime {
                 thread: names.thread(key.thread),
                 location: names.location(path),
@@ -201,6 +208,8 @@ impl WaitTotals {
                 idle,
                 unfinished_ns: tally.unfinished,
                 stuck: tally.unfinished > 0 && is_most(tally.unfinished, recorded),
+                is_for_lock: shape.is_some_and(|shape| shape.is_for_lock(key.reason)),
+                is_for_others: shape.is_some_and(|shape| shape.call == Call::Join),
                 function: names.tables[own].function,
             });
         }

@@ -1,0 +1,149 @@
+//! The lines that used the CPU.
+
+use stackloom_model::{FrameId, FunctionKind, LibraryFile, Nanos, Tables};
+
+use super::{Finding, FindingKind, Found, Rank, Reports, is_at_least, share};
+use crate::gc::is_collector;
+use crate::imports::is_import;
+use crate::names::Names;
+use crate::own_lines::{OwnLine, is_interpreter};
+use crate::text::{count, duration, grouped, sum};
+use crate::{Location, OrderedMap};
+
+/// A line with this part of the CPU stands alone. Lesser ones count with their function's others.
+const LINE_PERCENT: u64 = 10;
+const MOST_LINES: usize = 3;
+
+pub(super) struct HotLine {
+    pub location: Location,
+    pub total: Nanos,
+    /// It stands for several lines of its function.
+    has_others: bool,
+    /// The package or native function that took most of its time.
+    inside: Option<String>,
+    is_python: bool,
+}
+
+impl Reports<'_> {
+    pub(super) fn cpu_time(&self) -> Nanos {
+        self.profile.total_nanos()
+    }
+}
+
+/// The heaviest first. In a Python program, what has no own line comes last, as one entry.
+pub(super) fn hot_lines(reports: &Reports) -> Vec<HotLine> {
+    let (tables, profile) = (&reports.trace.tables, reports.profile);
+    let (paths, cpu) = (&profile.paths, reports.cpu_time());
+    let collecting = paths.holding(tables, is_collector);
+    let rows = profile.rows.iter().filter(|row| !collecting[row.path.index()]);
+    let mut lines = paths.by_own_line(tables, rows.map(|row| (row.path, row.nanos)));
+    if reports.has_slow_imports() {
+        lines.iter_mut().for_each(|line| line.leave_out(tables, is_import));
+    }
+    lines.retain(|line| line.total > 0 && !line.frame.is_none());
+
+    let function = |line: &OwnLine| tables.function_of(line.frame);
+    let has_own = lines.iter().any(|line| function(line).is_own());
+    let (mine, others): (Vec<_>, Vec<_>) =
+        lines.iter().partition(|line| function(line).is_own() || !has_own);
+    let stands_alone = |line: &OwnLine| {
+        function(line).kind == FunctionKind::Python && is_at_least(line.total, LINE_PERCENT, cpu)
+    };
+    let key = |line: &&OwnLine| (tables[line.frame].function, stands_alone(line).then_some(line.frame));
+    let mut groups = grouped(mine, key, |line| line.total);
+    let heavy = groups.iter().take_while(|group| is_at_least(group.0, LINE_PERCENT, cpu)).count();
+    groups.truncate(heavy.clamp(1, MOST_LINES));
+
+    let mut names = Names::new(tables, false);
+    let mut hot_line = |total, lines: &[&OwnLine], inside: OrderedMap<&str, Nanos>| {
+        let heaviest = inside.into_iter().max_by_key(|&(_, time)| time);
+        let is_python = function(lines[0]).kind == FunctionKind::Python;
+        HotLine {
+            location: names.location_in(paths, lines[0].path),
+            total,
+            has_others: is_python && !is_at_least(lines[0].total, 80, total),
+            inside: heaviest.filter(|&(_, time)| time > total / 2).map(|(name, _)| name.into()),
+            is_python,
+        }
+    };
+    let mut hot = Vec::new();
+    for (total, lines) in &groups {
+        let callees = lines.iter().flat_map(|line| &line.callees);
+        let inside = by_library(tables, callees.map(|(&frame, &time)| (frame, time)));
+        hot.push(hot_line(*total, lines, inside));
+    }
+    let outside = sum(&others, |line| line.total);
+    if outside > 0 && is_at_least(outside, 25, cpu) {
+        let inside = by_library(tables, others.iter().map(|line| (line.frame, line.total)));
+        hot.push(hot_line(outside, &others, inside));
+    }
+    hot
+}
+
+/// Sums frames by their package, by their native library, or for a builtin by its name.
+fn by_library(
+    tables: &Tables,
+    frames: impl Iterator<Item = (FrameId, Nanos)>,
+) -> OrderedMap<&str, Nanos> {
+    let mut times = OrderedMap::<_, Nanos>::default();
+    for (frame, time) in frames.filter(|(frame, _)| !frame.is_none()) {
+        let function = tables.function_of(frame);
+        let name = match function.kind {
+            FunctionKind::Python => LibraryFile::of(&tables[function.file]).map(LibraryFile::package),
+            FunctionKind::Kernel => Some("the kernel"),
+            FunctionKind::Native => {
+                let module = tables[function.module];
+                let package = LibraryFile::of(&tables[module.path]).map(LibraryFile::package);
+                let is_interpreter = is_interpreter(&tables[module.name]);
+                match (package.filter(|&name| name != "lib-dynload"), function.unnamed) {
+                    (Some(package), _) => Some(package),
+                    (None, true) => Some(&*tables[module.name]).filter(|_| !is_interpreter),
+                    (None, false) => Some(&*tables[function.name]),
+                }
+            }
+        };
+        if let Some(name) = name.filter(|name| !name.is_empty()) {
+            let total = times.entry(name).or_default();
+            *total = total.saturating_add(time);
+        }
+    }
+    times
+}
+
+pub(super) fn cpu(reports: &Reports, lines: &[HotLine], found: &mut Found) {
+    let has_own = lines.iter().any(|line| line.location.is_own);
+    for line in lines {
+        let (location, total_ns) = (&line.location, line.total);
+        let is_outside = has_own && !location.is_own;
+        let subject = match (is_outside, line.has_others) {
+            (true, _) => "Code that none of your lines called".into(),
+            (false, true) => format!("{} and the lines around it", location.line()),
+            (false, false) => location.line().into(),
+        };
+        let part = share(total_ns, reports.cpu_time());
+        let mut text = format!("{subject} used {part} of the CPU ({})", duration(total_ns));
+        if let Some(inside) = &line.inside {
+            text += &format!(", mostly in {inside}");
+        }
+        text.push('.');
+        if let Some(wait) = reports.brief_waits_at(location).filter(|_| !found.explains(location))
+            && is_at_least(wait.blocked_ns, LINE_PERCENT, total_ns)
+        {
+            let at_least = if reports.waits.sampled { "at least " } else { "" };
+            text += &format!(
+                " It also {} {at_least}{} times, for {} in all.",
+                super::waits::waited_for(wait.reason),
+                count(wait.count),
+                duration(wait.blocked_ns),
+            );
+        }
+        let command = match (is_outside, line.is_python && has_own) {
+            (true, _) => "report --by thread",
+            (false, true) => "report --by own-line",
+            (false, false) => "report --by tree",
+        };
+        let (stack, command) = (location.stack.clone(), command.into());
+        let rank = if is_outside { Rank::Background } else { Rank::ByTime };
+        found.add(rank, Finding { kind: FindingKind::Cpu, text, total_ns, stack, command });
+    }
+}
