@@ -68,9 +68,7 @@ impl Reading {
             }
             1 => text::write_info(out, as_json(&self.analyse(Counter::default())?))?,
             2 | 3 => {
-                let cpu = CpuAnalysis::new(weight, Grouping::Function);
-                let all =
-                    self.analyse(SummaryAnalysis::new(TaskTotals::new(DEFAULT_STALL)))?;
+                let all = self.analyse(SummaryAnalysis::new(TaskTotals::new(DEFAULT_STALL)))?;
                 text::write_summary(out, as_json(&all), None, true)?;
                 all.waits.iter().try_for_each(|waits| text::write_waits(out, waits, DETAIL))?;
                 all.gil.iter().try_for_each(|gil| text::write_gil(out, gil, DETAIL))?;
