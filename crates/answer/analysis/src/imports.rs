@@ -134,7 +134,8 @@ fn steps<'a>(profile: &Profile, tables: &'a Tables) -> Vec<Step<'a>> {
     for path in (1..paths.count() as u32).map(PathId) {
         let (caller, function) = (paths.caller(path), tables.function_of(paths.leaf(path)));
         let outer = step_of[caller.index()];
-        let is_body = function.kind == FunctionKind::Python && &*tables[function.name] == "<module>";
+        let is_body =
+            function.kind == FunctionKind::Python && &*tables[function.name] == "<module>";
         let step = if is_import(tables, function) {
             Step { outer, asker: caller, is_call: true, ..Step::default() }
         } else if is_body && steps[outer].is_call {

@@ -76,13 +76,17 @@ impl Resident {
             known.last().map_or(from_bytes, |reading| reading.1)
         };
         let to_bytes = bytes_after(PARTS);
-        let grown = to_bytes.checked_sub(from_bytes).filter(|&grown| grown >= LEAST_GROWTH_BYTES)?;
+        let grown =
+            to_bytes.checked_sub(from_bytes).filter(|&grown| grown >= LEAST_GROWTH_BYTES)?;
         let has_its_share =
             |part| bytes_after(part + 1).saturating_sub(bytes_after(part)) >= grown / PARTS / 3;
         let bytes_per_second = (grown as f64 * 1e9 / duration_ns as f64) as u64;
-        (0..PARTS)
-            .all(has_its_share)
-            .then_some(Growth { from_bytes, to_bytes, duration_ns, bytes_per_second })
+        (0..PARTS).all(has_its_share).then_some(Growth {
+            from_bytes,
+            to_bytes,
+            duration_ns,
+            bytes_per_second,
+        })
     }
 }
 

@@ -5,8 +5,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 use stackloom_model::{
-    FrameId, Function, FunctionKind, GC_FRAME, LibraryFile, StackId, Tables, ThreadId,
-    import_path,
+    FrameId, Function, FunctionKind, GC_FRAME, LibraryFile, StackId, Tables, ThreadId, import_path,
 };
 
 use crate::own_lines::is_system_code;
@@ -89,7 +88,12 @@ pub(crate) struct Names<'a> {
 impl<'a> Names<'a> {
     pub fn new(tables: &'a Tables, plumbing: bool) -> Self {
         let (paths, final_threads) = (Paths::new(plumbing), final_threads(tables));
-        Self { tables, paths, final_threads, words: FrameWords { tables, texts: FxHashMap::default() } }
+        Self {
+            tables,
+            paths,
+            final_threads,
+            words: FrameWords { tables, texts: FxHashMap::default() },
+        }
     }
 
     pub fn path(&mut self, stack: StackId) -> PathId {
@@ -137,7 +141,12 @@ impl FrameWords<'_> {
             place = format!("{place}{CALLED}{callee}");
         }
         let function = tables.function_of(frame);
-        Location { stack, place, function: tables[function.name].clone(), is_own: function.is_own() }
+        Location {
+            stack,
+            place,
+            function: tables[function.name].clone(),
+            is_own: function.is_own(),
+        }
     }
 
     /// A frame with as much of its path as tells it from other files.
@@ -158,8 +167,7 @@ impl FrameWords<'_> {
         let tables = self.tables;
         let function_at = |path| tables.function_of(paths.leaf(path));
         // Leaf first.
-        let below =
-            || paths.ancestors(path).take_while(|&inner| inner != own).map(function_at);
+        let below = || paths.ancestors(path).take_while(|&inner| inner != own).map(function_at);
         if below().any(|function| *tables[function.name] == *GC_FRAME) {
             return Some(GC_FRAME.into());
         }
@@ -189,4 +197,3 @@ impl FrameWords<'_> {
 
 /// Packages that only put their callers to sleep, as the standard library does.
 const SCHEDULERS: [&str; 5] = ["gevent", "eventlet", "anyio", "trio", "uvloop"];
-

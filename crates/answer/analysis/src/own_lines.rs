@@ -131,7 +131,11 @@ impl Paths {
     }
 
     /// By path: whether any of its frames passes `test`.
-    pub(crate) fn holding(&self, tables: &Tables, test: fn(&Tables, &Function) -> bool) -> Vec<bool> {
+    pub(crate) fn holding(
+        &self,
+        tables: &Tables,
+        test: fn(&Tables, &Function) -> bool,
+    ) -> Vec<bool> {
         let passes: Vec<_> = tables.functions.iter().map(|row| test(tables, row)).collect();
         let mut holds = vec![false; self.count()];
         if passes.contains(&true) {
@@ -184,4 +188,3 @@ pub(crate) fn is_system_code(tables: &Tables, function: &Function) -> bool {
 pub(crate) fn is_interpreter(module: &str) -> bool {
     module.strip_prefix("lib").unwrap_or(module).starts_with("python")
 }
-

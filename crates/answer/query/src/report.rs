@@ -10,10 +10,9 @@ use stackloom_analysis::cpu::{CpuAnalysis, Grouping};
 use stackloom_analysis::frames::FramesAnalysis;
 use stackloom_analysis::gil::GilAnalysis;
 use stackloom_analysis::imports::ImportsAnalysis;
-use stackloom_analysis::processes::ProcessesAnalysis;
-use stackloom_open::DEFAULT_SOURCE;
 use stackloom_analysis::info::Counter;
 use stackloom_analysis::marks::MarksAnalysis;
+use stackloom_analysis::processes::ProcessesAnalysis;
 use stackloom_analysis::report::SummaryAnalysis;
 use stackloom_analysis::tags::StackTags;
 use stackloom_analysis::tasks::{DEFAULT_STALL, TaskTotals, TasksAnalysis};
@@ -21,6 +20,7 @@ use stackloom_analysis::text::{self, Detail};
 use stackloom_analysis::waits::WaitsAnalysis;
 use stackloom_analysis::{Analysis, Weight};
 use stackloom_model::{Nanos, Needs};
+use stackloom_open::DEFAULT_SOURCE;
 
 use crate::answer::answer;
 use crate::{Answer, DetailFlags, Frontend, Selection, wrong_call};
@@ -99,8 +99,12 @@ impl ReportQuery {
             Some(View::Calls) => view.read(stacks, CallsAnalysis::default(), text::write_calls),
             Some(View::Marks) => view.read(no_stacks, MarksAnalysis::default(), text::write_marks),
             Some(View::Frames) => view.read(stacks, FramesAnalysis::default(), text::write_frames),
-            Some(View::Imports) => view.read(stacks, ImportsAnalysis::default(), text::write_imports),
-            Some(View::Memory) => view.read(stacks, ProcessesAnalysis::default(), text::write_memory),
+            Some(View::Imports) => {
+                view.read(stacks, ImportsAnalysis::default(), text::write_imports)
+            }
+            Some(View::Memory) => {
+                view.read(stacks, ProcessesAnalysis::default(), text::write_memory)
+            }
             None => {
                 let limit = self.detail.limit;
                 let mut summary = SummaryAnalysis::new(tasks);

@@ -49,7 +49,8 @@ pub(super) fn hot_lines(reports: &Reports) -> Vec<HotLine> {
     let stands_alone = |line: &OwnLine| {
         function(line).kind == FunctionKind::Python && is_at_least(line.total, LINE_PERCENT, cpu)
     };
-    let key = |line: &&OwnLine| (tables[line.frame].function, stands_alone(line).then_some(line.frame));
+    let key =
+        |line: &&OwnLine| (tables[line.frame].function, stands_alone(line).then_some(line.frame));
     let mut groups = grouped(mine, key, |line| line.total);
     let heavy = groups.iter().take_while(|group| is_at_least(group.0, LINE_PERCENT, cpu)).count();
     groups.truncate(heavy.clamp(1, MOST_LINES));
@@ -89,7 +90,9 @@ fn by_library(
     for (frame, time) in frames.filter(|(frame, _)| !frame.is_none()) {
         let function = tables.function_of(frame);
         let name = match function.kind {
-            FunctionKind::Python => LibraryFile::of(&tables[function.file]).map(LibraryFile::package),
+            FunctionKind::Python => {
+                LibraryFile::of(&tables[function.file]).map(LibraryFile::package)
+            }
             FunctionKind::Kernel => Some("the kernel"),
             FunctionKind::Native => {
                 let module = tables[function.module];

@@ -24,7 +24,8 @@ struct Stuck<'a> {
 pub(super) fn deadlock(reports: &Reports, found: &mut Found) {
     let is_long = |stuck: &Stuck| {
         stuck.duration >= SHORTEST
-            || stuck.duration >= 100 * MS && is_at_least(stuck.duration, MOST_PERCENT, reports.duration)
+            || stuck.duration >= 100 * MS
+                && is_at_least(stuck.duration, MOST_PERCENT, reports.duration)
     };
     let threads = reports.chosen_waits().filter(|place| place.is_for_lock).map(|place| Stuck {
         location: &place.location,
@@ -80,8 +81,9 @@ fn busiest_other_thread(reports: &Reports) -> Nanos {
         wait.location.is_own && !wait.is_for_others && &*wait.location.function != "<module>"
     });
     let waiting = waiting.map(|wait| (wait.thread.pid, wait.thread.tid, wait.total_ns));
-    let others =
-        running.chain(waiting).filter(|(pid, tid, _)| pids.contains(pid) && !stuck.contains_key(tid));
+    let others = running
+        .chain(waiting)
+        .filter(|(pid, tid, _)| pids.contains(pid) && !stuck.contains_key(tid));
     grouped(others, |&(_, tid, _)| tid, |&(.., time)| time).first().map_or(0, |busiest| busiest.0)
 }
 

@@ -10,8 +10,8 @@ use crate::text::{bytes, counted, duration, seconds};
 /// Linux's, from 1.
 const SIGNALS: [&str; 31] = [
     "HUP", "INT", "QUIT", "ILL", "TRAP", "ABRT", "BUS", "FPE", "KILL", "USR1", "SEGV", "USR2",
-    "PIPE", "ALRM", "TERM", "STKFLT", "CHLD", "CONT", "STOP", "TSTP", "TTIN", "TTOU", "URG", "XCPU",
-    "XFSZ", "VTALRM", "PROF", "WINCH", "IO", "PWR", "SYS",
+    "PIPE", "ALRM", "TERM", "STKFLT", "CHLD", "CONT", "STOP", "TSTP", "TTIN", "TTOU", "URG",
+    "XCPU", "XFSZ", "VTALRM", "PROF", "WINCH", "IO", "PWR", "SYS",
 ];
 const SHELL_SIGNAL_BASE: i32 = 128;
 const UNKNOWN_STATUS: i32 = -1;
@@ -45,7 +45,8 @@ pub(super) fn endings(reports: &Reports, found: &mut Found) {
         let (process, ending) = group[0];
         let is_child = process.parent_pid.is_some();
         let parent_end = process.parent_pid.and_then(|parent| ends.get(&parent));
-        let is_tidying = parent_end.is_some_and(|end| end.saturating_sub(ending.time_ns) < SHUTDOWN)
+        let is_tidying = parent_end
+            .is_some_and(|end| end.saturating_sub(ending.time_ns) < SHUTDOWN)
             || group.get(1).is_some_and(|(_, next)| next.time_ns - ending.time_ns < TOGETHER);
         let is_routine = match likely_signal(ending) {
             // Ctrl-C, and the reader of a pipe that has seen enough.
@@ -83,7 +84,9 @@ fn add_ending(process: &Process, ending: &Ending, others: usize, found: &mut Fou
             FindingKind::Killed,
             format!("{who} ended at {when} with status {status}, which usually means SIG{name}"),
         ),
-        (None, None) => (FindingKind::Failed, format!("{who} failed at {when} with status {status}")),
+        (None, None) => {
+            (FindingKind::Failed, format!("{who} failed at {when} with status {status}"))
+        }
     };
     if others > 0 {
         text += &format!(", and so did {}", counted(others as u64, "other"));

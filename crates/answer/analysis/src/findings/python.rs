@@ -53,7 +53,9 @@ pub(super) fn imports(reports: &Reports, found: &mut Found) {
         .map(|(time, imports)| {
             let import = imports[0];
             match import.location.is_own {
-                true => format!("{} {} at {}", import.name, duration(*time), import.location.line()),
+                true => {
+                    format!("{} {} at {}", import.name, duration(*time), import.location.line())
+                }
                 false => format!("{} {}", import.name, duration(*time)),
             }
         })
@@ -100,7 +102,10 @@ pub(super) fn stalls(reports: &Reports, found: &mut Found) {
         );
         let (stack, command) = (longest.location.stack.clone(), longest.command());
         found.explain(&longest.location);
-        found.add(Rank::ByTime, Finding { kind: FindingKind::Stall, text, total_ns, stack, command });
+        found.add(
+            Rank::ByTime,
+            Finding { kind: FindingKind::Stall, text, total_ns, stack, command },
+        );
     }
 }
 

@@ -14,7 +14,15 @@ pub fn write_memory(out: &mut dyn Write, report: &Processes, detail: Detail) -> 
     }
     writeln!(out, "Resident memory, at its peak and at the last reading:")?;
     let mut table = Table::new(&[
-        ">peak", ">anonymous", ">files", ">shared", ">swapped", ">limit", ">pid", "process", "",
+        ">peak",
+        ">anonymous",
+        ">files",
+        ">shared",
+        ">swapped",
+        ">limit",
+        ">pid",
+        "process",
+        "",
     ]);
     for process in measured.iter().take(detail.rows) {
         let killed = process.ending.as_ref().filter(|ending| ending.out_of_memory);

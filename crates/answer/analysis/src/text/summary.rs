@@ -10,9 +10,16 @@ pub fn write_summary(
     rows: Option<usize>,
     stacks: bool,
 ) -> Result<()> {
-    let Summary { command, duration_ns, cpu, waits, gil, tasks, calls, marks, frames, .. } = summary;
-    let crowded =
-        [summary.findings.len() > 2, tasks.is_some(), calls.is_some(), marks.is_some(), frames.is_some()].contains(&true);
+    let Summary { command, duration_ns, cpu, waits, gil, tasks, calls, marks, frames, .. } =
+        summary;
+    let crowded = [
+        summary.findings.len() > 2,
+        tasks.is_some(),
+        calls.is_some(),
+        marks.is_some(),
+        frames.is_some(),
+    ]
+    .contains(&true);
     let detail = |roomy, tight| Detail {
         rows: rows.unwrap_or(if crowded { tight } else { roomy }),
         stacks,
