@@ -150,7 +150,7 @@ fn steps<'a>(profile: &Profile, tables: &'a Tables) -> Vec<Step<'a>> {
     }
     for row in &profile.rows {
         let step = &mut steps[step_of[row.path.index()]];
-        step.own = step.own.saturating_add(row.nanos);
+        step.own = step.own.saturating_add(row.cost.amount);
     }
     for index in (1..steps.len()).rev() {
         steps[index].total = steps[index].total.saturating_add(steps[index].own);

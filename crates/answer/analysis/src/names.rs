@@ -1,5 +1,6 @@
 //! Turns ids into the words of a result.
 
+use std::cell::OnceCell;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
@@ -9,7 +10,7 @@ use stackloom_model::{
 };
 
 use crate::own_lines::is_system_code;
-use crate::{PathId, Paths};
+use crate::{FileLabels, PathId, Paths};
 
 /// Frames as text, root first.
 pub type StackText = Vec<Arc<str>>;
@@ -40,6 +41,14 @@ impl Location {
     /// The place, without what it called.
     pub fn line(&self) -> &str {
         self.place.split_once(CALLED).map_or(&self.place, |(line, _)| line)
+    }
+
+    /// The place as a sentence names it. What a builtin such as `sleep` did, the verb says.
+    pub fn subject(&self) -> &str {
+        match self.place.split_once(CALLED) {
+            Some((line, callee)) if !callee.contains(' ') => line,
+            _ => &self.place,
+        }
     }
 }
 
@@ -92,7 +101,7 @@ impl<'a> Names<'a> {
             tables,
             paths,
             final_threads,
-            words: FrameWords { tables, texts: FxHashMap::default() },
+            words: FrameWords { tables, texts: FxHashMap::default(), labels: OnceCell::new() },
         }
     }
 
@@ -121,6 +130,7 @@ impl<'a> Names<'a> {
 struct FrameWords<'a> {
     tables: &'a Tables,
     texts: FxHashMap<FrameId, Arc<str>>,
+    labels: OnceCell<FileLabels>,
 }
 
 impl FrameWords<'_> {
@@ -157,8 +167,11 @@ impl FrameWords<'_> {
             return tables.frame_text(frame);
         }
         let file = &*tables[function.file];
-        let library = import_path(file).filter(|_| !function.is_own());
-        let file = library.unwrap_or_else(|| module_name(tables, function));
+        let library =
+            import_path(file).filter(|path| !function.is_own() && path.contains(['/', '\\']));
+        let file = library.unwrap_or_else(|| {
+            self.labels.get_or_init(|| FileLabels::new(tables)).of(tables, function)
+        });
         format!("{} ({file}:{})", tables[function.name], tables[frame].line)
     }
 

@@ -107,7 +107,7 @@ impl Analysis for SummaryAnalysis {
         });
         findings.iter_mut().for_each(|finding| finding.command += &self.source_words);
 
-        let cpu = Cpu::of(&profile, &trace.tables, Grouping::OwnLine);
+        let cpu = Cpu::of(&profile, trace, Grouping::OwnLine);
         Summary {
             command: trace.header.command.clone(),
             duration_ns: trace.duration(),

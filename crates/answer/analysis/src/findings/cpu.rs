@@ -8,7 +8,7 @@ use crate::imports::is_import;
 use crate::names::Names;
 use crate::own_lines::{OwnLine, is_interpreter};
 use crate::text::{count, duration, grouped, sum};
-use crate::{Location, OrderedMap};
+use crate::{Location, OrderedMap, Unit};
 
 /// A line with this part of the CPU stands alone. Lesser ones count with their function's others.
 const LINE_PERCENT: u64 = 10;
@@ -26,7 +26,7 @@ pub(super) struct HotLine {
 
 impl Reports<'_> {
     pub(super) fn cpu_time(&self) -> Nanos {
-        self.profile.total_nanos()
+        self.profile.total().amount
     }
 }
 
@@ -34,9 +34,12 @@ impl Reports<'_> {
 pub(super) fn hot_lines(reports: &Reports) -> Vec<HotLine> {
     let (tables, profile) = (&reports.trace.tables, reports.profile);
     let (paths, cpu) = (&profile.paths, reports.cpu_time());
+    if profile.unit != Unit::Nanoseconds {
+        return Vec::new();
+    }
     let collecting = paths.holding(tables, is_collector);
     let rows = profile.rows.iter().filter(|row| !collecting[row.path.index()]);
-    let mut lines = paths.by_own_line(tables, rows.map(|row| (row.path, row.nanos)));
+    let mut lines = paths.by_own_line(tables, rows.map(|row| (row.path, row.cost.amount)));
     if reports.has_slow_imports() {
         lines.iter_mut().for_each(|line| line.leave_out(tables, is_import));
     }

@@ -75,7 +75,8 @@ fn busiest_other_thread(reports: &Reports) -> Nanos {
     }
     let is_own = reports.profile.paths.holding(tables, |_, function| function.is_own());
     let running = reports.profile.rows.iter().filter(|row| is_own[row.path.index()]);
-    let running = running.map(|row| (tables[row.thread].pid, tables[row.thread].tid, row.nanos));
+    let running =
+        running.map(|row| (tables[row.thread].pid, tables[row.thread].tid, row.cost.amount));
     // Whoever joins the stuck threads, or sleeps in a script's body, only waits for the end.
     let waiting = waits().filter(|wait| {
         wait.location.is_own && !wait.is_for_others && &*wait.location.function != "<module>"

@@ -86,7 +86,7 @@ pub(super) fn stalls(reports: &Reports, found: &mut Found) {
             continue;
         }
         let (who, doing) = match longest.reason {
-            Some(reason) => (&*longest.location.place, waited_for(reason)),
+            Some(reason) => (longest.location.subject(), waited_for(reason)),
             None => (longest.location.line(), "computed"),
         };
         let times = match stalls.len() {

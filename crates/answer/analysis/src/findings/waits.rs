@@ -137,7 +137,7 @@ fn wait<'a>(
     let reasons: Vec<_> = reasons
         .map(|(time, places)| format!("{} for {}", waited_for(places[0].reason), duration(*time)))
         .collect();
-    let mut text = format!("{} {}", first.location.place, listed(&reasons));
+    let mut text = format!("{} {}", first.location.subject(), listed(&reasons));
     let mut details = Vec::new();
     if first.threads > 1 {
         details.push(format!("summed over {} threads", count(first.threads as u64)));

@@ -194,8 +194,7 @@ fn nonsense_gives_ordered_intervals_and_parts_that_add_up() {
         assert_eq!(why.parts.iter().map(|part| part.total_ns).sum::<Nanos>(), why.duration_ns);
         crate::text::write_why(&mut std::io::sink(), &why, detail).unwrap();
 
-        let summary =
-            nonsense(seed).run(crate::report::SummaryAnalysis::new(Default::default()));
+        let summary = nonsense(seed).run(crate::report::SummaryAnalysis::new(Default::default()));
         crate::text::write_summary(&mut std::io::sink(), &summary, None, true).unwrap();
     }
 }
