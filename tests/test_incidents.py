@@ -1,0 +1,157 @@
+"""Planted incidents in real servers: the first two findings name the cause and the user's line."""
+
+import contextlib
+import re
+
+import pytest
+import support
+from cgroups import limited
+from incident_support import Service, backends, planted_line, service_python  # noqa: F401
+from recording_support import until
+
+GUNICORN = ["sync", "threaded", "gevent"]
+# Under gevent a wait is a greenlet's, and so an await.
+WAITING = {"wait", "await"}
+
+
+def on(servers, usual):
+    """Each of these servers. Only one of them runs without --exhaustive."""
+    marks = {True: (), False: pytest.mark.exhaustive}
+    each = [pytest.param(server, marks=marks[server == usual]) for server in servers]
+    return pytest.mark.parametrize("server", each)
+
+
+@pytest.fixture
+def serve(spawn, backends):  # noqa: F811
+    def start(server, module=None):
+        module = module or ("api" if server == "uvicorn" else "store")
+        return Service(spawn, backends, server, module)
+
+    return start
+
+
+def findings(capture, *pids, seconds=1.5):
+    targets = [word for pid in pids for word in ("--pid", pid)]
+    support.run("record", "--capture", capture, "--duration", seconds, *targets)
+    print(support.run("report").stdout)
+    return support.run_json("report")["findings"]
+
+
+def assert_leads(found, kinds, incident):
+    line = re.escape(planted_line(incident)) + r"\b"
+    assert any(it["kind"] in kinds and re.search(line, it["text"]) for it in found[:2]), found
+
+
+@on([*GUNICORN, "uvicorn"], usual="threaded")
+def test_a_healthy_service_raises_no_alarm(serve, server, capture):
+    service = serve(server)
+    until(lambda: all(service.get("/healthy") == 200 for _ in range(30)))
+    with service.load(*["/healthy"] * 3, pause=0.02):
+        found = findings(capture, service.job.pid)
+    assert {finding["kind"] for finding in found} == {"cpu"}
+
+
+@on(GUNICORN, usual="sync")
+def test_a_query_for_each_item(serve, server, capture):
+    service = serve(server)
+    with service.load("/n-plus-one"):
+        found = findings(capture, service.job.pid)
+    assert_leads(found, {"cpu", *WAITING}, "n-plus-one")
+
+
+@on(GUNICORN, usual="threaded")
+def test_a_row_that_a_celery_task_has_locked(serve, spawn, backends, server, capture):  # noqa: F811
+    worker = [service_python(), "-m", "celery", "--app=store.queue", "worker", "--concurrency=1"]
+    celery = spawn(*worker, "--without-mingle", "--without-gossip", env=backends)
+    service = serve(server)
+    with service.load("/order", pause=0.4), service.load("/row-lock", "/row-lock"):
+        until(lambda: service.seconds_for("/row-lock") > 0.2)
+        found = findings(capture, service.job.pid, celery.pid)
+    assert_leads(found, WAITING, "row-lock")
+    assert_leads(found, {"wait"}, "row-holder")
+
+
+@on(["threaded", "gevent"], usual="threaded")
+def test_an_exhausted_pool_of_sqlalchemy(serve, server, capture):
+    service = serve(server, "reports")
+    assert service.get("/pool") == 200
+    with service.load(*["/pool"] * 5):
+        found = findings(capture, service.job.pid)
+    assert_leads(found[:1], WAITING, "sqlalchemy-pool")
+    assert "sqlalchemy" in found[0]["text"]
+
+
+def test_an_exhausted_pool_of_asyncpg(serve, capture):
+    service = serve("uvicorn")
+    with service.load(*["/pool"] * 10):
+        found = findings(capture, service.job.pid)
+    assert_leads(found[:1], {"await"}, "asyncpg-pool")
+
+
+def test_a_blocking_call_in_an_async_handler(serve, capture):
+    service = serve("uvicorn")
+    with service.load("/blocking", "/healthy", "/healthy"):
+        found = findings(capture, service.job.pid)
+    assert_leads(found[:1], {"stall"}, "blocking")
+
+
+@on([*GUNICORN, "uvicorn"], usual="sync")
+def test_pauses_of_the_collector(serve, server, capture):
+    service = serve(server)
+    with service.load("/gc"):
+        found = findings(capture, service.job.pid)
+    assert_leads(found, {"gc"}, "gc")
+
+
+@on([*GUNICORN, "uvicorn"], usual="gevent")
+def test_a_slow_upstream(serve, server, capture):
+    service = serve(server)
+    with service.load("/upstream", "/upstream"):
+        found = findings(capture, service.job.pid)
+    assert_leads(found[:1], WAITING, "upstream")
+
+
+@on([*GUNICORN, "uvicorn"], usual="threaded")
+def test_logging_to_a_slow_pipe(serve, server, capture):
+    service = serve(server)
+    with service.load(*["/logging"] * 3):
+        until(lambda: service.seconds_for("/logging") > 0.05)
+        found = findings(capture, service.job.pid)
+    assert_leads(found, {"stall", *WAITING}, "logging")
+    assert "pipe" in found[0]["text"] + found[1]["text"]
+
+
+@on(["threaded", "gevent", "uvicorn"], usual="threaded")
+def test_a_deadlock(serve, server, capture):
+    service = serve(server)
+    with service.load("/transfer", "/refund"):
+        until(lambda: service.get("/transfer", patience=1) is None)
+        found = findings(capture, service.job.pid)
+    assert_leads(found[:1], {"deadlock"}, "deadlock")
+    assert "refund (faults.py" in found[0]["text"]
+
+
+@on([*GUNICORN, "uvicorn"], usual="sync")
+def test_a_cpu_quota(serve, server, capture):
+    service = serve(server)
+    with limited("cpu", service.processes(), 0.1), service.load("/quota", "/quota"):
+        found = findings(capture, service.job.pid)
+    assert_leads(found[:1], {"throttled"}, "quota")
+    assert "limit is 0.1 CPU" in found[0]["text"]
+
+
+@on([*GUNICORN, "uvicorn"], usual="threaded")
+def test_a_worker_that_is_killed_for_memory(serve, spawn, server, capture):
+    service = serve(server)
+    workers = service.processes()[1:] or service.processes()
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(limited("memory", workers, 100 << 20))
+        flags = ["--capture", capture, "--control-stdio", "--pid", service.job.pid]
+        recorder = spawn(support.STACKLOOM, "record", *flags)
+        assert recorder.stdout.readline() == "recording\n"
+        stack.enter_context(service.load("/memory", pause=0.03))
+        until(lambda: not set(workers) <= set(service.processes()))
+    recorder.communicate()
+    found = support.run_json("report")["findings"]
+    assert_leads(found[:1], {"killed"}, "memory")
+    assert "OOM killer" in found[0]["text"] and "100 MB" in found[0]["text"]
