@@ -15,6 +15,7 @@ import pytest
 import support
 
 NOBODY = 65534
+A_TRACE = (support.ROOT / "tests" / "fixtures" / "version-1.loom").read_bytes()
 PYTHON = sys.executable
 # Half busy, to leave room for the recorder on a small machine.
 SPINNER = """

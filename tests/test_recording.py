@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 import support
 from recording_support import (
+    A_TRACE,
     NOBODY,
     PYTHON,
     SPINNER,
@@ -121,10 +122,96 @@ def test_system_records_the_recorders_pid_namespace(capture):
 
 
 def test_the_previous_trace_is_kept():
-    Path("trace.loom").write_text("first")
-    run("record", "--", "true")
-    assert Path("trace.loom.old").read_text() == "first"
+    Path("trace.loom").touch()
+    for _ in range(3):
+        previous = Path("trace.loom").read_bytes()
+        run("record", "--", "true")
+    assert Path("trace.loom.old").read_bytes() == previous
     assert sorted(os.listdir()) == ["trace.loom", "trace.loom.old"]
+
+
+def contents():
+    return {path: path.read_bytes() for path in Path().iterdir()}
+
+
+@pytest.mark.parametrize("output", ["app.py", "link.loom", "kept.loom"])
+def test_no_command_replaces_other_files_with_a_trace(output, spinner, runtime):
+    Path("app.py").write_text("precious")
+    os.symlink("app.py", "link.loom")
+    Path("kept.loom").write_bytes(A_TRACE)
+    Path("kept.loom.old").write_text("precious")
+    Path("source.loom").write_bytes(A_TRACE)
+    before = contents()
+    run("start", "ring", "--memory", "--pid", spinner)
+    commands = [
+        ["record", "-o", output, "--", "touch", "ran"],
+        ["start", "s", "-o", output, "--pid", spinner],
+        ["start", "s", "--memory", "-o", output, "--pid", spinner],
+        ["snapshot", "ring", "-o", output],
+        ["stop", "ring", "-o", output],
+    ]
+    # An export keeps no .old.
+    if output != "kept.loom":
+        commands.append(["export", "source.loom", "--format", "loom", "-o", output])
+    for command in commands:
+        assert "is not a trace" in run(*command, status=1).stderr
+    assert contents() == before
+    assert [session["ended"] for session in run_json("status")] == [None]
+
+
+def test_no_export_replaces_its_source_or_another_trace():
+    for name in "source.loom", "other.loom":
+        Path(name).write_bytes(A_TRACE)
+    os.symlink("source.loom", "soft")
+    os.link("source.loom", "hard")
+    before = contents()
+    for source, output in [("soft", "source.loom"), ("source.loom", "soft"), ("-", "hard")]:
+        with open("source.loom") as stdin:
+            result = run("export", source, "-f", "loom", "-o", output, stdin=stdin, status=2)
+        assert "would replace its source" in result.stderr
+    refused = run("export", "source.loom", "-f", "svg", "-o", "other.loom", status=1)
+    assert "it is a trace" in refused.stderr and contents() == before
+    for _ in range(2):
+        run("export", "source.loom", "-f", "svg", "-o", "graph.svg")
+    assert run("export", "source.loom", "-f", "folded", "-o", "/dev/stdout").stdout.startswith(
+        "app;"
+    )
+
+
+def test_files_stay_in_the_folder_that_was_opened_at_the_start(spinner, runtime):
+    os.mkdir("out")
+    os.mkdir("elsewhere")
+    rule = ["--snapshot-on", "mark:now"]
+    run("start", "s", "--memory", "-o", "out/last.loom", *rule, "--pid", spinner)
+    os.rename("out", "moved")
+    os.symlink("elsewhere", "out")
+    run("mark", "s", "now")
+    os.kill(spinner, signal.SIGKILL)
+    until(lambda: not run_json("status"))
+    assert sorted(os.listdir("moved")) == ["last.loom", "s-0001.loom"]
+    assert not os.listdir("elsewhere")
+
+
+def test_several_pids_are_recorded_once_each_until_all_have_ended(spawn, spinner, capture):
+    marker = "import stackloom, os; input(); stackloom.mark('once'); input()"
+    program = f'{PYTHON} -c "{marker}" <&0 & echo $!; wait'
+    shell = spawn("bash", "-c", program, env=support.python_env())
+    child = int(shell.stdout.readline())
+    pids = [f"--pid={pid}" for pid in (spinner, child, shell.pid, spinner)]
+    job = spawn(STACKLOOM, "record", "--capture", capture, *pids, "--control-stdio")
+    assert job.stdout.readline() == "recording\n"
+    until(lambda: run_json("info")["samples"] > 20)
+    os.kill(spinner, signal.SIGKILL)
+    until(lambda: any(event["name"] == "ProcessDelete" for event in support.events()))
+    print("\n", file=shell.stdin, flush=True)
+    assert job.wait(30) == 0
+    assert {process["pid"] for process in run_json("info")["processes"]} == {
+        spinner,
+        child,
+        shell.pid,
+    }
+    marks = run_json("report", "--view", "marks")["marks"]
+    assert [(mark["name"], mark["count"]) for mark in marks] == [("once", 1)]
 
 
 @pytest.mark.parametrize(
@@ -144,11 +231,11 @@ def test_the_previous_trace_is_kept():
     ],
 )
 def test_a_failed_start_changes_nothing(args, status, cause):
-    Path("trace.loom").write_text("precious")
+    Path("trace.loom").write_bytes(A_TRACE)
     profile(["SampledProfile"], providers=['Name="sched:absent" Strict="true"'])
     assert cause in run("record", *args, status=status).stderr
     assert sorted(os.listdir()) == ["custom.wprp", "trace.loom"]
-    assert Path("trace.loom").read_text() == "precious"
+    assert Path("trace.loom").read_bytes() == A_TRACE
 
 
 def test_a_killed_recorder_leaves_a_trace_and_a_running_program(spawn, capture):

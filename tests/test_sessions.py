@@ -8,7 +8,17 @@ from pathlib import Path
 
 import pytest
 import support
-from recording_support import NOBODY, PYTHON, as_guest, has_ended, profile, state, status, until
+from recording_support import (
+    A_TRACE,
+    NOBODY,
+    PYTHON,
+    as_guest,
+    has_ended,
+    profile,
+    state,
+    status,
+    until,
+)
 from support import STACKLOOM, events, run, run_json
 
 pytestmark = pytest.mark.usefixtures("runtime")
@@ -69,10 +79,10 @@ def test_a_file_session_from_start_to_stop(capture):
 
 
 def test_cancel_puts_the_previous_trace_back(spinner):
-    Path("s.loom").write_text("precious")
+    Path("s.loom").write_bytes(A_TRACE)
     run("start", "s", "-o", "s.loom", "--pid", spinner)
     run("cancel", "s")
-    assert os.listdir() == ["s.loom"] and Path("s.loom").read_text() == "precious"
+    assert os.listdir() == ["s.loom"] and Path("s.loom").read_bytes() == A_TRACE
     assert "no session is named s" in run("stop", "s", status=1).stderr
 
 
@@ -278,3 +288,106 @@ def test_snapshots_stay_within_their_limit(seeker):
     until(lambda: run("mark", "s", "now") and status("s")["notes"])
     sizes = [path.stat().st_size for path in Path().glob("s-*.loom")]
     assert len(sizes) >= 2 and sum(sizes) <= 1 << 18
+
+
+def test_status_does_not_deny_a_suspended_session(spinner):
+    run("start", "s", "--pid", spinner)
+    pid = status("s")["pid"]
+    os.kill(pid, signal.SIGSTOP)
+    result = run("status")
+    os.kill(pid, signal.SIGCONT)
+    assert f"session s (pid {pid})" in result.stderr and "suspended" in result.stderr
+    assert result.stdout == ""
+
+
+def start_program(spawn, program, *flags):
+    """Starts the session s on a program that has printed a line, and lets the program go on."""
+    Path("app.py").write_text(program)
+    job = spawn(PYTHON, "app.py", env=support.python_env())
+    job.stdout.readline()
+    run("start", "s", *flags, "--pid", job.pid)
+    print(file=job.stdin, flush=True)
+    return job
+
+
+OPEN_REQUEST = """
+import os, stackloom, threading, time
+def flood():
+    for _ in range(20):
+        for _ in range(200):
+            stackloom.mark("tick", pad=os.urandom(100))
+        time.sleep(0.05)
+def handle():
+    worker = threading.Thread(target=flood)
+    worker.start()
+    worker.join()
+input("up\\n")
+with stackloom.mark_range("request", path="/slow"):
+    handle()
+input()
+"""
+
+
+def test_a_snapshot_has_the_request_that_began_before_its_ring(spawn, capture):
+    flags = ["--memory", "--ring-size", 0.125, "--snapshot-on", "mark:request>200ms"]
+    job = start_program(spawn, OPEN_REQUEST, *flags, "--capture", capture)
+    (snapshot,) = until(lambda: status("s")["snapshots"])
+    trigger = run_json("info", snapshot)["trigger"]
+    assert (trigger["rule"], trigger["tid"]) == ("mark:request>200ms", job.pid)
+    assert trigger["time_ns"] < 1e9 <= trigger["duration_ns"]
+    why = run_json("why", snapshot, "--mark", "request")
+    assert why["duration_ns"] == trigger["time_ns"]
+    assert any(frame.startswith("handle ") for frame in why["parts"][0]["stack"])
+    assert "/slow" in [event["fields"].get("path") for event in events(snapshot)]
+    assert "mark:request>200ms" in run("info", snapshot).stdout
+
+
+def test_a_reader_that_joins_late_sees_no_wait_from_before_it_joined(spawn):
+    support.need_root()
+    start_program(spawn, "import time\ninput('up\\n')\nwhile True: time.sleep(0.05)")
+    until(lambda: status("s")["duration_ns"] > 1.5e9)
+    joined = time.monotonic()
+    reader = spawn(STACKLOOM, "report", "live:s", "--view", "waits", "--json")
+    until(lambda: status("s")["readers"])
+    time.sleep(0.3)
+    run("stop", "s")
+    waited = sum(wait["total_ns"] for wait in json.load(reader.stdout)["waits"])
+    # The last batch before it joined can be a fifth of a second old.
+    assert 0.25 < waited / 1e9 < time.monotonic() - joined + 0.5
+
+
+INCIDENTS = """
+import asyncio, os, queue, signal, threading, time
+async def handler():
+    await asyncio.sleep(0.1)
+    time.sleep(0.4)
+    await asyncio.sleep(0.1)
+def polled():
+    results = queue.Queue()
+    threading.Timer(0.9, results.put, [1]).start()
+    while True:
+        try:
+            return results.get(timeout=0.1)
+        except queue.Empty:
+            pass
+print("up", flush=True)
+asyncio.run(handler()) if os.read(0, 1) else None
+polled()
+if not os.fork():
+    hoard = b"x" * (100 << 20)
+    time.sleep(0.5)
+    os.kill(os.getpid(), signal.SIGKILL)
+time.sleep(60)
+"""
+
+
+def test_rules_that_need_no_marks(spawn, capture):
+    rules = ["stall>300ms", "wait>800ms", "memory>80MB", "killed"]
+    flags = [f"--snapshot-on={rule}" for rule in [*rules, "oom"]]
+    job = start_program(spawn, INCIDENTS, "--memory", "--capture", capture, *flags)
+    until(lambda: len(status("s")["snapshots"]) == len(rules))
+    triggers = [run_json("info", path)["trigger"] for path in status("s")["snapshots"]]
+    stall, wait, memory, killed = sorted(triggers, key=lambda found: rules.index(found["rule"]))
+    assert (stall["tid"], wait["tid"]) == (job.pid, job.pid)
+    assert 0.3e9 < stall["duration_ns"] < 0.8e9 < wait["duration_ns"]
+    assert memory["pid"] == killed["pid"] != job.pid

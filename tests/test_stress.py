@@ -348,12 +348,12 @@ def test_a_full_disk_ends_the_session_and_nothing_else(capture, pages, disk, spa
 
 def test_a_ring_that_does_not_fit_the_disk_can_be_saved_elsewhere(capture, disk, runtime, spinner):
     support.run("start", "s", "--capture", capture, "--memory", "--pid", spinner)
-    (disk / "s.loom").write_text("precious")
+    (disk / "s.loom").write_bytes(recording.A_TRACE)
     fill(disk, 0)
     for command in "snapshot", "stop":
         assert "No space left" in support.run(command, "s", "-o", "disk/s.loom", status=1).stderr
     assert sorted(os.listdir(disk)) == ["filler", "s.loom"]
-    assert (disk / "s.loom").read_text() == "precious"
+    assert (disk / "s.loom").read_bytes() == recording.A_TRACE
     support.run("stop", "s", "-o", "s.loom")
     assert support.run_json("info", "s.loom")["complete"]
 

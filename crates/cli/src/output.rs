@@ -1,11 +1,10 @@
 //! The file that a command writes: private, and in its place only once it is whole.
 
-use std::fs;
 use std::io::{BufWriter, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use stackloom_session::StagedFile;
+use stackloom_session::{StagedFile, is_source};
 
 use crate::printing::wrong_call;
 
@@ -23,12 +22,10 @@ pub fn write(
     if path == "-" {
         return buffered(&mut std::io::stdout().lock());
     }
-    if fs::canonicalize(source)
-        .is_ok_and(|source| fs::canonicalize(path).is_ok_and(|path| path == source))
-    {
+    if is_source(path, source) {
         return Err(wrong_call("the output would replace its source; give it another name"));
     }
-    let mut staged = StagedFile::create(path)?;
+    let mut staged = StagedFile::for_export(path)?;
     buffered(&mut staged.file).with_context(|| format!("{} was not written", path.display()))?;
     staged.replace()
 }

@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 
 use serde::Serialize;
-use stackloom_model::{Batch, CaptureKind, Format, Kind, Loss, Nanos, Needs, ThreadId, Trace};
+use stackloom_model::{
+    Batch, CaptureKind, CpuAudit, Format, Kind, Loss, Nanos, Needs, ThreadId, Trace,
+};
 use uuid::Uuid;
 
 use crate::{Analysis, Filter, OrderedMap, Scope};
@@ -26,9 +28,26 @@ pub struct Info {
     /// Since the Unix epoch.
     pub start_time_ns: Option<u64>,
     pub sample_period_ns: Option<Nanos>,
+    /// The CPU time that the samples stand for, and the kernel's own account of the same processes.
+    /// Only a recording that audited itself has them, and only if it is read whole.
+    pub sampled_cpu_ns: Option<Nanos>,
+    pub charged_cpu_ns: Option<Nanos>,
+    /// What made the flight recorder save this snapshot.
+    pub trigger: Option<TriggerInfo>,
     pub losses: BTreeMap<Loss, u64>,
     pub notes: Vec<String>,
     pub facts: Vec<(String, String)>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct TriggerInfo {
+    pub rule: String,
+    pub pid: u32,
+    pub tid: u32,
+    /// When it ended, from the trace's start.
+    pub time_ns: Nanos,
+    /// It can reach back before the trace's start.
+    pub duration_ns: Nanos,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -59,6 +78,7 @@ pub struct Counter {
     counts: Vec<u64>,
     processes: BTreeMap<u32, ProcessInfo>,
     has_announced: bool,
+    audit: CpuAudit,
 }
 
 impl Counter {
@@ -76,6 +96,7 @@ impl Analysis for Counter {
         let tables = &trace.tables;
         self.counts.resize(tables.types.len(), 0);
         if scope.filter().selects_all() {
+            self.audit.absorb(&batch.events);
             for &(event_type, count) in &batch.folded {
                 let total = &mut self.counts[event_type.index()];
                 *total = total.saturating_add(count);
@@ -146,6 +167,15 @@ impl Analysis for Counter {
             command: header.command.clone(),
             start_time_ns: header.clock.wall,
             sample_period_ns: header.sample_period,
+            sampled_cpu_ns: self.audit.charged().map(|_| self.audit.sampled()),
+            charged_cpu_ns: self.audit.charged(),
+            trigger: header.trigger.as_ref().map(|trigger| TriggerInfo {
+                rule: trigger.rule.clone(),
+                pid: trigger.pid,
+                tid: trigger.tid,
+                time_ns: trace.since_start(trigger.to),
+                duration_ns: trigger.to.saturating_sub(trigger.from),
+            }),
             losses: trace.losses.clone(),
             notes: trace.notes.clone(),
             facts: header.facts.clone(),

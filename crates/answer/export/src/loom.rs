@@ -88,6 +88,8 @@ impl<W: Write> Exporter for Loom<W> {
         selected
             .losses
             .extend(batch.losses.iter().filter(|lost| lost.from <= to && lost.to >= from));
+        // Its reader compares the charges with the samples that are kept.
+        selected.losses.retain(|lost| lost.cause != Loss::UnaccountedCpu || !*has_all_samples);
         selected.notes.clone_from(&batch.notes);
         selected.reached = trace.end.min(to);
         Ok(writer.write(selected)?)

@@ -3,7 +3,7 @@ use std::process::ExitCode;
 use stackloom_session::{Disposal, Session};
 
 use crate::printing::say;
-use crate::recording::telling::short;
+use crate::recording::messages::short;
 
 /// End a session, and discard what it holds; a command that it launched runs on
 #[derive(clap::Args)]

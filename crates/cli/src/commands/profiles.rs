@@ -9,7 +9,7 @@ use stackloom_session::{Element, Support};
 use stackloom_wprp::{BUILT_IN_PROFILES, Detail, Mode, Profile, ProfileFile};
 
 use crate::printing::{print, say};
-use crate::recording::telling::{account, capture_name, size};
+use crate::recording::messages::{account, capture_name, size};
 
 /// List profiles, resolved, and what this machine can record of each
 #[derive(clap::Args)]

@@ -2,11 +2,12 @@ use std::io::{Read, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use stackloom_model::printable;
 use stackloom_session::DEFAULT_SOURCE;
 use stackloom_wprp::Mode;
 
 use crate::printing::{say, wrong_call};
-use crate::recording::{CaptureFlags, Foreground, TargetFlags, telling};
+use crate::recording::{CaptureFlags, Foreground, TargetFlags, messages};
 
 /// Record a command, a process or the system, until it ends, the time is up or Ctrl-C
 #[derive(clap::Args)]
@@ -17,7 +18,8 @@ pub struct Args {
     /// Say nothing but errors
     #[arg(long, short)]
     quiet: bool,
-    /// For programs: print "recording" once it is, and stop when standard input has a byte or ends
+    /// For programs: print "recording" once it is, stop when standard input has a byte or ends,
+    /// and then print "warning: TEXT" for each note and loss
     #[arg(long, conflicts_with = "command")]
     control_stdio: bool,
     #[command(flatten)]
@@ -37,7 +39,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let (profiles, rate) = (options.profiles.ids.clone(), options.rate);
     let announce = |started: &_| {
         if !args.quiet {
-            telling::started(started, &profiles, rate);
+            messages::started(started, &profiles, rate);
         }
     };
     let sudo = args.flags.needs_sudo();
@@ -53,9 +55,15 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 
     // A failure is told at once, but the command keeps its parent to the end.
     let outcome = recording.wait();
+    if let (true, Ok(status)) = (args.control_stdio, &outcome) {
+        for warning in messages::warnings(status) {
+            // Whoever started the recording may have stopped listening.
+            let _ = writeln!(std::io::stdout(), "warning: {}", printable(&warning));
+        }
+    }
     match &outcome {
         Ok(_) if args.quiet => {}
-        Ok(status) => telling::ended(status),
+        Ok(status) => messages::ended(status),
         Err(error) => say(format!("{error:#}")),
     }
     Ok(match recording.exit_status()? {

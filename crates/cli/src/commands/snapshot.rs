@@ -4,7 +4,7 @@ use std::process::ExitCode;
 use stackloom_session::{DEFAULT_SOURCE, Session, StagedFile};
 
 use crate::printing::say;
-use crate::recording::telling::{short, size};
+use crate::recording::messages::{short, size};
 
 /// Save a session's ring, and keep recording
 #[derive(clap::Args)]

@@ -7,7 +7,7 @@ use stackloom_wprp::Mode;
 
 use crate::printing::{say, wrong_call};
 use crate::recording::background::{Job, start_session};
-use crate::recording::{CaptureFlags, TargetFlags, telling};
+use crate::recording::{CaptureFlags, TargetFlags, messages};
 use crate::units::{megabytes, seconds};
 
 /// Start a named session in the background, which readers can follow as live:NAME
@@ -23,13 +23,14 @@ pub struct Args {
     /// The most that the ring grows to, in place of the profile's buffers
     #[arg(long, value_name = "MB", value_parser = megabytes, requires = "memory")]
     ring_size: Option<u64>,
-    /// Save the ring at 'mark:NAME>200ms', 'mark:NAME' or 'frame>50ms'
+    /// Save the ring at 'wait>1s', 'stall>100ms', 'killed', 'oom', 'memory>500MB', 'memory>90%',
+    /// 'mark:NAME>200ms', 'mark:NAME' or 'frame>50ms'; may be repeated
     #[arg(long, value_name = "RULE", requires = "memory")]
     snapshot_on: Vec<Rule>,
     /// Where those go, as NAME-0001.loom and so on [default: beside -o, else here]
     #[arg(long, value_name = "FOLDER", requires = "snapshot_on")]
     snapshot_dir: Option<PathBuf>,
-    /// The least time between two of them
+    /// The least time between two for the same rule
     #[arg(long, value_name = "SECONDS", value_parser = seconds, default_value = "10")]
     snapshot_interval: Duration,
     /// The most that all of them may take
@@ -63,7 +64,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     (options.memory, options.ring_size) = (args.memory, args.ring_size);
 
     let (name, profiles, rate) = (args.name, options.profiles.ids.clone(), options.rate);
-    let announce = |started: &_| telling::started(started, &profiles, rate);
+    let announce = |started: &_| messages::started(started, &profiles, rate);
     let job = Job::new(options, Some(name.clone()))?;
     let (status, log) = start_session(job, args.target.command, args.flags.needs_sudo(), announce)?;
     if let Some(log) = log {

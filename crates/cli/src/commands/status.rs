@@ -5,7 +5,7 @@ use stackloom_analysis::text::{Table, count, duration};
 use stackloom_session::{Latency, Session, SessionMode, Status};
 
 use crate::printing::{print, say};
-use crate::recording::telling::{capture_name, losses, size};
+use crate::recording::messages::{capture_name, losses, size};
 
 /// Show the running sessions: their buffers, losses and latency
 #[derive(clap::Args)]
@@ -20,16 +20,18 @@ pub struct Args {
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let status_of = |mut session: Session| Ok(Status { name: session.name(), ..session.status()? });
     let mut statuses: Vec<Status> = Vec::new();
+    let mut are_all_answering = true;
     match &args.name {
         Some(name) => statuses.push(Session::find(name).and_then(status_of)?),
         None => {
             for status in Session::all().into_iter().map(status_of) {
+                are_all_answering &= status.is_ok();
                 statuses.extend(status.inspect_err(|error| say(format!("{error:#}"))));
             }
         }
     }
     print(&statuses, args.json, |out, statuses| {
-        if statuses.is_empty() {
+        if statuses.is_empty() && are_all_answering {
             return writeln!(out, "No session is running; `stackloom start` starts one.");
         }
         statuses.iter().enumerate().try_for_each(|(index, status)| {
@@ -47,7 +49,9 @@ fn write_status(out: &mut dyn Write, status: &Status) -> std::io::Result<()> {
     let mut row = |label: &str, text: String| table.row([label, &text]);
     let state = status.ended.as_ref().map_or("recording".into(), |why| format!("ended when {why}"));
     row("session", format!("{} (pid {}), {state}", status.name, status.pid));
-    let target = status.target_pid.map_or("the system".into(), |pid| format!("pid {pid}"));
+    let pids = status.target_pid.iter().chain(&status.more_target_pids);
+    let pids: Vec<_> = pids.map(|pid| format!("pid {pid}")).collect();
+    let target = if pids.is_empty() { "the system".into() } else { pids.join(", ") };
     let capture = status.capture.map(capture_name).unwrap_or_default();
     row(
         "records",

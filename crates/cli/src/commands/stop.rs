@@ -4,7 +4,7 @@ use std::process::ExitCode;
 use stackloom_session::{Disposal, Session};
 
 use crate::printing::wrong_call;
-use crate::recording::telling;
+use crate::recording::messages;
 
 /// End a session, and keep what it holds; a command that it launched runs on
 #[derive(clap::Args)]
@@ -20,6 +20,6 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         return Err(wrong_call("-o needs a file; `snapshot -o -` writes to standard output"));
     }
     let disposal = args.output.as_deref().map_or(Disposal::Keep, Disposal::SaveTo);
-    telling::ended(&Session::end(&args.name, disposal)?.into_result()?);
+    messages::ended(&Session::end(&args.name, disposal)?.into_result()?);
     Ok(ExitCode::SUCCESS)
 }

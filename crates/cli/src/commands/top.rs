@@ -10,7 +10,7 @@ use stackloom_query::Selection;
 use stackloom_session::DEFAULT_SOURCE;
 use stackloom_wprp::Mode;
 
-use crate::printing::{say, wrong_call};
+use crate::printing::say;
 use crate::reading::{ReadFlags, Terminal};
 use crate::recording::{CaptureFlags, Foreground, TargetFlags};
 use crate::top::{Exit, Top};
@@ -42,9 +42,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let pid = match (&source, system || !command.is_empty(), &filter.pids[..]) {
         (Some(source), ..) => return watch_source(source, &read, replay),
         (None, false, []) => return watch_source(DEFAULT_SOURCE.as_ref(), &read, replay),
-        (None, false, [_]) => filter.pids.pop(),
-        (None, false, _) => return Err(wrong_call("to watch several pids, add --system")),
-        (None, true, _) => None,
+        (None, false, _) => std::mem::take(&mut filter.pids),
+        (None, true, _) => Vec::new(),
     };
     watch_target(&TargetFlags { pid, system, command }, &capture, filter, read.own())
 }

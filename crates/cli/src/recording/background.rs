@@ -6,17 +6,23 @@
 
 use std::ffi::OsString;
 use std::fs::File;
+use std::net::Shutdown;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
 use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use nix::unistd::{self, Gid};
 use serde::{Deserialize, Serialize};
-use stackloom_session::{HeldCommand, Link, RUNTIME_DIR, RecordOptions, Server, Started, Status};
+use stackloom_model::Source;
+use stackloom_session::{
+    HeldCommand, Link, RUNTIME_DIR, RecordOptions, Server, Session, Started, Status,
+};
 
+use super::Stopper;
 use super::flags::{command_of, hold};
 
 #[derive(Serialize, Deserialize)]
@@ -50,6 +56,38 @@ impl Job {
         let released = release(&link.receive_result()?);
         link.send_result(&released)?;
         link.receive_result()
+    }
+}
+
+/// A recording by a process that sudo has raised, which ends with this one.
+pub struct Raised {
+    link: Link,
+    /// Of its session, if it can be followed.
+    name: Option<String>,
+}
+
+impl Raised {
+    pub fn start(
+        mut link: Link,
+        options: RecordOptions,
+        release: impl FnOnce(&Started) -> Result<()>,
+    ) -> Result<Self> {
+        let name = options.output.is_none().then(|| format!("top-{}", std::process::id()));
+        Job { attached: true, ..Job::new(options, name.clone())? }.start(&mut link, release)?;
+        Ok(Self { link, name })
+    }
+
+    pub fn stopper(&self) -> Result<Stopper> {
+        let socket = self.link.socket().try_clone()?;
+        Ok(Arc::new(move || drop(socket.shutdown(Shutdown::Write))))
+    }
+
+    pub fn follow(&self) -> Result<Box<dyn Source>> {
+        Session::find(self.name.as_ref().context("the recording cannot be followed")?)?.follow()
+    }
+
+    pub fn wait(mut self) -> Result<Status> {
+        self.link.receive_result::<Status>()?.into_result()
     }
 }
 

@@ -5,7 +5,7 @@ use std::io::Read;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use nix::unistd::{self, Gid, Uid};
 use stackloom_session::{HeldCommand, Link, RUNTIME_DIR, Recorder, Server, Status};
 
@@ -51,6 +51,11 @@ fn begin(link: &mut Link) -> Result<Running> {
         unistd::setgroups(&job.groups.iter().copied().map(Gid::from_raw).collect::<Vec<_>>())?;
         unistd::setfsgid(Gid::from_raw(starter.gid()));
         unistd::setfsuid(Uid::from_raw(starter.uid()));
+        // The call returns the id from before it, and gVisor lacks it.
+        ensure!(
+            unistd::setfsuid(Uid::from_raw(starter.uid())).as_raw() == starter.uid(),
+            "this system cannot keep root to your rights on files; leave out --sudo"
+        );
     }
     let command = command_of(&job.command).map(|command| hold(command, &mut job.options, true));
     let mut command = command.transpose()?;
@@ -59,7 +64,8 @@ fn begin(link: &mut Link) -> Result<Running> {
     unistd::dup2_stderr(&null)?;
     std::env::set_current_dir("/")?;
 
-    let signals = Signals::block()?;
+    let signals = Signals::prepare(false)?;
+    signals.hold_back()?;
     let server = job.name.as_deref().map(Server::claim).transpose()?;
     let recorder = Recorder::start_with(job.options, |started| {
         link.send_result(&Ok(started))?;
@@ -71,7 +77,7 @@ fn begin(link: &mut Link) -> Result<Running> {
 }
 
 impl Running {
-    fn finish(self, link: &Link) -> Result<Status> {
+    fn finish(mut self, link: &Link) -> Result<Status> {
         let control = self.recorder.control().clone();
         let stop: super::Stopper = match &self.server {
             Some(server) => std::sync::Arc::new(server.closer()),

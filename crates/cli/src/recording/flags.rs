@@ -53,11 +53,11 @@ pub struct CaptureFlags {
     /// With --instrument: calls of C functions too
     #[arg(long, requires = "instrument")]
     c_calls: bool,
-    /// With --instrument: only files whose paths start with this; may be repeated
-    #[arg(long, value_name = "PREFIX", requires = "instrument")]
+    /// With --instrument: only this package, or files whose paths start with this; may be repeated
+    #[arg(long, value_name = "PACKAGE|PATH", requires = "instrument")]
     include: Vec<String>,
-    /// With --instrument: not this file, folder or C module; may be repeated
-    #[arg(long, value_name = "PATH", requires = "instrument")]
+    /// With --instrument: not this package, file, folder or C module; may be repeated
+    #[arg(long, value_name = "PACKAGE|PATH", requires = "instrument")]
     ignore: Vec<String>,
     /// Record every presented frame
     #[arg(long)]
@@ -68,9 +68,9 @@ pub struct CaptureFlags {
 #[command(next_help_heading = "Target")]
 #[group(id = "target", multiple = false)]
 pub struct TargetFlags {
-    /// A running process, with its descendants
+    /// A running process, with its descendants; may be repeated
     #[arg(long, short, value_parser = clap::value_parser!(u32).range(1..=i64::from(i32::MAX)))]
-    pub pid: Option<u32>,
+    pub pid: Vec<u32>,
     /// Every process of this pid namespace
     #[arg(long)]
     pub system: bool,
@@ -90,7 +90,7 @@ impl CaptureFlags {
 
     /// For a command, [`hold`] fills in the target.
     pub fn options(&self, target: &TargetFlags, mode: Mode) -> Result<RecordOptions> {
-        if target.pid.is_none() && !target.system && target.command.is_empty() {
+        if target.pid.is_empty() && !target.system && target.command.is_empty() {
             return Err(wrong_call("say what to record: -- COMMAND…, --pid PID or --system"));
         }
         if self.duration == Some(Duration::ZERO) {
@@ -121,7 +121,11 @@ impl CaptureFlags {
             instrument: self.instrument,
             calls,
             frames: self.frames,
-            ..RecordOptions::new(target.pid.map_or(Target::System, Target::Running), profiles)
+            more_pids: target.pid.iter().skip(1).copied().collect(),
+            ..RecordOptions::new(
+                target.pid.first().copied().map_or(Target::System, Target::Running),
+                profiles,
+            )
         })
     }
 }

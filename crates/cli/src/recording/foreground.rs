@@ -1,34 +1,31 @@
 //! A recording that lasts as long as this command, in this process or in one raised by sudo.
 
-use std::net::Shutdown;
-use std::os::unix::process::ExitStatusExt;
 use std::process::Command;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use anyhow::Result;
-use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
+use anyhow::{Context, Result, ensure};
 use stackloom_model::Source;
-use stackloom_session::{HeldCommand, Link, RecordOptions, Recorder, Session, Started, Status};
+use stackloom_session::{HeldCommand, RecordOptions, Recorder, Started, Status};
 
 use super::Stopper;
-use super::background::{self, Job};
 use super::flags::{TargetFlags, command_of, hold};
-use super::signals::{Dismissal, Signals, Witness};
+use super::signals::{self, Signals};
 
-enum Place {
+const ENDED: &str = "the recording has ended";
+
+enum Recording {
     Here(Recorder),
-    /// With the session's name, if it can be followed.
-    Raised(Link, Option<String>),
+    #[cfg(target_os = "linux")]
+    Raised(super::background::Raised),
 }
 
 pub struct Foreground {
-    place: Option<Place>,
+    recording: Option<Recording>,
     command: Option<HeldCommand>,
     is_cut_short: Arc<AtomicBool>,
     pub stop: Stopper,
-    _dismissal: Option<Dismissal>,
+    _signals: Signals,
 }
 
 impl Foreground {
@@ -41,54 +38,59 @@ impl Foreground {
         prepare: impl FnOnce(&mut Command) -> Result<()>,
         announce: impl FnOnce(&Started),
     ) -> Result<Self> {
+        ensure!(
+            !sudo || cfg!(target_os = "linux"),
+            "--sudo is for Linux; on Windows, run stackloom as administrator"
+        );
         let is_cut_short = Arc::new(AtomicBool::new(options.duration.is_some()));
-        let (mut command, mut witness, mut _dismissal) = (None, None, None);
+        let mut signals = Signals::prepare(!target.command.is_empty())?;
+        let mut command = None;
         if let Some(mut launched) = command_of(&target.command) {
             prepare(&mut launched)?;
-            (witness, _dismissal) = Some(Witness::spawn()?).unzip();
             command = Some(hold(launched, &mut options, false)?);
         }
-        let relayed = command.as_ref().map(HeldCommand::pid).zip(witness);
-        let link = sudo.then(|| background::spawn(true, |_| Ok(()))).transpose()?;
-        let signals = Signals::block()?;
+        #[cfg(target_os = "linux")]
+        let link = sudo.then(|| super::background::spawn(true, |_| Ok(()))).transpose()?;
+        signals.hold_back()?;
         let release = |started: &Started| {
+            ensure!(!signals.forbid_start(), "interrupted");
             announce(started);
             command.as_mut().map_or(Ok(()), HeldCommand::release)
         };
 
-        let (place, stop): (_, Stopper) = if let Some(mut link) = link {
-            let name = options.output.is_none().then(|| format!("top-{}", std::process::id()));
-            let job = Job { attached: true, ..Job::new(options, name.clone())? };
-            job.start(&mut link, release)?;
-            let socket = link.socket().try_clone()?;
-            (Place::Raised(link, name), Arc::new(move || drop(socket.shutdown(Shutdown::Write))))
-        } else {
+        let (recording, stop): (_, Stopper) = 'started: {
+            #[cfg(target_os = "linux")]
+            if let Some(link) = link {
+                let raised = super::background::Raised::start(link, options, release)?;
+                let stop = raised.stopper()?;
+                break 'started (Recording::Raised(raised), stop);
+            }
             let recorder = Recorder::start_with(options, release)?;
             let control = recorder.control().clone();
-            (Place::Here(recorder), Arc::new(move || control.stop()))
+            (Recording::Here(recorder), Arc::new(move || control.stop()))
         };
         let (stopper, was_signalled) = (stop.clone(), is_cut_short.clone());
-        signals.relay(relayed, move || {
+        signals.relay(command.as_ref().map(HeldCommand::pid), move || {
             was_signalled.store(true, Relaxed);
             stopper();
         });
-        Ok(Self { place: Some(place), command, is_cut_short, stop, _dismissal })
+        Ok(Self { recording: Some(recording), command, is_cut_short, stop, _signals: signals })
     }
 
     pub fn follow(&self) -> Result<Box<dyn Source>> {
-        match &self.place {
-            Some(Place::Here(recorder)) => recorder.control().follow(),
-            Some(Place::Raised(_, Some(name))) => Session::find(name)?.follow(),
-            _ => anyhow::bail!("the recording cannot be followed"),
+        match self.recording.as_ref().context(ENDED)? {
+            Recording::Here(recorder) => recorder.control().follow(),
+            #[cfg(target_os = "linux")]
+            Recording::Raised(raised) => raised.follow(),
         }
     }
 
     /// Waits until the recording has ended, and its file is ready.
     pub fn wait(&mut self) -> Result<Status> {
-        match self.place.take() {
-            Some(Place::Here(recorder)) => recorder.wait(),
-            Some(Place::Raised(mut link, _)) => link.receive_result::<Status>()?.into_result(),
-            None => anyhow::bail!("the recording has ended"),
+        match self.recording.take().context(ENDED)? {
+            Recording::Here(recorder) => recorder.wait(),
+            #[cfg(target_os = "linux")]
+            Recording::Raised(raised) => raised.wait(),
         }
     }
 
@@ -103,16 +105,14 @@ impl Foreground {
     }
 
     pub fn interrupt_command(&mut self) {
-        if let Some(pid) = self.running_command() {
-            // It may have taken another user's identity.
-            let _ = kill(Pid::from_raw(pid as i32), Signal::SIGINT);
+        if let (Some(_), Some(command)) = (self.running_command(), &mut self.command) {
+            signals::interrupt(command);
         }
     }
 
     /// Waits for the command after the recording, and gives its status as a shell would.
     pub fn exit_status(mut self) -> Result<i32> {
         let Some(command) = &mut self.command else { return Ok(0) };
-        let status = command.wait()?;
-        Ok(status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1))
+        command.wait().map(signals::status_number)
     }
 }

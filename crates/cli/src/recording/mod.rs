@@ -5,13 +5,12 @@ pub mod background;
 #[cfg(target_os = "linux")]
 pub mod detached;
 mod flags;
-#[cfg_attr(not(target_os = "linux"), path = "console.rs")]
 mod foreground;
+pub mod messages;
 #[cfg(windows)]
 mod program;
-#[cfg(target_os = "linux")]
+#[cfg_attr(not(target_os = "linux"), path = "console.rs")]
 mod signals;
-pub mod telling;
 
 pub use flags::{CaptureFlags, TargetFlags};
 pub use foreground::Foreground;

@@ -2,6 +2,8 @@
 
 use std::io::{Read, Write};
 use std::os::unix::net::UnixStream;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -9,25 +11,25 @@ use nix::sys::signal::Signal::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR
 use nix::sys::signal::{SigSet, SigmaskHow, Signal, kill};
 use nix::sys::wait::waitpid;
 use nix::unistd::{ForkResult, Pid, fork, getpgid, getpgrp};
+use stackloom_session::HeldCommand;
 
 const RELAYED: [Signal; 6] = [SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2];
 
 /// An idle child in this process group. A signal does not say whether it was sent to the whole
-/// group, and so to the command too; but then the witness has it as well.
-pub struct Witness(UnixStream);
+/// group, and so to the command too; but then the probe has it as well.
+struct GroupProbe(UnixStream);
 
-/// Ends and reaps the witness when dropped.
-pub struct Dismissal(Pid);
+/// Ends and reaps the probe when dropped.
+struct ProbeGuard(Pid);
 
-impl Drop for Dismissal {
+impl Drop for ProbeGuard {
     fn drop(&mut self) {
         let _ = kill(self.0, Signal::SIGKILL).and_then(|()| waitpid(self.0, None));
     }
 }
 
-impl Witness {
-    /// Call it before the command is held, so that it inherits none of that one's descriptors.
-    pub fn spawn() -> Result<(Self, Dismissal)> {
+impl GroupProbe {
+    fn spawn() -> Result<(Self, ProbeGuard)> {
         let (outer, mut inner) = UnixStream::pair()?;
         outer.set_read_timeout(Some(Duration::from_secs(1)))?;
         let mask = SigSet::from_iter(RELAYED).thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
@@ -43,7 +45,7 @@ impl Witness {
             unsafe { libc::_exit(0) }
         };
         mask.thread_set_mask()?;
-        Ok((Self(outer), Dismissal(child)))
+        Ok((Self(outer), ProbeGuard(child)))
     }
 
     fn also_got(&mut self, signal: Signal) -> bool {
@@ -62,28 +64,43 @@ fn take_pending(signal: Signal) -> bool {
     }
 }
 
-pub struct Signals(SigSet);
+pub struct Signals {
+    watched: SigSet,
+    probe: Option<GroupProbe>,
+    _guard: Option<ProbeGuard>,
+}
 
 impl Signals {
-    /// Call it before any thread that could take them is started, and after all children are.
-    pub fn block() -> Result<Self> {
+    /// Call it before a command is held, so that the probe inherits none of that one's descriptors.
+    pub fn prepare(has_command: bool) -> Result<Self> {
+        let (probe, _guard) = has_command.then(GroupProbe::spawn).transpose()?.unzip();
         let mut watched = SigSet::from_iter(RELAYED);
         // As under nohup.
         if is_ignored(SIGHUP) {
             watched.remove(SIGHUP);
         }
+        Ok(Self { watched, probe, _guard })
+    }
+
+    /// Call it before any thread that could take them is started, and after all children are.
+    pub fn hold_back(&self) -> Result<()> {
         // A file that grows past its limit must give an error, not end the recorder.
-        (watched | SIGXFSZ).thread_block()?;
-        Ok(Self(watched))
+        Ok((self.watched | SIGXFSZ).thread_block()?)
+    }
+
+    /// One that was held back is passed on once the command runs.
+    pub fn forbid_start(&self) -> bool {
+        false
     }
 
     /// With a command, only SIGINT and SIGTERM call `stop`: the rest are its own business.
-    pub fn relay(self, mut command: Option<(u32, Witness)>, stop: impl Fn() + Send + 'static) {
+    pub fn relay(&mut self, command: Option<u32>, stop: impl Fn() + Send + Sync + 'static) {
+        let (watched, mut command) = (self.watched, command.zip(self.probe.take()));
         std::thread::spawn(move || {
-            while let Ok(signal) = self.0.wait() {
-                if let Some((pid, witness)) = &mut command {
+            while let Ok(signal) = watched.wait() {
+                if let Some((pid, probe)) = &mut command {
                     let pid = Pid::from_raw(*pid as i32);
-                    if !(witness.also_got(signal) && getpgid(Some(pid)) == Ok(getpgrp())) {
+                    if !(probe.also_got(signal) && getpgid(Some(pid)) == Ok(getpgrp())) {
                         // It may have ended by now.
                         let _ = kill(pid, signal);
                     }
@@ -94,6 +111,16 @@ impl Signals {
             }
         });
     }
+}
+
+pub fn interrupt(command: &mut HeldCommand) {
+    // It may have taken another user's identity.
+    let _ = kill(Pid::from_raw(command.pid() as i32), SIGINT);
+}
+
+/// As a shell gives it.
+pub fn status_number(status: ExitStatus) -> i32 {
+    status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1)
 }
 
 fn is_ignored(signal: Signal) -> bool {

@@ -5,7 +5,6 @@
 
 use std::fs::File;
 use std::io::{self, BufReader, Seek, SeekFrom, Write};
-use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use stackloom_model::{Batch, Header};
@@ -14,9 +13,13 @@ use crate::chunk::{Chunk, Splitter, Unpacker, kind};
 use crate::encoder::Encoder;
 use crate::past::Past;
 
+/// Given the old file, makes a new one, has the function fill it, and puts it in the old one's place.
+pub type Replace =
+    Box<dyn FnMut(&File, &dyn Fn(&mut File) -> io::Result<()>) -> Result<File> + Send>;
+
 pub struct CircularFile {
     file: File,
-    path: PathBuf,
+    replace: Replace,
     encoder: Encoder,
     len: u64,
     max_len: u64,
@@ -25,11 +28,11 @@ pub struct CircularFile {
 }
 
 impl CircularFile {
-    /// `file` is the empty file at `path`, open for reading and writing.
-    pub fn new(file: File, path: &Path, header: &Header, max_len: u64) -> io::Result<Self> {
-        let (path, mut encoder) = (std::path::absolute(path)?, Encoder::within(max_len)?);
+    /// `file` is empty, and open for reading and writing.
+    pub fn new(file: File, replace: Replace, header: &Header, max_len: u64) -> io::Result<Self> {
+        let mut encoder = Encoder::within(max_len)?;
         encoder.ready.push(Chunk::opening(header)?);
-        let mut circular = Self { file, path, encoder, len: 0, max_len, defined: 0 };
+        let mut circular = Self { file, replace, encoder, len: 0, max_len, defined: 0 };
         circular.send()?;
         Ok(circular)
     }
@@ -55,11 +58,14 @@ impl CircularFile {
         self.len
     }
 
-    pub fn finish(mut self, complete: bool) -> io::Result<File> {
+    pub fn get_ref(&self) -> &File {
+        &self.file
+    }
+
+    pub fn end(&mut self, complete: bool) -> io::Result<()> {
         self.encoder.seal()?;
         self.encoder.ready.push(Chunk::end(complete));
-        self.send()?;
-        Ok(self.file)
+        self.send()
     }
 
     fn send(&mut self) -> io::Result<()> {
@@ -103,19 +109,19 @@ impl CircularFile {
             self.max_len
         );
 
-        let mut copy = tempfile::NamedTempFile::new_in(self.path.parent().unwrap_or(&self.path))?;
-        #[cfg(unix)]
-        {
-            use std::os::unix::fs::{MetadataExt, fchown};
-            let owner = self.file.metadata()?;
-            fchown(&copy, Some(owner.uid()), Some(owner.gid()))?;
-        }
-        for chunk in preamble {
-            copy.write_all(chunk.bytes())?;
-        }
         self.file.seek(SeekFrom::Start(cut))?;
-        io::copy(&mut self.file, copy.as_file_mut())?;
-        (self.file, self.len) = (copy.persist(&self.path)?, len);
+        let fill = |copy: &mut File| {
+            #[cfg(unix)]
+            {
+                use std::os::unix::fs::{MetadataExt, fchown};
+                let owner = self.file.metadata()?;
+                fchown(&*copy, Some(owner.uid()), Some(owner.gid()))?;
+            }
+            preamble.iter().try_for_each(|chunk| copy.write_all(chunk.bytes()))?;
+            io::copy(&mut &self.file, copy).map(drop)
+        };
+        self.file = (self.replace)(&self.file, &fill)?;
+        self.len = len;
         Ok(())
     }
 }

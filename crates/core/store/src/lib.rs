@@ -20,7 +20,7 @@ mod ring;
 mod writer;
 
 pub use chunk::{Chunk, is_loom};
-pub use circular::CircularFile;
+pub use circular::{CircularFile, Replace};
 pub use feed::Feed;
 pub use past::starting_at;
 pub use reader::Loom;

@@ -44,11 +44,20 @@ impl<W: Write> Writer<W> {
         self.written
     }
 
-    /// `complete` is false if the events are known to be cut short.
-    pub fn finish(mut self, complete: bool) -> io::Result<W> {
+    pub fn get_ref(&self) -> &W {
+        &self.out
+    }
+
+    /// Writes the last chunk. `complete` is false if the events are known to be cut short.
+    pub fn end(&mut self, complete: bool) -> io::Result<()> {
         self.encoder.seal()?;
         self.encoder.ready.push(Chunk::end(complete));
-        self.send()?;
+        self.send()
+    }
+
+    /// As [`Self::end`], and gives the output back.
+    pub fn finish(mut self, complete: bool) -> io::Result<W> {
+        self.end(complete)?;
         Ok(self.out)
     }
 

@@ -7,7 +7,7 @@ use std::path::Path;
 use anyhow::Result;
 
 /// Enough to hold any format's signature, and a frame log's first lines.
-const HEAD_BYTES: u64 = 4096;
+pub const HEAD_BYTES: u64 = 4096;
 
 /// A source's bytes, from the first one on.
 pub(crate) enum Input {

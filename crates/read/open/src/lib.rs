@@ -16,6 +16,7 @@ use stackloom_perfdata::PerfData;
 use stackloom_store::Loom;
 
 pub use crate::etl::EtlOptions;
+pub use crate::input::HEAD_BYTES;
 use crate::input::Input;
 pub use crate::replay::at_recorded_pace;
 
@@ -41,6 +42,11 @@ impl OpenOptions {
 /// The NAME of a source that is `live:NAME`.
 pub fn live_name(source: &Path) -> Option<&str> {
     source.to_str()?.strip_prefix("live:")
+}
+
+/// Whether a file that starts with `head` is a recording by perf or ETW.
+pub fn is_foreign_trace(head: &[u8]) -> bool {
+    stackloom_perfdata::is_perf_data(head) || stackloom_etl::is_log(head)
 }
 
 /// Opens a file, or standard input (`-`).

@@ -1,27 +1,52 @@
 //! A system on which traces can be read, but not recorded.
 
-use std::fs::{File, Metadata};
 use std::process::{Command, ExitStatus};
 
 use anyhow::{Result, bail};
 use stackloom_model::{CaptureKind, Header, Nanos};
 use stackloom_wprp::Plan;
 
-use crate::recording::Captures;
+use crate::recording::{Captures, Monitor, Refusal};
 use crate::{Element, RecordOptions, Support};
 
 const REFUSAL: &str = "stackloom records on Linux and on x64 Windows; here it only reads traces";
 
-pub fn start(_: &RecordOptions) -> Result<(Captures, Header, Option<ProcessWatch>)> {
+pub const PRIVILEGED_CAPTURE: CaptureKind = CaptureKind::Kernel;
+
+pub enum Machine {}
+
+impl Machine {
+    pub fn prepare(_: &RecordOptions) -> Result<Self> {
+        bail!(REFUSAL)
+    }
+
+    pub fn header(self) -> Result<Header> {
+        match self {}
+    }
+}
+
+pub fn check_privileged() -> Result<(), Refusal> {
+    Err(Refusal { reason: REFUSAL.into(), remedy: String::new() })
+}
+
+pub fn needs_privileged(_: &RecordOptions) -> bool {
+    false
+}
+
+pub fn start_captures(_: CaptureKind, _: &RecordOptions) -> Result<Captures> {
     bail!(REFUSAL)
+}
+
+pub fn monitor(_: &RecordOptions) -> Option<Box<dyn Monitor>> {
+    None
+}
+
+pub fn ancestors(_: u32) -> impl Iterator<Item = u32> {
+    std::iter::empty()
 }
 
 pub fn add_provider(_: &mut Captures, _: &str, _: &RecordOptions) -> Result<bool> {
     bail!(REFUSAL)
-}
-
-pub fn available_capture() -> CaptureKind {
-    CaptureKind::Portable
 }
 
 pub fn support(plan: &Plan, _: CaptureKind) -> Vec<Element> {
@@ -45,18 +70,17 @@ pub fn now() -> Nanos {
     unreachable!("no recording can start")
 }
 
-/// Devices and pipes are written through; links are moved aside.
-pub fn is_trusted(entry: &Metadata) -> bool {
-    !entry.is_symlink()
-}
-
-pub fn is_same_file(_: &Metadata, _: &File) -> bool {
-    false
-}
-
 pub enum ProcessWatch {}
 
 impl ProcessWatch {
+    pub fn new(_: u32) -> Result<Self> {
+        bail!(REFUSAL)
+    }
+
+    pub fn command_line(&self) -> String {
+        match *self {}
+    }
+
     pub fn has_ended(&self) -> bool {
         match *self {}
     }

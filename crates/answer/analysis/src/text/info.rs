@@ -3,7 +3,7 @@ use std::io::{Result, Write};
 use stackloom_model::{CaptureKind, Format, Loss};
 
 use super::{Table, count, duration};
-use crate::info::Info;
+use crate::info::{Info, TriggerInfo};
 
 pub fn write_info(out: &mut dyn Write, info: &Info) -> Result<()> {
     let mut facts = Table::new(&["", ""]);
@@ -26,6 +26,7 @@ pub fn write_info(out: &mut dyn Write, info: &Info) -> Result<()> {
     fact("format", format);
     fact("capture", capture);
     fact("command", &info.command);
+    fact("saved for", &info.trigger.as_ref().map(trigger).unwrap_or_default());
     fact("host", &info.host);
     fact("started", &info.start_time_ns.map(utc).unwrap_or_default());
     fact("duration", &duration(info.duration_ns));
@@ -33,6 +34,10 @@ pub fn write_info(out: &mut dyn Write, info: &Info) -> Result<()> {
     fact("events", &count(info.events));
     fact("samples", &count(info.samples));
     fact("sampling period", &info.sample_period_ns.map(duration).unwrap_or_default());
+    if let (Some(sampled), Some(charged)) = (info.sampled_cpu_ns, info.charged_cpu_ns) {
+        let (sampled, charged) = (duration(sampled), duration(charged));
+        fact("CPU time", &format!("{sampled} in the samples, {charged} by the kernel's account"));
+    }
     fact("lost events", &count(info.lost_events));
     fact("cut stacks", &info.losses.get(&Loss::CutStack).copied().map(count).unwrap_or_default());
     for (name, value) in &info.facts {
@@ -58,6 +63,18 @@ pub fn write_info(out: &mut dyn Write, info: &Info) -> Result<()> {
         types.row([&count(event_type.count), &event_type.provider, &event_type.name, &id, &opcode]);
     }
     types.write(out)
+}
+
+fn trigger(trigger: &TriggerInfo) -> String {
+    let TriggerInfo { rule, pid, tid, .. } = trigger;
+    let seconds = trigger.time_ns as f64 / 1e9;
+    match (trigger.duration_ns, pid) {
+        (0, 0) => format!("{rule}: at {seconds:.3} s"),
+        (0, _) => format!("{rule}: process {pid}, at {seconds:.3} s"),
+        (length, _) => {
+            format!("{rule}: {} in thread {tid}, until {seconds:.3} s", duration(length))
+        }
+    }
 }
 
 fn utc(nanos_since_epoch: u64) -> String {

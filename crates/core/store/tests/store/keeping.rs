@@ -1,7 +1,7 @@
 //! The ring, the circular file and the live feed: streams that begin after their recording did.
 
 use stackloom_model::*;
-use stackloom_store::{Chunk, CircularFile, Feed, Ring};
+use stackloom_store::{Chunk, CircularFile, Feed, Replace, Ring};
 
 use crate::synthetic::*;
 
@@ -51,7 +51,13 @@ fn a_ring_that_wrapped_resolves_its_newest_events() {
 #[test]
 fn a_circular_file_stays_within_its_size() {
     let (file, path) = tempfile::NamedTempFile::new().unwrap().into_parts();
-    let mut circular = CircularFile::new(file, &path, &header(), 30_000).unwrap();
+    let place = path.to_path_buf();
+    let replace: Replace = Box::new(move |_, fill| {
+        let mut copy = tempfile::NamedTempFile::new()?;
+        fill(copy.as_file_mut())?;
+        Ok(copy.persist(&place)?)
+    });
+    let mut circular = CircularFile::new(file, replace, &header(), 30_000).unwrap();
     let all = churn(|batch, ends_generation| {
         circular.write(batch).unwrap();
         if ends_generation {
@@ -59,7 +65,7 @@ fn a_circular_file_stays_within_its_size() {
         }
         assert!(std::fs::metadata(&path).unwrap().len() <= 30_000);
     });
-    circular.finish(true).unwrap();
+    circular.end(true).unwrap();
     assert_is_tail(&std::fs::read(&path).unwrap(), &all);
 }
 

@@ -86,7 +86,7 @@ impl Generator {
             first_line: self.small(),
             unnamed: self.random.bool(),
             plumbing: self.random.bool(),
-            origin: self.one_of(&[Origin::Unknown, Origin::Own, Origin::Library]),
+            origin: self.one_of(&[Origin::Own, Origin::Library]),
         };
         let base = u64::MAX - u64::from(self.small()) - 9;
         let site = Site {

@@ -1,6 +1,6 @@
-//! Chooses a capture, and starts all that a recording polls.
+//! Starts the captures of Linux.
 
-use anyhow::{Result, anyhow, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::unistd::{getegid, geteuid, gethostname, setfsgid, setfsuid};
 use stackloom_linux::{KernelCapture, PortableCapture};
@@ -8,18 +8,29 @@ use stackloom_model::{Capture, CaptureKind, Header};
 use stackloom_provider::FRAMES_PROVIDER;
 use stackloom_wprp::{Collector, Plan, Provider};
 
-use super::ProcessWatch;
 use super::machine::Calibration;
+use super::monitor::ProcMonitor;
 use super::plan::{self, Compiled};
-use crate::recording::{Captures, start_in_process};
+use crate::recording::{Captures, Monitor, Refusal, check_plan, start_in_process};
 use crate::{Element, RecordOptions, Started, Support, Target};
 
-/// The best capture that this process may use.
-pub fn available_capture() -> CaptureKind {
-    match KernelCapture::check() {
-        Ok(()) => CaptureKind::Kernel,
-        Err(_) => CaptureKind::Portable,
-    }
+pub const PRIVILEGED_CAPTURE: CaptureKind = CaptureKind::Kernel;
+
+pub fn check_privileged() -> Result<(), Refusal> {
+    KernelCapture::check().map_err(|error| Refusal {
+        reason: error.to_string(),
+        remedy: "Add --sudo, or use --capture portable.".into(),
+    })
+}
+
+/// Whether the profiles ask for events that the portable capture would silently lack.
+pub fn needs_privileged(options: &RecordOptions) -> bool {
+    let wanted = plan::compile(&options.profiles.plan, CaptureKind::Kernel, options.rate).system;
+    wanted.tracepoints.len() + wanted.counters.len() > 0
+}
+
+pub fn monitor(options: &RecordOptions) -> Option<Box<dyn Monitor>> {
+    Some(Box::new(ProcMonitor::new(&options.targets())))
 }
 
 /// What `capture` can record of `plan` on this machine, element by element.
@@ -27,98 +38,39 @@ pub fn support(plan: &Plan, capture: CaptureKind) -> Vec<Element> {
     plan::compile(plan, capture, RecordOptions::DEFAULT_RATE).elements
 }
 
-/// Call it on the thread that will poll.
-pub fn start(options: &RecordOptions) -> Result<(Captures, Header, Option<ProcessWatch>)> {
-    // Under sudo this thread alone acts as root on files.
-    setfsuid(geteuid());
-    setfsgid(getegid());
-    // Each traced binary and thread can hold a descriptor. A command has been forked by now.
-    let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
-    setrlimit(Resource::RLIMIT_NOFILE, most, most).ok();
-    let calibration = Calibration::take();
-    let watch = options.target.pid().map(ProcessWatch::new).transpose()?;
-    let mut captures = match options.capture {
-        Some(capture) => start_captures(capture, options)?,
-        None => start_best(options)?,
-    };
-    if options.providers_off {
-        captures.set_all(false)?;
+pub struct Machine(Calibration);
+
+impl Machine {
+    /// Readies this thread for the captures.
+    pub fn prepare(_: &RecordOptions) -> Result<Self> {
+        // Under sudo this thread alone acts as root on files.
+        setfsuid(geteuid());
+        setfsgid(getegid());
+        // Each traced binary and thread can hold a descriptor. A command has been forked by now.
+        let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
+        setrlimit(Resource::RLIMIT_NOFILE, most, most).ok();
+        Ok(Self(Calibration::take()))
     }
 
-    let release = std::fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default();
-    let cpus = nix::unistd::sysconf(nix::unistd::SysconfVar::_NPROCESSORS_ONLN)?.unwrap_or(1);
-    let facts = [
-        ("system", format!("Linux {} {}", release.trim(), std::env::consts::ARCH)),
-        ("cpus", cpus.to_string()),
-        ("profile", options.profiles.ids.join(", ")),
-        ("recorder", concat!("stackloom ", env!("CARGO_PKG_VERSION")).into()),
-    ];
-    let (host, command) = (gethostname()?.to_string_lossy().into(), command_line(options));
-    let (start, clock) = calibration.finish();
-    let header = Header {
-        capture: Some(captures.started.capture),
-        id: uuid::Uuid::new_v4(),
-        host,
-        command,
-        clock,
-        start,
-        sample_period: Some(1_000_000_000 / u64::from(options.rate)),
-        announces_all: true,
-        facts: facts.map(|(name, fact)| (name.into(), fact)).into(),
-        ..Header::default()
-    };
-    Ok((captures, header, watch))
-}
-
-fn command_line(options: &RecordOptions) -> String {
-    match options.target {
-        Target::Running(pid) if options.command.is_empty() => {
-            let line = std::fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
-            String::from_utf8_lossy(&line).trim_end_matches('\0').replace('\0', " ")
-        }
-        _ => options.command.clone(),
+    /// The system's part of the header of a trace that starts now.
+    pub fn header(self) -> Result<Header> {
+        let release = std::fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default();
+        let cpus = nix::unistd::sysconf(nix::unistd::SysconfVar::_NPROCESSORS_ONLN)?.unwrap_or(1);
+        let facts = vec![
+            ("system".into(), format!("Linux {} {}", release.trim(), std::env::consts::ARCH)),
+            ("cpus".into(), cpus.to_string()),
+        ];
+        let host = gethostname()?.to_string_lossy().into();
+        let (start, clock) = self.0.finish();
+        Ok(Header { host, clock, start, announces_all: true, facts, ..Header::default() })
     }
 }
 
-fn start_best(options: &RecordOptions) -> Result<Captures> {
-    let fall_back = |reason: String| {
-        let mut captures = start_captures(CaptureKind::Portable, options)?;
-        captures.started.fallback = Some(reason);
-        Ok(captures)
-    };
-    if let Err(refusal) = KernelCapture::check() {
-        return fall_back(refusal.to_string());
-    }
-    // The check cannot foresee every refusal. But the failure of a provider that only this capture
-    // has must not pass for a success without it.
-    start_captures(CaptureKind::Kernel, options).or_else(|error| {
-        let wanted =
-            plan::compile(&options.profiles.plan, CaptureKind::Kernel, options.rate).system;
-        if wanted.tracepoints.len() + wanted.counters.len() > 0 {
-            return Err(error);
-        }
-        fall_back(format!("it failed: {error:#}")).map_err(|_: anyhow::Error| error)
-    })
-}
-
-fn start_captures(capture: CaptureKind, options: &RecordOptions) -> Result<Captures> {
-    ensure!(options.rate > 0, "the sampling rate must be at least 1");
-    if capture == CaptureKind::Kernel {
-        KernelCapture::check().map_err(|error| {
-            let remedy = if geteuid().is_root() { "See `stackloom doctor`" } else { "Add --sudo" };
-            anyhow!("cannot use the kernel capture: {error}\n{remedy}, or use --capture portable.")
-        })?;
-    }
+pub fn start_captures(capture: CaptureKind, options: &RecordOptions) -> Result<Captures> {
     let plan = &options.profiles.plan;
     let Compiled { mut system, python, mut providers, mut elements, refusals } =
         plan::compile(plan, capture, options.rate);
-    if let Some(refusal) = refusals.first() {
-        bail!("{refusal}\nThe profile marks it Strict; remove that to record without it.");
-    }
-    if providers.is_empty() && !options.frames {
-        let reasons = elements.iter().take(8).map(|e| format!("\n{}: {}", e.name, e.detail));
-        bail!("nothing in the profile can be recorded here{}", reasons.collect::<String>());
-    }
+    check_plan(&refusals, &elements, !providers.is_empty() || options.frames)?;
     // A launched command has the hooks instead.
     system.presents = options.frames && !matches!(options.target, Target::Launched(_));
     if system.presents && capture == CaptureKind::Portable {
@@ -129,31 +81,32 @@ fn start_captures(capture: CaptureKind, options: &RecordOptions) -> Result<Captu
             detail: "unless the program was launched with --frames; add --sudo to attach".into(),
         });
     }
-    let all = vec![start_system(capture, options.target, &system)?];
+    let first = start_system(capture, &options.targets(), &system)?;
     let in_process = start_in_process(&python, options)?;
     providers.extend(options.frames.then(|| FRAMES_PROVIDER.into()));
-    Ok(Captures {
-        all,
-        in_process,
-        providers: providers.into_iter().map(|name| (name, true)).collect(),
-        unwanted_stack: plan::unwanted_stack(plan),
-        started: Started { capture, fallback: None, elements },
-    })
+    let started = Started { capture, fallback: None, elements };
+    let mut captures = Captures::new(first, in_process, providers, started);
+    captures.unwanted_stack = plan::unwanted_stack(plan);
+    Ok(captures)
 }
 
 fn start_system(
     capture: CaptureKind,
-    target: Target,
+    targets: &[Target],
     options: &stackloom_linux::Options,
 ) -> Result<Box<dyn Capture>> {
-    let target = match target {
+    let targets = targets.iter().map(|target| match *target {
         Target::Launched(pid) => stackloom_linux::Target::Launched(pid),
         Target::Running(pid) => stackloom_linux::Target::Running(pid),
         Target::System => stackloom_linux::Target::System,
-    };
+    });
+    let targets: Vec<_> = targets.collect();
     Ok(match capture {
-        CaptureKind::Kernel => Box::new(KernelCapture::start(&[target], options)?),
-        CaptureKind::Portable => Box::new(PortableCapture::start(target, options)?),
+        CaptureKind::Kernel => Box::new(KernelCapture::start(&targets, options)?),
+        CaptureKind::Portable => {
+            ensure!(targets.len() == 1, "the portable capture takes one --pid; add --sudo");
+            Box::new(PortableCapture::start(targets[0], options)?)
+        }
         CaptureKind::Etw => bail!("only Windows has ETW"),
     })
 }
@@ -190,8 +143,9 @@ pub fn add_provider(captures: &mut Captures, name: &str, options: &RecordOptions
             counters,
             ..plan::nothing(options.rate, buffer_ceiling)
         };
-        let target = options.target.pid().map_or(Target::System, Target::Running);
-        captures.all.push(start_system(capture, target, &only)?);
+        let running = |target: Target| target.pid().map_or(Target::System, Target::Running);
+        let targets: Vec<_> = options.targets().into_iter().map(running).collect();
+        captures.all.push(start_system(capture, &targets, &only)?);
     }
     captures.providers.insert(name.into(), true);
     Ok(true)

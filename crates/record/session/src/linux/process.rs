@@ -126,7 +126,10 @@ impl Drop for HeldCommand {
 }
 
 /// Works on any process, in any sandbox, and is not fooled by a reused pid.
-pub struct ProcessWatch(File);
+pub struct ProcessWatch {
+    pid: u32,
+    stat: File,
+}
 
 impl ProcessWatch {
     pub fn new(pid: u32) -> Result<Self> {
@@ -135,14 +138,20 @@ impl ProcessWatch {
         if let Some(process) = process.filter(|process| **process != pid.to_string()) {
             bail!("{pid} is a thread of process {process}; use --pid {process}");
         }
-        let watch = File::open(format!("/proc/{pid}/task/{pid}/stat")).ok().map(Self);
+        let watch =
+            File::open(format!("/proc/{pid}/task/{pid}/stat")).ok().map(|stat| Self { pid, stat });
         let watch = watch.filter(|watch| !watch.has_ended());
         watch.with_context(|| format!("no process has the pid {pid}; `ps -e` lists them"))
     }
 
+    pub fn command_line(&self) -> String {
+        let line = std::fs::read(format!("/proc/{}/cmdline", self.pid)).unwrap_or_default();
+        String::from_utf8_lossy(&line).trim_end_matches('\0').replace('\0', " ")
+    }
+
     pub fn has_ended(&self) -> bool {
         let mut bytes = [0; 1024];
-        let Ok(len) = self.0.read_at(&mut bytes, 0) else { return true };
+        let Ok(len) = self.stat.read_at(&mut bytes, 0) else { return true };
         // The fields after the name, from the state on. The main thread can end before the others.
         let fields = bytes[..len].rsplit(|&byte| byte == b')').next().unwrap_or_default();
         let mut fields = fields.trim_ascii().split(|&byte| byte == b' ');

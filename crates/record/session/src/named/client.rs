@@ -59,7 +59,7 @@ impl Session {
             let names: Vec<_> = found.iter().map(Self::name).collect();
             bail!("several users have a session {name}; say {}", names.join(" or "));
         }
-        if let Some(Status { ended: Some(reason), error, .. }) = epitaph(&own) {
+        if let Some(Status { ended: Some(reason), error, .. }) = last_status(&own) {
             let cause = error.unwrap_or(reason);
             bail!(
                 "the session {name} has ended: {cause}\n`stackloom stop {name}` tells what it left."
@@ -125,7 +125,7 @@ impl Session {
     pub fn end(name: &str, disposal: Disposal) -> Result<Status> {
         Self::find(name).and_then(|session| session.close(disposal)).or_else(|error| {
             let Ok(address) = Address::own(name) else { return Err(error) };
-            let mut status = epitaph(&address).ok_or(error)?;
+            let mut status = last_status(&address).ok_or(error)?;
             match (disposal, status.file.clone()) {
                 (Disposal::SaveTo(path), file) if !is_same_path(path, &file) => {
                     let file = file.context(KEEPS_NOTHING)?;
@@ -136,7 +136,7 @@ impl Session {
                 }
                 _ => {}
             }
-            address.epitaph().map(std::fs::remove_file).transpose()?;
+            address.last_status_path().map(std::fs::remove_file).transpose()?;
             Ok(status)
         })
     }
@@ -182,6 +182,6 @@ fn is_same_path(path: &Path, other: &Option<std::path::PathBuf>) -> bool {
         .is_ok_and(|path| other.as_ref().is_some_and(|o| o.canonicalize().ok() == Some(path)))
 }
 
-fn epitaph(address: &Address) -> Option<Status> {
-    serde_json::from_slice(&std::fs::read(address.epitaph()?).ok()?).ok()
+fn last_status(address: &Address) -> Option<Status> {
+    serde_json::from_slice(&std::fs::read(address.last_status_path()?).ok()?).ok()
 }

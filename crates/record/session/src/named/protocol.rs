@@ -114,7 +114,9 @@ impl Write for Blocks<'_> {
 /// Not an I/O error, since a broken pipe would pass for a closed standard output.
 fn broken(error: io::Error) -> anyhow::Error {
     match error.kind() {
-        ErrorKind::WouldBlock => anyhow!("the recorder does not answer; it may be suspended"),
+        ErrorKind::WouldBlock => {
+            anyhow!("the recorder does not answer; if it is suspended, `kill -CONT` resumes it")
+        }
         _ => anyhow!("the recorder has gone ({error})"),
     }
 }

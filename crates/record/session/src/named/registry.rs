@@ -19,7 +19,7 @@ pub const RUNTIME_DIR: &str = "STACKLOOM_RUNTIME_DIR";
 
 const SOCKET: &str = "session";
 /// The last status of a session that ended by itself, until `stop` has shown it.
-const EPITAPH: &str = "ended";
+const LAST_STATUS: &str = "ended";
 
 /// Not `XDG_RUNTIME_DIR`, which differs between logins, cron and sudo, and goes at logout.
 fn base() -> PathBuf {
@@ -95,9 +95,9 @@ impl Address {
         folder_of(self.owner).join(format!("{}.{extension}", self.name))
     }
 
-    pub fn epitaph(&self) -> Option<PathBuf> {
+    pub fn last_status_path(&self) -> Option<PathBuf> {
         let is_own = self.owner == user() && is_private(&folder_of(self.owner), self.owner);
-        is_own.then(|| self.path(EPITAPH))
+        is_own.then(|| self.path(LAST_STATUS))
     }
 
     /// `None` if no live recorder of the owner's is there.
@@ -139,7 +139,7 @@ impl Address {
         }
         let path = std::path::absolute(self.path(SOCKET))?;
         // Usually there is none.
-        let _ = fs::remove_file(self.path(EPITAPH));
+        let _ = fs::remove_file(self.path(LAST_STATUS));
         let listener = crate::platform::as_user(|| UnixListener::bind(&path));
         Ok((listener.with_context(|| format!("cannot listen at {}", path.display()))?, Claim(path)))
     }

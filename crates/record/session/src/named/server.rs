@@ -7,17 +7,17 @@ use std::sync::mpsc::{Receiver, Sender, channel};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
 use super::Link;
 use super::protocol::Request;
 use super::registry::{Address, Claim};
-use crate::{Control, Recorder, SessionMode, StagedFile, Status};
+use crate::{Control, Recorder, SessionMode, Status};
 
 /// How long readers that lag behind get, after the end, to take what is queued for them.
-const FAREWELL: Duration = Duration::from_secs(10);
+const DRAINING_TIME: Duration = Duration::from_secs(10);
 
-enum Cue {
+enum Message {
     /// The recording is over, or a client that halted it has left.
     Ended,
     /// With whether to discard the file, and the client that waits for the name to be free.
@@ -29,45 +29,45 @@ pub struct Server {
     address: Address,
     listener: UnixListener,
     claim: Claim,
-    cue: Sender<Cue>,
-    cues: Receiver<Cue>,
+    sender: Sender<Message>,
+    inbox: Receiver<Message>,
 }
 
 impl Server {
     /// Fails if a running session of this user's has the name.
     pub fn claim(name: &str) -> Result<Self> {
         let address = Address::own(name)?;
-        let ((listener, claim), (cue, cues)) = (address.claim()?, channel());
-        Ok(Self { address, listener, claim, cue, cues })
+        let ((listener, claim), (sender, inbox)) = (address.claim()?, channel());
+        Ok(Self { address, listener, claim, sender, inbox })
     }
 
     /// A function that ends [`Self::serve`] from another thread.
     pub fn closer(&self) -> impl Fn() + Send + Sync + use<> {
-        let cue = self.cue.clone();
-        move || drop(cue.send(Cue::Close(false, None)))
+        let sender = self.sender.clone();
+        move || drop(sender.send(Message::Close(false, None)))
     }
 
     /// Returns when the session is stopped or cancelled, or its recording has ended by itself. A
     /// ring that has no file to go to outlasts its recording, until somebody saves or discards it.
     pub fn serve(self, recorder: Recorder) -> Result<Status> {
-        let Self { address, listener, claim, cue, cues } = self;
+        let Self { address, listener, claim, sender, inbox } = self;
         let control = recorder.control().clone();
-        let attendant = Attendant { address, control, cue, halters: Arc::default() };
-        let (accepting, waiting) = (attendant.clone(), attendant.clone());
+        let responder = Responder { address, control, sender, stopping_clients: Arc::default() };
+        let (accepting, waiting) = (responder.clone(), responder.clone());
         thread::spawn(move || accepting.accept(&listener));
         thread::spawn(move || {
             waiting.control.wait();
-            waiting.cue.send(Cue::Ended).is_ok()
+            waiting.sender.send(Message::Ended).is_ok()
         });
 
-        let Attendant { address, control, halters, .. } = &attendant;
+        let Responder { address, control, stopping_clients, .. } = &responder;
 
         let (result, client) = loop {
-            match cues.recv()? {
-                Cue::Ended if halters.load(SeqCst) > 0 => {}
-                Cue::Ended => match attendant.settle() {
+            match inbox.recv()? {
+                Message::Ended if stopping_clients.load(SeqCst) > 0 => {}
+                Message::Ended => match responder.settle() {
                     Ok(status) if status.mode != SessionMode::Memory || status.file.is_some() => {
-                        if let Some(path) = address.epitaph() {
+                        if let Some(path) = address.last_status_path() {
                             // On a full disk `stop` then finds no session, which is still true.
                             let _ = std::fs::write(path, serde_json::to_vec(&status)?);
                         }
@@ -76,13 +76,13 @@ impl Server {
                     // The ring waits to be saved or discarded.
                     _ => {}
                 },
-                Cue::Close(discard, client) => {
+                Message::Close(discard, client) => {
                     control.stop();
                     control.wait();
                     break match &client {
-                        _ if discard => (control.discard().map(|()| attendant.status()), client),
-                        None => (attendant.settle(), None),
-                        _ => (Ok(attendant.status()), client),
+                        _ if discard => (control.discard().map(|()| responder.status()), client),
+                        None => (responder.settle(), None),
+                        _ => (Ok(responder.status()), client),
                     };
                 }
             }
@@ -92,7 +92,7 @@ impl Server {
             let _ = client.send_result(&result);
         }
         let ended = Instant::now();
-        while control.has_listeners() && ended.elapsed() < FAREWELL {
+        while control.has_listeners() && ended.elapsed() < DRAINING_TIME {
             thread::sleep(Duration::from_millis(10));
         }
         result
@@ -100,15 +100,15 @@ impl Server {
 }
 
 #[derive(Clone)]
-struct Attendant {
+struct Responder {
     address: Address,
     control: Control,
-    cue: Sender<Cue>,
+    sender: Sender<Message>,
     /// Clients that are in the middle of stopping the session.
-    halters: Arc<AtomicUsize>,
+    stopping_clients: Arc<AtomicUsize>,
 }
 
-impl Attendant {
+impl Responder {
     fn status(&self) -> Status {
         Status { name: self.address.name.clone(), ..self.control.status() }
     }
@@ -116,24 +116,25 @@ impl Attendant {
     /// Saves a ring that has a file to go to.
     fn settle(&self) -> Result<Status> {
         let mut status = self.status();
-        if let (SessionMode::Memory, Some(path)) = (status.mode, &status.file) {
-            let saved = StagedFile::create(path)?.fill(|file| self.control.save(file))?;
-            status.file_bytes = saved.metadata()?.len();
+        if status.mode == SessionMode::Memory && status.file.is_some() {
+            let size = self.control.save_ring()?;
+            status.file_bytes =
+                size.context("the ring could not be saved; name another file with -o")?;
         }
         Ok(status)
     }
 
     fn accept(&self, listener: &UnixListener) {
         for socket in listener.incoming() {
-            let attendant = self.clone();
+            let responder = self.clone();
             let spawned = socket.and_then(|socket| {
                 thread::Builder::new().name("client".into()).spawn(move || {
                     let mut has_halted = false;
                     // A client that leaves is no concern of the recording's.
-                    let _ = attendant.attend(Link::new(socket), &mut has_halted);
+                    let _ = responder.respond(Link::new(socket), &mut has_halted);
                     if has_halted {
-                        attendant.halters.fetch_sub(1, SeqCst);
-                        let _ = attendant.cue.send(Cue::Ended);
+                        responder.stopping_clients.fetch_sub(1, SeqCst);
+                        let _ = responder.sender.send(Message::Ended);
                     }
                 })
             });
@@ -144,7 +145,7 @@ impl Attendant {
         }
     }
 
-    fn attend(&self, mut link: Link, has_halted: &mut bool) -> Result<()> {
+    fn respond(&self, mut link: Link, has_halted: &mut bool) -> Result<()> {
         let (peer, control) = (link.peer()?, &self.control);
         ensure!(
             [0, self.address.owner].contains(&peer.uid()),
@@ -166,14 +167,14 @@ impl Attendant {
                 }
                 Request::Halt => {
                     if !std::mem::replace(has_halted, true) {
-                        self.halters.fetch_add(1, SeqCst);
+                        self.stopping_clients.fetch_add(1, SeqCst);
                     }
                     control.stop();
                     control.wait();
                     link.send_result(&Ok(self.status()))?;
                 }
                 Request::Close(discard) => {
-                    let _ = self.cue.send(Cue::Close(discard, Some(link)));
+                    let _ = self.sender.send(Message::Close(discard, Some(link)));
                     return Ok(());
                 }
             }

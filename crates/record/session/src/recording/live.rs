@@ -9,6 +9,7 @@ use std::sync::{Arc, Mutex, Weak};
 use stackloom_model::{Batch, Header, Nanos};
 use stackloom_store::{Chunk, Feed};
 
+use super::shared::locked;
 use super::{Latency, ReaderStatus, Status};
 use crate::platform::now;
 
@@ -129,7 +130,7 @@ impl LiveReaders {
         });
         status.readers = readers.collect();
         status.missed_by_readers = self.missed;
-        status.latency_ns = super::recorder::locked(&self.latencies).summary();
+        status.latency_ns = locked(&self.latencies).summary();
     }
 }
 
@@ -152,7 +153,7 @@ impl Subscription {
             if chunk.events() > 0 {
                 // Each event counts as late as the oldest in its chunk.
                 let delay = now().saturating_sub(chunk.times().0.max(joined));
-                super::recorder::locked(&self.latencies).add(delay, chunk.events());
+                locked(&self.latencies).add(delay, chunk.events());
             }
         }
         Ok(())

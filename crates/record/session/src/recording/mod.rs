@@ -1,20 +1,27 @@
 //! A running recording: one thread polls the captures, and another feeds the outputs.
 
+mod captures;
 mod in_process;
 mod installed;
 mod live;
+mod monitor;
 mod options;
 mod outputs;
 mod polling;
 mod recorder;
 mod rules;
+mod shared;
+mod sinks;
+mod start;
 mod status;
-mod triggers;
 
+pub(crate) use captures::{Captures, KindFilter};
 pub use in_process::launch_environment;
 pub(crate) use in_process::{is_python, provider_name, start_in_process};
+pub(crate) use monitor::{Monitor, Wanted};
 pub use options::{RecordOptions, Snapshots, Target};
-pub(crate) use polling::{Captures, KindFilter};
 pub use recorder::{Control, Recorder};
 pub use rules::Rule;
+pub use start::available_capture;
+pub(crate) use start::{Refusal, check_plan};
 pub use status::{Element, Latency, ReaderStatus, SessionMode, Started, Status, Support};

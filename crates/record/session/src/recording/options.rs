@@ -1,5 +1,6 @@
 //! What to record, and where to.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -9,6 +10,7 @@ use stackloom_provider::Instrument;
 use stackloom_wprp::Selection;
 
 use super::Rule;
+use crate::platform;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Target {
@@ -32,6 +34,8 @@ impl Target {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RecordOptions {
     pub target: Target,
+    /// More running processes, each with its descendants, beside a [`Target::Running`].
+    pub more_pids: Vec<u32>,
     /// Shown as what was recorded. Empty takes a running process's command line.
     pub command: String,
     pub profiles: Selection,
@@ -62,6 +66,7 @@ impl RecordOptions {
     pub fn new(target: Target, profiles: Selection) -> Self {
         Self {
             target,
+            more_pids: Vec::new(),
             command: String::new(),
             profiles,
             capture: None,
@@ -77,6 +82,27 @@ impl RecordOptions {
             frames: false,
             token: None,
         }
+    }
+
+    /// Those of the targets. The whole system has none.
+    pub(crate) fn pids(&self) -> impl Iterator<Item = u32> {
+        self.target.pid().into_iter().chain(self.more_pids.iter().copied())
+    }
+
+    /// Without those that descend from another, so that no process is recorded twice.
+    pub(crate) fn targets(&self) -> Vec<Target> {
+        let Target::Running(_) = self.target else { return vec![self.target] };
+        let pids: BTreeSet<u32> = self.pids().collect();
+        let is_root = |&&pid: &&u32| {
+            pids.len() == 1 || !platform::ancestors(pid).any(|ancestor| pids.contains(&ancestor))
+        };
+        pids.iter().filter(is_root).map(|&pid| Target::Running(pid)).collect()
+    }
+
+    pub(crate) fn ring_bytes(&self) -> u64 {
+        const SMALLEST: u64 = 64 << 10;
+        let planned = || self.profiles.plan.buffer_bytes(platform::total_memory());
+        self.ring_size.unwrap_or_else(planned).max(SMALLEST)
     }
 }
 

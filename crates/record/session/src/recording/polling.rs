@@ -1,17 +1,17 @@
 //! The loop that polls the captures into one collector, and passes its batches on.
 
-use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{Receiver, Sender};
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use stackloom_model::*;
 
+use super::RecordOptions;
+use super::captures::{Captures, Polled};
 use super::installed::Installations;
-use super::recorder::{Shared, locked};
-use super::{RecordOptions, Started, provider_name};
-use crate::platform::{self, now};
+use super::shared::{Shared, locked};
+use crate::platform::now;
 
 /// Each poll starts with cold caches, which costs more than the samples that it brings.
 const PATIENCE: Duration = Duration::from_millis(50);
@@ -29,71 +29,7 @@ const MAX_PENDING_EVENTS: usize = 256 << 10;
 const MAX_ROWS: usize = 256 << 10;
 /// A ring starts them afresh sooner, but not so often that definitions crowd out the events.
 const SHORTEST_GENERATION: Nanos = 5_000_000_000;
-
-pub type KindFilter = Box<dyn Fn(&Kind) -> bool>;
-
-/// The captures of one recording. Dropping them undoes all that they started.
-pub struct Captures {
-    /// The first one is given the time to wait.
-    pub all: Vec<Box<dyn Capture>>,
-    /// Takes what the traced processes themselves send.
-    pub in_process: Option<stackloom_provider::Recorder>,
-    /// Whether each is on, by the name that its capture knows.
-    pub providers: BTreeMap<String, bool>,
-    /// Events that have a stack only because they share a setting with events that should.
-    pub unwanted_stack: Option<KindFilter>,
-    pub started: Started,
-}
-
-/// Without these, the events of the others could not be told apart.
-const LIFETIME_PROVIDERS: [&str; 2] = ["ProcessThread", "Loader"];
-
-impl Captures {
-    fn each(&mut self) -> impl Iterator<Item = &mut dyn Capture> {
-        let in_process = self.in_process.iter_mut().map(|capture| capture as &mut dyn Capture);
-        self.all.iter_mut().map(|capture| &mut **capture as &mut dyn Capture).chain(in_process)
-    }
-
-    /// At the end, a backlog of calls still goes out in batches of the usual size.
-    fn has_last_events(&mut self, collector: &mut Collector) -> bool {
-        self.in_process.as_mut().is_some_and(|in_process| {
-            in_process.shut(collector);
-            in_process.backlog()
-        })
-    }
-
-    fn set_enabled(&mut self, provider: &str, enabled: bool) -> Result<()> {
-        for capture in self.each() {
-            capture.set_enabled(provider, enabled)?;
-        }
-        self.providers.insert(provider.into(), enabled);
-        Ok(())
-    }
-
-    pub fn set_all(&mut self, enabled: bool) -> Result<()> {
-        let mut names: Vec<_> = self.providers.keys().cloned().collect();
-        names.retain(|name| enabled || !LIFETIME_PROVIDERS.contains(&name.as_str()));
-        names.iter().try_for_each(|name| self.set_enabled(name, enabled))
-    }
-
-    /// A provider that the profiles lack is added, if it can be.
-    fn switch(&mut self, name: &str, enabled: bool, options: &RecordOptions) -> Result<()> {
-        if name == "all" {
-            return self.set_all(enabled);
-        }
-        let name = provider_name(name, &options.profiles.plan);
-        let known = self.providers.keys().find(|known| known.eq_ignore_ascii_case(&name));
-        if let Some(known) = known.cloned() {
-            return self.set_enabled(&known, enabled);
-        }
-        if enabled && platform::add_provider(self, &name, options)? {
-            return Ok(());
-        }
-        let names: Vec<_> = self.providers.keys().map(String::as_str).collect();
-        let hint = stackloom_wprp::suggestion(&name, names.iter().copied());
-        bail!("the session has no provider {name}{hint}\nIt has {}.", names.join(", "))
-    }
-}
+const RING_BYTES_PER_ROW: u64 = 64;
 
 pub enum Order {
     Enable(String, bool),
@@ -120,32 +56,33 @@ pub struct Poller<'a> {
 impl Poller<'_> {
     /// Records until the end, whose reason it leaves in `shared`. Even after an error the captures
     /// have let go of their processes, and what they had has been delivered.
-    pub fn run(mut self, watch: Option<platform::ProcessWatch>) -> Result<()> {
+    pub fn run(mut self) -> Result<()> {
         let mut collector = Collector::default();
         let mut installations = Installations::default();
-        let mut result = self.poll_until_end(&mut collector, &mut installations, watch);
+        self.captures.update_monitor(&mut collector);
+        let polled = self.poll_until_end(&mut collector, &mut installations);
         let end = now();
-        for capture in self.captures.each() {
-            result = result.and(capture.finish(&mut collector));
-        }
+        let finished = self.captures.finish(&mut collector);
         let mut batch = Batch::default();
         collector.drain(Nanos::MAX, &mut batch);
         installations.label(&mut batch, &collector.names);
         batch.reached = batch.reached.max(end);
         self.deliver(batch, false);
-        result
+        polled.and(finished)
     }
 
     fn poll_until_end(
         &mut self,
         collector: &mut Collector,
         installations: &mut Installations,
-        watch: Option<platform::ProcessWatch>,
     ) -> Result<()> {
         let length = self.options.duration.and_then(|length| length.as_nanos().try_into().ok());
         let deadline = self.start.saturating_add(length.unwrap_or(Nanos::MAX));
-        let ring_rows = self.options.memory.then(|| super::outputs::ring_size(self.options) / 64);
-        let (mut drained, mut watched, mut generation_began) = (self.start, self.start, self.start);
+        let ring_rows = self.options.memory.then(|| self.options.ring_bytes() / RING_BYTES_PER_ROW);
+        let mut drained = self.start;
+        let mut watched = self.start;
+        let mut generation_began = self.start;
+        let mut generations_ended = 0;
         let mut patience = Duration::ZERO;
 
         while self.shared.ending.get().is_none() || self.captures.has_last_events(collector) {
@@ -156,8 +93,9 @@ impl Poller<'_> {
                 // Whoever asked may have left.
                 let _ = reply.send(self.obey(order, collector));
             }
-            let (horizon, is_busy) = self.poll(collector, patience)?;
-            let (time, is_live) = (now(), self.shared.listeners.load(Relaxed) > 0);
+            let Polled { horizon, is_busy } = self.captures.poll(collector, patience)?;
+            let time = now();
+            let is_live = self.shared.listeners.load(Relaxed) > 0;
             let is_flushing = self.shared.awaited.load(Relaxed) > drained;
             patience = match (is_busy, is_live || is_flushing) {
                 (true, _) => Duration::ZERO,
@@ -172,7 +110,7 @@ impl Poller<'_> {
             }
             if time - watched >= WATCH_PERIOD {
                 watched = time;
-                if watch.as_ref().is_some_and(platform::ProcessWatch::has_ended) {
+                if self.captures.have_targets_ended() {
                     self.shared.end("the target ended");
                 }
             }
@@ -183,7 +121,7 @@ impl Poller<'_> {
                 continue;
             }
             // A flood of calls takes a tenth of the memory while it stays in its ring.
-            let is_flooded = self.captures.in_process.as_ref().is_some_and(|ring| ring.backlog());
+            let is_flooded = self.captures.has_backlog();
             let spare = match is_flooded || pending >= MAX_PENDING_EVENTS {
                 true => self.spare.recv().ok(),
                 false => self.spare.try_recv().ok(),
@@ -196,11 +134,12 @@ impl Poller<'_> {
             let rows = collector.names.rows();
             let outgrows_ring = ring_rows.is_some_and(|most| rows as u64 >= most)
                 && time - generation_began >= SHORTEST_GENERATION;
-            let is_wanted = self.shared.wanted_generation.load(Relaxed) > collector.generation();
+            let is_wanted = self.shared.wanted_generation.load(Relaxed) > generations_ended;
             let ends_generation = rows >= MAX_ROWS || outgrows_ring || is_wanted;
             if ends_generation {
                 collector.start_generation();
                 generation_began = time;
+                generations_ended += 1;
             }
             self.deliver(batch, ends_generation);
             let uses = self.captures.each().map(|capture| capture.buffer_use());
@@ -209,27 +148,11 @@ impl Poller<'_> {
         Ok(())
     }
 
-    /// Gives the lowest horizon, and whether a capture that cannot wait has much to say.
-    fn poll(&mut self, collector: &mut Collector, patience: Duration) -> Result<(Nanos, bool)> {
-        const MANY_EVENTS: usize = 512;
-        let (first, others) = self.captures.all.split_first_mut().expect("there is a capture");
-        let mut horizon = first.poll(collector, patience)?;
-        let before = collector.pending();
-        for capture in others {
-            horizon = horizon.min(capture.poll(collector, Duration::ZERO)?);
-        }
-        let mut is_busy = collector.pending() - before >= MANY_EVENTS;
-        if let Some(in_process) = &mut self.captures.in_process {
-            horizon = horizon.min(in_process.poll_until(collector, horizon));
-            is_busy |= in_process.backlog();
-        }
-        Ok((horizon, is_busy))
-    }
-
     fn obey(&mut self, order: Order, collector: &mut Collector) -> Result<()> {
         match order {
             Order::Enable(provider, enabled) => {
                 let result = self.captures.switch(&provider, enabled, self.options);
+                self.captures.update_monitor(collector);
                 locked(&self.shared.providers).clone_from(&self.captures.providers);
                 result
             }

@@ -1,10 +1,9 @@
 //! Starts a recording's threads, and controls them.
 
-use std::collections::BTreeMap;
 use std::io::Write;
-use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{Receiver, Sender, channel};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
@@ -12,32 +11,14 @@ use anyhow::{Context, Result, anyhow, ensure};
 use stackloom_model::{Batch, Header, Source};
 use stackloom_store::Loom;
 
-use super::outputs::{Contents, Outputs};
+use super::outputs::Outputs;
 use super::polling::{Delivery, Order, Poller};
+use super::shared::{Shared, locked};
+use super::sinks::{Contents, Places};
 use super::{RecordOptions, Started, Status};
-use crate::{StagedFile, platform};
+use crate::platform;
 
 const BATCHES_UNDER_WAY: usize = 4;
-
-/// What the polling thread shares. None of it is ever locked for long.
-#[derive(Default)]
-pub(super) struct Shared {
-    /// Why the recording ends. Setting it ends it.
-    pub ending: OnceLock<&'static str>,
-    /// Live readers, who want each event at once.
-    pub listeners: AtomicUsize,
-    /// Somebody waits for the events up to this time.
-    pub awaited: AtomicU64,
-    pub wanted_generation: AtomicU32,
-    pub buffer_use: Mutex<(u64, u64)>,
-    pub providers: Mutex<BTreeMap<String, bool>>,
-}
-
-impl Shared {
-    pub fn end(&self, reason: &'static str) {
-        self.ending.get_or_init(|| reason);
-    }
-}
 
 /// A recording in this process. Dropping it stops it.
 ///
@@ -71,17 +52,13 @@ impl Recorder {
         options: RecordOptions,
         release: impl FnOnce(&Started) -> Result<()>,
     ) -> Result<Self> {
-        let file = options.output.as_deref().map(StagedFile::create).transpose()?;
-        if let Some(snapshots) = &options.snapshots {
-            StagedFile::create(&snapshots.stem.with_added_extension("loom"))?;
-        }
+        let places = Places::open(&options)?;
         let (shared, options) = (Arc::<Shared>::default(), Arc::new(options));
         let (polling, header, started) = Polling::start(&shared, &options)?;
 
-        let outputs = Outputs::new(&options, &header, file.as_ref()).and_then(|mut outputs| {
+        let outputs = Outputs::new(&options, header, places).and_then(|mut outputs| {
             release(&started)?;
-            outputs.committed =
-                file.filter(|_| !options.memory).map(StagedFile::commit).transpose()?;
+            outputs.commit()?;
             Ok(outputs)
         });
         let outputs = match outputs {
@@ -144,16 +121,17 @@ impl Polling {
         options: &Arc<RecordOptions>,
     ) -> Result<(Self, Header, Started)> {
         let (shared, options) = (shared.clone(), options.clone());
-        let ((give_order, orders), (deliver, filled)) = (channel(), channel());
-        let ((give_back, spare), (report, outcome)) = (channel(), channel());
+        let (give_order, orders) = channel();
+        let (deliver, filled) = channel();
+        let (give_back, spare) = channel();
+        let (report, outcome) = channel();
         let (announce, announced) = channel();
         for _ in 0..BATCHES_UNDER_WAY {
             give_back.send(Batch::default())?;
         }
         // A capture stays on the thread that made it, as ptrace demands.
         let thread = thread::Builder::new().name("captures".into()).spawn(move || {
-            let started = platform::start(&options);
-            let (mut captures, header, watch) = match started {
+            let (mut captures, header) = match super::start::start(&options) {
                 Ok(started) => started,
                 Err(error) => return drop(announce.send(Err(error))),
             };
@@ -164,7 +142,7 @@ impl Polling {
             let poller =
                 Poller { captures, options, shared, start, orders, filled: deliver, spare };
             // Closing tracepoints is slow, so the file is finished before the captures are dropped.
-            drop(report.send(poller.run(watch)));
+            drop(report.send(poller.run()));
         })?;
         let (header, started) = announced.recv().context("the capture crashed")??;
         let polling = Self { thread, orders: give_order, filled, spare: give_back, outcome };
@@ -242,6 +220,19 @@ impl Control {
         waited.unwrap_or_else(PoisonError::into_inner).0.contents()
     }
 
+    /// Saves the ring in the file that the recording was started with, and gives its size. `None`
+    /// if there is no such ring or file.
+    pub(crate) fn save_ring(&self) -> Result<Option<u64>> {
+        let Some(staged) = self.outputs().staged.take() else { return Ok(None) };
+        let mut size = 0;
+        staged.fill(|file| {
+            self.save(&mut *file)?;
+            size = file.metadata()?.len();
+            Ok(())
+        })?;
+        Ok(Some(size))
+    }
+
     pub(crate) fn discard(&self) -> Result<()> {
         self.outputs().discard()
     }
@@ -307,12 +298,3 @@ impl Control {
 
 const ENDED: &str = "the recording has ended";
 const CRASHED: &str = "the recorder crashed; the trace holds what came before";
-
-/// What a thread that panicked left behind is still worth saving.
-pub(super) fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-pub(super) fn joined<T>(thread: JoinHandle<Result<T>>) -> Result<T> {
-    thread.join().unwrap_or_else(|_| Err(anyhow!(CRASHED)))
-}

@@ -63,6 +63,8 @@ pub struct Status {
     /// The recorder's.
     pub pid: u32,
     pub target_pid: Option<u32>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub more_target_pids: Vec<u32>,
     pub capture: Option<CaptureKind>,
     pub profiles: Vec<String>,
     /// Why the recording is over, once it is.
@@ -92,7 +94,12 @@ pub struct Status {
 }
 
 impl Status {
-    const MAX_NOTES: usize = 64;
+    pub(super) const MAX_NOTES: usize = 64;
+
+    pub(super) fn set_buffer_use(&mut self, (used_bytes, total_bytes): (u64, u64)) {
+        self.buffers_in_use = used_bytes.div_ceil(self.buffer_bytes);
+        self.buffers_total = total_bytes.div_ceil(self.buffer_bytes);
+    }
 
     pub(super) fn note(&mut self, note: &str) {
         if self.notes.len() < Self::MAX_NOTES && !self.notes.iter().any(|known| known == note) {

@@ -1,20 +1,36 @@
-//! Chooses a capture, and starts all that a recording polls.
+//! Starts the captures of Windows.
 
 use std::time::SystemTime;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use stackloom_model::{CaptureKind, Clock, Header};
 use stackloom_windows::PortableCapture;
 use stackloom_wprp::Plan;
 
 use super::plan::{self, Compiled};
-use super::{ProcessWatch, etw, now};
-use crate::recording::{Captures, start_in_process};
+use super::{etw, now};
+use crate::recording::{Captures, Monitor, Refusal, check_plan, start_in_process};
 use crate::{Element, RecordOptions, Started};
 
-/// The best capture that this process may use.
-pub fn available_capture() -> CaptureKind {
-    etw::self_test().map_or(CaptureKind::Portable, |()| CaptureKind::Etw)
+pub const PRIVILEGED_CAPTURE: CaptureKind = CaptureKind::Etw;
+
+pub fn check_privileged() -> Result<(), Refusal> {
+    let remedy = "Use --capture portable.".into();
+    etw::self_test().map_err(|error| Refusal { reason: format!("{error:#}"), remedy })
+}
+
+/// Whether the profiles ask for events that the portable capture would silently lack.
+pub fn needs_privileged(options: &RecordOptions) -> bool {
+    !etw::compile(&options.profiles.plan, options.rate).providers.is_empty()
+}
+
+pub fn monitor(_: &RecordOptions) -> Option<Box<dyn Monitor>> {
+    None
+}
+
+/// Only several targets need them, and [`Machine::prepare`] refuses those.
+pub fn ancestors(_: u32) -> impl Iterator<Item = u32> {
+    std::iter::empty()
 }
 
 /// What `capture` can record of `plan` on this machine, element by element.
@@ -28,90 +44,49 @@ pub fn support(plan: &Plan, capture: CaptureKind) -> Vec<Element> {
     }
 }
 
-/// Call it on the thread that will poll.
-pub fn start(options: &RecordOptions) -> Result<(Captures, Header, Option<ProcessWatch>)> {
-    ensure!(options.rate > 0, "the sampling rate must be at least 1");
-    ensure!(!options.frames, "--frames records on Linux only; PresentMon's logs can be read here");
-    let watch = options.target.pid().map(ProcessWatch::new).transpose()?;
-    let mut captures = match options.capture {
-        None => start_best(options)?,
-        Some(CaptureKind::Portable) => start_portable(options)?,
-        Some(CaptureKind::Kernel) => bail!("only Linux has the kernel capture"),
-        Some(CaptureKind::Etw) => {
-            etw::self_test().map_err(|error| {
-                anyhow!("cannot use the ETW capture: {error:#}\nUse --capture portable.")
-            })?;
-            etw::start(etw::compile(&options.profiles.plan, options.rate), options)?
-        }
-    };
-    if options.providers_off {
-        captures.set_all(false)?;
+pub struct Machine;
+
+impl Machine {
+    pub fn prepare(options: &RecordOptions) -> Result<Self> {
+        ensure!(
+            !options.frames,
+            "--frames records on Linux only; PresentMon's logs can be read here"
+        );
+        ensure!(options.more_pids.is_empty(), "only Linux records several --pid at once");
+        Ok(Self)
     }
 
-    let cpus = std::thread::available_parallelism().map_or(1, usize::from);
-    let facts = [
-        ("system", format!("Windows {}", std::env::consts::ARCH)),
-        ("cpus", cpus.to_string()),
-        ("profile", options.profiles.ids.join(", ")),
-        ("recorder", concat!("stackloom ", env!("CARGO_PKG_VERSION")).into()),
-    ];
-    let command = match &watch {
-        Some(watch) if options.command.is_empty() => watch.0.command_line(),
-        _ => options.command.clone(),
-    };
-    let wall = SystemTime::UNIX_EPOCH.elapsed().ok().map(|wall| wall.as_nanos() as u64);
-    let header = Header {
-        capture: Some(captures.started.capture),
-        start: now(),
-        clock: Clock { wall, ..Clock::default() },
-        id: uuid::Uuid::new_v4(),
-        host: std::env::var("COMPUTERNAME").unwrap_or_default(),
-        command,
-        sample_period: Some(1_000_000_000 / u64::from(options.rate)),
-        facts: facts.map(|(name, fact)| (name.into(), fact)).into(),
-        ..Header::default()
-    };
-    Ok((captures, header, watch))
-}
-
-fn start_best(options: &RecordOptions) -> Result<Captures> {
-    let mut needs_etw = false;
-    let started = etw::self_test().and_then(|()| {
-        let session = etw::compile(&options.profiles.plan, options.rate);
-        needs_etw = !session.providers.is_empty();
-        etw::start(session, options)
-    });
-    match started {
-        // The failure of a provider that only ETW has must not pass for a success without it.
-        Err(refusal) if !needs_etw => {
-            let mut captures = start_portable(options)?;
-            captures.started.fallback = Some(format!("{refusal:#}"));
-            Ok(captures)
-        }
-        started => started,
+    /// The system's part of the header of a trace that starts now.
+    pub fn header(self) -> Result<Header> {
+        let cpus = std::thread::available_parallelism().map_or(1, usize::from);
+        let facts = vec![
+            ("system".into(), format!("Windows {}", std::env::consts::ARCH)),
+            ("cpus".into(), cpus.to_string()),
+        ];
+        let wall = SystemTime::UNIX_EPOCH.elapsed().ok().map(|wall| wall.as_nanos() as u64);
+        Ok(Header {
+            start: now(),
+            clock: Clock { wall, ..Clock::default() },
+            host: std::env::var("COMPUTERNAME").unwrap_or_default(),
+            facts,
+            ..Header::default()
+        })
     }
 }
 
-fn start_portable(options: &RecordOptions) -> Result<Captures> {
+pub fn start_captures(capture: CaptureKind, options: &RecordOptions) -> Result<Captures> {
+    if capture == CaptureKind::Etw {
+        return etw::start(etw::compile(&options.profiles.plan, options.rate), options);
+    }
     let pid = options.target.pid().context(
         "the portable capture cannot record the whole system on Windows; give a command or --pid",
     )?;
     let Compiled { system, python, providers, elements, refusals } =
         plan::compile(&options.profiles.plan, options.rate);
-    if let Some(refusal) = refusals.first() {
-        bail!("{refusal}\nThe profile marks it Strict; remove that to record without it.");
-    }
-    if providers.is_empty() {
-        let reasons = elements.iter().take(8).map(|e| format!("\n{}: {}", e.name, e.detail));
-        bail!("nothing in the profile can be recorded here{}", reasons.collect::<String>());
-    }
-    Ok(Captures {
-        all: vec![Box::new(PortableCapture::start(pid, &system)?)],
-        in_process: start_in_process(&python, options)?,
-        providers: providers.into_iter().map(|name| (name, true)).collect(),
-        unwanted_stack: None,
-        started: Started { capture: CaptureKind::Portable, fallback: None, elements },
-    })
+    check_plan(&refusals, &elements, !providers.is_empty())?;
+    let sampler = Box::new(PortableCapture::start(pid, &system)?);
+    let started = Started { capture, fallback: None, elements };
+    Ok(Captures::new(sampler, start_in_process(&python, options)?, providers, started))
 }
 
 /// A running recording can only switch what its profiles have.

@@ -45,7 +45,7 @@ pub fn start(session: SessionPlan, options: &RecordOptions) -> Result<Captures> 
     let portable = plan::compile(&options.profiles.plan, options.rate);
     let elements = elements(&session, portable.elements);
     let python = portable.python.first().map(|_| PYTHON_PROVIDER);
-    let providers = session.names().chain(python).map(|name| (name.into(), true)).collect();
+    let providers: Vec<_> = session.names().chain(python).map(String::from).collect();
     ensure!(python.is_some() || session.names().count() > 0, "the profile has nothing to record");
 
     let (target, mut sampler) = (options.target.pid(), None::<Box<dyn Capture>>);
@@ -61,11 +61,7 @@ pub fn start(session: SessionPlan, options: &RecordOptions) -> Result<Captures> 
     }
     let capture =
         EtwCapture::start(Arc::new(Windows), session, target, sampler, Default::default())?;
-    Ok(Captures {
-        all: vec![Box::new(capture)],
-        in_process: start_in_process(&portable.python, options)?,
-        providers,
-        unwanted_stack: None,
-        started: Started { capture: CaptureKind::Etw, fallback: None, elements },
-    })
+    let in_process = start_in_process(&portable.python, options)?;
+    let started = Started { capture: CaptureKind::Etw, fallback: None, elements };
+    Ok(Captures::new(Box::new(capture), in_process, providers, started))
 }

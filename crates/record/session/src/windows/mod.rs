@@ -6,7 +6,10 @@ mod machine;
 mod plan;
 mod process;
 
-pub use captures::{add_provider, available_capture, start, support};
-pub use machine::{is_same_file, is_trusted, total_memory};
+pub use captures::{
+    Machine, PRIVILEGED_CAPTURE, add_provider, ancestors, check_privileged, monitor,
+    needs_privileged, start_captures, support,
+};
+pub use machine::total_memory;
 pub use process::{HeldCommand, ProcessWatch};
 pub use stackloom_win32::now;

@@ -64,7 +64,7 @@ impl Drop for HeldCommand {
     }
 }
 
-pub struct ProcessWatch(pub(super) Process);
+pub struct ProcessWatch(Process);
 
 impl ProcessWatch {
     pub fn new(pid: u32) -> Result<Self> {
@@ -75,6 +75,10 @@ impl ProcessWatch {
             }
             _ => bail!("no process has the pid {pid}; `tasklist` lists them"),
         }
+    }
+
+    pub fn command_line(&self) -> String {
+        self.0.command_line()
     }
 
     pub fn has_ended(&self) -> bool {

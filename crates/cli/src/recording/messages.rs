@@ -70,9 +70,12 @@ pub fn losses(status: &Status) -> impl Iterator<Item = String> {
         .map(|(loss, &number)| format!("{} {}", count(number), loss.describe(number)))
 }
 
+pub fn warnings(status: &Status) -> impl Iterator<Item = String> {
+    status.notes.iter().cloned().chain(losses(status))
+}
+
 pub fn ended(status: &Status) {
-    status.notes.iter().for_each(say);
-    losses(status).for_each(say);
+    warnings(status).for_each(say);
     status.snapshots.iter().for_each(|path| say(format!("a rule saved {}", short(path))));
     let events = format!("{} events in {}", count(status.events), duration(status.duration_ns));
     let reason = status.ended.as_deref().unwrap_or_default();
