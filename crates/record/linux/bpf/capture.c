@@ -1,5 +1,5 @@
 // The kernel capture's hooks. `cargo xtask bpf` compiles this file.
-#include "lanes.h"
+#include "cpu_buffers.h"
 
 char program_license[] SEC("license") = "Dual MIT/GPL";
 
@@ -66,12 +66,12 @@ int on_present(void *ctx) {
     u64 argument = call.arguments[1];
     struct present_record record = {head_of(thread, PRESENT, sizeof record), argument};
     int is_vulkan = (record.head.detail = get_attach_cookie(ctx)) == VULKAN;
-    u32 count = is_vulkan ? user_word(argument + SWAPCHAIN_COUNT) : 1;
-    for (u64 index = 0; index < count && index < MAX_SWAPCHAINS; index++) {
+    u32 swapchains = is_vulkan ? user_word(argument + SWAPCHAIN_COUNT) : 1;
+    for (u64 index = 0; index < swapchains && index < MAX_SWAPCHAINS; index++) {
         if (is_vulkan)
             record.swapchain = user_word(user_word(argument + SWAPCHAINS) + 8 * index);
         if (send(&record.head, sizeof record, 0))
-            count_loss();
+            count(RING_WAS_FULL);
     }
     return 0;
 }
@@ -166,13 +166,16 @@ INLINE enum waker waker_of(struct cpu *cpu) {
 
 SEC("raw_tp/sched_waking")
 int on_waking(u64 *arguments) {
+    struct task_struct *current = get_current_task_btf();
+    // A thread that is woken before it has left its CPU never waits. Interrupts can be on then.
+    if (arguments[0] == (u64)current)
+        return 0;
     struct thread *target = traced((void *)arguments[0]);
     struct cpu *cpu = row(&cpus, 0);
     u32 wanted = features();
     if (!target || !cpu || !(wanted & WAKES))
         return 0;
     enum waker by = waker_of(cpu);
-    struct task_struct *current = get_current_task_btf();
     struct thread *waker = by == BY_THREAD ? traced(current) : 0;
     struct wake_record record = {head_of(waker, WAKE, sizeof record), {target->pid, target->tid}};
     record.head.detail = by;
@@ -203,11 +206,21 @@ CONTEXT_HOOK(on_local_packet, cpu->local_sender = cpu->in_interrupt || cpu->soft
                                                       ? cpu->local_sender
                                                       : get_current_pid_tgid())
 
+// A CPU that goes offline loses its perf events for good. An empty record wakes the recorder, which
+// opens new ones as soon as the CPU is back.
+SEC("raw_tp/cpuhp_exit")
+int on_hotplug(u64 *arguments) {
+    u64 nothing = 0;
+    count(HOTPLUG_STEPS);
+    ringbuf_output(&ring, &nothing, 0, RB_FORCE_WAKEUP);
+    return 0;
+}
+
 // A forked child has its parent's interpreter before it runs a line of Python.
 INLINE void add_process(struct task_struct *child, u32 pid, u32 parent_pid, u64 now) {
     struct process process = {.image = now, .mm = (u64)KERNEL(child->mm)};
     if (map_update(&processes, &pid, &process, 0))
-        count_loss();
+        return count(NO_ROOM_FOR_PROCESS);
     struct process *parent = map_lookup(&processes, &parent_pid);
     if (!parent)
         return;
@@ -243,7 +256,10 @@ INLINE int follow_exec(u64 *arguments, int stacks) {
         return 0;
     struct image image = {pid, process->image};
     map_delete(&interpreters, &image);
-    struct head head = head_of(add_thread(task, pid), EXEC, sizeof head);
+    add_thread(task, pid);
+    // The new program must be known even if there is no room for its thread.
+    struct thread caller = {.pid = pid, .tid = pid};
+    struct head head = head_of(&caller, EXEC, sizeof head);
     *process = (struct process){.image = head.time, .mm = (u64)KERNEL(task->mm)};
 
     u32 index = scratch_index(PROCESS_SLOT);

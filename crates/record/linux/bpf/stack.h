@@ -94,7 +94,7 @@ INLINE void send_scratch(void *ctx, u32 index, struct scratch *scratch, int with
     }
     u64 filled = at_most(scratch->size, sizeof scratch->record);
     if (send(head, filled, scratch->walk.code_flags & CO_COROUTINE))
-        count_loss();
+        count(RING_WAS_FULL);
 }
 
 // Null if another task was preempted while it held this slot.
@@ -114,6 +114,6 @@ INLINE void send_record(void *ctx, enum slot slot, struct head *head, u32 size, 
         send_scratch(ctx, index, scratch, 1);
         scratch->busy = 0;
     } else if (send(head, size, 0)) {
-        count_loss();
+        count(RING_WAS_FULL);
     }
 }

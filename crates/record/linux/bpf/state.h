@@ -7,6 +7,7 @@ volatile const u32 pid_namespace = 0; // Its inode, or 0 for the initial one.
 volatile const u32 recorder_pid = 0;
 volatile const u32 whole_system = 0;
 volatile const u32 ring_size = 0;
+volatile const i64 clock_offset = 0; // Of the recorder's time namespace.
 
 #define MAX_THREADS 32768
 #define MAX_PROCESSES 16384
@@ -23,7 +24,6 @@ struct thread {
 };
 
 struct cpu {
-    u64 lost;
     u64 last_wakeup;
     // The thread that has just sent a packet to this machine.
     u32 local_sender;
@@ -32,6 +32,11 @@ struct cpu {
     u8 in_timer, in_interrupt;
 };
 
+// Totals for each CPU. src/kernel/counts.rs has the same.
+enum count { RING_WAS_FULL, NO_ROOM_FOR_THREAD, NO_ROOM_FOR_PROCESS, HOTPLUG_STEPS, COUNTS };
+typedef u64 totals[COUNTS];
+
+MAP(counts, MAP_PERCPU_ARRAY, u32, totals, 1);
 MAP(control, MAP_ARRAY, u32, struct control, 1);
 MAP(probes, MAP_ARRAY, u32, struct probe, 1);
 MAP(cpus, MAP_PERCPU_ARRAY, u32, struct cpu, 1);
@@ -48,10 +53,10 @@ INLINE void *row(void *array, u32 index) {
     return map_lookup(array, &index);
 }
 
-INLINE void count_loss(void) {
-    struct cpu *cpu = row(&cpus, 0);
-    if (cpu)
-        __sync_fetch_and_add(&cpu->lost, 1);
+INLINE void count(enum count what) {
+    u64 *totals = row(&counts, 0);
+    if (totals)
+        __sync_fetch_and_add(&totals[what], 1);
 }
 
 // The recorder polls. Waking it for each record would cost the traced program more than the record.
@@ -90,11 +95,11 @@ INLINE u32 pid_of(struct task_struct *task) {
     return pid_namespace ? tid_of(KERNEL(task->group_leader)) : KERNEL(task->tgid);
 }
 
+// Null if there is no room for it.
 INLINE struct thread *add_thread(struct task_struct *task, u32 pid) {
     u64 key = (u64)task;
     struct thread fresh = {.pid = pid, .tid = tid_of(task), .kernel_tid = KERNEL(task->pid)};
-    if (map_update(&threads, &key, &fresh, 0))
-        count_loss();
+    map_update(&threads, &key, &fresh, 0);
     return map_lookup(&threads, &key);
 }
 
@@ -111,12 +116,15 @@ INLINE struct thread *traced(struct task_struct *task) {
     struct process *process = map_lookup(&processes, &pid);
     if (!process || process->awaits_exec || KERNEL(task->flags) & PF_EXITING)
         return 0;
-    return add_thread(task, pid);
+    thread = add_thread(task, pid);
+    if (!thread)
+        count(NO_ROOM_FOR_THREAD);
+    return thread;
 }
 
 INLINE struct head head_of(struct thread *thread, enum kind kind, u32 record_size) {
     return (struct head){
-        .time = ktime_get_ns(),
+        .time = ktime_get_ns() + clock_offset,
         .pid = thread ? thread->pid : 0,
         .tid = thread ? thread->tid : 0,
         .body = record_size - sizeof(struct head),

@@ -13,7 +13,7 @@ mod system_events;
 mod thread_copy;
 mod waits;
 
-pub use kernel::{KernelCapture, print_present_functions, tracepoints_matching};
+pub use kernel::{KernelCapture, Obstacle, print_present_functions, tracepoints_matching};
 pub use options::{Counter, Options, Stacks, Target, Tracepoints};
 pub use portable::{PortableCapture, dump};
 pub use system_events::{SYSTEM_PROVIDER, SystemEvent, SystemTypes};

@@ -2,11 +2,12 @@
 
 use stackloom_model::{Collector, Event, Kind, Loss, Nanos, StackId, TypeId, Waker};
 
+use super::activity::Cause;
 use super::family::Family;
 use super::presents::{self, Presents};
-use super::probes::{Probe, Role};
-use super::records::{Body, Head, Record};
-use super::scheduling::{Cause, Scheduling};
+use super::probes::{Probe, ProbeKind};
+use super::records::{Body, CopiedStack, Head, Record};
+use super::scheduling::Scheduling;
 use super::stacks::StackNamer;
 use crate::exit::process_end;
 use crate::thread_copy::Position;
@@ -15,6 +16,8 @@ use crate::{Options, Stacks, SystemEvent};
 const BRIEF_PROGRAM: Nanos = 40_000_000;
 /// After one new thread or task, others are expected for this long.
 const MORE_TO_COME: Nanos = 1_000_000_000;
+/// The functions that run bytecode.
+const EVALUATOR_PREFIXES: [&str; 2] = ["_PyEval_EvalFrameDefault", "_TAIL_CALL_"];
 
 pub struct Decoder {
     pub family: Family,
@@ -34,17 +37,16 @@ pub struct Decoder {
 impl Decoder {
     pub fn new(family: Family, stacks: StackNamer, probes: Vec<Probe>, options: Options) -> Self {
         let probe_types = vec![TypeId::NONE; probes.len()];
-        let (scheduling, presents, attentive_until, payload) = Default::default();
         Self {
             family,
             stacks,
-            scheduling,
+            scheduling: Scheduling::default(),
             probes,
-            presents,
+            presents: Presents::default(),
             options,
-            attentive_until,
+            attentive_until: 0,
             probe_types,
-            payload,
+            payload: Vec::new(),
         }
     }
 
@@ -73,25 +75,30 @@ impl Decoder {
         if head.untraced == 0 && self.options.switches.is_some() {
             Scheduling::saw_running(head, &mut self.family, out);
         }
-        let place = stack.map_or_else(Position::default, |copied| {
+        let position = stack.as_ref().map_or_else(Position::default, |copied| {
             self.family.thread(pid, tid, time, out);
-            self.stacks.place(head, &copied, &mut self.family, out)
+            self.stacks.place(head, copied, &mut self.family, out)
         });
-        if !place.task.is_none() || matches!(body, Body::Fork(_)) {
+        let lacks_python = stack.is_some_and(|copied| self.lacks_python(pid, &copied, position.stack, out));
+        // The frames of a wait can still be read.
+        if lacks_python && !matches!(body, Body::Switch(_)) {
+            out.lose(Loss::MissingPythonFrames, 1, time, time);
+        }
+        if !position.task.is_none() || matches!(body, Body::Fork(_)) {
             self.attentive_until = time + MORE_TO_COME;
         }
         let stack_for =
-            |wanted| if wanted == Some(Stacks::With) { place.stack } else { StackId::NONE };
+            |wanted| if wanted == Some(Stacks::With) { position.stack } else { StackId::NONE };
         match body {
             Body::Switch(switch) => {
-                self.scheduling.switch(head, switch, place, &mut self.family, out)
+                self.scheduling.switch(head, switch, position, lacks_python, &mut self.family, out)
             }
             Body::Wake(wake) => {
-                self.scheduling.wake(head, wake, place.stack, &mut self.family, out)
+                self.scheduling.wake(head, wake, position.stack, &mut self.family, out)
             }
-            Body::Sample { probe } => self.probe_event(head, probe as usize, &[], place, out),
+            Body::Sample { probe } => self.probe_event(head, probe as usize, &[], position, out),
             Body::Tracepoint { probe, payload } => {
-                self.probe_event(head, probe as usize, payload, place, out)
+                self.probe_event(head, probe as usize, payload, position, out)
             }
             Body::Fork(child) => {
                 let stacks = [self.options.processes, self.options.threads].map(stack_for);
@@ -133,16 +140,31 @@ impl Decoder {
         }
     }
 
+    /// Whether the thread ran Python code of which the hook found no frame, as happens until the
+    /// hooks have been told of a new interpreter.
+    fn lacks_python(&self, pid: u32, copied: &CopiedStack, stack: StackId, out: &Collector) -> bool {
+        if copied.head.thread_state != 0 || self.family.resolver.interpreter(pid).is_none() {
+            return false;
+        }
+        let names = &out.names;
+        let callers = std::iter::successors(Some(stack), |&stack| Some(names[stack].caller));
+        callers.take_while(|stack| !stack.is_none()).any(|stack| {
+            let function = names[names[stack].frame].function;
+            let name = &names[names[function].name];
+            EVALUATOR_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
+        })
+    }
+
     fn probe_event(
         &mut self,
         head: &Head,
         index: usize,
         payload: &[u8],
-        place: Position,
+        position: Position,
         out: &mut Collector,
     ) {
         let Some(probe) = self.probes.get(index) else { return };
-        let Position { stack, task, step, gil } = place;
+        let Position { stack, task, step, gil } = position;
         if probe.settings.stack != 0 && stack.is_none() {
             out.lose(Loss::MissingStack, 1, head.time, head.time);
         }
@@ -155,16 +177,16 @@ impl Decoder {
             ..Event::default()
         };
         let event_type = &mut self.probe_types[index];
-        match &probe.role {
-            Role::MapCall { .. } => return thread.map_call = stack,
-            &Role::Timer { period } => {
+        match &probe.kind {
+            ProbeKind::MapCall { .. } => return thread.map_call = stack,
+            &ProbeKind::Timer { period } => {
                 *event_type = self.family.types.id(SystemEvent::SampledProfile, &mut out.names);
                 event.kind = Kind::Sample { duration: period, period, task, step, gil };
             }
-            Role::Counter { counter, .. } => {
+            ProbeKind::Counter { counter, .. } => {
                 event.payload = out.tagged(|fields| fields.unsigned("count", counter.period))
             }
-            Role::Tracepoint { id, .. } => {
+            ProbeKind::Tracepoint { id, .. } => {
                 // The kernel lent the common fields' place to the hook. Its flags are not kept.
                 self.payload.clear();
                 self.payload
@@ -174,9 +196,9 @@ impl Decoder {
             }
         }
         if let (
-            Role::Counter { event_type: row, .. } | Role::Tracepoint { event_type: row, .. },
+            ProbeKind::Counter { event_type: row, .. } | ProbeKind::Tracepoint { event_type: row, .. },
             true,
-        ) = (&probe.role, event_type.is_none())
+        ) = (&probe.kind, event_type.is_none())
         {
             *event_type = out.names.intern(row.clone());
         }

@@ -1,12 +1,14 @@
 //! The traced processes and their threads: names, mappings, beginnings and ends.
 
+use std::io::ErrorKind;
+
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 use stackloom_model::{Collector, Event, Kind, Nanos, StackId, ThreadId};
 use stackloom_resolve::linux::Files;
 use stackloom_resolve::{Mapped, Resolver};
 
-use super::scheduling::Activity;
+use super::activity::Activity;
 use super::sideband::Notice;
 use super::targets::Targets;
 use crate::{SystemEvent, SystemTypes, procfs};
@@ -60,18 +62,28 @@ pub struct Family {
 
 impl Family {
     pub fn new(targets: Targets, shown: Shown) -> Self {
-        let (processes, threads, types, files): (_, _, _, Files) = Default::default();
-        let resolver = Resolver::new(files.clone());
-        Self { processes, threads, resolver, types, shown, targets, files }
+        let files = Files::default();
+        Self {
+            processes: FxHashMap::default(),
+            threads: FxHashMap::default(),
+            resolver: Resolver::new(files.clone()),
+            types: SystemTypes::default(),
+            shown,
+            targets,
+            files,
+        }
     }
 
     /// Has the hooks trace a process from now on or, if `awaits_exec`, from its next exec.
     pub fn adopt(&mut self, pid: u32, awaits_exec: bool) -> Result<()> {
-        self.targets.add(pid, awaits_exec)?;
+        // The hooks must know the interpreter before they take their first stack.
+        let mappings = if awaits_exec { Ok(Vec::new()) } else { self.files.read_maps(pid) };
+        let python = mappings.iter().flatten().find_map(Mapped::interpreter);
+        self.targets.add(pid, awaits_exec, python.as_ref())?;
         let adopted_at = crate::now();
         let parent = procfs::Stat::read(pid, pid).map_or(0, |stat| stat.parent);
-        let (name, command) =
-            (procfs::name(pid, pid).unwrap_or_default(), procfs::command_line(pid));
+        let name = procfs::name(pid, pid).unwrap_or_default();
+        let command = procfs::command_line(pid);
         let exec = awaits_exec.then(Vec::new);
         self.processes
             .insert(pid, Process { parent, name, command, exec, adopted_at, ..Process::default() });
@@ -83,15 +95,26 @@ impl Family {
         let running = self.processes.iter().filter(|(_, process)| process.exec.is_none());
         let mut pids: Vec<u32> = running.map(|(pid, _)| *pid).collect();
         pids.sort_unstable();
+        let mut unreadable = 0;
         for pid in pids {
             for tid in procfs::threads(pid) {
                 self.start_thread(pid, tid, procfs::name(pid, tid), time, [StackId::NONE; 2], out);
             }
-            for mapped in self.files.read_maps(pid).unwrap_or_default() {
+            let mappings = self.files.read_maps(pid);
+            if mappings.as_ref().is_err_and(|error| error.kind() == ErrorKind::PermissionDenied) {
+                unreadable += 1;
+            }
+            for mapped in mappings.unwrap_or_default() {
                 self.announce_module(pid, pid, &mapped, time, out);
                 self.resolver.map(pid, mapped);
             }
             self.publish_python(pid);
+        }
+        if unreadable > 0 {
+            out.note(format!(
+                "the recorder may not read {unreadable} of the processes, so their stacks have \
+                 kernel frames only; in a container, add --cap-add SYS_PTRACE"
+            ));
         }
     }
 
@@ -103,7 +126,9 @@ impl Family {
                 continue;
             };
             if let (Some(process), 0) = (self.processes.get_mut(&pid), entry.awaits_exec) {
-                (process.image, process.exec, process.knows_python) = (entry.image, None, false);
+                process.image = entry.image;
+process.exec = None;
+process.knows_python = false;
                 self.resolver.set_mappings(pid, self.files.read_maps(pid).unwrap_or_default());
                 self.publish_python(pid);
             }
@@ -149,7 +174,7 @@ impl Family {
                 if self.processes.contains_key(&parent) && pid != std::process::id() =>
             {
                 self.end_process(pid, time, out);
-                let _ = self.targets.add(pid, false);
+                let _ = self.targets.add(pid, false, None);
                 self.inherit(parent, pid);
             }
             _ => {}
@@ -208,7 +233,9 @@ impl Family {
         let process = self.processes.entry(pid).or_default();
         let modules = process.exec.take().unwrap_or_default();
         process.command = procfs::join_arguments(command);
-        (process.image, process.started, process.knows_python) = (time, false, false);
+        process.image = time;
+process.started = false;
+process.knows_python = false;
         process.gils.clear();
         let (name, others) = (process.name.clone(), process.threads.clone());
         for tid in others.into_iter().filter(|&tid| tid != pid) {

@@ -1,20 +1,23 @@
 //! The kernel capture. BPF hooks on perf_event timers and on the scheduler copy each thread's
 //! registers, stack and Python frames into one ring; this side names them.
 
+mod activity;
+mod clock;
+mod counts;
+mod cpu_buffers;
 mod decoder;
 mod drivers;
 mod family;
-mod lanes;
-mod lookout;
+mod interpreter_watcher;
 mod perf;
 mod presents;
 mod probes;
 mod program;
-mod ration;
 mod records;
 mod requirements;
 mod scheduling;
 mod sideband;
+mod stack_budget;
 mod stacks;
 mod targets;
 mod tracefs;
@@ -23,25 +26,26 @@ use std::os::fd::AsFd;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use aya::maps::{Array, MapData, PerCpuArray, RingBuf};
+use aya::maps::{Array, MapData, RingBuf};
 use stackloom_model::{Capture, Collector, Loss, Nanos};
 
 use crate::{Options, Stacks, SystemEvent, Target, now, procfs};
+use clock::LATENESS;
+use counts::Counts;
+use cpu_buffers::CpuBuffers;
 use decoder::Decoder;
 pub use drivers::print_present_functions;
 use family::{Family, Shown};
-use lanes::Lanes;
-use lookout::Lookout;
+use interpreter_watcher::InterpreterWatcher;
 use perf::Waiter;
 use probes::Attached;
 use program::Program;
-use records::{Control, CpuEntry, Record, feature};
-use sideband::{Notice, Sideband, Urgency};
+use records::{Control, Record, feature};
+pub use requirements::Obstacle;
+use sideband::{Notice, NoticeReader, Sideband};
 use stacks::StackNamer;
 pub use tracefs::tracepoints_matching;
 
-/// A hook stamps its record before it copies the stack, so records reach the ring this late.
-const LATENESS: Nanos = 500_000;
 /// One poll decodes no more than this, so that batches stay small under any load.
 const MAX_RECORDS: usize = 32_768;
 /// Polls are this frequent while the decoder asks for it, or while waits come without a stack.
@@ -51,43 +55,52 @@ const CATCH_UP_INTERVAL: Nanos = 1_000_000_000;
 
 pub struct KernelCapture {
     program: Program,
-    attached: Vec<Option<Attached>>,
+    attached: Vec<Attached>,
     control: Array<MapData, Control>,
     probe_settings: Array<MapData, records::Probe>,
-    cpus: PerCpuArray<MapData, CpuEntry>,
+    counts: Counts,
     ring: RingBuf<MapData>,
     ring_size: u64,
-    lanes: Lanes,
+    cpu_buffers: CpuBuffers,
     sideband: Sideband,
+    notices: NoticeReader,
     waiter: Waiter,
-    _lookout: Lookout,
+    _watcher: InterpreterWatcher,
     decoder: Decoder,
     /// What the recording asked for at its start.
     asked: Options,
-    ration: u32,
+    /// One short wait in this many gets its stacks.
+    stack_interval: u32,
+    /// What the next poll has to tell.
+    notes: Vec<String>,
     generation: u32,
     /// When the capture started, until the first poll has recorded what was there.
     run_down_at: Option<Nanos>,
     polled_at: Nanos,
-    lost: u64,
     /// When records were first lost, if that has not been made good.
     catch_up_at: Option<Nanos>,
-    /// What the last poll took from the ring, in bytes and in records.
-    drained: (u64, usize),
+    misses_processes: bool,
+    drained: Drained,
+}
+
+/// What the last poll took from the kernel.
+#[derive(Default)]
+struct Drained {
+    bytes: u64,
+    records: usize,
 }
 
 impl KernelCapture {
     /// Whether this process may use the kernel capture, and if not, why.
-    pub fn check() -> Result<()> {
+    pub fn check() -> Result<(), Obstacle> {
         requirements::check()
     }
 
     pub fn start(targets: &[Target], options: &Options) -> Result<Self> {
         Self::check()?;
         perf::raise_priority();
-        let cpus = online_cpus()?;
         let probes = probes::plan(options)?;
-        let ring_size = ring_size(options, cpus.len() as u64);
+        let ring_size = ring_size(options, perf::online_cpus()?.len() as u64);
         let (mut program, maps) =
             Program::load(targets.contains(&Target::System), ring_size as u32, probes.len())?;
         program.prepare(match options.switches.or(options.wakes) {
@@ -98,31 +111,36 @@ impl KernelCapture {
             .follow_processes([options.processes, options.threads].contains(&Some(Stacks::With)))?;
         let shared_targets = maps.targets.try_clone()?;
         let family = Family::new(maps.targets, shown(options));
-        let lookout = Lookout::start(&cpus, shared_targets, family.files.clone())?;
+        program.follow_cpus()?;
+        let sideband = Sideband::open()?;
+        let notices = sideband.reader();
+        let watcher = InterpreterWatcher::start(&sideband, shared_targets, family.files.clone())?;
         let stacks = StackNamer::new(maps.symbols, maps.sent_code);
-        let sideband = Sideband::open(&cpus, Urgency::HalfFull)?;
-        let waiter = Waiter::new(sideband.descriptors().chain([maps.ring.as_fd()]))?;
+        let waiter = Waiter::new()?;
+        waiter.add(maps.ring.as_fd())?;
         let mut capture = Self {
             program,
-            attached: probes.iter().map(|_| None).collect(),
+            attached: probes.iter().map(|_| Attached::default()).collect(),
             control: maps.control,
             probe_settings: maps.probes,
-            cpus: maps.cpus,
+            counts: maps.counts,
             ring: maps.ring,
             ring_size,
-            lanes: maps.lanes,
+            cpu_buffers: maps.cpu_buffers,
             sideband,
+            notices,
             waiter,
-            _lookout: lookout,
+            _watcher: watcher,
             decoder: Decoder::new(family, stacks, probes, options.clone()),
             asked: options.clone(),
-            ration: 1,
+            stack_interval: 1,
+notes: Vec::new(),
             generation: 0,
             run_down_at: None,
             polled_at: now(),
-            lost: 0,
             catch_up_at: None,
-            drained: (0, 0),
+            misses_processes: false,
+            drained: Drained::default(),
         };
         capture.configure()?;
         capture.run_down_at = Some(now());
@@ -140,6 +158,7 @@ impl KernelCapture {
                 Target::Running(pid) => {
                     let status = procfs::Status::read(pid)
                         .with_context(|| format!("there is no process {pid}"))?;
+                    requirements::check_readable(status.pid)?;
                     procfs::descendants(status.pid)
                 }
                 Target::System => procfs::processes(),
@@ -164,7 +183,7 @@ impl KernelCapture {
     /// Brings the hooks into line with the decoder's options and probes.
     fn configure(&mut self) -> Result<()> {
         let program = &mut self.program;
-        let Decoder { options, probes, family, scheduling, .. } = &mut self.decoder;
+        let Decoder { options, family, scheduling, .. } = &mut self.decoder;
         family.shown = shown(options);
         scheduling.switch_stacks = options.switches == Some(Stacks::With);
         scheduling.wake_stacks = options.wakes == Some(Stacks::With);
@@ -172,19 +191,40 @@ impl KernelCapture {
             program.follow_switches()?;
         }
         if options.wakes.is_some() {
+            let followed = program.follow_interrupts();
+            scheduling.sees_interrupts = followed.is_ok();
+            self.notes.extend(followed.err().map(|error| {
+                format!("wakers are not named, since interrupts cannot be told from threads: {error:#}")
+            }));
             program.follow_wakes()?;
         }
-        for (index, (probe, attached)) in probes.iter().zip(&mut self.attached).enumerate() {
+        self.attach_probes()?;
+        self.write_control()
+    }
+
+    fn attach_probes(&mut self) -> Result<()> {
+        let program = &mut self.program;
+        for (index, (probe, attached)) in self.decoder.probes.iter().zip(&mut self.attached).enumerate() {
             self.probe_settings.set(index as u32, probe.settings, 0)?;
-            if probe.settings.enabled != 0 && attached.is_none() {
-                let started = probe.attach(index, program, &self.sideband);
-                *attached =
-                    Some(started.with_context(|| format!("cannot start {}", probe.provider))?);
-            } else if probe.settings.enabled == 0 && index == probes::TIMER {
-                *attached = None;
+            if probe.settings.enabled != 0 {
+                let started = probe.attach(attached, index, program, &self.sideband);
+                started.with_context(|| format!("cannot start {}", probe.provider))?;
+            } else if index == probes::TIMER {
+                *attached = Attached::default();
             }
         }
-        self.write_control()
+        Ok(())
+    }
+
+    /// Opens new perf events on the CPUs that have come online.
+    fn follow_cpus(&mut self) -> Result<()> {
+        for cpu in self.sideband.close_stopped() {
+            for attached in &mut self.attached {
+                attached.by_cpu.remove(&cpu);
+            }
+        }
+        self.sideband.open_missing()?;
+        self.attach_probes()
     }
 
     fn write_control(&mut self) -> Result<()> {
@@ -197,29 +237,29 @@ impl KernelCapture {
             | flag(options.wakes == with, feature::WAKE_STACKS)
             | flag(options.processes == with, feature::PROCESS_STACKS)
             | flag(options.threads == with, feature::THREAD_STACKS);
-        Ok(self.control.set(0, Control { features, ration: self.ration }, 0)?)
+        Ok(self.control.set(0, Control { features, ration: self.stack_interval }, 0)?)
     }
 
     fn wait(&mut self, patience: Duration) {
         let time = now();
         let mut patience = patience.as_nanos() as Nanos;
-        if self.ration > 1 || time < self.decoder.attentive_until {
+        if self.stack_interval > 1 || time < self.decoder.attentive_until {
             patience = patience.min(ATTENTIVE);
         }
         if let Some(due) = self.decoder.scheduling.next_reading(&self.decoder.family) {
             patience = patience.min(due.saturating_sub(time).max(LEAST_WAIT));
         }
-        if patience > 0 && self.drained.1 < MAX_RECORDS {
+        if patience > 0 && self.drained.records < MAX_RECORDS {
             self.waiter.wait(patience.div_ceil(1_000_000).try_into().unwrap_or(u16::MAX));
         }
     }
 
     /// Decodes what waits, in time order, and returns the time up to which all has been seen.
     fn drain(&mut self, out: &mut Collector) -> Nanos {
-        let Self { ring, lanes, sideband, decoder, catch_up_at, drained, .. } = self;
+        let Self { ring, cpu_buffers, notices, decoder, catch_up_at, drained, .. } = self;
         // Without a record, it only brings the notices up to that time.
         let mut decode = |record: Option<Record>, time: Nanos, out: &mut Collector| {
-            while let Some((time, notice)) = sideband.next_until(time) {
+            while let Some((time, notice)) = notices.next_until(time) {
                 decoder.presents.notice(&notice);
                 match notice {
                     Notice::Throttled => out.lose(Loss::Throttled, 1, time, time),
@@ -232,37 +272,47 @@ impl KernelCapture {
                 decoder.decode(record, out);
             }
         };
-        let (began, limit) = (now(), drained.1 + MAX_RECORDS);
+        let began = now();
+        let limit = drained.records + MAX_RECORDS;
         loop {
             let bytes = ring.next();
             let record = bytes.as_deref().and_then(Record::parse);
-            if bytes.is_some() && record.is_none() {
-                out.lose(Loss::Undecodable, 1, began, began);
+            if let (Some(bytes), None) = (&bytes, &record) {
+                // An empty record only wakes the recorder.
+                out.lose(Loss::Undecodable, (!bytes.is_empty()).into(), began, began);
                 continue;
             }
             let time = record.as_ref().map_or(began, |record| record.head.time);
-            while let Some(earlier) = lanes.next_until(time).and_then(Record::parse) {
+            while let Some(earlier) = cpu_buffers.next_until(time).and_then(Record::parse) {
                 let time = earlier.head.time;
                 decode(Some(earlier), time, out);
-                drained.1 += 1;
+                drained.records += 1;
             }
             decode(record, time, out);
             let Some(bytes) = bytes else { return time };
-            *drained = (drained.0 + bytes.len() as u64, drained.1 + 1);
-            if drained.1 >= limit {
+            drained.bytes += bytes.len() as u64;
+drained.records += 1;
+            if drained.records >= limit {
                 return time;
             }
         }
     }
 
     fn account_for_losses(&mut self, time: Nanos, out: &mut Collector) -> Result<()> {
-        let lost: u64 = self.cpus.get(&0, 0)?.iter().map(|cpu| cpu.lost).sum();
-        if lost > self.lost {
-            out.lose(Loss::KernelBufferFull, lost - self.lost, self.polled_at, time);
-            self.lost = lost;
+        let new = self.counts.take()?;
+        out.lose(Loss::KernelBufferFull, new.ring_was_full, self.polled_at, time);
+        let no_room = new.no_room_for_thread + new.no_room_for_process;
+        out.lose(Loss::TooManyThreads, no_room, self.polled_at, time);
+        if new.no_room_for_process > 0 && !std::mem::replace(&mut self.misses_processes, true) {
+            out.note("there were too many processes at once, so some are missing altogether");
+        }
+        if new.hotplug_steps > 0 && let Err(error) = self.follow_cpus() {
+            out.note(format!("a CPU that came online is not sampled: {error:#}"));
+        }
+        if new.ring_was_full + new.hotplug_steps > 0 {
             self.catch_up_at.get_or_insert(time + CATCH_UP_INTERVAL);
         }
-        if self.drained.1 < MAX_RECORDS && self.catch_up_at.take_if(|due| *due <= time).is_some() {
+        if self.drained.records < MAX_RECORDS && self.catch_up_at.take_if(|due| *due <= time).is_some() {
             self.decoder.family.catch_up(time, out);
         }
         self.polled_at = time;
@@ -283,12 +333,12 @@ impl Capture for KernelCapture {
             }
             None => self.wait(patience),
         }
-        self.drained = (0, 0);
+        self.drained = Drained::default();
         let mut reached = self.drain(out);
         self.decoder.presents.update(&self.decoder.family, &mut self.program, out);
 
         let Decoder { family, stacks, scheduling, .. } = &mut self.decoder;
-        if self.drained.1 < MAX_RECORDS
+        if self.drained.records < MAX_RECORDS
             && scheduling.read_long_waits(&mut stacks.observer, family, out)
         {
             reached = self.drain(out);
@@ -301,11 +351,12 @@ impl Capture for KernelCapture {
             let event_type = family.types.id(SystemEvent::SampledTask, &mut out.names);
             stacks.observer.sample_tasks(&mut family.resolver, out, event_type, now());
         }
-        let ration = scheduling.ration.update(reached);
-        if std::mem::replace(&mut self.ration, ration) != ration {
+        let interval = scheduling.budget.update(reached);
+        if std::mem::replace(&mut self.stack_interval, interval) != interval {
             self.write_control()?;
         }
         self.account_for_losses(now(), out)?;
+        self.notes.drain(..).for_each(|note| out.note(note));
         Ok(reached.saturating_sub(LATENESS))
     }
 
@@ -343,7 +394,7 @@ impl Capture for KernelCapture {
     }
 
     fn buffer_use(&self) -> (u64, u64) {
-        (self.drained.0.min(self.ring_size), self.ring_size)
+        (self.drained.bytes.min(self.ring_size), self.ring_size)
     }
 
     fn finish(&mut self, out: &mut Collector) -> Result<()> {
@@ -352,23 +403,16 @@ impl Capture for KernelCapture {
         let options = &mut self.decoder.options;
         (options.switches, options.wakes) = (None, None);
         self.write_control()?;
-        for (index, probe) in self.decoder.probes.iter().enumerate() {
-            self.probe_settings.set(
-                index as u32,
-                records::Probe { enabled: 0, ..probe.settings },
-                0,
-            )?;
+        for (index, probe) in self.decoder.probes.iter_mut().enumerate() {
+            probe.settings.enabled = 0;
+            self.probe_settings.set(index as u32, probe.settings, 0)?;
         }
         self.poll(out, Duration::ZERO)?;
-        while self.drained.1 >= MAX_RECORDS {
+        while self.drained.records >= MAX_RECORDS {
             self.poll(out, Duration::ZERO)?;
         }
         Ok(())
     }
-}
-
-fn online_cpus() -> Result<Vec<u32>> {
-    aya::util::online_cpus().map_err(|(_, error)| error).context("cannot list the CPUs")
 }
 
 fn shown(options: &Options) -> Shown {

@@ -5,9 +5,23 @@ use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use anyhow::{Context, Result};
 use memmap2::{MmapOptions, MmapRaw};
 use nix::errno::Errno;
 use perf_event_open_sys::bindings::{self as sys, perf_event_attr, perf_event_mmap_page};
+
+pub fn online_cpus() -> Result<Vec<u32>> {
+    aya::util::online_cpus().map_err(|(_, error)| error).context("cannot list the CPUs")
+}
+
+/// The `errno` behind a failure, if there is one.
+pub fn errno_of(error: &anyhow::Error) -> Option<i32> {
+    error.chain().find_map(|cause| cause.downcast_ref::<io::Error>()?.raw_os_error())
+}
+
+pub fn page_size() -> usize {
+    nix::unistd::sysconf(nix::unistd::SysconfVar::PAGE_SIZE).ok().flatten().unwrap_or(4096) as usize
+}
 
 pub struct PerfEvent(OwnedFd);
 
@@ -19,6 +33,7 @@ impl PerfEvent {
             size: size_of::<perf_event_attr>() as u32,
             config,
             sample_type: sys::PERF_SAMPLE_TIME.into(),
+            read_format: sys::PERF_FORMAT_TOTAL_TIME_ENABLED.into(),
             clockid: libc::CLOCK_MONOTONIC,
             ..Default::default()
         };
@@ -56,6 +71,17 @@ impl PerfEvent {
 
     pub fn set_enabled(&self, enabled: bool) -> io::Result<()> {
         self.control(if enabled { sys::ENABLE } else { sys::DISABLE }, 0)
+    }
+
+    /// When a CPU goes offline the kernel turns its events off for good, and says nothing. Only
+    /// their clocks show it.
+    fn is_running(&self) -> bool {
+        let time_enabled = || {
+            let mut count_and_time = [0u64; 2];
+            nix::unistd::read(&self.0, bytemuck::bytes_of_mut(&mut count_and_time)).ok()?;
+            Some(count_and_time[1])
+        };
+        time_enabled() < time_enabled()
     }
 
     /// Sends this event's throttling records to the ring of another on the same CPU.
@@ -126,23 +152,19 @@ fn new_descriptor(result: libc::c_long) -> io::Result<OwnedFd> {
 pub struct Waiter(OwnedFd);
 
 impl Waiter {
-    pub fn new<'a>(rings: impl Iterator<Item = BorrowedFd<'a>>) -> io::Result<Self> {
+    pub fn new() -> io::Result<Self> {
         // SAFETY: the call takes no pointer.
-        let epoll = new_descriptor(unsafe { libc::epoll_create1(libc::EPOLL_CLOEXEC) }.into())?;
-        for ring in rings {
-            let mut event =
-                libc::epoll_event { events: (libc::EPOLLIN | libc::EPOLLET) as u32, u64: 0 };
-            // SAFETY: both descriptors are open, and `event` outlives the call.
-            Errno::result(unsafe {
-                libc::epoll_ctl(
-                    epoll.as_raw_fd(),
-                    libc::EPOLL_CTL_ADD,
-                    ring.as_raw_fd(),
-                    &mut event,
-                )
-            })?;
-        }
-        Ok(Self(epoll))
+        new_descriptor(unsafe { libc::epoll_create1(libc::EPOLL_CLOEXEC) }.into()).map(Self)
+    }
+
+    /// Closing the ring takes it out again.
+    pub fn add(&self, ring: BorrowedFd) -> io::Result<()> {
+        let mut event = libc::epoll_event { events: (libc::EPOLLIN | libc::EPOLLET) as u32, u64: 0 };
+        // SAFETY: both descriptors are open, and `event` outlives the call.
+        let result = unsafe {
+            libc::epoll_ctl(self.0.as_raw_fd(), libc::EPOLL_CTL_ADD, ring.as_raw_fd(), &mut event)
+        };
+        Ok(Errno::result(result).map(drop)?)
     }
 
     pub fn wait(&self, milliseconds: u16) {
@@ -163,11 +185,14 @@ pub struct PerfRing {
 impl PerfRing {
     /// `size` is a power of two, and at least a page.
     pub fn new(event: PerfEvent, size: usize) -> io::Result<Self> {
-        let page =
-            nix::unistd::sysconf(nix::unistd::SysconfVar::PAGE_SIZE)?.unwrap_or(4096) as usize;
-        let map = MmapOptions::new().len(page + size).map_raw(&event.0)?;
+        let map = MmapOptions::new().len(page_size() + size).map_raw(&event.0)?;
         event.set_enabled(true)?;
         Ok(Self { event, map, size })
+    }
+
+    /// False for good once its CPU has been offline.
+    pub fn is_running(&self) -> bool {
+        self.event.is_running()
     }
 
     /// Moves the whole records that wait in the ring to the end of `into`.

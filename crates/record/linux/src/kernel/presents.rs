@@ -3,7 +3,6 @@
 //! Only entries are probed. A return probe replaces the return address on the program's stack,
 //! which would cut every stack taken during the call, and crash an exception that passes through.
 
-use std::io;
 use std::thread::JoinHandle;
 
 use anyhow::Result;
@@ -13,7 +12,7 @@ use stackloom_resolve::Mapped;
 
 use super::drivers::{self, Site};
 use super::family::Family;
-use super::perf::PerfEvent;
+use super::perf::{PerfEvent, errno_of};
 use super::program::Program;
 use super::records::Head;
 use super::sideband::Notice;
@@ -96,7 +95,7 @@ impl Presents {
             if family.processes.contains_key(&pid)
                 && let Ok(mappings) = family.files.read_maps(pid)
                 && let Err(error) = self.probe(pid, &mappings, program, waits)
-                && error.downcast_ref().and_then(io::Error::raw_os_error) != Some(libc::ESRCH)
+                && errno_of(&error) != Some(libc::ESRCH)
             {
                 self.notes.push(format!("the frames of process {pid} are missing: {error:#}"));
             }

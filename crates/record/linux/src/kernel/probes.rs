@@ -1,5 +1,6 @@
 //! The timers, counters and tracepoints that a recording asks for.
 
+use std::collections::BTreeMap;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
@@ -7,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use perf_event_open_sys::bindings as sys;
 use stackloom_model::{EventType, Layout, Nanos, Placement};
 
-use super::perf::PerfEvent;
+use super::perf::{PerfEvent, errno_of, online_cpus};
 use super::program::Program;
 use super::records;
 use super::sideband::Sideband;
@@ -18,12 +19,12 @@ use crate::{Counter, Options, SYSTEM_PROVIDER, Stacks};
 #[derive(Clone)]
 pub struct Probe {
     pub provider: String,
-    pub role: Role,
+    pub kind: ProbeKind,
     pub settings: records::Probe,
 }
 
 #[derive(Clone)]
-pub enum Role {
+pub enum ProbeKind {
     Timer {
         period: Nanos,
     },
@@ -44,19 +45,24 @@ pub enum Role {
 /// The first probe is the sampling timer, even if that starts turned off.
 pub const TIMER: usize = 0;
 
-/// Dropping them ends the probe.
-pub type Attached = Vec<(OwnedFd, PerfEvent)>;
+/// A probe's events and their links to the hook. Dropping them ends the probe.
+#[derive(Default)]
+pub struct Attached {
+    pub by_cpu: BTreeMap<u32, (OwnedFd, PerfEvent)>,
+    /// A hook on a tracepoint runs on every CPU, even while its one event is turned off.
+    everywhere: Option<(OwnedFd, PerfEvent)>,
+}
 
 pub fn plan(options: &Options) -> Result<Vec<Probe>> {
-    let probe = |provider: &str, role, stacks| {
+    let probe = |provider: &str, kind, stacks| {
         let stack = u16::from(stacks == Stacks::With);
         let settings = records::Probe { enabled: 1, stack, ..bytemuck::Zeroable::zeroed() };
-        Probe { provider: provider.into(), role, settings }
+        Probe { provider: provider.into(), kind, settings }
     };
     let period = 1_000_000_000 / Nanos::from(options.rate.max(1));
     let mut probes = vec![probe(
         "SampledProfile",
-        Role::Timer { period },
+        ProbeKind::Timer { period },
         options.samples.unwrap_or(Stacks::With),
     )];
     probes[TIMER].settings.enabled = options.samples.is_some().into();
@@ -64,7 +70,7 @@ pub fn plan(options: &Options) -> Result<Vec<Probe>> {
         let event_type = EventType::new(SYSTEM_PROVIDER, &counter.name).into();
         probes.push(probe(
             &counter.name,
-            Role::Counter { counter: counter.clone(), event_type },
+            ProbeKind::Counter { counter: counter.clone(), event_type },
             counter.stacks,
         ));
     }
@@ -78,15 +84,15 @@ pub fn plan(options: &Options) -> Result<Vec<Probe>> {
         ensure!(!found.is_empty(), "this kernel has no tracepoint that matches {}", wanted.pattern);
         for (subsystem, name) in found {
             let (id, format) = tracefs.describe(&subsystem, &name)?;
-            let is_same = |probe: &&mut Probe| matches!(probe.role, Role::Tracepoint { id: other, .. } if other == id);
+            let is_same = |probe: &&mut Probe| matches!(probe.kind, ProbeKind::Tracepoint { id: other, .. } if other == id);
             if let Some(earlier) = probes.iter_mut().find(is_same) {
                 earlier.settings.stack |= u16::from(wanted.stacks == Stacks::With);
                 continue;
             }
             let event_type = stackloom_perfdata::tracepoint_type(&subsystem, &format)?;
             let event_type = Arc::new(EventType { is_sample: false, ..event_type });
-            let role = Role::Tracepoint { id, event_type: event_type.clone() };
-            let mut probe = probe(&wanted.provider, role, wanted.stacks);
+            let kind = ProbeKind::Tracepoint { id, event_type: event_type.clone() };
+            let mut probe = probe(&wanted.provider, kind, wanted.stacks);
             measure(&event_type.layout, &mut probe.settings);
             probes.push(probe);
         }
@@ -95,7 +101,7 @@ pub fn plan(options: &Options) -> Result<Vec<Probe>> {
         let (id, _) = tracefs
             .describe("syscalls", "sys_enter_mmap")
             .context("cannot take stacks of image loads")?;
-        let mut probe = probe("Loader", Role::MapCall { id }, Stacks::With);
+        let mut probe = probe("Loader", ProbeKind::MapCall { id }, Stacks::With);
         measure(&Layout::Opaque, &mut probe.settings);
         probes.push(probe);
     }
@@ -116,36 +122,51 @@ fn measure(layout: &Layout, settings: &mut records::Probe) {
 }
 
 impl Probe {
+    /// Opens the events that `attached` lacks.
     pub fn attach(
         &self,
+        attached: &mut Attached,
         cookie: usize,
         program: &mut Program,
         sideband: &Sideband,
-    ) -> Result<Attached> {
-        let attributes = match &self.role {
-            Role::Timer { period } => PerfEvent::attributes(
+    ) -> Result<()> {
+        let attributes = match &self.kind {
+            ProbeKind::Timer { period } => PerfEvent::attributes(
                 sys::PERF_TYPE_SOFTWARE,
                 sys::PERF_COUNT_SW_CPU_CLOCK.into(),
                 *period,
             ),
-            Role::Counter { counter, .. } => counter.attributes(),
-            Role::Tracepoint { id, .. } | Role::MapCall { id } => {
-                // A hook on a tracepoint runs on every CPU, even with its event turned off.
-                let attributes = PerfEvent::attributes(sys::PERF_TYPE_TRACEPOINT, (*id).into(), 1);
-                let event = PerfEvent::open(attributes, sideband.rings[0].0)?;
-                return Ok(vec![(program.attach("on_tracepoint", &event, cookie)?, event)]);
+            ProbeKind::Counter { counter, .. } => counter.attributes(),
+            ProbeKind::Tracepoint { id, .. } | ProbeKind::MapCall { id } => {
+                if attached.everywhere.is_none() {
+                    let attributes = PerfEvent::attributes(sys::PERF_TYPE_TRACEPOINT, (*id).into(), 1);
+                    let event = PerfEvent::open(attributes, online_cpus()?[0])?;
+                    let link = program.attach("on_tracepoint", &event, cookie)?;
+                    attached.everywhere = Some((link, event));
+                }
+                return Ok(());
             }
         };
-        // A timer for each CPU, rather than each thread, has nothing to reprogram at a switch.
-        let mut events = Vec::new();
-        for (cpu, ring) in &sideband.rings {
-            let event = PerfEvent::open(attributes, *cpu)?;
-            event.write_to(ring)?;
+        let mut open = |cpu| {
+            let event = PerfEvent::open(attributes, cpu)?;
+            sideband.listen_to(&event, cpu)?;
             let link = program.attach("on_sample", &event, cookie)?;
             event.set_enabled(true)?;
-            events.push((link, event));
+            Ok((link, event))
+        };
+        // A timer for each CPU, rather than each thread, has nothing to reprogram at a switch.
+        for cpu in sideband.cpus() {
+            if attached.by_cpu.contains_key(&cpu) {
+                continue;
+            }
+            match open(cpu) {
+                Ok(opened) => _ = attached.by_cpu.insert(cpu, opened),
+                // It has just gone offline.
+                Err(error) if errno_of(&error) == Some(libc::ENODEV) => {}
+                Err(error) => return Err(error),
+            }
         }
-        Ok(events)
+        Ok(())
     }
 }
 
@@ -156,6 +177,6 @@ impl Counter {
 
     /// Whether this machine can sample it.
     pub fn check(&self) -> Result<()> {
-        PerfEvent::open(self.attributes(), 0).map(drop).context("this machine has no such counter")
+        PerfEvent::open(self.attributes(), online_cpus()?[0]).map(drop).context("this machine has no such counter")
     }
 }

@@ -4,13 +4,15 @@ use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 
 use anyhow::{Context, Result, bail};
-use aya::maps::{Array, Map, MapData, MapError, PerCpuArray, RingBuf};
+use aya::maps::{Array, Map, MapData, MapError, RingBuf};
 use aya::programs::{self, ProgramFd, RawTracePoint};
 use aya::{Ebpf, EbpfLoader};
 
-use super::lanes::Lanes;
-use super::perf::PerfEvent;
-use super::records::{Control, CpuEntry, Probe};
+use super::clock;
+use super::counts::Counts;
+use super::cpu_buffers::CpuBuffers;
+use super::perf::{PerfEvent, errno_of};
+use super::records::{Control, Probe};
 use super::targets::Targets;
 
 #[cfg(target_arch = "x86_64")]
@@ -23,30 +25,36 @@ const SCRATCH_SLOTS: u32 = 3;
 /// The kernel's `PROC_PID_INIT_INO`.
 const INITIAL_PID_NAMESPACE: u64 = 0xEFFF_FFFC;
 
-/// The hooks that tell in which context a wakeup happens. Each exit comes before its entry, so
-/// that attaching cannot leave a context open. A kernel may lack any of them.
-const CONTEXT_HOOKS: &[(&str, &[&str])] = &[
-    ("on_timer_exit", &["hrtimer_expire_exit"]),
-    ("on_timer_entry", &["hrtimer_expire_entry"]),
-    ("on_interrupt_exit", &["irq_handler_exit", "irq_work_exit", "ipi_exit"]),
-    ("on_interrupt_entry", &["irq_handler_entry", "irq_work_entry", "ipi_entry"]),
-    ("on_softirq_exit", &["softirq_exit"]),
-    ("on_softirq_entry", &["softirq_entry"]),
-    ("on_local_packet", &["netif_rx"]),
+/// A pair of tracepoints around work that is not the doing of the thread that it interrupts.
+struct InterruptContext {
+    /// The hooks are this, with `_entry` and `_exit`.
+    hook: &'static str,
+    /// So are the tracepoints.
+    tracepoint: &'static str,
+    /// Only some architectures have it.
+    is_optional: bool,
+}
+
+const INTERRUPT_CONTEXTS: [InterruptContext; 5] = [
+    InterruptContext { hook: "on_timer", tracepoint: "hrtimer_expire", is_optional: false },
+    InterruptContext { hook: "on_softirq", tracepoint: "softirq", is_optional: false },
+    InterruptContext { hook: "on_interrupt", tracepoint: "irq_handler", is_optional: false },
+    InterruptContext { hook: "on_interrupt", tracepoint: "irq_work", is_optional: true },
+    InterruptContext { hook: "on_interrupt", tracepoint: "ipi", is_optional: true },
 ];
 
 /// Dropping it detaches the hooks.
 pub struct Program {
     ebpf: Ebpf,
-    hooked: Vec<&'static str>,
+    hooked: Vec<String>,
 }
 
 pub struct Maps {
     pub control: Array<MapData, Control>,
     pub probes: Array<MapData, Probe>,
-    pub cpus: PerCpuArray<MapData, CpuEntry>,
+    pub counts: Counts,
     pub ring: RingBuf<MapData>,
-    pub lanes: Lanes,
+    pub cpu_buffers: CpuBuffers,
     pub targets: Targets,
     pub sent_code: Array<MapData, [u64; 4]>,
     pub symbols: KernelSymbols,
@@ -97,27 +105,29 @@ impl Program {
             inode => inode as u32,
         };
         let cpus = aya::util::nr_cpus().map_err(|(_, error)| error)? as u32;
+        let clock_offset = clock::namespace_offset();
         let ebpf = EbpfLoader::new()
             .override_global("pid_namespace", &namespace, true)
             .override_global("recorder_pid", &std::process::id(), true)
             .override_global("whole_system", &u32::from(whole_system), true)
             .override_global("ring_size", &ring_size, true)
+            .override_global("clock_offset", &clock_offset, true)
             .map_max_entries("ring", ring_size)
             .map_max_entries("probes", probes.max(1) as u32)
             .map_max_entries("scratches", cpus * SCRATCH_SLOTS)
-            .map_max_entries("lanes", cpus)
+            .map_max_entries("cpu_buffers", cpus)
             .load(OBJECT)
             .context("cannot load the BPF program")?;
         let mut program = Self { ebpf, hooked: Vec::new() };
-        let Some(Map::Array(lanes)) = program.ebpf.take_map("lanes") else {
-            bail!("no BPF map lanes")
+        let Some(Map::Array(cpu_buffers)) = program.ebpf.take_map("cpu_buffers") else {
+            bail!("no BPF map cpu_buffers")
         };
         let maps = Maps {
             control: program.map("control")?,
             probes: program.map("probes")?,
-            cpus: program.map("cpus")?,
+            counts: Counts::new(program.map("counts")?),
             ring: program.map("ring")?,
-            lanes: Lanes::new(lanes, cpus)?,
+            cpu_buffers: CpuBuffers::new(cpu_buffers, cpus)?,
             targets: Targets {
                 processes: program.map("processes")?,
                 interpreters: program.map("interpreters")?,
@@ -155,20 +165,30 @@ impl Program {
     }
 
     pub fn follow_wakes(&mut self) -> Result<()> {
-        for (name, tracepoints) in CONTEXT_HOOKS {
-            self.loaded(name)?;
-            for tracepoint in *tracepoints {
-                let _ = self.hook(name, tracepoint);
-            }
-        }
         self.hook("on_waking", "sched_waking")
     }
 
-    fn hook(&mut self, name: &str, tracepoint: &'static str) -> Result<()> {
-        if !self.hooked.contains(&tracepoint) {
+    /// Unless this succeeds, a wake that seems to come from a thread may be a timer's or a device's.
+    pub fn follow_interrupts(&mut self) -> Result<()> {
+        for InterruptContext { hook, tracepoint, is_optional } in INTERRUPT_CONTEXTS {
+            // The exit comes first, so that attaching cannot leave a context open.
+            let hooked = ["exit", "entry"].into_iter().try_for_each(|edge| {
+                self.hook(&format!("{hook}_{edge}"), &format!("{tracepoint}_{edge}"))
+            });
+            if is_optional { unless_absent(hooked)? } else { hooked? }
+        }
+        unless_absent(self.hook("on_local_packet", "netif_rx"))
+    }
+
+    pub fn follow_cpus(&mut self) -> Result<()> {
+        unless_absent(self.hook("on_hotplug", "cpuhp_exit"))
+    }
+
+    fn hook(&mut self, name: &str, tracepoint: &str) -> Result<()> {
+        if !self.hooked.iter().any(|hooked| hooked == tracepoint) {
             let program: &mut RawTracePoint = self.loaded(name)?.try_into()?;
             program.attach(tracepoint).with_context(|| format!("cannot attach to {tracepoint}"))?;
-            self.hooked.push(tracepoint);
+            self.hooked.push(tracepoint.into());
         }
         Ok(())
     }
@@ -186,6 +206,11 @@ impl Program {
         }
         Ok(program)
     }
+}
+
+/// For a tracepoint that a kernel lacks only if it also lacks what that would report.
+fn unless_absent(hooked: Result<()>) -> Result<()> {
+    hooked.or_else(|error| if errno_of(&error) == Some(libc::ENOENT) { Ok(()) } else { Err(error) })
 }
 
 fn load(program: &mut programs::Program) -> Result<(), programs::ProgramError> {

@@ -41,7 +41,6 @@ shared_with_bpf! {
     pub struct ProcessEntry { image: u64, mm: u64, awaits_exec: u64 }
     pub struct Image { pid: u64, image: u64 }
     pub struct InterpreterEntry { runtime: u64, layout: Layout }
-    pub struct CpuEntry { lost: u64, rest: [u64; 2] }
 }
 
 pub mod leaving {

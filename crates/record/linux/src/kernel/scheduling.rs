@@ -3,59 +3,26 @@
 use std::collections::VecDeque;
 
 use stackloom_model::{
-    Collector, Event, Kind, Loss, Nanos, StackId, State, ThreadId, WaitReason, Waker,
+    Collector, Event, Gil, Kind, Loss, Nanos, StackId, State, TaskId, ThreadId, WaitReason, Waker,
 };
 use stackloom_resolve::Registers;
 
+use super::activity::{Activity, Cause, Missing};
+use super::clock::LATENESS;
 use super::family::Family;
-use super::ration::Ration;
+use super::stack_budget::StackBudget;
 use super::records::{Head, Other, SwitchBody, WakeBody, leaving, text};
 use crate::SystemEvent;
 use crate::observer::{Observer, Seen};
 use crate::thread_copy::Position;
 use crate::waits::Wait;
 
-/// `LONG_WAIT` in `bpf/capture.c`.
-const LONG_WAIT: Nanos = 20_000_000;
 /// A wait is read when it is this old, which leaves time to do so before it can end as a long one.
 const READ_AFTER: Nanos = 14_000_000;
+/// The ring fills meanwhile, so a crowd of threads is read over several polls.
+const LONGEST_READING: Nanos = 5_000_000;
 
-#[derive(Clone, Copy, Default, PartialEq)]
-pub enum Activity {
-    #[default]
-    Unknown,
-    /// A wake can overtake the switch that it ends. It can also find that there is nothing to end.
-    Running {
-        early_wake: Option<Cause>,
-    },
-    Runnable {
-        since: Nanos,
-    },
-    Blocked {
-        since: Nanos,
-        lacks_stack: bool,
-        early_wake: Option<Cause>,
-    },
-}
-
-/// What woke a thread.
-#[derive(Clone, Copy, PartialEq)]
-pub struct Cause {
-    pub by: Waker,
-    pub thread: ThreadId,
-    pub stack: StackId,
-    pub time: Nanos,
-}
-
-impl Activity {
-    pub fn forget_ids(&mut self) {
-        if let Self::Running { early_wake } | Self::Blocked { early_wake, .. } = self {
-            *early_wake = None;
-        }
-    }
-}
-
-/// A wait that the trace has no stack for. `since` is 0 if it began before the recording.
+/// A wait that the trace has no whole stack for. `since` is 0 if it began before the recording.
 struct Unread {
     tid: u32,
     since: Nanos,
@@ -64,9 +31,11 @@ struct Unread {
 
 #[derive(Default)]
 pub struct Scheduling {
-    pub ration: Ration,
+    pub budget: StackBudget,
     pub switch_stacks: bool,
     pub wake_stacks: bool,
+    /// Without the hooks on interrupts, a thread that seems to wake another may be a bystander.
+    pub sees_interrupts: bool,
     unread: VecDeque<Unread>,
     read: Vec<(Unread, Nanos, Seen)>,
 }
@@ -81,13 +50,21 @@ impl Scheduling {
         else {
             return;
         };
-        thread.activity = Activity::Running { early_wake: None };
-        let (to, (state, reason, gil, task, step)) = (thread.id, Default::default());
-        let kind =
-            Kind::Switch { from: ThreadId::NONE, to, state, reason, gil, task, step, weight: 1 };
+        thread.activity.change(Activity::RUNNING, head.time, out);
+        let to = thread.id;
+        let kind = Kind::Switch {
+            from: ThreadId::NONE,
+            to,
+            state: State::default(),
+            reason: WaitReason::default(),
+            gil: Gil::Unknown,
+            task: TaskId::NONE,
+            step: 0,
+            weight: 1,
+        };
         let event_type = family.types.id(SystemEvent::InferredCSwitch, &mut out.names);
         // Had it run for much longer, the timer would have seen it sooner.
-        let time = head.time.saturating_sub(super::LATENESS).max(since);
+        let time = head.time.saturating_sub(LATENESS).max(since);
         out.push(Event {
             time,
             thread: to,
@@ -102,7 +79,8 @@ impl Scheduling {
         &mut self,
         head: &Head,
         body: &SwitchBody,
-        place: Position,
+        position: Position,
+        lacks_python: bool,
         family: &mut Family,
         out: &mut Collector,
     ) {
@@ -118,24 +96,32 @@ impl Scheduling {
         let from = if head.untraced != 0 {
             untraced(head.pid, head.tid, &body.name, out)
         } else {
-            let lacks_stack = self.switch_stacks && place.stack.is_none();
+            let lacks_stack = self.switch_stacks && position.stack.is_none();
             if self.switch_stacks {
-                self.ration.demand();
+                self.budget.demand();
                 weight = if lacks_stack { 0 } else { body.next.weight };
             }
             if lacks_stack {
                 out.lose(Loss::RationedStack, 1, time, time);
             }
+            let missing = match (lacks_stack, lacks_python) {
+                (true, _) => Missing::Stack,
+                (false, true) => Missing::PythonFrames,
+                (false, false) => Missing::Nothing,
+            };
+            if lacks_python && state == State::Runnable {
+                out.lose(Loss::MissingPythonFrames, 1, time, time);
+            }
             let thread = family.thread(head.pid, head.tid, time, out);
             thread.activity = match (state, thread.activity) {
                 (State::Runnable, _) => Activity::Runnable { since: time },
                 (_, Activity::Running { early_wake }) => {
-                    let early_wake = early_wake.filter(|wake| time < wake.time + super::LATENESS);
-                    Activity::Blocked { since: time, lacks_stack, early_wake }
+                    let early_wake = early_wake.filter(|wake| time < wake.time + LATENESS);
+                    Activity::Blocked { since: time, missing, early_wake }
                 }
-                _ => Activity::Blocked { since: time, lacks_stack, early_wake: None },
+                _ => Activity::Blocked { since: time, missing, early_wake: None },
             };
-            if lacks_stack && state == State::Blocked {
+            if missing != Missing::Nothing && state == State::Blocked {
                 self.unread.push_back(Unread {
                     tid: head.tid,
                     since: time,
@@ -148,10 +134,8 @@ impl Scheduling {
             untraced(body.next.pid, body.next.tid, &body.name, out)
         } else {
             let thread = family.thread(body.next.pid, body.next.tid, time, out);
-            let (target, before) = (
-                thread.id,
-                std::mem::replace(&mut thread.activity, Activity::Running { early_wake: None }),
-            );
+            let target = thread.id;
+            let before = thread.activity.change(Activity::RUNNING, time, out);
             if let Activity::Blocked { early_wake: Some(Cause { by, thread, stack, .. }), .. } =
                 before
             {
@@ -167,7 +151,7 @@ impl Scheduling {
             }
             target
         };
-        let Position { stack, task, step, gil } = place;
+        let Position { stack, task, step, gil } = position;
         let event_type = family.types.id(SystemEvent::CSwitch, &mut out.names);
         out.push(Event {
             time,
@@ -194,15 +178,14 @@ impl Scheduling {
             _ => untraced(head.pid, head.tid, &body.name, out),
         };
         if head.untraced == 0 && self.wake_stacks {
-            self.ration.demand();
+            self.budget.demand();
         }
-        Self::make_runnable(
-            head,
-            &body.target,
-            Cause { by, thread: waker, stack, time: head.time },
-            family,
-            out,
-        );
+        let mut cause = Cause { by, thread: waker, stack, time: head.time };
+        if by == Waker::Thread && !self.sees_interrupts {
+            cause = Cause { by: Waker::Unknown, thread: ThreadId::NONE, stack: StackId::NONE, ..cause };
+            out.lose(Loss::MissingStack, (!stack.is_none()).into(), head.time, head.time);
+        }
+        Self::make_runnable(head, &body.target, cause, family, out);
     }
 
     pub fn make_runnable(
@@ -216,15 +199,10 @@ impl Scheduling {
         let thread = family.thread(target.pid, target.tid, time, out);
         match &mut thread.activity {
             Activity::Running { early_wake } => return *early_wake = Some(cause),
-            Activity::Blocked { since, lacks_stack, .. } => {
-                time = time.max(*since);
-                if *lacks_stack && time - *since >= LONG_WAIT {
-                    out.lose(Loss::MissingStack, 1, *since, time);
-                }
-            }
+            Activity::Blocked { since, .. } => time = time.max(*since),
             _ => {}
         }
-        thread.activity = Activity::Runnable { since: time };
+        thread.activity.change(Activity::Runnable { since: time }, time, out);
         let Cause { by, thread: waker, stack, .. } = cause;
         let kind = Kind::Wake { target: thread.id, by };
         let event_type = family.types.id(SystemEvent::ReadyThread, &mut out.names);
@@ -267,12 +245,12 @@ impl Scheduling {
         out: &mut Collector,
     ) -> bool {
         let began = crate::now();
-        // The ring fills meanwhile, so a crowd of threads is read over several polls.
         while self.next_reading(family).is_some_and(|due| due <= began)
-            && crate::now() - began < 5_000_000
+            && crate::now() - began < LONGEST_READING
         {
             let Some(wait) = self.unread.pop_front() else { break };
-            let (pid, time) = (family.threads[&wait.tid].pid, crate::now());
+            let pid = family.threads[&wait.tid].pid;
+            let time = crate::now();
             if let Some(seen) =
                 observer.waiting(&mut family.resolver, out, pid, wait.tid, wait.registers, time)
             {
@@ -290,7 +268,7 @@ impl Scheduling {
                 continue;
             };
             thread.activity =
-                Activity::Blocked { since: wait.since, lacks_stack: false, early_wake: None };
+                Activity::Blocked { since: wait.since, missing: Missing::Nothing, early_wake: None };
             if name.is_some() {
                 thread.python_name = name;
                 family.name_thread(wait.tid, out);

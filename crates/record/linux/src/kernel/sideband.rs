@@ -1,11 +1,13 @@
 //! perf_event's notices of new mappings, names and processes, merged across CPUs by time.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::ffi::OsStr;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::io;
+use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use byteorder::LittleEndian;
 use linux_perf_data::linux_perf_event_reader::{
     CommOrExecRecord, ForkOrExitRecord, Mmap2FileId, Mmap2Record, RawData,
@@ -14,10 +16,16 @@ use perf_event_open_sys::bindings as sys;
 use stackloom_model::Nanos;
 use stackloom_resolve::linux::Mapping;
 
-use super::perf::{PerfEvent, PerfRing};
+use super::clock;
+use super::perf::{PerfEvent, PerfRing, Waiter, errno_of, online_cpus, page_size};
 
+/// With its control page, a ring takes about half of the 516 KB for each CPU that the kernel lets
+/// a user lock. If other tracers have taken the rest, smaller rings are tried.
 const RING_SIZE: usize = 256 << 10;
+/// A reader that is this far behind loses the notices that follow.
+const MAX_UNREAD: usize = 64 << 10;
 
+#[derive(Clone)]
 pub enum Notice {
     Map {
         pid: u32,
@@ -42,22 +50,70 @@ pub enum Notice {
     Lost,
 }
 
-/// When the rings wake their reader.
-#[derive(PartialEq)]
-pub enum Urgency {
-    EachNotice,
-    HalfFull,
+/// One ring for each CPU that is online.
+pub struct Sideband {
+    rings: Arc<Mutex<Rings>>,
+    waiter: Arc<Waiter>,
+    ring_size: usize,
 }
 
-pub struct Sideband {
-    pub rings: Vec<(u32, PerfRing)>,
+#[derive(Default)]
+struct Rings {
+    by_cpu: BTreeMap<u32, PerfRing>,
+    clock_offset: i64,
     bytes: Vec<u8>,
-    notices: VecDeque<(Nanos, Notice)>,
-    read_at: Nanos,
+    /// For each reader. Whichever of them empties the rings does so for all.
+    unread: Vec<Vec<(Nanos, Notice)>>,
+}
+
+fn locked(rings: &Mutex<Rings>) -> MutexGuard<'_, Rings> {
+    rings.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Sideband {
-    pub fn open(cpus: &[u32], urgency: Urgency) -> Result<Self> {
+    pub fn open() -> Result<Self> {
+        let mut ring_size = RING_SIZE;
+        loop {
+            let rings = Rings { clock_offset: clock::namespace_offset(), ..Rings::default() };
+            let waiter = Arc::new(Waiter::new()?);
+            let sideband = Self { rings: Arc::new(Mutex::new(rings)), waiter, ring_size };
+            match sideband.open_missing() {
+                Ok(()) => return Ok(sideband),
+                Err(error) if errno_of(&error) != Some(libc::EPERM) => return Err(error),
+                Err(_) if ring_size > page_size() => ring_size /= 2,
+                Err(_) => bail!(
+                    "other tracers hold all the locked memory that kernel.perf_event_mlock_kb \
+                     allows; raise `ulimit -l`, or give a container --cap-add IPC_LOCK"
+                ),
+            }
+        }
+    }
+
+    /// Closes the rings of the CPUs that have been offline, and says which those are.
+    pub fn close_stopped(&self) -> Vec<u32> {
+        let mut rings = locked(&self.rings);
+        rings.distribute();
+        rings.by_cpu.extract_if(.., |_, ring| !ring.is_running()).map(|(cpu, _)| cpu).collect()
+    }
+
+    /// Gives a ring to each CPU that is online and has none.
+    pub fn open_missing(&self) -> Result<()> {
+        let mut rings = locked(&self.rings);
+        for cpu in online_cpus()? {
+            if rings.by_cpu.contains_key(&cpu) {
+                continue;
+            }
+            match self.open_ring(cpu) {
+                Ok(ring) => _ = rings.by_cpu.insert(cpu, ring),
+                // It is on its way up or down.
+                Err(error) if error.raw_os_error() == Some(libc::ENODEV) => {}
+                Err(error) => return Err(error).context("cannot open a perf event"),
+            }
+        }
+        Ok(())
+    }
+
+    fn open_ring(&self, cpu: u32) -> io::Result<PerfRing> {
         let mut attributes =
             PerfEvent::attributes(sys::PERF_TYPE_SOFTWARE, sys::PERF_COUNT_SW_DUMMY.into(), 1);
         attributes.set_mmap(1);
@@ -65,20 +121,64 @@ impl Sideband {
         attributes.set_comm(1);
         attributes.set_comm_exec(1);
         attributes.set_task(1);
-        if urgency == Urgency::EachNotice {
-            attributes.set_watermark(1);
-            attributes.__bindgen_anon_2.wakeup_watermark = 1;
+        attributes.set_watermark(1);
+        attributes.__bindgen_anon_2.wakeup_watermark = 1;
+        let ring = PerfRing::new(PerfEvent::open(attributes, cpu)?, self.ring_size)?;
+        self.waiter.add(ring.as_fd())?;
+        Ok(ring)
+    }
+
+    pub fn cpus(&self) -> Vec<u32> {
+        locked(&self.rings).by_cpu.keys().copied().collect()
+    }
+
+    /// Sends the notices of an event's throttling to the ring of its CPU.
+    pub fn listen_to(&self, event: &PerfEvent, cpu: u32) -> io::Result<()> {
+        locked(&self.rings).by_cpu.get(&cpu).map_or(Ok(()), |ring| event.write_to(ring))
+    }
+
+    /// Each notice ends its wait.
+    pub fn waiter(&self) -> Arc<Waiter> {
+        self.waiter.clone()
+    }
+
+    /// Each reader gets every notice.
+    pub fn reader(&self) -> NoticeReader {
+        let mut rings = locked(&self.rings);
+        let index = rings.unread.len();
+        rings.unread.push(Vec::new());
+        NoticeReader { rings: self.rings.clone(), index, notices: VecDeque::new(), read_at: 0 }
+    }
+}
+
+impl Rings {
+    fn distribute(&mut self) {
+        self.bytes.clear();
+        for ring in self.by_cpu.values_mut() {
+            ring.take(&mut self.bytes);
         }
-        let open = |cpu| Ok((cpu, PerfRing::new(PerfEvent::open(attributes, cpu)?, RING_SIZE)?));
-        let rings = cpus.iter().copied().map(open).collect::<std::io::Result<_>>();
-        let rings = rings.context("cannot open a perf event")?;
-        Ok(Self { rings, bytes: Vec::new(), notices: VecDeque::new(), read_at: 0 })
+        let mut rest = &self.bytes[..];
+        for (time, notice) in std::iter::from_fn(|| next_record(&mut rest)).flatten() {
+            let time = time.wrapping_add_signed(self.clock_offset);
+            for unread in &mut self.unread {
+                match unread.len() {
+                    ..MAX_UNREAD => unread.push((time, notice.clone())),
+                    MAX_UNREAD => unread.push((time, Notice::Lost)),
+                    _ => {}
+                }
+            }
+        }
     }
+}
 
-    pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        self.rings.iter().map(|(_, ring)| ring.as_fd())
-    }
+pub struct NoticeReader {
+    rings: Arc<Mutex<Rings>>,
+    index: usize,
+    notices: VecDeque<(Nanos, Notice)>,
+    read_at: Nanos,
+}
 
+impl NoticeReader {
     /// The oldest notice, if it is no later than `time`, which must be in the past.
     #[inline]
     pub fn next_until(&mut self, time: Nanos) -> Option<(Nanos, Notice)> {
@@ -90,14 +190,10 @@ impl Sideband {
 
     fn read(&mut self) {
         self.read_at = crate::now();
-        self.bytes.clear();
-        for (_, ring) in &mut self.rings {
-            ring.take(&mut self.bytes);
-        }
-        let mut rest = &self.bytes[..];
-        while let Some(notice) = next_record(&mut rest) {
-            self.notices.extend(notice);
-        }
+        let mut rings = locked(&self.rings);
+        rings.distribute();
+        self.notices.extend(rings.unread[self.index].drain(..));
+        drop(rings);
         self.notices.make_contiguous().sort_by_key(|notice| notice.0);
     }
 }

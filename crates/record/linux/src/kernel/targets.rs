@@ -33,12 +33,18 @@ impl Targets {
     }
 
     /// If a hook has added it meanwhile, the hook knows better.
-    pub fn add(&mut self, pid: u32, awaits_exec: bool) -> Result<()> {
+    pub fn add(&mut self, pid: u32, awaits_exec: bool, python: Option<&Interpreter>) -> Result<()> {
+        let key = Image { pid: pid.into(), image: 0 };
+        if let Some(python) = python {
+            let _ = self.interpreters.insert(key, interpreter_entry(python), BPF_NOEXIST);
+        }
         let entry = ProcessEntry { image: 0, mm: 0, awaits_exec: awaits_exec.into() };
-        let added = self.processes.insert(pid, entry, BPF_NOEXIST);
-        added
-            .or_else(|error| self.process(pid).map(drop).ok_or(error))
-            .context("too many processes to trace")
+        let Err(error) = self.processes.insert(pid, entry, BPF_NOEXIST) else { return Ok(()) };
+        let known = self.process(pid);
+        if known.is_none_or(|process| process.image != 0) {
+            let _ = self.interpreters.remove(&key);
+        }
+        known.map(drop).ok_or(error).context("too many processes to trace")
     }
 
     /// The exit hook removes a process, but these entries may have been written after it ran.
@@ -61,8 +67,7 @@ impl Targets {
 
     fn write_python(&mut self, pid: u32, image: u64, python: &Interpreter, flags: u64) -> bool {
         let key = Image { pid: pid.into(), image };
-        let entry = InterpreterEntry { runtime: python.runtime, layout: python.offsets.layout };
-        let written = self.interpreters.insert(key, entry, flags).is_ok();
+        let written = self.interpreters.insert(key, interpreter_entry(python), flags).is_ok();
         // No hook would remove the entry of a run that has already ended.
         let goes_on = self.process(pid).is_some_and(|process| process.image == image);
         if written && !goes_on {
@@ -70,4 +75,8 @@ impl Targets {
         }
         written && goes_on
     }
+}
+
+fn interpreter_entry(python: &Interpreter) -> InterpreterEntry {
+    InterpreterEntry { runtime: python.runtime, layout: python.offsets.layout }
 }

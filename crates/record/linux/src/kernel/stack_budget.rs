@@ -8,17 +8,17 @@ const BUDGET: f64 = 5000.0;
 const BURST: f64 = 1000.0;
 /// Stacks a second past the budget. A program that switches this often has no time to spare, and
 /// its waits repeat, so a smaller sample describes them as well.
-const RATIONED: f64 = 500.0;
+const PAST_BUDGET: f64 = 500.0;
 
 #[derive(Default)]
-pub struct Ration {
+pub struct StackBudget {
     demand: u64,
     debt: f64,
     rate: f64,
     updated: Nanos,
 }
 
-impl Ration {
+impl StackBudget {
     /// Counts an event that would have a stack if there were no budget.
     pub fn demand(&mut self) {
         self.demand += 1;
@@ -31,7 +31,7 @@ impl Ration {
         self.updated = now;
         self.debt = (self.debt + demand - BUDGET * seconds).clamp(0.0, 1.1 * BURST);
         self.rate += (demand / seconds - self.rate) * (seconds / 0.02).min(1.0);
-        if self.debt <= BURST { 1 } else { ((self.rate / RATIONED) as u32).next_power_of_two() }
+        if self.debt <= BURST { 1 } else { ((self.rate / PAST_BUDGET) as u32).next_power_of_two() }
     }
 }
 
@@ -39,25 +39,25 @@ impl Ration {
 mod tests {
     use super::*;
 
-    fn rations(ration: &mut Ration, per_second: u64, seconds: u64) -> Vec<u32> {
+    fn intervals(budget: &mut StackBudget, per_second: u64, seconds: u64) -> Vec<u32> {
         let tick = |_| {
-            ration.demand = per_second / 100;
-            ration.update(ration.updated + 10_000_000)
+            budget.demand = per_second / 100;
+            budget.update(budget.updated + 10_000_000)
         };
         (0..seconds * 100).map(tick).collect()
     }
 
     #[test]
     fn every_wait_keeps_its_stack_up_to_the_budget() {
-        assert!(rations(&mut Ration::default(), 5000, 60).iter().all(|&ration| ration == 1));
+        assert!(intervals(&mut StackBudget::default(), 5000, 60).iter().all(|&one_in| one_in == 1));
     }
 
     #[test]
-    fn a_storm_is_rationed_and_the_calm_after_it_is_not() {
-        let mut ration = Ration::default();
+    fn a_storm_is_sampled_and_the_calm_after_it_is_not() {
+        let mut budget = StackBudget::default();
         assert!(
-            rations(&mut ration, 400_000, 1).iter().all(|&ration| (400..=1024).contains(&ration))
+            intervals(&mut budget, 400_000, 1).iter().all(|one_in| (400..=1024).contains(one_in))
         );
-        assert!(rations(&mut ration, 1000, 1)[5..].iter().all(|&ration| ration == 1));
+        assert!(intervals(&mut budget, 1000, 1)[5..].iter().all(|&one_in| one_in == 1));
     }
 }

@@ -1,4 +1,4 @@
-//! Reads each CPU's switches and wakes (`bpf/lanes.h`), merged by time.
+//! Reads each CPU's switches and wakes (`bpf/cpu_buffers.h`), merged by time.
 
 use std::ops::Range;
 use std::os::fd::{AsFd, AsRawFd};
@@ -11,17 +11,17 @@ use stackloom_model::Nanos;
 
 use super::records::Head;
 
-const LANE_SIZE: usize = 256 << 10;
-const LONGEST_IN_LANE: usize = 128;
+const CPU_BUFFER_SIZE: usize = 256 << 10;
+const LONGEST_BUFFERED: usize = 128;
 
 #[repr(C)]
-struct Lane {
+struct CpuBuffer {
     written: u64,
     read: u64,
-    bytes: [u8; LANE_SIZE + LONGEST_IN_LANE],
+    bytes: [u8; CPU_BUFFER_SIZE + LONGEST_BUFFERED],
 }
 
-pub struct Lanes {
+pub struct CpuBuffers {
     /// Hooks that are loaded later refer to its descriptor.
     _array: MapData,
     map: MmapRaw,
@@ -32,9 +32,9 @@ pub struct Lanes {
     read_at: Nanos,
 }
 
-impl Lanes {
+impl CpuBuffers {
     pub fn new(array: MapData, cpus: u32) -> Result<Self> {
-        let size = cpus as usize * size_of::<Lane>();
+        let size = cpus as usize * size_of::<CpuBuffer>();
         let map = MmapOptions::new().len(size).map_raw(array.fd().as_fd().as_raw_fd())?;
         Ok(Self { _array: array, map, taken: Vec::new(), order: Vec::new(), read_at: 0 })
     }
@@ -50,26 +50,26 @@ impl Lanes {
     }
 
     /// Takes only what was stamped before it began to look. Whatever led to such a record, on any
-    /// CPU, was in its lane by then.
+    /// CPU, was in its buffer by then.
     fn read(&mut self) {
         self.read_at = crate::now();
         self.taken.clear();
-        for cpu in 0..self.map.len() / size_of::<Lane>() {
-            // SAFETY: the map holds that many lanes. A hook writes `written` atomically and after
+        for cpu in 0..self.map.len() / size_of::<CpuBuffer>() {
+            // SAFETY: the map holds that many buffers. A hook writes `written` atomically and after
             // the whole record, and leaves the bytes from `read` up to it alone.
             unsafe {
-                let lane = self.map.as_mut_ptr().cast::<Lane>().add(cpu);
-                let written = AtomicU64::from_ptr(&raw mut (*lane).written).load(Ordering::Acquire);
-                let read = AtomicU64::from_ptr(&raw mut (*lane).read);
+                let buffer = self.map.as_mut_ptr().cast::<CpuBuffer>().add(cpu);
+                let written = AtomicU64::from_ptr(&raw mut (*buffer).written).load(Ordering::Acquire);
+                let read = AtomicU64::from_ptr(&raw mut (*buffer).read);
                 let mut position = read.load(Ordering::Relaxed);
                 while position < written {
-                    let bytes = (&raw const (*lane).bytes).cast::<u8>();
-                    let record = bytes.add(position as usize % LANE_SIZE);
+                    let bytes = (&raw const (*buffer).bytes).cast::<u8>();
+                    let record = bytes.add(position as usize % CPU_BUFFER_SIZE);
                     let head = record.cast::<Head>().read();
                     if head.time > self.read_at {
                         break;
                     }
-                    let size = (size_of::<Head>() + usize::from(head.body)).min(LONGEST_IN_LANE);
+                    let size = (size_of::<Head>() + usize::from(head.body)).min(LONGEST_BUFFERED);
                     let start = self.taken.len() as u32;
                     self.taken
                         .extend_from_slice(std::slice::from_raw_parts(record.cast(), size / 8));

@@ -2,6 +2,7 @@
 //!
 //! The decoder does so too, and has the last word. But it can be busy with one file's symbols for
 //! longer than Python takes to start, and the stacks of that time would lack their Python frames.
+//! This thread also keeps the kernel's rings of notices empty meanwhile.
 
 use std::io::Read;
 use std::net::Shutdown;
@@ -16,8 +17,7 @@ use stackloom_cpython::Interpreter;
 use stackloom_model::Nanos;
 use stackloom_resolve::linux::Files;
 
-use super::perf::Waiter;
-use super::sideband::{Notice, Sideband, Urgency};
+use super::sideband::{Notice, NoticeReader, Sideband};
 use super::targets::Targets;
 
 /// The notices are of the whole machine, so this bounds what its other processes cost us.
@@ -25,7 +25,7 @@ const PAUSE: Duration = Duration::from_millis(1);
 const LONGEST_EXEC: Nanos = 10_000_000_000;
 
 /// Dropping it ends the thread.
-pub struct Lookout {
+pub struct InterpreterWatcher {
     stop: UnixStream,
     thread: Option<JoinHandle<()>>,
 }
@@ -37,33 +37,34 @@ struct Starting {
     python: Option<Interpreter>,
 }
 
-impl Lookout {
-    pub fn start(cpus: &[u32], mut targets: Targets, files: Files) -> Result<Self> {
-        let mut sideband = Sideband::open(cpus, Urgency::EachNotice)?;
+impl InterpreterWatcher {
+    pub fn start(sideband: &Sideband, mut targets: Targets, files: Files) -> Result<Self> {
+        let mut notices = sideband.reader();
         let (stop, mut stopped) = UnixStream::pair()?;
         stopped.set_nonblocking(true)?;
-        let waiter = Waiter::new(sideband.descriptors().chain([stopped.as_fd()]))?;
+        let waiter = sideband.waiter();
+        waiter.add(stopped.as_fd())?;
         let watch = move || {
             let mut starting = FxHashMap::default();
             while stopped.read(&mut [0]).is_err() {
-                look(&mut sideband, &mut starting, &mut targets, &files);
+                look(&mut notices, &mut starting, &mut targets, &files);
                 std::thread::sleep(PAUSE);
                 waiter.wait(if starting.is_empty() { u16::MAX } else { 0 });
             }
         };
-        let thread = std::thread::Builder::new().name("lookout".into()).spawn(watch)?;
+        let thread = std::thread::Builder::new().name("interpreters".into()).spawn(watch)?;
         Ok(Self { stop, thread: Some(thread) })
     }
 }
 
 fn look(
-    sideband: &mut Sideband,
+    notices: &mut NoticeReader,
     starting: &mut FxHashMap<u32, Starting>,
     targets: &mut Targets,
     files: &Files,
 ) {
     let now = crate::now();
-    while let Some((time, notice)) = sideband.next_until(now) {
+    while let Some((time, notice)) = notices.next_until(now) {
         match notice {
             Notice::Exec { pid, .. } => {
                 _ = starting.insert(pid, Starting { exec: time, python: None })
@@ -87,7 +88,7 @@ fn look(
     });
 }
 
-impl Drop for Lookout {
+impl Drop for InterpreterWatcher {
     fn drop(&mut self) {
         if self.stop.shutdown(Shutdown::Both).is_ok() {
             self.thread.take().map(JoinHandle::join);
