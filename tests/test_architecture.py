@@ -21,7 +21,7 @@ ALLOWED = {
     "etw": {"model", "symbols", "wprp", "etl", "win32"},
     "perfevent": {"model"},
     "perfdata": {"model", "symbols", "perfevent"},
-    "linux": {"model", "cpython", "resolve", "perfevent", "perfdata"},
+    "linux": {"model", "cpython", "resolve", "perfevent"},
     "windows": {"model", "cpython", "resolve", "win32"},
     "open": {"model", "symbols", "etl", "framelog", "perfdata", "store"},
     "session": {"model", "wprp", "win32", "open", "store", *CAPTURES},

@@ -126,18 +126,21 @@ def test_a_local_sender_is_the_waker_of_a_socket(timeout):
     assert (wait["reason"], wait["waker"]["thread"]) == ("network", "server")
 
 
+BESIDE_A_HOG = """
+import os, time
+os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+if (hog := os.fork()) == 0:
+    while True: pass
+def nap():
+    for _ in range(20):
+        time.sleep(0.005)
+nap()
+os.kill(hog, 9)
+"""
+
+
 def test_a_timer_is_not_blamed_on_the_thread_that_it_interrupts():
-    record("""
-        import os, time
-        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
-        if (hog := os.fork()) == 0:
-            while True: pass
-        def nap():
-            for _ in range(20):
-                time.sleep(0.005)
-        nap()
-        os.kill(hog, 9)
-    """)
+    record(BESIDE_A_HOG)
     woken_by = collections.Counter()
     for wait in waits_in("nap"):
         woken_by[wait["woken_by"]] += wait["count"]
@@ -230,3 +233,108 @@ def test_a_thousand_threads_keep_their_names_and_stacks():
         print(json.dumps([thread.name for thread in threads]))
     """)
     assert {wait["thread"] for wait in waits_in("park")} == set(json.loads(output))
+
+
+def losses():
+    return support.run_json("info")["losses"]
+
+
+def stingy_kernel(**variables):
+    source = support.ROOT / "tests" / "programs" / "stingy_bpf.c"
+    library = support.compile_program("stingy.so", source, "-shared", "-fPIC")
+    return {**os.environ, "LD_PRELOAD": str(library), **variables}
+
+
+@pytest.mark.parametrize("offset", [86_400, -5])
+def test_a_recorder_in_a_time_namespace_misses_nothing(offset):
+    program = "import time\ndef spin():\n  while time.thread_time() < 0.3: pass\n"
+    program += "def nap(): time.sleep(0.2)\nspin(); nap()"
+    namespace = [support.tool("unshare"), "--time", f"--monotonic={offset}", "--fork"]
+    command = [support.STACKLOOM, "record", "--capture", "kernel", "--", sys.executable]
+    subprocess.run([*namespace, *command, "-c", program], check=True, timeout=60)
+    samples = sum(count for stack, count in support.folded() if "spin (" in str(stack))
+    assert samples > 100
+    (nap,) = waits_in("nap")
+    assert 0.2e9 <= nap["total_ns"] < support.run_json("info")["duration_ns"] < 60e9
+
+
+def test_waits_that_begin_during_the_attach_have_their_python_frames(spawn):
+    source = """if True:
+        import threading, time
+        def query(number):
+            time.sleep(number * 0.002)
+            while True:
+                time.sleep(0.16)
+        for number in range(80):
+            threading.Thread(target=query, args=(number,), name="worker").start()
+        print(flush=True)
+    """
+    target = spawn(sys.executable, "-c", source)
+    target.stdout.readline()
+    support.run("record", "--capture", "kernel", "--duration", 0.5, "--pid", target.pid)
+    stacks = [
+        str(event["stack"])
+        for event in support.events()
+        if event["name"] in ("CSwitch", "Waiting") and "nanosleep" in str(event.get("stack"))
+    ]
+    assert len(stacks) >= 80 and all("query (" in stack for stack in stacks)
+    assert "missing_python_frames" not in losses()
+
+
+def test_stacks_from_before_the_interpreter_is_found_are_made_good_or_counted():
+    Path("program.py").write_text(
+        textwrap.dedent(f"""
+            import os, time
+            while time.thread_time() < 0.15:
+                pass
+            if os.fork() == 0:
+                time.sleep(0.1)
+                os.kill(int(os.environ["RECORDER"]), {signal.SIGCONT})
+                os._exit(0)
+            def nap():
+                time.sleep(1.5)
+            nap()
+        """)
+    )
+    wrapper = 'kill -STOP $PPID; sleep 0.1; RECORDER=$PPID exec "$0" program.py'
+    support.run("record", "--capture", "kernel", "--", "sh", "-c", wrapper, sys.executable)
+    (nap,) = waits_in("nap")
+    assert nap["total_ns"] >= 1.5e9
+    assert losses()["missing_python_frames"] > 50
+
+
+def test_no_bystander_is_blamed_when_the_timers_hook_cannot_attach():
+    Path("program.py").write_text(BESIDE_A_HOG)
+    command = ["record", "--capture", "kernel", "--", sys.executable, "program.py"]
+    said = support.run(*command, env=stingy_kernel(REFUSED_TRACEPOINT="hrtimer_expire_entry"))
+    assert "wakers are not named" in said.stderr and "hrtimer_expire_entry" in said.stderr
+    assert {wait["woken_by"] for wait in waits_in("nap")} <= {"unknown", "interrupt"}
+    assert sum(wait["count"] for wait in waits_in("nap")) >= 18
+
+
+@pytest.mark.parametrize("table", ["threads", "processes"])
+def test_a_full_table_is_not_called_a_full_ring(table):
+    source = """
+        import os, time
+        for _ in range(12):
+            if os.fork() == 0:
+                time.sleep(0.5)
+                os._exit(0)
+        for _ in range(12):
+            os.wait()
+    """
+    record(source, env=stingy_kernel(SMALL_MAP=table))
+    assert losses()["too_many_threads"] >= 5 and "kernel_buffer_full" not in losses()
+
+
+def test_a_thread_that_is_woken_before_it_leaves_its_cpu_has_no_wait():
+    record("""
+        import ctypes, time
+        PR_SET_TIMERSLACK = 29
+        ctypes.CDLL(None).prctl(PR_SET_TIMERSLACK, 1, 0, 0, 0)
+        for nanoseconds in range(1, 20_000, 4):
+            time.sleep(nanoseconds / 1e9)
+    """)
+    assert not {"undecodable", "kernel_buffer_full"} & set(losses())
+    names = collections.Counter(event["name"] for event in support.events())
+    assert 0 < names["ReadyThread"] <= names["CSwitch"]

@@ -1,5 +1,6 @@
 //! Tests, linters and benchmarks.
 
+use std::path::Path;
 use std::process::Command;
 
 use anyhow::Result;
@@ -14,6 +15,10 @@ pub fn test(pytest: &[String]) -> Result<()> {
     let venv = test_venv()?;
     if pytest.is_empty() {
         run(&mut cargo("test --workspace --exclude xtask"))?;
+        let shared = std::env::var_os("STACKLOOM_SHARED").unwrap_or("../shared".into());
+        if Path::new(&shared).join("corpus").exists() {
+            run(&mut cargo("test --workspace --exclude xtask --lib corpus -- --ignored"))?;
+        }
     }
     run(Command::new("bash").arg("python/develop.sh"))?;
     run(venv.python("-m pytest").args(pytest))

@@ -4,6 +4,7 @@ mod bpf;
 mod checks;
 mod cross;
 mod fuzz;
+mod guest;
 mod shell;
 
 use std::process::Command;
@@ -31,6 +32,15 @@ enum Task {
         check: bool,
         /// Only build and test, with these arguments for pytest
         #[arg(trailing_var_arg = true, allow_hyphen_values = true, conflicts_with = "check")]
+        pytest: Vec<String>,
+    },
+    /// Boot older kernels under qemu, and test both captures there
+    GuestTest {
+        /// Debian's kernel of this version; by default each in turn
+        #[arg(long)]
+        linux: Option<guest::Linux>,
+        /// Arguments for pytest in the guest, in place of the usual tests
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         pytest: Vec<String>,
     },
     /// Run the formatters' checks, the linters and the type checkers
@@ -68,6 +78,7 @@ fn main() -> Result<()> {
         Task::Test { pytest } => checks::test(&pytest),
         Task::Venv => checks::test_venv().map(drop),
         Task::CrossTest { check, pytest } => cross::test(check, &pytest),
+        Task::GuestTest { linux, pytest } => guest::test(linux, &pytest),
         Task::Lint => checks::lint(),
         Task::Bench { topics } => checks::bench(topics),
         Task::Fuzz { target, seconds, replay } => fuzz::fuzz(target, seconds, replay),

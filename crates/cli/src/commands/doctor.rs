@@ -11,12 +11,7 @@ use stackloom_wprp::{Collector, HardwareCounter, Mode, Plan, Provider};
 use crate::printing::print;
 
 #[cfg(target_os = "linux")]
-const AS_ROOT: &str = "stackloom record --sudo -- COMMAND";
-#[cfg(target_os = "linux")]
-const CONTAINER: &str = "start the container with: --cap-add SYS_PTRACE";
-#[cfg(target_os = "linux")]
-const PRIVILEGED: &str =
-    "use Linux 5.15 or later with BTF, and start a container with: --privileged";
+const ADD_PTRACE: &str = "start the container with --cap-add SYS_PTRACE";
 
 /// Show what this machine allows, and how to unlock the rest
 #[derive(clap::Args)]
@@ -32,14 +27,14 @@ struct Finding {
     works: bool,
     /// What it gives, or why it does not work.
     detail: String,
-    remedy: Option<&'static str>,
+    remedy: Option<String>,
 }
 
-fn finding(name: &'static str, gives: &str, outcome: Result<()>, remedy: &'static str) -> Finding {
+fn finding(name: &'static str, gives: &str, outcome: Result<()>, remedy: &str) -> Finding {
     match outcome {
         Ok(()) => Finding { name, works: true, detail: gives.into(), remedy: None },
         Err(error) => {
-            Finding { name, works: false, detail: format!("{error:#}"), remedy: Some(remedy) }
+            Finding { name, works: false, detail: format!("{error:#}"), remedy: Some(remedy.into()) }
         }
     }
 }
@@ -48,13 +43,22 @@ fn finding(name: &'static str, gives: &str, outcome: Result<()>, remedy: &'stati
 #[cfg(target_os = "linux")]
 fn examine() -> (Vec<Finding>, bool) {
     let is_root = nix::unistd::geteuid().is_root();
-    let (kernel, portable) = (trial(CaptureKind::Kernel), trial(CaptureKind::Portable));
-    let capture = if kernel.is_ok() { CaptureKind::Kernel } else { CaptureKind::Portable };
-    let (can_record, has_kernel) = (kernel.is_ok() || portable.is_ok(), kernel.is_ok());
+    let (kernel, unlock) = match stackloom_linux::KernelCapture::check() {
+        Ok(()) => (trial(CaptureKind::Kernel), "remove the cause that is named above".into()),
+        Err(obstacle) => (Err(anyhow::anyhow!(obstacle.reason)), obstacle.remedy),
+    };
+    let portable = trial(CaptureKind::Portable);
+    let has_kernel = kernel.is_ok();
+    let capture = if has_kernel { CaptureKind::Kernel } else { CaptureKind::Portable };
+    let can_record = has_kernel || portable.is_ok();
     let traces_all = has_ptrace_capability();
     let attach = if has_kernel { Ok(()) } else { may_attach(traces_all, portable.is_ok()) };
-    let unlock = if is_root { PRIVILEGED } else { AS_ROOT };
-    let unless_locked = |remedy| if has_kernel { remedy } else { unlock };
+    let allow_ptrace = match (is_root, yama_scope().as_str()) {
+        (false, _) => "add --sudo",
+        (true, "3") => "use the kernel capture, since only a reboot lowers kernel.yama.ptrace_scope",
+        (true, _) => ADD_PTRACE,
+    };
+    let unless_locked = |remedy| if has_kernel { remedy } else { "unlock the kernel capture" };
 
     let providers = vec![Provider { name: "sched:sched_switch".into(), ..Provider::default() }];
     let counters =
@@ -64,14 +68,14 @@ fn examine() -> (Vec<Finding>, bool) {
             "kernel capture",
             "Python, native and kernel stacks; exact waits; wakers",
             kernel,
-            unlock,
+            &unlock,
         ),
-        finding("portable capture", "Python and native stacks; sampled waits", portable, CONTAINER),
+        finding("portable capture", "Python and native stacks; sampled waits", portable, allow_ptrace),
         finding(
             "attaching (--pid)",
             if traces_all { "any process" } else { "your own processes" },
             attach,
-            if is_root { CONTAINER } else { "stackloom record --sudo --pid PID" },
+            allow_ptrace,
         ),
         finding(
             "tracepoints",
@@ -151,11 +155,17 @@ fn has_ptrace_capability() -> bool {
     u64::from_str_radix(digits.trim(), 16).is_ok_and(|bits| bits & CAP_SYS_PTRACE != 0)
 }
 
+/// Empty where there is no Yama.
+#[cfg(target_os = "linux")]
+fn yama_scope() -> String {
+    let scope = std::fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope");
+    scope.unwrap_or_default().trim().into()
+}
+
 #[cfg(target_os = "linux")]
 fn may_attach(traces_all: bool, has_portable: bool) -> Result<()> {
     ensure!(has_portable, "neither capture works");
-    let scope = std::fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").unwrap_or_default();
-    match scope.trim() {
+    match yama_scope().as_str() {
         "" | "0" => Ok(()),
         "1" | "2" if traces_all => Ok(()),
         scope => bail!("kernel.yama.ptrace_scope is {scope}"),

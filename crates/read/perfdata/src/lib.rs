@@ -16,7 +16,6 @@ pub use format::attr::{Attr, sample_type};
 pub use format::is_perf_data;
 pub use options::{Interface, Options, ScriptStacks};
 pub use source::PerfData;
-pub use stackloom_perfevent::tracepoint_type;
 
 /// The provider of every event that is no tracepoint.
 pub const PROVIDER: &str = "perf";

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Error, Result, ensure};
 use stackloom_etl::providers::{EVENT_TRACE, PERF_INFO, Role};
 use stackloom_etl::{Catalog, Clock, Decoder, Descriptor, Record};
-use stackloom_model::{
+use stackloom_model::{Generation, 
     Batch, Capture, Collector, Event, Interner, Kind, Loss, Nanos, Needs, Tables, Translator,
 };
 use stackloom_symbols::pe::PeSearch;
@@ -18,7 +18,7 @@ use crate::family::Family;
 use crate::images::Images;
 use crate::join::Joiner;
 use crate::session::Consumer;
-use crate::understudy::Understudy;
+use crate::fallback::Fallback;
 use crate::{Etw, Session, SessionPlan, Statistics};
 
 const FLUSH_PERIOD: Nanos = 100_000_000;
@@ -42,7 +42,7 @@ const LOST_EVENT: Uuid = uuid!("6a399ae0-4bc6-4de9-870b-3657f8947e7e");
 struct Sampler {
     capture: Box<dyn Capture>,
     joiner: Joiner,
-    understudy: Understudy,
+    fallback: Fallback,
 }
 
 pub struct EtwCapture {
@@ -66,8 +66,9 @@ pub struct EtwCapture {
     tables: Tables,
     batch: Batch,
     translator: Translator,
-    /// The recording's generation that `translator` leads into, and the rows that it began with.
-    generation: (u32, usize),
+    /// The recording's generation that `translator` leads into.
+    generation: Generation,
+    rows_at_generation_start: usize,
     /// No event before this time is still to come.
     promised: Nanos,
     has_events: bool,
@@ -101,8 +102,8 @@ impl EtwCapture {
         let images = Images::supply(etw.clone(), &mut symbols);
         let needs = Needs { lines: true, ..Needs::FIELDS };
         let (now, is_sampling) = (etw.now(), session.has_flag(EVENT_TRACE_FLAG_PROFILE));
-        let mut understudy = Understudy::new(period, now);
-        understudy.sampling_since = is_sampling.then_some(now);
+        let mut fallback = Fallback::new(period, now);
+        fallback.sampling_since = is_sampling.then_some(now);
         let joiner = Joiner::new(period);
         Ok(Self {
             flushed: now,
@@ -115,13 +116,14 @@ impl EtwCapture {
             family: Family::of(target),
             images,
             decoder: Decoder::new(catalog, needs, symbols),
-            sampler: sampler.map(|capture| Sampler { capture, joiner, understudy }),
+            sampler: sampler.map(|capture| Sampler { capture, joiner, fallback }),
             breakage: None,
             decoded: Collector::default(),
             tables: Tables::initial(),
             batch: Batch::default(),
             translator: Translator::default(),
-            generation: (0, 0),
+            generation: Generation::default(),
+rows_at_generation_start: 0,
             promised: 0,
             has_events: false,
             owes_samples: is_sampling,
@@ -149,17 +151,17 @@ impl EtwCapture {
 
     /// Lets the sampler record the rest, and says so in the trace.
     fn fall_back(&mut self, cause: &str, out: &mut Collector) {
-        let Some(Sampler { understudy, .. }) = &mut self.sampler else { return };
-        let Some(time) = understudy.take_over(self.promised) else { return };
-        let part = match time.saturating_sub(understudy.start) {
+        let Some(Sampler { fallback, .. }) = &mut self.sampler else { return };
+        let Some(time) = fallback.take_over(self.promised) else { return };
+        let part = match time.saturating_sub(fallback.start) {
             ..50_000_000 => "all of the recording".into(),
             since => format!("the recording from {:.1} s on", since as f64 / 1e9),
         };
         let mut note = format!(
             "{cause}, so {part} is the portable capture's: sampled waits, and no kernel frames."
         );
-        if understudy.missed > 0 {
-            let missed = understudy.missed as f64 / 1e6;
+        if fallback.missed > 0 {
+            let missed = fallback.missed as f64 / 1e6;
             note += &format!(" {missed:.0} ms of CPU time before that have no samples.");
         }
         out.note(note);
@@ -167,15 +169,15 @@ impl EtwCapture {
 
     /// How far events may be delivered, if they are whole up to `horizon`.
     fn review(&mut self, horizon: Nanos, out: &mut Collector) -> Nanos {
-        let Some(Sampler { understudy, .. }) = &mut self.sampler else { return horizon };
+        let Some(Sampler { fallback, .. }) = &mut self.sampler else { return horizon };
         let (events, names) = self.decoded.pending_with_names();
         let own = events.iter().filter(|event| is_of_etw(event, names));
         own.filter(|event| self.family.owns(event.thread, event.time, names))
-            .for_each(|event| understudy.witness(event));
+            .for_each(|event| fallback.observe(event));
         let sampled = events.iter().filter(|event| !is_of_etw(event, names));
         let verdict = match &self.breakage {
             Some(error) => Err(format!("{error:#}")),
-            None => understudy.review(sampled, horizon).map_err(String::from),
+            None => fallback.review(sampled, horizon).map_err(String::from),
         };
         verdict.map_err(|cause| self.fall_back(&cause, out)).unwrap_or(horizon)
     }
@@ -193,7 +195,8 @@ impl EtwCapture {
         self.decoder.start_generation(self.promised.saturating_sub(MEMORY), &old, names);
         self.sampler.iter_mut().for_each(|sampler| sampler.joiner.start_generation(&old, names));
         self.translator = Translator::default();
-        self.generation = (out.generation(), self.rows());
+        self.generation = out.names.generation();
+self.rows_at_generation_start = self.rows();
     }
 
     fn count_losses(&mut self, statistics: Statistics, out: &mut Collector) {
@@ -239,7 +242,7 @@ impl EtwCapture {
         batch.events.retain_mut(|event| {
             let is_of_etw = is_of_etw(event, names);
             match sampler {
-                Some(Sampler { understudy, .. }) if understudy.replaces(event) => {
+                Some(Sampler { fallback, .. }) if fallback.replaces(event) => {
                     let stands_in = !is_of_etw && is_wanted(event, session);
                     self.has_events |= stands_in;
                     return stands_in;
@@ -259,7 +262,7 @@ impl EtwCapture {
         });
         names.flush(tables);
 
-        let is_outdated = self.generation.0 != out.generation();
+        let is_outdated = self.generation != out.names.generation();
         if is_outdated {
             self.translator = Translator::default();
         }
@@ -279,7 +282,7 @@ impl EtwCapture {
         batch.losses.iter().for_each(|lost| out.lose(lost.cause, lost.count, lost.from, lost.to));
         batch.notes.drain(..).for_each(|note| out.note(note));
         self.promised = self.promised.max(horizon);
-        if is_outdated || self.rows() > self.generation.1 + GENERATION_ROWS {
+        if is_outdated || self.rows() > self.rows_at_generation_start + GENERATION_ROWS {
             self.start_generation(out);
         }
     }
@@ -318,8 +321,8 @@ impl Capture for EtwCapture {
         let is_known = self.session.set_enabled(provider, enabled)?;
         let is_sampling = self.session.has_flag(EVENT_TRACE_FLAG_PROFILE);
         self.owes_samples &= is_sampling;
-        if let Some(Sampler { understudy, .. }) = &mut self.sampler {
-            let since = &mut understudy.sampling_since;
+        if let Some(Sampler { fallback, .. }) = &mut self.sampler {
+            let since = &mut fallback.sampling_since;
             *since = is_sampling.then(|| since.unwrap_or(self.etw.now()));
         }
         Ok(is_known)

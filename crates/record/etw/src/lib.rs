@@ -19,7 +19,7 @@ mod self_test;
 mod session;
 #[cfg(test)]
 mod tests;
-mod understudy;
+mod fallback;
 #[cfg(windows)]
 mod windows;
 

@@ -418,9 +418,11 @@ fn load(etw: &StandIn, path: &Path) {
 }
 
 #[test]
-fn a_real_trace_replayed_gives_the_events_of_its_file() {
+#[ignore = "needs the corpus"]
+fn a_trace_of_the_corpus_replayed_gives_the_events_of_its_file() {
     let mut paths = corpus("etl", "etl");
     paths.retain(|path| path.ends_with("filtrace_etw.etl") || path.ends_with("net.4.5.2.x64.etl"));
+    assert_eq!(paths.len(), 2);
     for path in paths {
         let (files, mut expected) = (vec![(String::new(), File::open(&path).unwrap())], Vec::new());
         let source = stackloom_etl::open(files, Needs::FIELDS, Default::default());

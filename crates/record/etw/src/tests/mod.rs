@@ -9,16 +9,16 @@ use stackloom_wprp::{Mode, Plan, select};
 
 use crate::{Options, SessionPlan};
 
-/// The files of one folder of the corpus, which is no part of the project.
+/// The files of one folder of the corpus, which is no part of the project. The tests that call
+/// this are ignored by default, and `cargo xtask test` runs them where the corpus is.
 fn corpus(folder: &str, extension: &str) -> Vec<PathBuf> {
     let beside = || Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../../shared");
     let shared = std::env::var_os("STACKLOOM_SHARED").map_or_else(beside, PathBuf::from);
-    let Ok(entries) = shared.join("corpus").join(folder).read_dir() else {
-        eprintln!("skipped: {} has no corpus/{folder}", shared.display());
-        return Vec::new();
-    };
+    let entries = shared.join("corpus").join(folder).read_dir().expect("the corpus is there");
     let paths = entries.map(|entry| entry.unwrap().path());
-    paths.filter(|path| path.extension().is_some_and(|own| own == extension)).collect()
+    let paths: Vec<_> = paths.filter(|path| path.extension().is_some_and(|own| own == extension)).collect();
+    assert!(!paths.is_empty(), "corpus/{folder} has no .{extension} file");
+    paths
 }
 
 fn options() -> Options {

@@ -112,14 +112,26 @@ fn masks_go_to_their_groups() {
 }
 
 #[test]
-fn all_that_a_real_profile_asks_for_is_planned_or_named_as_left_out() {
-    let mut unknown_keywords = BTreeSet::new();
+fn all_that_a_built_in_profile_asks_for_is_planned() {
+    assert_planned_or_left_out("built in", ProfileFile::built_in().unwrap());
+}
+
+#[test]
+#[ignore = "needs the corpus"]
+fn all_that_a_profile_of_the_corpus_asks_for_is_planned_or_named_as_left_out() {
     for path in corpus("wprp", "wprp") {
-        if path.to_string_lossy().contains("rejected") {
-            continue;
+        let name = path.to_string_lossy();
+        if !name.contains("rejected") {
+            assert_planned_or_left_out(&name, ProfileFile::load(&path).unwrap());
         }
-        for profile in ProfileFile::load(&path).unwrap().profiles {
-            let (plan, place) = (compile(&profile.plan), (&path, &profile.id));
+    }
+}
+
+fn assert_planned_or_left_out(file_name: &str, file: ProfileFile) {
+    let mut unknown_keywords = BTreeSet::new();
+        for profile in file.profiles {
+            let plan = compile(&profile.plan);
+            let place = (file_name, &profile.id);
             let is_left_out = |kind, name: &str| {
                 plan.left_out.iter().any(|out| out.kind == kind && out.name == name)
             };
@@ -153,7 +165,6 @@ fn all_that_a_real_profile_asks_for_is_planned_or_named_as_left_out() {
             let Properties { minimum_buffers, maximum_buffers, .. } = plan.properties;
             assert!((1..=maximum_buffers).contains(&minimum_buffers), "{place:?}");
         }
-    }
     unknown_keywords.retain(|keyword| !["IdealProcessor", "PmcProfile"].contains(&&keyword[..]));
     assert_eq!(unknown_keywords, BTreeSet::new());
 }

@@ -1,6 +1,6 @@
 //! Turns each record of the hooks into events.
 
-use stackloom_model::{Collector, Event, Kind, Loss, Nanos, StackId, TypeId, Waker};
+use stackloom_model::{Collector, Event, Kind, Loss, Nanos, PerGeneration, StackId, TypeId, Waker};
 
 use super::activity::Cause;
 use super::family::Family;
@@ -30,13 +30,12 @@ pub struct Decoder {
     /// Until when there may be things that must be read while they last: a brief program, a new
     /// thread or an asyncio task.
     pub attentive_until: Nanos,
-    probe_types: Vec<TypeId>,
+    probe_types: PerGeneration<Vec<TypeId>>,
     payload: Vec<u8>,
 }
 
 impl Decoder {
     pub fn new(family: Family, stacks: StackNamer, probes: Vec<Probe>, options: Options) -> Self {
-        let probe_types = vec![TypeId::NONE; probes.len()];
         Self {
             family,
             stacks,
@@ -45,13 +44,12 @@ impl Decoder {
             presents: Presents::default(),
             options,
             attentive_until: 0,
-            probe_types,
+            probe_types: PerGeneration::default(),
             payload: Vec::new(),
         }
     }
 
     pub fn start_generation(&mut self, out: &Collector) {
-        self.probe_types.fill(TypeId::NONE);
         self.family.start_generation(out);
         self.stacks.start_generation();
     }
@@ -176,7 +174,8 @@ impl Decoder {
             cpu: Some(head.cpu),
             ..Event::default()
         };
-        let event_type = &mut self.probe_types[index];
+        let unknown = |types: &mut Vec<TypeId>| *types = vec![TypeId::NONE; self.probes.len()];
+        let event_type = &mut self.probe_types.get_or_renew(&out.names, unknown)[index];
         match &probe.kind {
             ProbeKind::MapCall { .. } => return thread.map_call = stack,
             &ProbeKind::Timer { period } => {

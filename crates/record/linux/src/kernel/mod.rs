@@ -27,7 +27,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use aya::maps::{Array, MapData, RingBuf};
-use stackloom_model::{Capture, Collector, Loss, Nanos};
+use stackloom_model::{Capture, Collector, Generation, Loss, Nanos};
 
 use crate::{Options, Stacks, SystemEvent, Target, now, procfs};
 use clock::LATENESS;
@@ -73,7 +73,7 @@ pub struct KernelCapture {
     stack_interval: u32,
     /// What the next poll has to tell.
     notes: Vec<String>,
-    generation: u32,
+    generation: Generation,
     /// When the capture started, until the first poll has recorded what was there.
     run_down_at: Option<Nanos>,
     polled_at: Nanos,
@@ -135,7 +135,7 @@ impl KernelCapture {
             asked: options.clone(),
             stack_interval: 1,
 notes: Vec::new(),
-            generation: 0,
+            generation: Generation::default(),
             run_down_at: None,
             polled_at: now(),
             catch_up_at: None,
@@ -322,7 +322,8 @@ drained.records += 1;
 
 impl Capture for KernelCapture {
     fn poll(&mut self, out: &mut Collector, patience: Duration) -> Result<Nanos> {
-        if std::mem::replace(&mut self.generation, out.generation()) != out.generation() {
+        if self.generation != out.names.generation() {
+self.generation = out.names.generation();
             self.decoder.start_generation(out);
         }
         match self.run_down_at.take() {

@@ -89,7 +89,7 @@ pub fn plan(options: &Options) -> Result<Vec<Probe>> {
                 earlier.settings.stack |= u16::from(wanted.stacks == Stacks::With);
                 continue;
             }
-            let event_type = stackloom_perfdata::tracepoint_type(&subsystem, &format)?;
+            let event_type = stackloom_perfevent::tracepoint_type(&subsystem, &format)?;
             let event_type = Arc::new(EventType { is_sample: false, ..event_type });
             let kind = ProbeKind::Tracepoint { id, event_type: event_type.clone() };
             let mut probe = probe(&wanted.provider, kind, wanted.stacks);

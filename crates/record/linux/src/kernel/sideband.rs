@@ -8,12 +8,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Context, Result, bail};
-use byteorder::LittleEndian;
-use linux_perf_data::linux_perf_event_reader::{
-    CommOrExecRecord, ForkOrExitRecord, Mmap2FileId, Mmap2Record, RawData,
-};
 use perf_event_open_sys::bindings as sys;
 use stackloom_model::Nanos;
+use stackloom_perfevent::{Comm, Fork, Mmap, Record, kind, misc};
 use stackloom_resolve::linux::Mapping;
 
 use super::clock;
@@ -158,8 +155,10 @@ impl Rings {
             ring.take(&mut self.bytes);
         }
         let mut rest = &self.bytes[..];
-        for (time, notice) in std::iter::from_fn(|| next_record(&mut rest)).flatten() {
-            let time = time.wrapping_add_signed(self.clock_offset);
+        while let Some(record) = Record::parse(rest) {
+            rest = &rest[record.size()..];
+            let (Some(&time), Some(notice)) = (record.body.last_chunk(), notice(record)) else { continue };
+            let time = u64::from_ne_bytes(time).wrapping_add_signed(self.clock_offset);
             for unread in &mut self.unread {
                 match unread.len() {
                     ..MAX_UNREAD => unread.push((time, notice.clone())),
@@ -198,49 +197,32 @@ impl NoticeReader {
     }
 }
 
-fn next_record(bytes: &mut &[u8]) -> Option<Option<(Nanos, Notice)>> {
-    let (kind, [misc, size]): (u32, [u16; 2]) = (
-        bytemuck::pod_read_unaligned(bytes.get(..4)?),
-        bytemuck::pod_read_unaligned(bytes.get(4..8)?),
-    );
-    let (body, time) = bytes.split_off(..size as usize)?.get(8..)?.split_last_chunk()?;
-    Some(
-        notice(kind, misc, RawData::Single(body)).map(|notice| (u64::from_ne_bytes(*time), notice)),
-    )
-}
-
-fn notice(kind: u32, misc: u16, body: RawData) -> Option<Notice> {
-    Some(match kind {
-        sys::PERF_RECORD_MMAP2 => {
+fn notice(record: Record) -> Option<Notice> {
+    Some(match record.kind {
+        kind::MMAP2 => {
             // The kernel can leave this set from another tracer's copy of the record.
-            let misc = misc & !(sys::PERF_RECORD_MISC_MMAP_BUILD_ID as u16);
-            let map = Mmap2Record::parse::<LittleEndian>(body, misc).ok()?;
-            let Mmap2FileId::InodeAndVersion(file) = map.file_id else { return None };
+            let map = Mmap::parse(Record { misc: record.misc & !misc::MMAP_BUILD_ID, ..record })?;
             let mapping = Mapping {
-                start: map.address,
-                end: map.address + map.length,
-                device: libc::makedev(file.major, file.minor),
-                offset: map.page_offset,
-                inode: file.inode,
-                path: OsStr::from_bytes(&map.path.as_slice()).into(),
+                start: map.start,
+                end: map.start + map.size,
+                device: libc::makedev(map.major, map.minor),
+                offset: map.offset,
+                inode: map.inode,
+                path: OsStr::from_bytes(map.path).into(),
             };
-            Notice::Map { pid: map.pid as u32, tid: map.tid as u32, mapping }
+            Notice::Map { pid: map.pid, tid: map.tid, mapping }
         }
-        sys::PERF_RECORD_COMM => {
-            let comm = CommOrExecRecord::parse::<LittleEndian>(body, misc).ok()?;
-            let name = String::from_utf8_lossy(&comm.name.as_slice()).into_owned();
-            match comm.is_execve {
-                true => Notice::Exec { pid: comm.pid as u32, name },
-                false => Notice::Rename { pid: comm.pid as u32, tid: comm.tid as u32, name },
-            }
+        kind::COMM => {
+            let Comm { pid, tid, name, is_exec } = Comm::parse(record)?;
+            let name = String::from_utf8_lossy(name).into_owned();
+            if is_exec { Notice::Exec { pid, name } } else { Notice::Rename { pid, tid, name } }
         }
-        sys::PERF_RECORD_FORK => {
-            let fork = ForkOrExitRecord::parse::<LittleEndian>(body).ok()?;
-            (fork.pid != fork.ppid)
-                .then_some(Notice::Fork { parent: fork.ppid as u32, pid: fork.pid as u32 })?
+        kind::FORK => {
+            let fork = Fork::parse(record).filter(|fork| fork.pid != fork.parent_pid)?;
+            Notice::Fork { parent: fork.parent_pid, pid: fork.pid }
         }
-        sys::PERF_RECORD_THROTTLE => Notice::Throttled,
-        sys::PERF_RECORD_LOST => Notice::Lost,
+        kind::THROTTLE => Notice::Throttled,
+        kind::LOST => Notice::Lost,
         _ => return None,
     })
 }

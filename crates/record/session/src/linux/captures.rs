@@ -17,9 +17,9 @@ use crate::{Element, RecordOptions, Started, Support, Target};
 pub const PRIVILEGED_CAPTURE: CaptureKind = CaptureKind::Kernel;
 
 pub fn check_privileged() -> Result<(), Refusal> {
-    KernelCapture::check().map_err(|error| Refusal {
-        reason: error.to_string(),
-        remedy: "Add --sudo, or use --capture portable.".into(),
+    KernelCapture::check().map_err(|obstacle| Refusal {
+        reason: obstacle.reason,
+        remedy: format!("Use --capture portable, or {}.", obstacle.remedy),
     })
 }
 

@@ -14,12 +14,18 @@ pub fn total_memory() -> u64 {
 /// Whose files and sessions this thread makes. A recorder raised by sudo keeps its user's
 /// file-system identity on all threads but that of the captures.
 pub fn user() -> u32 {
-    // An invalid id changes nothing, and the call always returns the present one.
-    setfsuid(Uid::from_raw(u32::MAX)).as_raw()
+    // An invalid id changes nothing, and the call returns the present one. gVisor lacks the call.
+    match setfsuid(Uid::from_raw(u32::MAX)).as_raw() {
+        u32::MAX => nix::unistd::geteuid().as_raw(),
+        user => user,
+    }
 }
 
 /// A reading of the cycle counter, and its time.
-pub struct Calibration(Nanos, Option<u64>);
+pub struct Calibration {
+    time: Nanos,
+    cycles: Option<u64>,
+}
 
 impl Calibration {
     /// The narrowest of a few readings, so that none that was interrupted counts.
@@ -27,19 +33,19 @@ impl Calibration {
         let readings = (0..4).map(|_| (now(), cycles(), now()));
         let (before, cycles, after) =
             readings.min_by_key(|(before, _, after)| after - before).expect("there are readings");
-        Self(before.midpoint(after), cycles)
+        Self { time: before.midpoint(after), cycles }
     }
 
     /// The present time, and the other clocks then. The counter's rate is that since `self`.
     pub fn finish(self) -> (Nanos, Clock) {
         const SHORTEST: Nanos = 2_000_000;
-        std::thread::sleep(Duration::from_nanos((self.0 + SHORTEST).saturating_sub(now())));
-        let Self(time, cycles) = Self::take();
+        std::thread::sleep(Duration::from_nanos((self.time + SHORTEST).saturating_sub(now())));
+        let Self { time, cycles } = Self::take();
         let wall = SystemTime::UNIX_EPOCH.elapsed().ok();
         let wall = wall.map(|wall| (wall.as_nanos() as u64).saturating_sub(now() - time));
-        let cycles = cycles.zip(self.1).map(|(last, first)| {
+        let cycles = cycles.zip(self.cycles).map(|(last, first)| {
             let rate = u128::from(last.wrapping_sub(first)) * 1_000_000_000;
-            (last, (rate / u128::from(time - self.0)) as u64)
+            (last, (rate / u128::from(time - self.time)) as u64)
         });
         (time, Clock { wall, cycles, raw: None })
     }

@@ -5,14 +5,16 @@
 
 use stackloom_model::{Event, Kind, Nanos};
 
-/// ETW has failed if it has no sample for this much CPU time, and this many sampling periods.
-const SILENCE: (Nanos, Nanos) = (500_000_000, 50);
+/// ETW has failed if it has no sample for this much CPU time, and for this many sampling periods.
+const SILENT_CPU_TIME: Nanos = 500_000_000;
+const SILENT_PERIODS: u64 = 50;
 /// The periods that are enough at the end of a recording that has no sample at all.
-const SHORT_SILENCE: Nanos = 10;
+const SILENT_PERIODS_AT_END: u64 = 10;
 /// A thread that ran for a moment and now waits must not stall the recording.
 const LONGEST_HOLD: Nanos = 2_000_000_000;
 
-pub struct Understudy {
+#[derive(Default)]
+pub struct Fallback {
     period: Nanos,
     pub start: Nanos,
     /// Since when the session takes samples, if it does.
@@ -26,14 +28,13 @@ pub struct Understudy {
     takeover: Option<Nanos>,
 }
 
-impl Understudy {
+impl Fallback {
     pub fn new(period: Nanos, start: Nanos) -> Self {
-        let (sampling_since, has_events, confirmed, missed, takeover) = Default::default();
-        Self { period, start, sampling_since, has_events, confirmed, missed, takeover }
+        Self { period, start, ..Self::default() }
     }
 
     /// Takes each of ETW's events about the target, as soon as it is decoded.
-    pub fn witness(&mut self, event: &Event) {
+    pub fn observe(&mut self, event: &Event) {
         self.has_events = true;
         if matches!(event.kind, Kind::Sample { .. }) && Some(event.time) > self.confirmed {
             (self.confirmed, self.missed) = (Some(event.time), 0);
@@ -67,8 +68,8 @@ impl Understudy {
             }
         }
         let silence = match (horizon, self.confirmed) {
-            (Nanos::MAX, None) => SHORT_SILENCE * self.period,
-            _ => SILENCE.0.max(SILENCE.1 * self.period),
+            (Nanos::MAX, None) => SILENT_PERIODS_AT_END * self.period,
+            _ => SILENT_CPU_TIME.max(SILENT_PERIODS * self.period),
         };
         if self.missed + let_go + held >= silence {
             return Err("ETW delivered no samples while the target ran");

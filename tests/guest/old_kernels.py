@@ -1,0 +1,130 @@
+"""What needs an old kernel, or changes the whole machine. `cargo xtask guest-test` runs these."""
+
+import contextlib
+import json
+import os
+import re
+import resource
+import subprocess
+from pathlib import Path
+
+import pytest
+import support
+
+PYTHON = "/usr/bin/python3"
+VERSION = tuple(map(int, re.findall(r"\d+", os.uname().release)[:2]))
+HAS_KERNEL_CAPTURE = VERSION >= (5, 15)
+CAPTURES = ["kernel", "portable"] if HAS_KERNEL_CAPTURE else ["portable"]
+# An emulated CPU is some twenty times slower, and so is each sample.
+SLOW_RATE = ["--rate", 50]
+DOCUMENTED_CAPABILITIES = ["setpriv", "--bounding-set=-all,+dac_override,+bpf,+perfmon,+sys_ptrace"]
+
+needs_kernel_capture = pytest.mark.skipif(not HAS_KERNEL_CAPTURE, reason="needs Linux 5.15")
+
+SPIN_AND_NAP = """
+import time
+def spin():
+    end = time.thread_time() + 2
+    while time.thread_time() < end:
+        sum(range(1000))
+def nap():
+    time.sleep(1)
+"""
+
+
+@pytest.fixture(autouse=True)
+def only_in_the_guest():
+    assert "stackloom.guest" in Path("/proc/cmdline").read_text().split()
+
+
+@contextlib.contextmanager
+def setting(path, value):
+    before = Path(path).read_text()
+    Path(path).write_text(str(value))
+    try:
+        yield
+    finally:
+        Path(path).write_text(before)
+
+
+def seconds_in(function):
+    functions = support.run_json("report", "--view", "cpu")["functions"]
+    return sum(row["total_ns"] for row in functions if row["name"] == function) / 1e9
+
+
+def with_documented_capabilities(*args, **options):
+    command = [*DOCUMENTED_CAPABILITIES, support.STACKLOOM, *args]
+    return subprocess.run(command, capture_output=True, text=True, timeout=120, **options)
+
+
+@pytest.mark.parametrize("name", CAPTURES)
+def test_a_recording_has_the_time_and_the_wait(name):
+    program = SPIN_AND_NAP + "spin(); nap()"
+    support.run("record", "--capture", name, *SLOW_RATE, "--", PYTHON, "-c", program)
+    assert seconds_in("spin") == pytest.approx(2, rel=0.3)
+    waits = support.run_json("report", "--view", "waits")["waits"]
+    naps = [wait for wait in waits if wait["reason"] == "sleep" and "nap (" in str(wait["stack"])]
+    assert sum(wait["total_ns"] for wait in naps) == pytest.approx(1e9, rel=0.3)
+
+
+@pytest.mark.skipif(HAS_KERNEL_CAPTURE, reason="needs a kernel before 5.15")
+def test_an_old_kernel_gets_the_portable_capture_and_is_told_why():
+    said = support.run("record", "--", "true").stderr
+    assert "with the portable capture" in said and "Linux 5.15" in said
+
+
+@pytest.mark.parametrize("name", CAPTURES)
+def test_a_long_fallocate_ends(name):
+    """On these kernels each stop undoes the call's work, and the call then starts again."""
+    program = "import os; os.posix_fallocate(os.memfd_create('x'), 0, 256 << 20); print('done')"
+    result = support.run("record", "--capture", name, "--", PYTHON, "-c", program, timeout=60)
+    assert result.stdout == "done\n"
+
+
+@needs_kernel_capture
+@pytest.mark.parametrize("is_online_at_first", [True, False])
+def test_a_cpu_that_comes_online_is_sampled(is_online_at_first):
+    switch = "/sys/devices/system/cpu/cpu1/online"
+    program = f"""{SPIN_AND_NAP}
+import os, pathlib
+for state in "01":
+    pathlib.Path("{switch}").write_text(state)
+os.sched_setaffinity(0, [1])
+import _decimal
+spin()
+"""
+    with setting(switch, int(is_online_at_first)):
+        support.run("record", "--capture", "kernel", *SLOW_RATE, "--", PYTHON, "-c", program)
+    assert seconds_in("spin") == pytest.approx(2, rel=0.3)
+    loads = [event for event in support.events() if event["name"] == "ImageLoad"]
+    assert any("_decimal" in str(event["fields"]) for event in loads)
+
+
+@needs_kernel_capture
+def test_debians_paranoia_is_named_and_its_remedy_works():
+    paranoia = "/proc/sys/kernel/perf_event_paranoid"
+    record = ["record", "--capture", "kernel", "--", "true"]
+    with setting(paranoia, 3):
+        refused = with_documented_capabilities(*record)
+        findings = json.loads(with_documented_capabilities("doctor", "--json").stdout)
+    assert refused.returncode == 1 and "perf_event_paranoid is 3" in refused.stderr
+    (kernel,) = (finding for finding in findings if finding["name"] == "kernel capture")
+    assert "perf_event_paranoid is 3" in kernel["detail"] and "SYS_ADMIN" in kernel["remedy"]
+    with setting(paranoia, 2):
+        assert with_documented_capabilities(*record).returncode == 0
+
+
+@needs_kernel_capture
+@pytest.mark.parametrize("allowance_kb, fits", [(516, True), (64, True), (0, False)])
+def test_the_rings_fit_the_locked_memory_that_is_allowed(allowance_kb, fits):
+    def no_memlock():
+        resource.setrlimit(resource.RLIMIT_MEMLOCK, (0, 0))
+
+    with (
+        setting("/proc/sys/kernel/perf_event_paranoid", 2),
+        setting("/proc/sys/kernel/perf_event_mlock_kb", allowance_kb),
+    ):
+        record = ["record", "--capture", "kernel", "--", "true"]
+        result = with_documented_capabilities(*record, preexec_fn=no_memlock)
+    assert (result.returncode == 0) == fits, result.stderr
+    assert ("perf_event_mlock_kb" in result.stderr) != fits
