@@ -77,13 +77,13 @@ int on_present(void *ctx) {
 }
 
 // How many short waits this one's stack will stand for, or 0 if it gets none. The recorder sets
-// the ration; the ring's level guards against a burst that it has not yet seen.
-INLINE u32 draw_ration(void) {
+// the interval; the ring's level guards against a burst that it has not yet seen.
+INLINE u32 draw_stack_weight(void) {
     struct control *settings = row(&control, 0);
-    u32 ration = settings ? settings->ration : 1;
-    if (ration < 64 && ringbuf_query(&ring, RB_AVAIL_DATA) > ring_size / 4)
-        ration = 64;
-    return ration <= 1 ? 1 : get_prandom_u32() % ration ? 0 : ration;
+    u32 interval = settings ? settings->stack_interval : 1;
+    if (interval < 64 && ringbuf_query(&ring, RB_AVAIL_DATA) > ring_size / 4)
+        interval = 64;
+    return interval <= 1 ? 1 : get_prandom_u32() % interval ? 0 : interval;
 }
 
 // The descriptor may be closed by the time that the recorder could look.
@@ -125,7 +125,7 @@ int on_switch(u64 *arguments) {
     int halted = previous->__state & (TASK_STOPPED | TASK_TRACED) || previous->flags & PF_KTHREAD;
     record.head.detail = preempted ? RUNNABLE : halted ? HALTED : BLOCKED;
     if (from) {
-        record.next.weight = wanted & (SWITCH_STACKS | WAKE_STACKS) ? draw_ration() : 1;
+        record.next.weight = wanted & (SWITCH_STACKS | WAKE_STACKS) ? draw_stack_weight() : 1;
         from->wait_has_stack = record.next.weight;
         from->blocked_at = record.head.time;
         read_user_mode(previous, &record.registers, &record.call);

@@ -110,7 +110,7 @@ enum feature {
 struct control {
     u32 features;
     // One short wait in this many gets its stacks.
-    u32 ration;
+    u32 stack_interval;
 };
 
 // A timer, counter or tracepoint, by its attach cookie.

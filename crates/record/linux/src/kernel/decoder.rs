@@ -49,11 +49,6 @@ impl Decoder {
         }
     }
 
-    pub fn start_generation(&mut self, out: &Collector) {
-        self.family.start_generation(out);
-        self.stacks.start_generation();
-    }
-
     pub fn decode(&mut self, Record { head, body, stack }: Record, out: &mut Collector) {
         let (pid, tid, time) = (head.pid, head.tid, head.time);
         match body {
@@ -62,7 +57,7 @@ impl Decoder {
                 self.attentive_until = self.attentive_until.max(time + BRIEF_PROGRAM);
                 // The stack must be read against the new program, so its start is recorded after.
                 let stack = stack
-                    .map(|copied| self.stacks.place(head, &copied, &mut self.family, out).stack);
+                    .map(|copied| self.stacks.position(head, &copied, &mut self.family, out).stack);
                 return self.family.exec(pid, command, time, stack.unwrap_or_default(), out);
             }
             Body::Code(code, data) => {
@@ -75,7 +70,7 @@ impl Decoder {
         }
         let position = stack.as_ref().map_or_else(Position::default, |copied| {
             self.family.thread(pid, tid, time, out);
-            self.stacks.place(head, copied, &mut self.family, out)
+            self.stacks.position(head, copied, &mut self.family, out)
         });
         let lacks_python = stack.is_some_and(|copied| self.lacks_python(pid, &copied, position.stack, out));
         // The frames of a wait can still be read.

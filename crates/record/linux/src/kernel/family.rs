@@ -4,7 +4,7 @@ use std::io::ErrorKind;
 
 use anyhow::Result;
 use rustc_hash::FxHashMap;
-use stackloom_model::{Collector, Event, Kind, Nanos, StackId, ThreadId};
+use stackloom_model::{Collector, Event, Generation, Kind, Nanos, StackId, ThreadId};
 use stackloom_resolve::linux::Files;
 use stackloom_resolve::{Mapped, Resolver};
 
@@ -58,6 +58,8 @@ pub struct Family {
     pub shown: Shown,
     targets: Targets,
     pub files: Files,
+    /// That of the ids in `threads`.
+    generation: Generation,
 }
 
 impl Family {
@@ -71,6 +73,7 @@ impl Family {
             shown,
             targets,
             files,
+            generation: Generation::default(),
         }
     }
 
@@ -135,7 +138,12 @@ process.knows_python = false;
         }
     }
 
-    pub fn start_generation(&mut self, out: &Collector) {
+    /// Call it at each poll: the recording may have started its tables afresh.
+    pub fn renew_ids(&mut self, out: &Collector) {
+        if self.generation == out.names.generation() {
+            return;
+        }
+        self.generation = out.names.generation();
         self.types = SystemTypes::default();
         for (tid, thread) in &mut self.threads {
             thread.id = out.threads.get(tid).copied().unwrap_or_default();

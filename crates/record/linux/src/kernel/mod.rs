@@ -27,7 +27,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use aya::maps::{Array, MapData, RingBuf};
-use stackloom_model::{Capture, Collector, Generation, Loss, Nanos};
+use stackloom_model::{Capture, Collector, Loss, Nanos};
 
 use crate::{Options, Stacks, SystemEvent, Target, now, procfs};
 use clock::LATENESS;
@@ -73,7 +73,6 @@ pub struct KernelCapture {
     stack_interval: u32,
     /// What the next poll has to tell.
     notes: Vec<String>,
-    generation: Generation,
     /// When the capture started, until the first poll has recorded what was there.
     run_down_at: Option<Nanos>,
     polled_at: Nanos,
@@ -135,7 +134,6 @@ impl KernelCapture {
             asked: options.clone(),
             stack_interval: 1,
 notes: Vec::new(),
-            generation: Generation::default(),
             run_down_at: None,
             polled_at: now(),
             catch_up_at: None,
@@ -237,7 +235,7 @@ notes: Vec::new(),
             | flag(options.wakes == with, feature::WAKE_STACKS)
             | flag(options.processes == with, feature::PROCESS_STACKS)
             | flag(options.threads == with, feature::THREAD_STACKS);
-        Ok(self.control.set(0, Control { features, ration: self.stack_interval }, 0)?)
+        Ok(self.control.set(0, Control { features, stack_interval: self.stack_interval }, 0)?)
     }
 
     fn wait(&mut self, patience: Duration) {
@@ -322,10 +320,7 @@ drained.records += 1;
 
 impl Capture for KernelCapture {
     fn poll(&mut self, out: &mut Collector, patience: Duration) -> Result<Nanos> {
-        if self.generation != out.names.generation() {
-self.generation = out.names.generation();
-            self.decoder.start_generation(out);
-        }
+        self.decoder.family.renew_ids(out);
         match self.run_down_at.take() {
             Some(time) => {
                 self.decoder.family.run_down(time, out);

@@ -36,7 +36,7 @@ shared_with_bpf! {
         has_user_mode: u8, python_cut: u8, step: u16,
     }
     pub struct Frame { code: u64, offset: i32, gc: u32, address: u64, entry: u64 }
-    pub struct Control { features: u32, ration: u32 }
+    pub struct Control { features: u32, stack_interval: u32 }
     pub struct Probe { enabled: u16, stack: u16, size: u16, relative_fields: u16, dynamic_fields: [u16; 12] }
     pub struct ProcessEntry { image: u64, mm: u64, awaits_exec: u64 }
     pub struct Image { pid: u64, image: u64 }

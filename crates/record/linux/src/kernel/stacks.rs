@@ -4,7 +4,7 @@ use aya::maps::{Array, MapData};
 use rustc_hash::FxHashMap;
 use stackloom_cpython::GcState;
 use stackloom_model::{
-    Collector, Frame, FrameId, Function, FunctionKind, Interner, Nanos, Stack, StackId,
+    Collector, Frame, FrameId, Function, FunctionKind, Interner, Nanos, PerGeneration, Stack, StackId,
 };
 use stackloom_resolve::{Code, CodeKey, PythonFrame, RawStack, RawStr};
 
@@ -16,7 +16,8 @@ use crate::remote::Remote;
 use crate::thread_copy::Position;
 
 /// A thread's name is asked for again after twice as long each time, within these bounds.
-const NAME_INTERVALS: (Nanos, Nanos) = (1_000_000, 1_000_000_000);
+const SHORTEST_NAME_INTERVAL: Nanos = 1_000_000;
+const LONGEST_NAME_INTERVAL: Nanos = 1_000_000_000;
 
 /// The kernel functions between a tracepoint and our hook.
 const TRACER_PREFIXES: &[&str] = &[
@@ -33,18 +34,13 @@ pub struct StackNamer {
     symbols: KernelSymbols,
     sent_code: Array<MapData, [u64; 4]>,
     /// With whether the frame is the tracer's own.
-    kernel_frames: FxHashMap<u64, (FrameId, bool)>,
+    kernel_frames: PerGeneration<FxHashMap<u64, (FrameId, bool)>>,
     python: Vec<PythonFrame>,
 }
 
 impl StackNamer {
     pub fn new(symbols: KernelSymbols, sent_code: Array<MapData, [u64; 4]>) -> Self {
-        let (observer, kernel_frames, python) = Default::default();
-        Self { observer, symbols, sent_code, kernel_frames, python }
-    }
-
-    pub fn start_generation(&mut self) {
-        self.kernel_frames.clear();
+        Self { observer: Observer::default(), symbols, sent_code, kernel_frames: PerGeneration::default(), python: Vec::new() }
     }
 
     /// Makes the hooks send again the code that the resolver has forgotten.
@@ -81,7 +77,7 @@ impl StackNamer {
         }
     }
 
-    pub fn place(
+    pub fn position(
         &mut self,
         head: &Head,
         copied: &CopiedStack,
@@ -96,7 +92,7 @@ impl StackNamer {
             address: frame.address,
             entry: frame.entry,
         }));
-        let mut place = Position { gil: head.gil(), ..Position::default() };
+        let mut position = Position { gil: head.gil(), ..Position::default() };
         if copied.head.has_user_mode != 0 {
             let raw = RawStack {
                 pid: head.pid,
@@ -105,16 +101,16 @@ impl StackNamer {
                 python: &self.python,
                 python_cut: copied.head.python_cut != 0,
             };
-            place.stack = family.resolver.resolve(&raw, head.time, out);
+            position.stack = family.resolver.resolve(&raw, head.time, out);
         }
         if !self.python.is_empty() {
-            place.task =
+            position.task =
                 self.observer.task(&mut family.resolver, out, head.pid, head.tid, &self.python);
-            place.step = if place.task.is_none() { 0 } else { copied.head.step };
+            position.step = if position.task.is_none() { 0 } else { copied.head.step };
             self.learn_of_thread(head, copied, family, out);
         }
-        place.stack = self.add_kernel_frames(place.stack, copied.kernel, &mut out.names);
-        place
+        position.stack = self.add_kernel_frames(position.stack, copied.kernel, &mut out.names);
+        position
     }
 
     fn learn_of_thread(
@@ -137,8 +133,8 @@ impl StackNamer {
         let name =
             self.observer.thread_name(&mut family.resolver, head.pid, copied.head.thread_state);
         // A new thread may get its name and then block for good within a few microseconds.
-        let (factor, least) = if name.is_some() { (16, NAME_INTERVALS.0) } else { (2, 1000) };
-        let interval = (interval * factor).clamp(least, NAME_INTERVALS.1);
+        let (factor, least) = if name.is_some() { (16, SHORTEST_NAME_INTERVAL) } else { (2, 1000) };
+        let interval = (interval * factor).clamp(least, LONGEST_NAME_INTERVAL);
         thread.name_due = (head.time + interval, interval);
         if name.is_some() && name != thread.python_name {
             thread.python_name = name;
@@ -152,11 +148,12 @@ impl StackNamer {
         addresses: &[u64],
         names: &mut Interner,
     ) -> StackId {
+        let known = self.kernel_frames.get(names);
         for (depth, &address) in addresses.iter().enumerate().rev() {
             // A return address can be the first byte of the next function.
             let address = address - u64::from(depth > 0 && address > 0);
             let name = || kernel_frame(&self.symbols, address, names);
-            let (frame, is_tracer) = *self.kernel_frames.entry(address).or_insert_with(name);
+            let (frame, is_tracer) = *known.entry(address).or_insert_with(name);
             if is_tracer {
                 break;
             }
