@@ -89,7 +89,9 @@ def test_a_container_with_privileges_gets_the_kernel_capture(podman, flags):
 
 def test_the_host_attaches_to_a_container(podman, spawn, capture):
     endless = PROGRAM + "\nwhile True: nap()"
-    container = spawn(*podman([f"--pidfile={os.getcwd()}/pid", "--user=1234"], PYTHON, "-c", endless))
+    container = spawn(
+        *podman([f"--pidfile={os.getcwd()}/pid", "--user=1234"], PYTHON, "-c", endless)
+    )
     assert container.stdout.readline() == "up\n"
     pid = until(Path("pid").read_text)
     support.run("record", "--capture", capture, "--duration", 0.7, "--pid", pid)

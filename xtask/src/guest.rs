@@ -111,12 +111,26 @@ fn pack_initramfs(folder: &Path, command: &[String]) -> Result<()> {
 
 fn boot(folder: &Path) -> Result<()> {
     let boot_files = fs::read_dir(folder.join("kernel/boot"))?.flatten();
-    let mut images = boot_files.filter(|file| file.file_name().to_string_lossy().starts_with("vmlinuz"));
+    let mut images =
+        boot_files.filter(|file| file.file_name().to_string_lossy().starts_with("vmlinuz"));
     let image = images.next().context("the package has no kernel image")?.path();
     let mut qemu = Command::new("timeout")
-        .args(["--foreground", TIME_LIMIT, "qemu-system-x86_64", "-accel", "tcg", "-smp", "2", "-m", "2G"])
+        .args([
+            "--foreground",
+            TIME_LIMIT,
+            "qemu-system-x86_64",
+            "-accel",
+            "tcg",
+            "-smp",
+            "2",
+            "-m",
+            "2G",
+        ])
         .args(["-nodefaults", "-display", "none", "-serial", "stdio", "-no-reboot"])
-        .args(["-virtfs", "local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap"])
+        .args([
+            "-virtfs",
+            "local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap",
+        ])
         .args(["-append", "console=ttyS0 quiet panic=-1 mitigations=off stackloom.guest"])
         .arg("-kernel")
         .arg(image)

@@ -33,9 +33,12 @@ struct Finding {
 fn finding(name: &'static str, gives: &str, outcome: Result<()>, remedy: &str) -> Finding {
     match outcome {
         Ok(()) => Finding { name, works: true, detail: gives.into(), remedy: None },
-        Err(error) => {
-            Finding { name, works: false, detail: format!("{error:#}"), remedy: Some(remedy.into()) }
-        }
+        Err(error) => Finding {
+            name,
+            works: false,
+            detail: format!("{error:#}"),
+            remedy: Some(remedy.into()),
+        },
     }
 }
 
@@ -55,7 +58,9 @@ fn examine() -> (Vec<Finding>, bool) {
     let attach = if has_kernel { Ok(()) } else { may_attach(traces_all, portable.is_ok()) };
     let allow_ptrace = match (is_root, yama_scope().as_str()) {
         (false, _) => "add --sudo",
-        (true, "3") => "use the kernel capture, since only a reboot lowers kernel.yama.ptrace_scope",
+        (true, "3") => {
+            "use the kernel capture, since only a reboot lowers kernel.yama.ptrace_scope"
+        }
         (true, _) => ADD_PTRACE,
     };
     let unless_locked = |remedy| if has_kernel { remedy } else { "unlock the kernel capture" };
@@ -70,7 +75,12 @@ fn examine() -> (Vec<Finding>, bool) {
             kernel,
             &unlock,
         ),
-        finding("portable capture", "Python and native stacks; sampled waits", portable, allow_ptrace),
+        finding(
+            "portable capture",
+            "Python and native stacks; sampled waits",
+            portable,
+            allow_ptrace,
+        ),
         finding(
             "attaching (--pid)",
             if traces_all { "any process" } else { "your own processes" },

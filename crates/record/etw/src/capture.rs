@@ -6,19 +6,20 @@ use std::time::Duration;
 use anyhow::{Error, Result, ensure};
 use stackloom_etl::providers::{EVENT_TRACE, PERF_INFO, Role};
 use stackloom_etl::{Catalog, Clock, Decoder, Descriptor, Record};
-use stackloom_model::{Generation, 
-    Batch, Capture, Collector, Event, Interner, Kind, Loss, Nanos, Needs, Tables, Translator,
+use stackloom_model::{
+    Batch, Capture, Collector, Event, Generation, Interner, Kind, Loss, Nanos, Needs, Tables,
+    Translator,
 };
 use stackloom_symbols::pe::PeSearch;
 use uuid::{Uuid, uuid};
 
 use crate::backlog::Backlog;
 use crate::constants::{EVENT_TRACE_FLAG_CSWITCH, EVENT_TRACE_FLAG_PROFILE};
+use crate::fallback::Fallback;
 use crate::family::Family;
 use crate::images::Images;
 use crate::join::Joiner;
 use crate::session::Consumer;
-use crate::fallback::Fallback;
 use crate::{Etw, Session, SessionPlan, Statistics};
 
 const FLUSH_PERIOD: Nanos = 100_000_000;
@@ -123,7 +124,7 @@ impl EtwCapture {
             batch: Batch::default(),
             translator: Translator::default(),
             generation: Generation::default(),
-rows_at_generation_start: 0,
+            rows_at_generation_start: 0,
             promised: 0,
             has_events: false,
             owes_samples: is_sampling,
@@ -196,7 +197,7 @@ rows_at_generation_start: 0,
         self.sampler.iter_mut().for_each(|sampler| sampler.joiner.start_generation(&old, names));
         self.translator = Translator::default();
         self.generation = out.names.generation();
-self.rows_at_generation_start = self.rows();
+        self.rows_at_generation_start = self.rows();
     }
 
     fn count_losses(&mut self, statistics: Statistics, out: &mut Collector) {

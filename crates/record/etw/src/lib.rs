@@ -10,6 +10,7 @@ mod api;
 mod backlog;
 mod capture;
 mod constants;
+mod fallback;
 mod family;
 mod images;
 mod join;
@@ -19,7 +20,6 @@ mod self_test;
 mod session;
 #[cfg(test)]
 mod tests;
-mod fallback;
 #[cfg(windows)]
 mod windows;
 

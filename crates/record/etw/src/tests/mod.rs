@@ -16,7 +16,8 @@ fn corpus(folder: &str, extension: &str) -> Vec<PathBuf> {
     let shared = std::env::var_os("STACKLOOM_SHARED").map_or_else(beside, PathBuf::from);
     let entries = shared.join("corpus").join(folder).read_dir().expect("the corpus is there");
     let paths = entries.map(|entry| entry.unwrap().path());
-    let paths: Vec<_> = paths.filter(|path| path.extension().is_some_and(|own| own == extension)).collect();
+    let paths: Vec<_> =
+        paths.filter(|path| path.extension().is_some_and(|own| own == extension)).collect();
     assert!(!paths.is_empty(), "corpus/{folder} has no .{extension} file");
     paths
 }

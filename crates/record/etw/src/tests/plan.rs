@@ -129,42 +129,36 @@ fn all_that_a_profile_of_the_corpus_asks_for_is_planned_or_named_as_left_out() {
 
 fn assert_planned_or_left_out(file_name: &str, file: ProfileFile) {
     let mut unknown_keywords = BTreeSet::new();
-        for profile in file.profiles {
-            let plan = compile(&profile.plan);
-            let place = (file_name, &profile.id);
-            let is_left_out = |kind, name: &str| {
-                plan.left_out.iter().any(|out| out.kind == kind && out.name == name)
-            };
-            for keyword in profile.plan.system_keywords() {
-                assert_ne!(
-                    plan.names().any(|name| name == keyword),
-                    is_left_out("keyword", keyword)
-                );
-                unknown_keywords
-                    .extend(is_left_out("keyword", keyword).then(|| keyword.to_string()));
-            }
-            let stacks =
-                profile.plan.stacks().into_iter().filter(|stack| !is_left_out("stack", stack));
-            assert_eq!(plan.stacks.len(), stacks.count(), "{place:?}");
-            for wanted in profile.plan.providers() {
-                let mut same = plan.providers.iter().filter(|own| Some(own.guid) == wanted.guid);
-                let Some(enable) = same.next() else {
-                    assert!(
-                        wanted.guid.is_none() && is_left_out("provider", &wanted.name),
-                        "{place:?}"
-                    );
-                    continue;
-                };
-                assert!(same.next().is_none(), "{place:?}");
-                if !wanted.capture_state_only {
-                    assert!(enable.level >= wanted.level && !enable.state_only, "{place:?}");
-                    assert_eq!(enable.keywords & wanted.keywords, wanted.keywords, "{place:?}");
-                    assert!(!wanted.stack || enable.properties & 4 != 0, "{place:?}");
-                }
-            }
-            let Properties { minimum_buffers, maximum_buffers, .. } = plan.properties;
-            assert!((1..=maximum_buffers).contains(&minimum_buffers), "{place:?}");
+    for profile in file.profiles {
+        let plan = compile(&profile.plan);
+        let place = (file_name, &profile.id);
+        let is_left_out =
+            |kind, name: &str| plan.left_out.iter().any(|out| out.kind == kind && out.name == name);
+        for keyword in profile.plan.system_keywords() {
+            assert_ne!(plan.names().any(|name| name == keyword), is_left_out("keyword", keyword));
+            unknown_keywords.extend(is_left_out("keyword", keyword).then(|| keyword.to_string()));
         }
+        let stacks = profile.plan.stacks().into_iter().filter(|stack| !is_left_out("stack", stack));
+        assert_eq!(plan.stacks.len(), stacks.count(), "{place:?}");
+        for wanted in profile.plan.providers() {
+            let mut same = plan.providers.iter().filter(|own| Some(own.guid) == wanted.guid);
+            let Some(enable) = same.next() else {
+                assert!(
+                    wanted.guid.is_none() && is_left_out("provider", &wanted.name),
+                    "{place:?}"
+                );
+                continue;
+            };
+            assert!(same.next().is_none(), "{place:?}");
+            if !wanted.capture_state_only {
+                assert!(enable.level >= wanted.level && !enable.state_only, "{place:?}");
+                assert_eq!(enable.keywords & wanted.keywords, wanted.keywords, "{place:?}");
+                assert!(!wanted.stack || enable.properties & 4 != 0, "{place:?}");
+            }
+        }
+        let Properties { minimum_buffers, maximum_buffers, .. } = plan.properties;
+        assert!((1..=maximum_buffers).contains(&minimum_buffers), "{place:?}");
+    }
     unknown_keywords.retain(|keyword| !["IdealProcessor", "PmcProfile"].contains(&&keyword[..]));
     assert_eq!(unknown_keywords, BTreeSet::new());
 }

@@ -59,7 +59,8 @@ impl CpuBuffers {
             // the whole record, and leaves the bytes from `read` up to it alone.
             unsafe {
                 let buffer = self.map.as_mut_ptr().cast::<CpuBuffer>().add(cpu);
-                let written = AtomicU64::from_ptr(&raw mut (*buffer).written).load(Ordering::Acquire);
+                let written =
+                    AtomicU64::from_ptr(&raw mut (*buffer).written).load(Ordering::Acquire);
                 let read = AtomicU64::from_ptr(&raw mut (*buffer).read);
                 let mut position = read.load(Ordering::Relaxed);
                 while position < written {

@@ -72,7 +72,8 @@ impl Decoder {
             self.family.thread(pid, tid, time, out);
             self.stacks.position(head, copied, &mut self.family, out)
         });
-        let lacks_python = stack.is_some_and(|copied| self.lacks_python(pid, &copied, position.stack, out));
+        let lacks_python =
+            stack.is_some_and(|copied| self.lacks_python(pid, &copied, position.stack, out));
         // The frames of a wait can still be read.
         if lacks_python && !matches!(body, Body::Switch(_)) {
             out.lose(Loss::MissingPythonFrames, 1, time, time);
@@ -135,7 +136,13 @@ impl Decoder {
 
     /// Whether the thread ran Python code of which the hook found no frame, as happens until the
     /// hooks have been told of a new interpreter.
-    fn lacks_python(&self, pid: u32, copied: &CopiedStack, stack: StackId, out: &Collector) -> bool {
+    fn lacks_python(
+        &self,
+        pid: u32,
+        copied: &CopiedStack,
+        stack: StackId,
+        out: &Collector,
+    ) -> bool {
         if copied.head.thread_state != 0 || self.family.resolver.interpreter(pid).is_none() {
             return false;
         }
@@ -190,7 +197,8 @@ impl Decoder {
             }
         }
         if let (
-            ProbeKind::Counter { event_type: row, .. } | ProbeKind::Tracepoint { event_type: row, .. },
+            ProbeKind::Counter { event_type: row, .. }
+            | ProbeKind::Tracepoint { event_type: row, .. },
             true,
         ) = (&probe.kind, event_type.is_none())
         {

@@ -130,8 +130,8 @@ impl Family {
             };
             if let (Some(process), 0) = (self.processes.get_mut(&pid), entry.awaits_exec) {
                 process.image = entry.image;
-process.exec = None;
-process.knows_python = false;
+                process.exec = None;
+                process.knows_python = false;
                 self.resolver.set_mappings(pid, self.files.read_maps(pid).unwrap_or_default());
                 self.publish_python(pid);
             }
@@ -242,8 +242,8 @@ process.knows_python = false;
         let modules = process.exec.take().unwrap_or_default();
         process.command = procfs::join_arguments(command);
         process.image = time;
-process.started = false;
-process.knows_python = false;
+        process.started = false;
+        process.knows_python = false;
         process.gils.clear();
         let (name, others) = (process.name.clone(), process.threads.clone());
         for tid in others.into_iter().filter(|&tid| tid != pid) {

@@ -133,7 +133,7 @@ impl KernelCapture {
             decoder: Decoder::new(family, stacks, probes, options.clone()),
             asked: options.clone(),
             stack_interval: 1,
-notes: Vec::new(),
+            notes: Vec::new(),
             run_down_at: None,
             polled_at: now(),
             catch_up_at: None,
@@ -192,7 +192,9 @@ notes: Vec::new(),
             let followed = program.follow_interrupts();
             scheduling.sees_interrupts = followed.is_ok();
             self.notes.extend(followed.err().map(|error| {
-                format!("wakers are not named, since interrupts cannot be told from threads: {error:#}")
+                format!(
+                    "wakers are not named, since interrupts cannot be told from threads: {error:#}"
+                )
             }));
             program.follow_wakes()?;
         }
@@ -202,7 +204,9 @@ notes: Vec::new(),
 
     fn attach_probes(&mut self) -> Result<()> {
         let program = &mut self.program;
-        for (index, (probe, attached)) in self.decoder.probes.iter().zip(&mut self.attached).enumerate() {
+        for (index, (probe, attached)) in
+            self.decoder.probes.iter().zip(&mut self.attached).enumerate()
+        {
             self.probe_settings.set(index as u32, probe.settings, 0)?;
             if probe.settings.enabled != 0 {
                 let started = probe.attach(attached, index, program, &self.sideband);
@@ -289,7 +293,7 @@ notes: Vec::new(),
             decode(record, time, out);
             let Some(bytes) = bytes else { return time };
             drained.bytes += bytes.len() as u64;
-drained.records += 1;
+            drained.records += 1;
             if drained.records >= limit {
                 return time;
             }
@@ -304,13 +308,17 @@ drained.records += 1;
         if new.no_room_for_process > 0 && !std::mem::replace(&mut self.misses_processes, true) {
             out.note("there were too many processes at once, so some are missing altogether");
         }
-        if new.hotplug_steps > 0 && let Err(error) = self.follow_cpus() {
+        if new.hotplug_steps > 0
+            && let Err(error) = self.follow_cpus()
+        {
             out.note(format!("a CPU that came online is not sampled: {error:#}"));
         }
         if new.ring_was_full + new.hotplug_steps > 0 {
             self.catch_up_at.get_or_insert(time + CATCH_UP_INTERVAL);
         }
-        if self.drained.records < MAX_RECORDS && self.catch_up_at.take_if(|due| *due <= time).is_some() {
+        if self.drained.records < MAX_RECORDS
+            && self.catch_up_at.take_if(|due| *due <= time).is_some()
+        {
             self.decoder.family.catch_up(time, out);
         }
         self.polled_at = time;

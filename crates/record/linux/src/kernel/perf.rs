@@ -159,7 +159,8 @@ impl Waiter {
 
     /// Closing the ring takes it out again.
     pub fn add(&self, ring: BorrowedFd) -> io::Result<()> {
-        let mut event = libc::epoll_event { events: (libc::EPOLLIN | libc::EPOLLET) as u32, u64: 0 };
+        let mut event =
+            libc::epoll_event { events: (libc::EPOLLIN | libc::EPOLLET) as u32, u64: 0 };
         // SAFETY: both descriptors are open, and `event` outlives the call.
         let result = unsafe {
             libc::epoll_ctl(self.0.as_raw_fd(), libc::EPOLL_CTL_ADD, ring.as_raw_fd(), &mut event)

@@ -139,7 +139,8 @@ impl Probe {
             ProbeKind::Counter { counter, .. } => counter.attributes(),
             ProbeKind::Tracepoint { id, .. } | ProbeKind::MapCall { id } => {
                 if attached.everywhere.is_none() {
-                    let attributes = PerfEvent::attributes(sys::PERF_TYPE_TRACEPOINT, (*id).into(), 1);
+                    let attributes =
+                        PerfEvent::attributes(sys::PERF_TYPE_TRACEPOINT, (*id).into(), 1);
                     let event = PerfEvent::open(attributes, online_cpus()?[0])?;
                     let link = program.attach("on_tracepoint", &event, cookie)?;
                     attached.everywhere = Some((link, event));
@@ -177,6 +178,8 @@ impl Counter {
 
     /// Whether this machine can sample it.
     pub fn check(&self) -> Result<()> {
-        PerfEvent::open(self.attributes(), online_cpus()?[0]).map(drop).context("this machine has no such counter")
+        PerfEvent::open(self.attributes(), online_cpus()?[0])
+            .map(drop)
+            .context("this machine has no such counter")
     }
 }

@@ -19,7 +19,8 @@ const INITIAL_USER_NAMESPACE: u64 = 0xEFFF_FFFD;
 const ADMIN_ONLY_PARANOIA: i32 = 3;
 
 const FROM_THE_HOST: &str = "record from the host, with the pid that the process has there";
-const ADD_BPF: &str = "start the container with --cap-add BPF --cap-add PERFMON --cap-add SYS_PTRACE";
+const ADD_BPF: &str =
+    "start the container with --cap-add BPF --cap-add PERFMON --cap-add SYS_PTRACE";
 const ADD_SYS_ADMIN: &str = "start the container with --cap-add SYS_ADMIN --cap-add SYS_PTRACE";
 
 /// Why the kernel capture cannot run.
@@ -69,9 +70,9 @@ pub fn check() -> Result<(), Obstacle> {
 /// The hooks could trace the process all the same, but none of its functions could be named.
 pub fn check_readable(pid: u32) -> Result<()> {
     match std::fs::File::open(format!("/proc/{pid}/maps")) {
-        Err(error) if error.kind() == ErrorKind::PermissionDenied => bail!(
-            "cannot read process {pid}: {error}\nIn a container, add --cap-add SYS_PTRACE."
-        ),
+        Err(error) if error.kind() == ErrorKind::PermissionDenied => {
+            bail!("cannot read process {pid}: {error}\nIn a container, add --cap-add SYS_PTRACE.")
+        }
         _ => Ok(()),
     }
 }
@@ -114,7 +115,8 @@ impl Circumstances {
 
     fn check_privilege(&self) -> Result<(), Obstacle> {
         if self.is_in_user_namespace {
-            let reason = "the kernel allows it to nobody in a user namespace, as in a rootless container";
+            let reason =
+                "the kernel allows it to nobody in a user namespace, as in a rootless container";
             return Err(Obstacle::new(reason, FROM_THE_HOST));
         }
         if self.has(CAP_SYS_ADMIN) || self.has(CAP_BPF | CAP_PERFMON) {
@@ -149,8 +151,12 @@ impl Circumstances {
                 format!("{ADD_SYS_ADMIN}, or allow perf_event_open and bpf in its seccomp profile"),
             ),
             (Some(libc::EACCES), Some(level)) => Obstacle::new(
-                format!("kernel.perf_event_paranoid is {level}, which needs the capability SYS_ADMIN"),
-                format!("{ADD_SYS_ADMIN}, or run `sysctl kernel.perf_event_paranoid=2` on the host"),
+                format!(
+                    "kernel.perf_event_paranoid is {level}, which needs the capability SYS_ADMIN"
+                ),
+                format!(
+                    "{ADD_SYS_ADMIN}, or run `sysctl kernel.perf_event_paranoid=2` on the host"
+                ),
             ),
             (Some(libc::EPERM | libc::EACCES), _) => Obstacle::new(
                 format!("a security module, such as SELinux or lockdown, refuses {call}"),
@@ -169,14 +175,20 @@ fn check_version(version: KernelVersion) -> Result<(), Obstacle> {
     let minor = if cfg!(target_arch = "aarch64") { 18 } else { 15 };
     let at = KernelVersion::new;
     if version < at(5, minor, 0) {
-        return Err(Obstacle::new(format!("it needs Linux 5.{minor} or later"), "update the kernel"));
+        return Err(Obstacle::new(
+            format!("it needs Linux 5.{minor} or later"),
+            "update the kernel",
+        ));
     }
     // There a hook that reads user memory takes a lock that the code it interrupted may hold. The
     // cure is the kernel's commit d319f344561d.
     let deadlocks = [at(5, 19, 0)..at(6, 1, 37), at(6, 2, 0)..at(6, 3, 10)];
     if deadlocks.iter().any(|versions| versions.contains(&version)) {
         let reason = "this kernel has a bug by which it could freeze";
-        return Err(Obstacle::new(reason, "update the kernel: Linux 6.1.37 and 6.3.10 have the fix"));
+        return Err(Obstacle::new(
+            reason,
+            "update the kernel: Linux 6.1.37 and 6.3.10 have the fix",
+        ));
     }
     Ok(())
 }
@@ -187,7 +199,8 @@ mod tests {
 
     #[test]
     fn a_refusal_is_put_down_to_what_causes_it() {
-        let root = || Circumstances { is_root: true, paranoia: Some(2), ..Circumstances::default() };
+        let root =
+            || Circumstances { is_root: true, paranoia: Some(2), ..Circumstances::default() };
         let capable = || Circumstances { capabilities: CAP_BPF | CAP_PERFMON, ..root() };
         let admin = || Circumstances { capabilities: u64::MAX, ..root() };
         let cases = [
@@ -195,8 +208,18 @@ mod tests {
             (root(), libc::EACCES, "capabilities BPF", "add PERFMON"),
             (Circumstances { paranoia: Some(3), ..root() }, libc::EACCES, "BPF", "add SYS_ADMIN"),
             (Circumstances { paranoia: Some(4), ..capable() }, libc::EACCES, "is 4", "sysctl"),
-            (Circumstances { has_seccomp_filter: true, ..capable() }, libc::EPERM, "seccomp", "ADMIN"),
-            (Circumstances { is_in_user_namespace: true, ..admin() }, libc::EACCES, "rootless", "host"),
+            (
+                Circumstances { has_seccomp_filter: true, ..capable() },
+                libc::EPERM,
+                "seccomp",
+                "ADMIN",
+            ),
+            (
+                Circumstances { is_in_user_namespace: true, ..admin() },
+                libc::EACCES,
+                "rootless",
+                "host",
+            ),
             (Circumstances { paranoia: Some(3), ..admin() }, libc::EACCES, "SELinux", "log"),
             (Circumstances { paranoia: None, ..admin() }, libc::ENODEV, "gVisor", "ordinary"),
         ];

@@ -10,8 +10,8 @@ use stackloom_resolve::Registers;
 use super::activity::{Activity, Cause, Missing};
 use super::clock::LATENESS;
 use super::family::Family;
-use super::stack_budget::StackBudget;
 use super::records::{Head, Other, SwitchBody, WakeBody, leaving, text};
+use super::stack_budget::StackBudget;
 use crate::SystemEvent;
 use crate::observer::{Observer, Seen};
 use crate::thread_copy::Position;
@@ -182,7 +182,8 @@ impl Scheduling {
         }
         let mut cause = Cause { by, thread: waker, stack, time: head.time };
         if by == Waker::Thread && !self.sees_interrupts {
-            cause = Cause { by: Waker::Unknown, thread: ThreadId::NONE, stack: StackId::NONE, ..cause };
+            cause =
+                Cause { by: Waker::Unknown, thread: ThreadId::NONE, stack: StackId::NONE, ..cause };
             out.lose(Loss::MissingStack, (!stack.is_none()).into(), head.time, head.time);
         }
         Self::make_runnable(head, &body.target, cause, family, out);
@@ -267,8 +268,11 @@ impl Scheduling {
             let Some(thread) = family.threads.get_mut(&wait.tid).filter(|_| goes_on) else {
                 continue;
             };
-            thread.activity =
-                Activity::Blocked { since: wait.since, missing: Missing::Nothing, early_wake: None };
+            thread.activity = Activity::Blocked {
+                since: wait.since,
+                missing: Missing::Nothing,
+                early_wake: None,
+            };
             if name.is_some() {
                 thread.python_name = name;
                 family.name_thread(wait.tid, out);

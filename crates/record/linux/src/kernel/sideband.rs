@@ -157,7 +157,9 @@ impl Rings {
         let mut rest = &self.bytes[..];
         while let Some(record) = Record::parse(rest) {
             rest = &rest[record.size()..];
-            let (Some(&time), Some(notice)) = (record.body.last_chunk(), notice(record)) else { continue };
+            let (Some(&time), Some(notice)) = (record.body.last_chunk(), notice(record)) else {
+                continue;
+            };
             let time = u64::from_ne_bytes(time).wrapping_add_signed(self.clock_offset);
             for unread in &mut self.unread {
                 match unread.len() {

@@ -4,7 +4,8 @@ use aya::maps::{Array, MapData};
 use rustc_hash::FxHashMap;
 use stackloom_cpython::GcState;
 use stackloom_model::{
-    Collector, Frame, FrameId, Function, FunctionKind, Interner, Nanos, PerGeneration, Stack, StackId,
+    Collector, Frame, FrameId, Function, FunctionKind, Interner, Nanos, PerGeneration, Stack,
+    StackId,
 };
 use stackloom_resolve::{Code, CodeKey, PythonFrame, RawStack, RawStr};
 
@@ -40,7 +41,13 @@ pub struct StackNamer {
 
 impl StackNamer {
     pub fn new(symbols: KernelSymbols, sent_code: Array<MapData, [u64; 4]>) -> Self {
-        Self { observer: Observer::default(), symbols, sent_code, kernel_frames: PerGeneration::default(), python: Vec::new() }
+        Self {
+            observer: Observer::default(),
+            symbols,
+            sent_code,
+            kernel_frames: PerGeneration::default(),
+            python: Vec::new(),
+        }
     }
 
     /// Makes the hooks send again the code that the resolver has forgotten.
