@@ -1,58 +1,56 @@
 //! Marks and their ranges.
 
+use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
-use serde::Serialize;
-use stackloom_model::{Batch, Event, Kind, Nanos, Phase, StringId, Tables, ThreadId, Trace};
+use serde::{Serialize, Serializer};
+use stackloom_model::{
+    Batch, Event, Fields, Kind, Nanos, OpenRanges, Phase, StringId, Tables, Tagged, Trace, Value,
+};
 
 use crate::{Analysis, OrderedMap, Scope};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct MarkRange {
-    pub name: StringId,
-    /// The one that opened it.
-    pub thread: ThreadId,
-    pub start: Nanos,
-    pub end: Nanos,
+/// The fields that a mark was given, kept beyond their batch. It serializes as a map.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct MarkFields(Vec<u8>);
+
+impl MarkFields {
+    pub fn of(tables: &Tables, batch: &Batch, event: &Event) -> Self {
+        let mut bytes = Vec::new();
+        // These repeat its name, as python-etwtrace does, and in older traces its task.
+        let is_given = |field: &(&str, Value)| !matches!(field.0, "Mark" | "AsyncioTask");
+        for (name, value) in batch.fields(event, tables).filter(is_given) {
+            Tagged(&mut bytes).put(name, &value);
+        }
+        Self(bytes)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn values(&self) -> Vec<(&str, Value<'_>)> {
+        Fields::tagged(&self.0).collect()
+    }
 }
 
-/// Pairs the beginnings of ranges with their ends.
-#[derive(Clone, Debug, Default)]
-pub struct OpenRanges(FxHashMap<(u32, u64), MarkRange>);
+impl Serialize for MarkFields {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        crate::events::serialize_fields(&self.values(), out)
+    }
+}
 
-impl OpenRanges {
-    /// Returns the range that `event` ends, if any.
-    #[inline]
-    pub fn step(&mut self, tables: &Tables, event: &Event) -> Option<MarkRange> {
-        let Kind::Mark { name, phase, range, .. } = event.kind else { return None };
-        let (key, thread, time) = ((tables[event.thread].pid, range), event.thread, event.time);
-        if phase == Phase::Begin {
-            self.0.insert(key, MarkRange { name, thread, start: time, end: time });
+/// A field's value as the user would type it: text as it is, and the rest as `events` shows it.
+pub(crate) fn value_text<'a>(value: &'a Value) -> Cow<'a, str> {
+    match value {
+        Value::Text(text) => Cow::Borrowed(text),
+        _ => {
+            let mut bytes = Vec::new();
+            // Writing to memory cannot fail.
+            let _ = crate::text::write_value(&mut bytes, value);
+            String::from_utf8_lossy(&bytes).into_owned().into()
         }
-        let ended = (phase == Phase::End).then(|| self.0.remove(&key))??;
-        Some(MarkRange { end: time.max(ended.start), ..ended })
-    }
-
-    /// As [`Self::step`], with an instant as a range of no length.
-    #[inline]
-    pub fn step_any(&mut self, tables: &Tables, event: &Event) -> Option<MarkRange> {
-        match event.kind {
-            Kind::Mark { name, phase: Phase::Instant, .. } => {
-                Some(MarkRange { name, thread: event.thread, start: event.time, end: event.time })
-            }
-            _ => self.step(tables, event),
-        }
-    }
-
-    pub(crate) fn get(&self, pid_and_range: &(u32, u64)) -> Option<&MarkRange> {
-        self.0.get(pid_and_range)
-    }
-
-    /// Those still open, in no order. Each ends at its start.
-    pub fn iter(&self) -> impl Iterator<Item = &MarkRange> {
-        self.0.values()
     }
 }
 
@@ -66,6 +64,11 @@ pub struct Marks {
 #[derive(Clone, Debug, Serialize)]
 pub struct MarkTime {
     pub name: Arc<str>,
+    /// Where marks are grouped by a field and these have it: its name, and their value.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub field: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub value: Option<String>,
     /// Ranges that ended, and instants.
     pub count: u64,
     pub total_ns: Nanos,
@@ -79,8 +82,12 @@ pub struct MarkTime {
 /// Makes [`Marks`]. A range counts, whole, if it begins within the scope.
 #[derive(Clone, Debug, Default)]
 pub struct MarksAnalysis {
-    open: OpenRanges,
-    tallies: OrderedMap<StringId, Tally>,
+    by_field: Option<String>,
+    /// With the place of each in `tallies`.
+    open: OpenRanges<usize>,
+    /// By name, and by the place of the field's value in `values`.
+    tallies: OrderedMap<(StringId, Option<usize>), Tally>,
+    values: OrderedMap<String, ()>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -90,36 +97,69 @@ struct Tally {
     unfinished: u64,
 }
 
+impl MarksAnalysis {
+    /// Each value of the field gets a row of its own.
+    pub fn by_field(by_field: Option<String>) -> Self {
+        Self { by_field, ..Self::default() }
+    }
+
+    fn tally_of(&mut self, tables: &Tables, batch: &Batch, event: &Event, name: StringId) -> usize {
+        let value = self.by_field.as_ref().and_then(|field| batch.fields(event, tables).get(field));
+        let value = value.map(|value| {
+            let text = value_text(&value);
+            self.values.get_index_of(&*text).unwrap_or_else(|| self.values.insert_full(text.into(), ()).0)
+        });
+        let entry = self.tallies.entry((name, value));
+        let index = entry.index();
+        entry.or_default();
+        index
+    }
+}
+
+/// The duration of nearest rank, or 0 if there are none. This reorders them.
+pub(crate) fn percentile(durations: &mut [Nanos], percent: usize) -> Nanos {
+    match (durations.len() * percent).div_ceil(100) {
+        0 => 0,
+        rank => *durations.select_nth_unstable(rank - 1).1,
+    }
+}
+
 impl Analysis for MarksAnalysis {
     type Output = Marks;
 
     fn feed(&mut self, trace: &Trace, batch: &Batch, scope: &Scope) {
+        let tables = &trace.tables;
         for event in &batch.events {
             let Kind::Mark { name, phase, .. } = event.kind else { continue };
-            if phase == Phase::Instant && scope.admits(event) {
-                self.tallies.entry(name).or_default().instants += 1;
-            } else if let Some(range) = self.open.step(&trace.tables, event)
-                && scope.contains(range.thread, range.start)
-            {
-                self.tallies.entry(range.name).or_default().durations.push(range.end - range.start);
+            let is_counted = match phase {
+                Phase::Instant => scope.admits(event),
+                Phase::Begin => {
+                    scope.contains(event.thread, event.time) && !scope.rejects_range(tables, batch, event)
+                }
+                Phase::End => false,
+            };
+            let tally = is_counted.then(|| self.tally_of(tables, batch, event, name));
+            if let (Phase::Instant, Some(tally)) = (phase, tally) {
+                self.tallies[tally].instants += 1;
+            } else if let Some((range, tally)) = self.open.step_with(tables, event, |_| tally) {
+                self.tallies[tally].durations.push(range.duration());
             }
         }
     }
 
-    fn finish(mut self, trace: &Trace, scope: &Scope) -> Marks {
-        for range in self.open.iter().filter(|range| scope.contains(range.thread, range.start)) {
-            self.tallies.entry(range.name).or_default().unfinished += 1;
+    fn finish(mut self, trace: &Trace, _: &Scope) -> Marks {
+        for &(_, tally) in self.open.entries() {
+            self.tallies[tally].unfinished += 1;
         }
-        let mark_time = |(name, Tally { mut durations, instants, unfinished }): (StringId, _)| {
-            let mut percentile = |percent: usize| match (durations.len() * percent).div_ceil(100) {
-                0 => 0,
-                rank => *durations.select_nth_unstable(rank - 1).1,
-            };
+        let mark_time = |((name, value), tally): ((StringId, Option<usize>), Tally)| {
+            let Tally { mut durations, instants, unfinished } = tally;
             MarkTime {
                 name: trace.tables[name].clone(),
-                p50_ns: percentile(50),
-                p99_ns: percentile(99),
-                max_ns: percentile(100),
+                field: value.and(self.by_field.clone()),
+                value: value.map(|value| self.values.keys()[value].clone()),
+                p50_ns: percentile(&mut durations, 50),
+                p99_ns: percentile(&mut durations, 99),
+                max_ns: percentile(&mut durations, 100),
                 count: durations.len() as u64 + instants,
                 total_ns: durations.into_iter().fold(0, Nanos::saturating_add),
                 instants,

@@ -13,6 +13,7 @@ pub const IDLE: ThreadId = ThreadId::NONE;
 #[derive(Default)]
 pub struct Script {
     pub out: Collector,
+    pub header: Header,
     /// These go into the samples and switches that follow.
     pub gil: Gil,
     pub task: TaskId,
@@ -159,7 +160,7 @@ impl Script {
 
     /// In batches of 10 ms.
     pub fn run_with<A: Analysis>(mut self, filter: Filter, mut analysis: A) -> A::Output {
-        let (mut trace, mut batch) = (Trace::new(Header::default()), Batch::default());
+        let (mut trace, mut batch) = (Trace::new(self.header.clone()), Batch::default());
         let mut scope = Scope::new(filter, &trace);
         for horizon in (0..).step_by(10_000_000) {
             self.out.drain(horizon, &mut batch);

@@ -3,10 +3,9 @@
 use std::collections::BTreeSet;
 
 use rustc_hash::FxHashMap;
-use stackloom_model::{Batch, Event, FrameId, Kind, Nanos, Phase, Tables, ThreadId};
+use stackloom_model::{Batch, Event, FrameId, Kind, MarkRange, Nanos, OpenRanges, Phase, Tables, ThreadId};
 
 use crate::frames::Sequences;
-use crate::marks::{MarkRange, OpenRanges};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct CallSpan {
@@ -95,9 +94,8 @@ impl OpenFrames {
 /// The ranges of tasks overlap without nesting, but those of one lane never do.
 #[derive(Clone, Debug, Default)]
 pub struct MarkLanes {
-    ranges: OpenRanges,
-    /// By pid and range: the tid and the lane.
-    taken: FxHashMap<(u32, u64), (u32, usize)>,
+    /// With the lane of each.
+    ranges: OpenRanges<usize>,
     /// By tid: how many lanes it has, and which of them are free.
     lanes: FxHashMap<u32, (usize, BTreeSet<usize>)>,
 }
@@ -106,28 +104,26 @@ impl MarkLanes {
     /// Returns the range that `event` ends or the instant that it is, and its lane.
     #[inline]
     pub fn step(&mut self, tables: &Tables, event: &Event) -> Option<(MarkRange, usize)> {
-        let Kind::Mark { phase, range, .. } = event.kind else { return None };
-        let (thread, mark) = (tables[event.thread], self.ranges.step_any(tables, event));
-        if phase == Phase::End {
-            let (tid, lane) = self.taken.remove(&(thread.pid, range))?;
-            self.lanes.entry(tid).or_default().1.insert(lane);
-            return Some((mark?, lane));
+        let Kind::Mark { name, phase, task, .. } = event.kind else { return None };
+        let (thread, time) = (event.thread, event.time);
+        if phase == Phase::Instant {
+            let lanes = self.lanes.get(&tables[thread].tid);
+            let lane = lanes.map_or(0, |(count, free)| *free.first().unwrap_or(count));
+            return Some((MarkRange { name, thread, task, start: time, end: time }, lane));
         }
-        let (count, free) = self.lanes.entry(thread.tid).or_default();
-        let lane = free.first().copied().unwrap_or(*count);
-        if phase == Phase::Begin {
-            free.remove(&lane);
+        let take_lane = |_: &MarkRange| {
+            let (count, free) = self.lanes.entry(tables[thread].tid).or_default();
+            let lane = free.pop_first().unwrap_or(*count);
             *count = (*count).max(lane + 1);
-            self.taken.insert((thread.pid, range), (thread.tid, lane));
-        }
-        Some((mark?, lane))
+            Some(lane)
+        };
+        let (range, lane) = self.ranges.step_with(tables, event, take_lane)?;
+        self.lanes.entry(tables[range.thread].tid).or_default().1.insert(lane);
+        Some((range, lane))
     }
 
     /// The ranges that are still open, as if they ended at `time`.
     pub fn open(&self, time: Nanos) -> impl Iterator<Item = (MarkRange, usize)> {
-        self.taken.iter().filter_map(move |(key, &(_, lane))| {
-            let range = self.ranges.get(key)?;
-            Some((MarkRange { end: time.max(range.start), ..*range }, lane))
-        })
+        self.ranges.entries().map(move |&(range, lane)| (range.until(time), lane))
     }
 }

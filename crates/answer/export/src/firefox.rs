@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use indexmap::{IndexMap, IndexSet};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use serde_json::{Value, json};
-use stackloom_analysis::marks::{MarkRange, OpenRanges};
+use stackloom_model::{MarkRange, OpenRanges};
 use stackloom_analysis::{Analysis, PathId, Paths, Scope, final_threads, thread_name};
 use stackloom_model::*;
 

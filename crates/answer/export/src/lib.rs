@@ -61,7 +61,10 @@ fn trace_id(header: &Header, filter: &Filter) -> Uuid {
     if filter.selects_all() {
         return header.id;
     }
-    let Filter { pids, tids, from, to, mark, all_threads, .. } = filter;
-    let part = serde_json::json!([header.id, pids, tids, from, to, mark, all_threads]);
+    let Filter { pids, tids, from, to, mark, all_threads, fields, .. } = filter;
+    let mut part = serde_json::json!([header.id, pids, tids, from, to, mark, all_threads]);
+    if !fields.is_empty() {
+        part = serde_json::json!([part, fields]);
+    }
     uuid::Builder::from_sha1_bytes(digest(part.to_string())).into_uuid()
 }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
-use stackloom_analysis::Filter;
+use stackloom_analysis::{Filter, TimeOfDay};
 use stackloom_model::{Nanos, Needs};
 use stackloom_open::{EtlOptions, OpenOptions};
 
@@ -21,7 +21,7 @@ pub struct ReadFlags {
 }
 
 #[derive(Clone, Default, clap::Args)]
-#[command(next_help_heading = "Filters")]
+#[command(next_help_heading = "Filters", group = clap::ArgGroup::new("ranges").multiple(true))]
 struct FilterFlags {
     /// Only these processes
     #[arg(long, value_delimiter = ',')]
@@ -29,17 +29,20 @@ struct FilterFlags {
     /// Only these threads
     #[arg(long, value_delimiter = ',')]
     tid: Vec<u32>,
-    /// Begin this many seconds after the trace's start
-    #[arg(long, value_name = "SECONDS", value_parser = nanos)]
-    from: Option<Nanos>,
-    /// End this many seconds after the trace's start
-    #[arg(long, value_name = "SECONDS", value_parser = nanos)]
-    to: Option<Nanos>,
-    /// Only what a thread did inside its mark ranges of this name
-    #[arg(long, value_name = "TEXT")]
+    /// Begin this many seconds after the trace's start, or at a time of day such as 14:03:07.25
+    #[arg(long, value_name = "TIME", value_parser = moment)]
+    from: Option<Moment>,
+    /// End this many seconds after the trace's start, or at a time of day
+    #[arg(long, value_name = "TIME", value_parser = moment)]
+    to: Option<Moment>,
+    /// Only what a thread did inside its mark ranges of this name; * and ? make it a pattern
+    #[arg(long, value_name = "TEXT", group = "ranges")]
     mark: Option<String>,
+    /// Only inside the ranges that have this field, such as path=/orders/*; may be repeated
+    #[arg(long, value_name = "NAME=VALUE", value_parser = field, group = "ranges")]
+    field: Vec<(String, String)>,
     /// With --mark: also what the other threads did meanwhile
-    #[arg(long, requires = "mark")]
+    #[arg(long, requires = "ranges")]
     all_threads: bool,
     /// Show the interpreter's own frames
     #[arg(long)]
@@ -83,15 +86,22 @@ struct PerfFlags {
 impl ReadFlags {
     pub fn filter(&self) -> Result<Filter> {
         let flags = self.filters.clone();
-        if flags.from.zip(flags.to).is_some_and(|(from, to)| from >= to) {
+        let from = flags.from.and_then(Moment::since_start);
+        let to = flags.to.and_then(Moment::since_start);
+        let mark = flags.mark.or_else(|| (!flags.field.is_empty()).then(|| "*".into()));
+        if from.zip(to).is_some_and(|(from, to)| from >= to) {
             return Err(wrong_call("--from must be earlier than --to"));
         }
         Ok(Filter {
             pids: flags.pid,
             tids: flags.tid,
-            from: flags.from,
-            to: flags.to,
-            mark: flags.mark,
+            from,
+            to,
+            from_time_of_day: flags.from.and_then(Moment::time_of_day),
+            to_time_of_day: flags.to.and_then(Moment::time_of_day),
+            mark_is_pattern: mark.as_ref().is_some_and(|mark| mark.contains(['*', '?'])),
+            mark,
+            fields: flags.field,
             all_threads: flags.all_threads,
             plumbing: flags.plumbing,
         })
@@ -113,9 +123,34 @@ impl ReadFlags {
     }
 }
 
+#[derive(Clone, Copy)]
+enum Moment {
+    SinceStart(Nanos),
+    OfDay(TimeOfDay),
+}
+
+impl Moment {
+    fn since_start(self) -> Option<Nanos> {
+        if let Self::SinceStart(nanos) = self { Some(nanos) } else { None }
+    }
+
+    fn time_of_day(self) -> Option<TimeOfDay> {
+        if let Self::OfDay(time) = self { Some(time) } else { None }
+    }
+}
+
+fn moment(text: &str) -> Result<Moment, &'static str> {
+    if text.contains(':') { text.parse().map(Moment::OfDay) } else { nanos(text).map(Moment::SinceStart) }
+}
+
+fn field(text: &str) -> Result<(String, String), &'static str> {
+    let (name, value) = text.split_once('=').ok_or("give a name and a value, such as path=/orders")?;
+    Ok((name.into(), value.into()))
+}
+
 fn nanos(text: &str) -> Result<Nanos, &'static str> {
     let seconds = text.strip_suffix('s').unwrap_or(text).parse().ok();
     let duration = seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    let duration = duration.ok_or("give a number of seconds, such as 10 or 0.5")?;
+    let duration = duration.ok_or("give a number of seconds, such as 10 or 0.5, or a time of day, such as 14:03:07")?;
     duration.as_nanos().try_into().or(Err("give fewer seconds"))
 }

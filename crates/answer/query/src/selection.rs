@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use stackloom_analysis::Analysis;
-use stackloom_model::{Needs, Reader, Source};
+use stackloom_model::{Event, Kind, Needs, Phase, Reader, Source};
 use stackloom_open::{DEFAULT_SOURCE, live_name};
 
 use crate::{Frontend, ReadFlags, Reading};
@@ -53,6 +53,7 @@ impl Selection {
         let mut options = self.flags.options(filter.needs(needs));
         options.etl.more_files.extend_from_slice(&self.more);
         let mut source = frontend.open(&self.source, &options)?;
+        let filter = filter.placed_in(source.header())?;
         if stateless && filter.mark.is_none() {
             let (from, to) = filter.bounds(source.header());
             source.narrow(from, to);
@@ -65,8 +66,32 @@ impl Selection {
         frontend: &'a mut dyn Frontend,
         source: Box<dyn Source>,
     ) -> Result<Reading<'a>> {
+        let mut filter = self.flags.filter()?.placed_in(source.header())?;
+        if let Some(pattern) = filter.mark.as_ref().filter(|_| filter.mark_is_pattern) {
+            filter.mark_is_pattern = !self.has_range_named(frontend, pattern)?;
+        }
         let reader = Reader::new(source).with_own(self.flags.own());
-        Ok(Reading::new(frontend, reader, self.flags.filter()?, self.is_live()))
+        Ok(Reading::new(frontend, reader, filter, self.is_live()))
+    }
+
+    /// An exact name wins over a pattern, which takes a reading of its own to know. What can be
+    /// read only once gets the pattern, which fits that name too.
+    fn has_range_named(&self, frontend: &mut dyn Frontend, wanted: &str) -> Result<bool> {
+        if !self.source.is_file() {
+            return Ok(false);
+        }
+        let needs = Needs { stacks: false, ..Needs::STACKS };
+        let mut reader = Reader::new(self.open_source(frontend, needs, false)?);
+        while let Some((trace, batch)) = reader.next_batch()? {
+            let has_name = |event: &Event| {
+                matches!(event.kind, Kind::Mark { name, phase: Phase::Begin, .. }
+                    if *trace.tables[name] == *wanted)
+            };
+            if batch.events.iter().any(has_name) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     pub fn analyse<A: Analysis>(

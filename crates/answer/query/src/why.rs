@@ -30,12 +30,12 @@ fn address(text: &str) -> Result<u64, &'static str> {
 impl WhyQuery {
     pub fn answer(&self, frontend: &mut dyn Frontend) -> Result<Box<dyn Answer>> {
         let filter = self.selection.flags.filter()?;
-        if self.frame.is_none() && filter.mark.is_none() && filter.tids.len() != 1 {
+        if self.frame.is_none() && filter.mark.is_none() && filter.tids.len() > 1 {
             return Err(wrong_call(
                 "say what to explain: --mark TEXT, --frame worst, or one --tid with --from and --to",
             ));
         }
-        let reading = self.selection.open(frontend, Needs::STACKS)?;
+        let reading = self.selection.open(frontend, Needs { fields: true, ..Needs::STACKS })?;
         let (why, _) = match self.frame {
             Some(frame) => reading.analyse(FrameWhyAnalysis::new(frame, self.swapchain))?,
             None => reading.analyse(WhyAnalysis::default())?,

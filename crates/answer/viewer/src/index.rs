@@ -5,10 +5,9 @@ use std::collections::BTreeMap;
 
 use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashMap};
-use stackloom_analysis::marks::MarkRange;
 use stackloom_analysis::spans::{CallSpan, FrameSpan, MarkLanes, OpenCalls, OpenFrames};
-use stackloom_analysis::states::{Follower, GilOwners, Holding, Interval, Tracker};
-use stackloom_analysis::why::{Span, Timeline};
+use stackloom_analysis::states::{GilOwners, Holding, Interval};
+use stackloom_analysis::why::{History, Span};
 use stackloom_analysis::{FileLabels, Filter, Scope};
 use stackloom_model::*;
 
@@ -26,7 +25,7 @@ const LIVE_EVENTS: u64 = 10_000_000;
 pub type TrackId = u64;
 const FIRST_SWAPCHAIN: TrackId = 1 << 32;
 
-/// What a track has besides its log in the [`Timeline`].
+/// What a track has besides its log in the history's timeline.
 #[derive(Default)]
 pub struct Track {
     pub thread: ThreadId,
@@ -71,12 +70,11 @@ pub struct Index {
     pub(crate) tree: Tree,
     pub(crate) labels: FileLabels,
     labelled_functions: usize,
-    pub(crate) timeline: Timeline,
+    pub(crate) history: History,
     pub(crate) tracks: Tracks,
     /// What the threads are doing at the end of what has been read, by tid.
     pub(crate) unfinished: FxHashMap<u32, Vec<Interval>>,
     pub(crate) last_costs: RefCell<Option<KeptCosts>>,
-    tracker: Tracker,
     gil: GilOwners,
     marks: MarkLanes,
     calls: OpenCalls,
@@ -114,11 +112,10 @@ impl Index {
             tree,
             labels: FileLabels::default(),
             labelled_functions: 0,
-            timeline: Timeline::default(),
+            history: History::default(),
             tracks: Tracks::default(),
             unfinished: FxHashMap::default(),
             last_costs: RefCell::default(),
-            tracker: Tracker::default(),
             gil: GilOwners::default(),
             marks: MarkLanes::default(),
             calls: OpenCalls::default(),
@@ -131,7 +128,7 @@ impl Index {
         self.trace.absorb(batch);
         self.scope.advance(&self.trace, batch);
         self.tree.grow(&self.trace.tables);
-        let Self { trace, scope, timeline, tracks, gil, .. } = self;
+        let Self { trace, scope, history, tracks, gil, .. } = self;
         let tables = &trace.tables;
         for event in &batch.events {
             if let Kind::Call { .. } | Kind::Return = event.kind {
@@ -140,13 +137,11 @@ impl Index {
                 }
                 continue;
             }
-            self.tracker.step(trace, event, &mut |interval| {
-                timeline.interval(tables, interval, scope);
+            history.step(trace, batch, event, scope, |interval| {
                 if let Interval::Waiting(wait) = interval {
                     tracks.add_holding(gil.wait(tables, wait), tables);
                 }
             });
-            timeline.event(tables, event, scope);
             tracks.add_holding(gil.event(tables, event), tables);
             self.is_timed |= matches!(event.kind, Kind::Sample { duration: 1.., .. });
             if let Some(mark) = self.marks.step(tables, event) {
@@ -174,10 +169,9 @@ impl Index {
     }
 
     pub fn finish(&mut self, complete: bool) {
-        let Self { trace, scope, timeline, tracks, .. } = self;
+        let Self { trace, scope, history, tracks, .. } = self;
         let tables = &trace.tables;
-        std::mem::take(&mut self.tracker)
-            .finish(trace, |ended| timeline.interval(tables, ended, scope));
+        history.finish(trace, scope);
         std::mem::take(&mut self.calls)
             .finish(trace.end)
             .for_each(|call| tracks.add_call(call, tables));
@@ -195,19 +189,19 @@ impl Index {
             self.labelled_functions = tables.functions.len();
         }
         if self.unfinished.is_empty() {
-            self.tracker.clone().finish(&self.trace, |open| {
+            self.history.open_intervals(&self.trace, |open| {
                 self.tracks.of(open.thread(), tables);
                 self.unfinished.entry(tables[open.thread()].tid).or_default().push(*open);
             });
         }
-        for log in self.timeline.threads.values() {
+        for log in self.history.timeline.threads.values() {
             self.tracks.of(log.thread, tables);
         }
     }
 
     fn forget(&mut self, until: Nanos) {
         self.forgotten_until = until;
-        self.timeline.retain(&[(until, Nanos::MAX)]);
+        self.history.retain(&[(until, Nanos::MAX)]);
         self.gaps.retain(|gap| gap.1 >= until);
         self.tracks.longest.retain(|_, longest| longest.span.1 >= until);
         for track in self.tracks.all.values_mut() {
@@ -256,7 +250,7 @@ impl Tracks {
     }
 
     fn add_mark(&mut self, (mark, level): (MarkRange, usize), tables: &Tables, scope: &Scope) {
-        let MarkRange { name, thread, start, end } = mark;
+        let MarkRange { name, thread, start, end, .. } = mark;
         if level >= MARK_LANES {
             self.has_more_lanes = true;
             return;

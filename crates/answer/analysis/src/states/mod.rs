@@ -60,6 +60,9 @@ pub struct Wait {
     pub waker_stack: StackId,
     /// Its process exited, which wakes every thread to end it. That is no waker.
     pub ended_by_exit: bool,
+    /// It timed out, and the thread waited again. Only `why`'s timeline sets this, and gives such
+    /// a wait the waker of the last try.
+    pub is_retried: bool,
     /// The CPU that it queued for.
     pub cpu: Option<u16>,
     pub evidence: Evidence,

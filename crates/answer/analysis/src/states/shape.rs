@@ -286,6 +286,7 @@ impl<'a> Named<'a> {
             (_, "get") | ("connection.py", "recv" | "recv_bytes") => Call::Take,
             ("threading.py" | "synchronize.py" | "locks.py", "wait" | "wait_for") => Call::Signal,
             ("tasks.py" | "connection.py", "wait") => Call::Join,
+            (_, "start") => Call::Other,
             (_, "sleep") => Call::Sleep,
             (_, name) if name.starts_with("read") || name.starts_with("rec") => Call::Receive,
             _ => return None,

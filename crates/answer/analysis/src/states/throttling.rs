@@ -53,7 +53,7 @@ impl Throttling {
 }
 
 impl CpuLimit {
-    /// The cgroup's own count, which adds up over CPUs.
+    /// The cgroup's own count.
     pub fn throttled_between(&self, from: Nanos, to: Nanos) -> Nanos {
         let within = self.readings.iter().filter(|reading| (from..=to).contains(&reading.time));
         within.fold(0, |sum, reading| sum.saturating_add(reading.throttled))

@@ -128,7 +128,10 @@ impl AwaitTotals {
             let (frame, place) = places.entry(path).or_insert_with(|| {
                 (names.paths.leaf(names.paths.own_code(tables, path)), names.location(path).place)
             });
+            // gevent's `joinall` is compiled, and shows no frame.
+            let is_main_greenlet = &*tables[tables[task].coroutine] == "<module>";
             let is_delegated = matches!(shape.call, Call::Join | Call::InThread)
+                || is_main_greenlet && shape.call == Call::Other && shape.is_direct
                 || parents.contains(&(tables[task].name, stack));
             let identity = TaskIdentity::of(tables, pid, task);
             let is_idle = !tables.function_of(*frame).is_own()

@@ -6,6 +6,7 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 
 use awaits::AwaitTotals;
+pub(crate) use awaits::{TaskIdentity, awaited_path};
 pub use awaits::{AwaitKind, AwaitPlace};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
@@ -336,7 +337,7 @@ pub(crate) fn given_name(name: &str) -> Option<&str> {
         name.strip_prefix(prefix).is_some_and(|number| u64::from_str_radix(number, radix).is_ok())
     };
     let is_made_up =
-        is_numbered("Task-", 10) || is_numbered("Greenlet-", 16) || name == "[unknown]";
+        is_numbered("Task-", 10) || is_numbered("Greenlet-", 16) || name.starts_with("[unknown]");
     (!is_made_up).then_some(name)
 }
 

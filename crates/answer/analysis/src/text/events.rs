@@ -14,10 +14,7 @@ pub fn write_event(out: &mut impl Write, event: &Decoded, stack: bool) -> Result
         None => write!(out, "     ")?,
     }
     write!(out, " {}:{}", printable(event.provider), printable(event.name))?;
-    for (name, value) in &event.fields {
-        write!(out, " {}=", printable(name))?;
-        write_value(out, value)?;
-    }
+    write_fields(out, &event.fields)?;
     if stack {
         for frame in event.stack.iter().rev() {
             write!(out, "\n\t{}", printable(frame))?;
@@ -28,7 +25,16 @@ pub fn write_event(out: &mut impl Write, event: &Decoded, stack: bool) -> Result
     writeln!(out)
 }
 
-fn write_value(out: &mut impl Write, value: &Value) -> Result<()> {
+/// Each with a space before it.
+pub(super) fn write_fields(out: &mut (impl Write + ?Sized), fields: &[(&str, Value)]) -> Result<()> {
+    for (name, value) in fields {
+        write!(out, " {}=", printable(name))?;
+        write_value(out, value)?;
+    }
+    Ok(())
+}
+
+pub(crate) fn write_value(out: &mut (impl Write + ?Sized), value: &Value) -> Result<()> {
     match value {
         Value::Unsigned(number) => write!(out, "{number}"),
         Value::Signed(number) => write!(out, "{number}"),

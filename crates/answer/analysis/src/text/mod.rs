@@ -20,6 +20,7 @@ pub use cpu::{write_calls, write_cpu};
 pub use diff::write_diff;
 pub use events::write_event;
 pub use findings::write_findings;
+pub(crate) use events::write_value;
 pub use frames::write_frames;
 pub use info::write_info;
 pub use processes::{write_imports, write_memory};

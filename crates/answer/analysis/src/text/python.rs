@@ -197,10 +197,13 @@ pub fn write_marks(out: &mut dyn Write, marks: &Marks, detail: Detail) -> Result
     let mut table = Table::new(&[">total", ">count", ">p50", ">p99", ">max", "name"]);
     for mark in marks.iter().take(detail.rows) {
         let time = |nanos| if mark.count > mark.instants { duration(nanos) } else { String::new() };
-        let name = match mark.unfinished {
-            0 => mark.name.to_string(),
-            open => format!("{} (and {} that did not end)", mark.name, count(open)),
-        };
+        let mut name = mark.name.to_string();
+        if let Some((field, value)) = mark.field.as_ref().zip(mark.value.as_ref()) {
+            name += &format!(" {field}={value}");
+        }
+        if mark.unfinished > 0 {
+            name += &format!(" (and {} that did not end)", count(mark.unfinished));
+        }
         let [total, p50, p99, max] =
             [mark.total_ns, mark.p50_ns, mark.p99_ns, mark.max_ns].map(time);
         table.row([total, count(mark.count), p50, p99, max, name]);

@@ -2,7 +2,7 @@
 
 use std::io::{Result, Write};
 
-use stackloom_model::{Nanos, WaitReason, Waker};
+use stackloom_model::{GC_FRAME, Nanos, WaitReason, Waker};
 
 use super::{
     Detail, Table, ThreadLabels, count, duration, grouped, percent, seconds, sum, write_line,
@@ -17,45 +17,46 @@ pub fn write_why(out: &mut dyn Write, why: &Why, detail: Detail) -> Result<()> {
     let (from, to) = (seconds(why.time_ns), seconds(why.time_ns.saturating_add(whole)));
     let thread = format!("{} (tid {}), from {from} to {to}", why.thread.thread, why.thread.tid);
     let took = if why.unfinished { "had not ended after" } else { "took" };
+    let length = duration(whole.saturating_add(why.lost_ns));
     write_line(
         out,
         &match &*why.subject {
-            "" => format!("{} of {thread}", duration(whole)),
-            subject => format!("{subject} {took} {} on {thread}", duration(whole)),
+            "" => format!("{length} of {thread}"),
+            subject => format!("{subject} {took} {length} on {thread}"),
         },
     )?;
+    if !why.fields.is_empty() {
+        write!(out, "Fields:")?;
+        super::events::write_fields(out, &why.fields.values())?;
+        writeln!(out)?;
+    }
+    if let Some(rule) = &why.trigger {
+        write_line(out, &format!("This met the snapshot's rule, {rule}."))?;
+    }
+    if why.lost_ns > 0 {
+        writeln!(out, "The trace holds only its last {}.", duration(whole))?;
+    }
     if let Some(typical) = why.typical_ns.map(duration) {
         writeln!(out, "A typical frame takes {typical}. Beyond what that does:")?;
     }
-
-    // A loop with time to spare did not hold its task up; it only filled the task's wait.
-    let polls = why.parts.iter().filter(|part| part.reason == Some(WaitReason::Poll));
-    let awaits_are_cause = sum(&why.awaits, |seen| seen.total_ns) > whole / 2
-        && sum(polls, |part| part.total_ns) >= whole / CAUSE_SHARE;
-    if awaits_are_cause {
-        write_awaits(out, why, "Cause")?;
-    }
-    let first_label = if awaits_are_cause { "Meanwhile" } else { "Cause" };
 
     for (rank, cause) in why.causes.iter().enumerate().take(3) {
         let time = cause.part.total_ns;
         if rank > 0 && time < whole / CAUSE_SHARE {
             break;
         }
-        let (label, sentence) =
-            (if rank == 0 { first_label } else { "Also" }, cause_sentence(why, cause));
-        write_line(
-            out,
-            &format!("{label}: {sentence}: {}, {}", duration(time), percent(time, whole)),
-        )?;
+        let label = if rank == 0 { "Cause" } else { "Also" };
+        let share = format!("{}, {}", duration(time), percent(time, whole));
+        write_line(out, &format!("{label}: {}: {share}", cause_sentence(why, cause)))?;
+        let mut inner = &cause.part;
         for wait in cause.via.iter().rev() {
-            let thread = labels.one(&wait.thread);
-            write_line(out, &format!("       while {thread} {}{}", waited(wait), at(wait)))?;
+            // A library's task stands at the line of the one that awaits it.
+            if wait.task.is_none() || inner.task.is_none() || wait.location.place != inner.location.place {
+                let waiter = who(wait, labels);
+                write_line(out, &format!("       while {waiter} {}", waited_at(wait)))?;
+            }
+            inner = wait;
         }
-    }
-
-    if !awaits_are_cause {
-        write_awaits(out, why, "Meanwhile")?;
     }
 
     writeln!(out)?;
@@ -71,49 +72,76 @@ pub fn write_why(out: &mut dyn Write, why: &Why, detail: Detail) -> Result<()> {
     Ok(())
 }
 
-fn write_awaits(out: &mut dyn Write, why: &Why, first_label: &str) -> Result<()> {
-    for (rank, seen) in why.awaits.iter().enumerate().take(3) {
-        let (task, place, time) = (&seen.task, super::place(&seen.location), seen.total_ns);
-        if rank > 0 && time < why.duration_ns / CAUSE_SHARE {
-            break;
-        }
-        let label = if rank == 0 { first_label } else { "Also" };
-        let share = format!("{}, {}", duration(time), percent(time, why.duration_ns));
-        write_line(out, &format!("{label}: the task {task} was suspended in {place}: {share}"))?;
-    }
-    Ok(())
-}
-
 /// Such as "worker was running in parse (app.py:12)". It is not escaped.
 pub fn cause_sentence(why: &Why, cause: &Cause) -> String {
     let (part, labels) = (&cause.part, ThreadLabels { only_pid: Some(why.thread.pid) });
     let holds_gil = cause.via.last().is_some_and(|wait| wait.reason == Some(WaitReason::Gil));
-    let mut thread = labels.one(&part.thread);
-    if holds_gil && part.state != Activity::Running {
-        thread += " held the GIL and";
+    let mut subject = match (cause.threads, cause.processes) {
+        (0 | 1, _) => who(part, labels),
+        (threads, processes) if threads == processes => format!("{processes} processes"),
+        (threads, _) => format!("{threads} threads"),
+    };
+    if holds_gil && (part.state != Activity::Running || part.garbage_collection) {
+        subject += " held the GIL and";
     }
+    let was = if cause.threads > 1 { "were" } else { "was" };
     match part.state {
+        Activity::Running if part.garbage_collection => {
+            let place = at(part).replace(&format!(" › {GC_FRAME}"), "");
+            format!("{subject} ran garbage collection, which began{place}")
+        }
         Activity::Running => {
-            let verb = if holds_gil { "held the GIL" } else { "was running" };
-            if cause.focus_ns >= part.total_ns - part.total_ns / 10 {
-                format!("{thread} {verb}{}", at(part))
+            let verb = if holds_gil { "held the GIL".into() } else { format!("{was} running") };
+            if is_nearly_all(cause.focus_ns, part.total_ns) {
+                format!("{subject} {verb}{}", at(part))
             } else {
-                format!("{thread} {verb} ({}{})", duration(cause.focus_ns), at(part))
+                format!("{subject} {verb} ({}{})", duration(cause.focus_ns), at(part))
             }
         }
-        Activity::Runnable => match &cause.behind {
-            Some(rival) => {
-                let more = match cause.other_rivals {
-                    0 => String::new(),
-                    others => format!(" and {others} more"),
-                };
-                format!("{thread} waited for a CPU, behind {}{more}", labels.one(rival))
-            }
-            None => format!("{thread} waited for a CPU"),
-        },
-        Activity::Blocked => {
-            format!("{thread} {}{}{}", waited(part), at(part), ending(part, labels))
+        Activity::Runnable => {
+            let behind = match (&cause.behind, cause.other_rivals) {
+                (None, _) => String::new(),
+                (Some(rival), 0) => format!(", behind {}", labels.one(rival)),
+                (Some(rival), others) => format!(", behind {} and {others} more", labels.one(rival)),
+            };
+            format!("{subject} {}{behind}", queued(part, was))
         }
+        Activity::Blocked if cause.threads > 1 => {
+            format!("{subject} {}", waited_at(part).replacen("was ", "were ", 1))
+        }
+        Activity::Blocked => format!("{subject} {}{}", waited_at(part), ending(part, labels)),
+    }
+}
+
+fn is_nearly_all(part: Nanos, whole: Nanos) -> bool {
+    part >= whole - whole / 10
+}
+
+/// The part's task, or else its thread.
+fn who(part: &Part, labels: ThreadLabels) -> String {
+    match part.task.as_deref() {
+        None => labels.one(&part.thread),
+        Some(name) if name.starts_with("Greenlet-") => "the greenlet".into(),
+        // anyio names a task for the whole path of its function.
+        Some(name) if name.contains("<locals>") => "a task".into(),
+        Some(name) => format!("the task {name}"),
+    }
+}
+
+fn queued(part: &Part, was: &str) -> String {
+    match (&part.task, part.throttled_to_millicpus) {
+        (Some(_), _) => "waited for its turn in the event loop".into(),
+        (None, Some(limit)) => format!("{was} throttled by {}", super::cpu_limit(limit)),
+        (None, None) => "waited for a CPU".into(),
+    }
+}
+
+/// What a part that did not run waited for, and where.
+fn waited_at(part: &Part) -> String {
+    match (part.state, &part.task) {
+        (Activity::Runnable, _) => queued(part, "was"),
+        (_, Some(_)) => format!("was suspended{}", at(part)),
+        _ => format!("{}{}", waited(part), at(part)),
     }
 }
 
@@ -146,6 +174,7 @@ fn ending(part: &Part, labels: ThreadLabels) -> String {
         (_, Some(Waker::Timer)) if part.reason != Some(WaitReason::Sleep) => {
             ", until a timer".into()
         }
+        _ if part.ended_by_exit => ", until its process exited".into(),
         (_, Some(Waker::Interrupt)) => ", until an interrupt".into(),
         _ => String::new(),
     }
@@ -169,7 +198,8 @@ impl Tree {
             |(_, part)| part.total_ns,
         );
         let mut shown = rows.partition_point(|row| row.0 >= self.least);
-        if within.is_some_and(|wait| wait.state == Activity::Runnable) {
+        let is_for_cpu = within.is_some_and(|wait| wait.state == Activity::Runnable && wait.task.is_none());
+        if is_for_cpu {
             shown = shown.min(self.most_siblings());
         }
         let lesser = rows.split_off(shown);
@@ -179,12 +209,12 @@ impl Tree {
             let is_last = number + 1 == rows.len() && !has_rest;
             let (branch, below) = branches(indent, within.is_some(), is_last);
             let part = group[0].1;
-            let thread = self.labels.one(&part.thread);
+            let thread = who(part, self.labels);
             let holds_gil = within.is_some_and(|wait| wait.reason == Some(WaitReason::Gil));
             if part.state == Activity::Running {
-                let verb = match within {
-                    Some(wait) if wait.state == Activity::Runnable => "had it",
-                    _ if holds_gil => "held it",
+                let verb = match (is_for_cpu, holds_gil) {
+                    (true, _) => "had it",
+                    (_, true) => "held it",
                     _ => "ran",
                 };
                 let head = format!("{branch}{thread} {verb}");
@@ -193,14 +223,10 @@ impl Tree {
             }
             let times =
                 if part.count > 1 { format!(" ×{}", count(part.count)) } else { String::new() };
-            let what = match part.state {
-                Activity::Runnable => "waited for a CPU".into(),
-                // Its parts name the waker.
-                _ if part.parts.iter().any(|inner| inner.total_ns >= self.least) => {
-                    format!("{}{}", waited(part), at(part))
-                }
-                _ => format!("{}{}{}", waited(part), at(part), ending(part, self.labels)),
-            };
+            // Its parts name the waker.
+            let has_parts = part.parts.iter().any(|inner| inner.total_ns >= self.least);
+            let ending = if has_parts { String::new() } else { ending(part, self.labels) };
+            let what = waited_at(part) + &ending;
             let held = if holds_gil { "held it and " } else { "" };
             self.add_row(*time, &format!("{branch}{thread} {held}{what}{times}"));
             self.add_stack(part, &below);
@@ -219,9 +245,9 @@ impl Tree {
         head: &str,
         indent: &str,
     ) {
-        let mut functions = grouped(parts, |&part| &part.location.function, |part| part.total_ns);
+        let mut functions = grouped(parts, |&part| (&part.location.function, part.garbage_collection), |part| part.total_ns);
         let (most, heaviest) = (functions[0].0, functions[0].1[0]);
-        if most >= time - time / 10 {
+        if is_nearly_all(most, time) {
             self.add_row(time, &format!("{head}{}", at(heaviest)));
             return self.add_stack(heaviest, indent);
         }

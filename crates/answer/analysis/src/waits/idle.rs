@@ -187,6 +187,8 @@ impl Judge<'_> {
         let is_parked = is_most(habit.time.total, self.recorded);
         match shape.code {
             _ if shape.call == Call::Accept => true,
+            // A capture can miss the stack of a wait that began before it.
+            Code::Unknown if habit.reason == WaitReason::Other && thread.has_library_loop => true,
             Code::Unknown => shape.is_multiplexed || is_parked && !self.is_main(habit),
             Code::Library if self.has_own_code => true,
             Code::Library => self.foreign_waits_for_work(habit, thread, is_parked),

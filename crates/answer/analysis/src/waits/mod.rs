@@ -98,7 +98,7 @@ pub struct Throttled {
     pub process: Arc<str>,
     /// In thousandths of a CPU; 0 if it is not known.
     pub quota_millicpus: u64,
-    /// As its cgroup counts it: added up over CPUs, and shared with the cgroup's other processes.
+    /// As its cgroup counts it, and so shared with the cgroup's other processes.
     pub total_ns: Nanos,
     /// The wall time that its most delayed thread lost.
     pub delayed_ns: Nanos,

@@ -2,10 +2,11 @@
 
 use std::cmp::Reverse;
 
-use stackloom_model::{FunctionId, Nanos, ThreadId};
+use rustc_hash::FxHashSet;
+use stackloom_model::{FunctionId, Nanos, ThreadId, WaitReason};
 
-use super::explain::Node;
-use super::{Activity, Cause};
+use super::node::Node;
+use super::result::{Activity, Cause};
 use crate::names::Names;
 use crate::{OrderedMap, PathId};
 
@@ -18,45 +19,120 @@ struct End<'a> {
     via: Vec<&'a Node>,
 }
 
-pub(super) fn causes(nodes: &[Node], names: &mut Names) -> Vec<Cause> {
-    let mut ends = Vec::new();
-    find_ends(nodes, &mut Vec::new(), &mut ends);
-    let mut groups = OrderedMap::<_, Vec<End>>::default();
-    for end in ends {
-        let node = end.node;
-        let is_blocked = node.state == Activity::Blocked;
-        let function = is_blocked.then(|| own_functions(names, node.path).pop());
-        // A GIL's holder is a cause of its own, even if it is also waited for in another way.
-        let holds_gil = end.via.last().is_some_and(|wait| wait.woken_by.is_none());
-        let key = (node.thread, node.state, node.reason, function, holds_gil);
-        groups.entry(key).or_default().push(end);
-    }
-    let total = |ends: &[End]| ends.iter().map(|end| end.nanos).sum::<Nanos>();
-    let mut groups: Vec<_> = groups.into_values().collect();
-    groups.sort_by_cached_key(|ends| Reverse(total(ends)));
-    groups.truncate(MOST_CAUSES);
-
-    let cause = |ends: Vec<End>| {
-        let total_ns = total(&ends);
-        let (focus, focus_ns) = focus(names, &ends, total_ns);
-        let end = &ends[focus.0];
-        let mut part = Node { path: focus.1, parts: Vec::new(), ..*end.node }.named_alone(names);
-        (part.total_ns, part.count) = (total_ns, ends.iter().map(|end| end.node.count).sum());
-        let rivals = rivals(&ends);
-        let behind = rivals.first().map(|&thread| names.thread(thread));
-        let via = end.via.iter().map(|wait| wait.named_alone(names)).collect();
-        Cause { part, focus_ns, behind, other_rivals: rivals.len().saturating_sub(1), via }
-    };
-    groups.into_iter().map(cause).collect()
+/// What is the same in all the ends of one cause, wherever they are.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Manner {
+    state: Activity,
+    reason: Option<WaitReason>,
+    is_of_task: bool,
+    is_collecting: bool,
+    is_throttled: bool,
+    /// A GIL's holder is a cause of its own, even if it is also waited for in another way.
+    holds_gil: bool,
 }
 
-fn find_ends<'a>(nodes: &'a [Node], via: &mut Vec<&'a Node>, ends: &mut Vec<End<'a>>) {
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Site {
+    /// Where a thread queues or collects garbage is chance.
+    Anywhere,
+    Line(FunctionId, u32),
+    /// All that a thread ran, until the function is known that it ran most.
+    Thread(ThreadId),
+    Function(FunctionId),
+}
+
+impl End<'_> {
+    fn key(&self, names: &Names) -> (Manner, Site) {
+        let node = self.node;
+        let manner = Manner {
+            state: node.state,
+            reason: node.reason,
+            is_of_task: !node.task.is_none(),
+            is_collecting: node.is_collecting(names),
+            is_throttled: node.throttled_to_millicpus.is_some(),
+            holds_gil: self.via.last().is_some_and(|wait| wait.reason == Some(WaitReason::Gil)),
+        };
+        let own = names.tables[names.paths.leaf(names.paths.own_code(names.tables, node.path))];
+        let site = match node.state {
+            Activity::Runnable => Site::Anywhere,
+            Activity::Running if manner.is_collecting => Site::Anywhere,
+            Activity::Blocked if node.path != PathId::ROOT => Site::Line(own.function, own.line),
+            _ => Site::Thread(node.thread),
+        };
+        (manner, site)
+    }
+}
+
+fn total(ends: &[End]) -> Nanos {
+    ends.iter().map(|end| end.nanos).sum()
+}
+
+pub(super) fn causes(nodes: &[Node], names: &mut Names) -> Vec<Cause> {
+    let mut ends = Vec::new();
+    find_ends(nodes, names, &mut Vec::new(), &mut ends);
+    let mut groups = OrderedMap::<_, Vec<End>>::default();
+    for end in ends {
+        groups.entry(end.key(names)).or_default().push(end);
+    }
+    // Threads that mostly ran the same function are one cause.
+    let mut merged = OrderedMap::<_, Vec<End>>::default();
+    for ((manner, mut site), ends) in groups {
+        if let Site::Thread(_) = site
+            && let Some(function) = own_functions(names, focus(names, &ends).path).pop()
+        {
+            site = Site::Function(function);
+        }
+        merged.entry((manner, site)).or_default().extend(ends);
+    }
+    let mut groups: Vec<_> = merged.into_values().collect();
+    groups.sort_by_cached_key(|ends| Reverse(total(ends)));
+    groups.iter().take(MOST_CAUSES).map(|ends| cause(ends, names)).collect()
+}
+
+fn cause(ends: &[End], names: &mut Names) -> Cause {
+    let mut focus = focus(names, ends);
+    let end = &ends[focus.end];
+    // Its key has settled what it is, which the stack must still show.
+    if end.node.state == Activity::Blocked || end.node.is_collecting(names) {
+        focus.path = end.node.path;
+    }
+    let mut part = Node { path: focus.path, parts: Vec::new(), ..*end.node }.named_alone(names);
+    part.total_ns = total(ends);
+    part.count = ends.iter().map(|end| end.node.count).sum();
+    // A thread that adds next to nothing is not worth the plural.
+    let mut by_thread = OrderedMap::<ThreadId, Nanos>::default();
+    ends.iter().for_each(|end| *by_thread.entry(end.node.thread).or_default() += end.nanos);
+    let most = by_thread.values().copied().max().unwrap_or(0);
+    by_thread.retain(|_, nanos| *nanos >= most / 20);
+    let pids: FxHashSet<_> = by_thread.keys().map(|&thread| names.tables[thread].pid).collect();
+    let rivals = rivals(ends);
+    Cause {
+        part,
+        threads: by_thread.len(),
+        processes: pids.len(),
+        focus_ns: focus.nanos,
+        behind: rivals.first().map(|&thread| names.thread(thread)),
+        other_rivals: rivals.len().saturating_sub(1),
+        via: end.via.iter().map(|wait| wait.named_alone(names)).collect(),
+    }
+}
+
+fn find_ends<'a>(nodes: &'a [Node], names: &Names, via: &mut Vec<&'a Node>, ends: &mut Vec<End<'a>>) {
+    let tid = |thread: ThreadId| names.tables[thread].tid;
     for node in nodes {
         let mut nanos = node.nanos;
-        if node.state == Activity::Blocked {
-            nanos = nanos.saturating_sub(node.parts.iter().map(|part| part.nanos).sum());
+        if node.waits_for_parts() {
             via.push(node);
-            find_ends(&node.parts, via, ends);
+            for part in &node.parts {
+                // A server that waits for the next question of its client does not hold that up.
+                let waits_for_waiter = !part.waker.is_none()
+                    && tid(part.waker) != tid(part.thread)
+                    && via.iter().any(|wait| tid(wait.thread) == tid(part.waker));
+                if !waits_for_waiter || part.reason == Some(WaitReason::Gil) {
+                    nanos = nanos.saturating_sub(part.nanos);
+                    find_ends(std::slice::from_ref(part), names, via, ends);
+                }
+            }
             via.pop();
         }
         if nanos > 0 {
@@ -73,9 +149,17 @@ fn own_functions(names: &Names, path: PathId) -> Vec<FunctionId> {
     functions
 }
 
-/// The deepest call under which at least half of the time lies. Returns the heaviest end below it,
-/// that end's path down to it, and the time.
-fn focus(names: &Names, ends: &[End], total: Nanos) -> ((usize, PathId), Nanos) {
+/// The deepest call under which at least half of some ends' time lies.
+struct Focus {
+    /// The heaviest end below it.
+    end: usize,
+    /// That end's path, down to it.
+    path: PathId,
+    nanos: Nanos,
+}
+
+fn focus(names: &Names, ends: &[End]) -> Focus {
+    let total = total(ends);
     let stacks: Vec<_> = ends.iter().map(|end| own_functions(names, end.node.path)).collect();
     let (mut below, mut nanos, mut depth) = ((0..ends.len()).collect::<Vec<_>>(), total, 0);
     loop {
@@ -97,17 +181,17 @@ fn focus(names: &Names, ends: &[End], total: Nanos) -> ((usize, PathId), Nanos) 
     let end = below.into_iter().max_by_key(|&end| ends[end].nanos).unwrap_or(0);
     let (path, deeper) = (ends[end].node.path, stacks[end].len() - depth);
     if deeper == 0 {
-        return ((end, path), nanos);
+        return Focus { end, path, nanos };
     }
     let own = names.paths.own_code(names.tables, path);
-    ((end, names.paths.ancestors(own).nth(deeper).unwrap_or(path)), nanos)
+    Focus { end, path: names.paths.ancestors(own).nth(deeper).unwrap_or(path), nanos }
 }
 
 /// The threads that had the CPU while these queued for it: the greatest first, as many as make up
 /// nine tenths of that time.
 fn rivals(ends: &[End]) -> Vec<ThreadId> {
     let mut times = OrderedMap::<ThreadId, Nanos>::default();
-    let queued = ends.iter().filter(|end| end.node.state == Activity::Runnable);
+    let queued = ends.iter().filter(|end| end.node.state == Activity::Runnable && end.node.task.is_none());
     for part in queued.flat_map(|end| &end.node.parts) {
         *times.entry(part.thread).or_default() += part.nanos;
     }

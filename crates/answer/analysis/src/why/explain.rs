@@ -7,38 +7,28 @@
 use std::cmp::Reverse;
 use std::hash::Hash;
 
-use stackloom_model::{Nanos, StackId, ThreadId, WaitReason, Waker};
+use stackloom_model::{Nanos, StackId, ThreadId, Trace, WaitReason, Waker};
 
-use super::timeline::{Span, ThreadLog, Timeline};
-use super::{Activity, Part};
+use super::causes::causes;
+use super::node::Node;
+use super::result::{Activity, Await, Why};
+use super::spans::{Span, length, skip};
+use super::timeline::{ThreadLog, Timeline};
 use crate::names::Names;
-use crate::states::{EvidenceTimes, Wait};
+use crate::states::{Evidence, EvidenceTimes, Wait};
 use crate::{OrderedMap, PathId, Shares};
 
 const LONGEST_CHAIN: usize = 16;
-
-/// A [`Part`] before it has names.
-#[derive(Clone, Debug, Default)]
-pub(super) struct Node {
-    pub state: Activity,
-    pub thread: ThreadId,
-    pub path: PathId,
-    pub nanos: Nanos,
-    pub count: u64,
-    pub reason: Option<WaitReason>,
-    pub woken_by: Option<Waker>,
-    pub waker: ThreadId,
-    pub parts: Vec<Node>,
-}
+/// A part shorter than this share of the whole is not followed further.
+const NEGLIGIBLE_SHARE: Nanos = 1000;
 
 pub(super) struct Explainer<'a> {
     pub timeline: &'a Timeline,
     pub names: Names<'a>,
-    /// A part shorter than this is not followed further.
-    pub trifle: Nanos,
-    pub evidence: EvidenceTimes,
+    negligible: Nanos,
+    evidence: EvidenceTimes,
     /// The tids of the threads that wait for the one being explained.
-    pub chain: Vec<u32>,
+    chain: Vec<u32>,
 }
 
 /// The pieces of some waits, by their places in the thread's log.
@@ -49,8 +39,18 @@ type Pieces = Vec<(u32, Span)>;
 struct Sorted {
     running: Vec<Span>,
     runnable: Pieces,
-    blocked: OrderedMap<(PathId, WaitReason, Waker, ThreadId), Pieces>,
+    blocked: OrderedMap<Block, Pieces>,
     unborn: Vec<Span>,
+}
+
+/// What the waits of one blocked part have in common.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Block {
+    path: PathId,
+    reason: WaitReason,
+    woken_by: Waker,
+    waker: ThreadId,
+    ended_by_exit: bool,
 }
 
 /// As `entry(key).or_default()`. Few threads have more than a few keys, and those are found
@@ -63,25 +63,71 @@ fn slot<K: Hash + Eq, V: Default>(map: &mut OrderedMap<K, V>, key: K) -> &mut V 
     }
 }
 
-fn length(spans: impl IntoIterator<Item = Span>) -> Nanos {
-    spans.into_iter().map(|(start, end)| end - start).sum()
-}
-
 fn spans_of(pieces: &Pieces) -> impl Iterator<Item = Span> {
     pieces.iter().map(|piece| piece.1)
 }
 
-/// As `partition_point`, but quick when the point is near the front.
-#[inline]
-pub(super) fn skip<T>(items: &[T], is_before: impl Fn(&T) -> bool) -> usize {
-    let mut reach = 1;
-    while reach < items.len() && is_before(&items[reach]) {
-        reach *= 2;
-    }
-    items[..items.len().min(reach)].partition_point(is_before)
+/// How many waits the pieces are of. The tries of a polled wait are one.
+fn count(log: &ThreadLog, pieces: &Pieces) -> u64 {
+    let waits = pieces.chunk_by(|a, b| a.0 == b.0).map(|pieces| &log.waits[pieces[0].0 as usize]);
+    waits.filter(|wait| !wait.is_retried).count().max(1) as u64
 }
 
-impl Explainer<'_> {
+impl<'a> Explainer<'a> {
+    /// `duration` is that of the whole that it will explain.
+    pub fn new(timeline: &'a Timeline, trace: &'a Trace, plumbing: bool, duration: Nanos) -> Self {
+        Self {
+            timeline,
+            names: Names::new(&trace.tables, plumbing),
+            negligible: duration / NEGLIGIBLE_SHARE,
+            evidence: EvidenceTimes::default(),
+            chain: Vec::new(),
+        }
+    }
+
+    /// Names the nodes that explain `span`, and finds their causes.
+    pub fn why(&mut self, trace: &Trace, thread: ThreadId, span: Span, mut nodes: Vec<Node>) -> Why {
+        let duration_ns = span.1.saturating_sub(span.0);
+        let unknown = duration_ns.saturating_sub(nodes.iter().map(|node| node.nanos).sum());
+        if unknown > 0 {
+            nodes.push(Node { state: Activity::Blocked, thread, nanos: unknown, ..Node::default() });
+            nodes.sort_by_key(|node| Reverse(node.nanos));
+        }
+        let names = &mut self.names;
+        let parts: Vec<_> = nodes.iter().map(|node| node.named(names)).collect();
+        let suspensions = parts.iter().filter(|part| part.state == Activity::Blocked);
+        let awaits = suspensions.filter_map(|part| {
+            let task = part.task.clone()?;
+            Some(Await { task, location: part.location.clone(), total_ns: part.total_ns })
+        });
+        let evidence = self.evidence.overall();
+        Why {
+            subject: "".into(),
+            fields: Default::default(),
+            trigger: None,
+            lost_ns: 0,
+            unfinished: false,
+            thread: names.thread(thread),
+            time_ns: trace.since_start(span.0),
+            duration_ns,
+            frame: None,
+            typical_ns: None,
+            awaits: awaits.collect(),
+            causes: causes(&nodes, names),
+            parts,
+            evidence,
+            sampled: evidence == Evidence::Sampled,
+        }
+    }
+
+    /// As [`Self::explain`], of a thread that `waiter` waits for.
+    pub fn explain_for(&mut self, waiter: ThreadId, thread: ThreadId, spans: &[Span]) -> Vec<Node> {
+        self.chain.push(self.names.tables[waiter].tid);
+        let nodes = self.explain(thread, spans);
+        self.chain.pop();
+        nodes
+    }
+
     /// `spans` are in order and apart. Time of which nothing is known gets no part.
     pub fn explain(&mut self, thread: ThreadId, spans: &[Span]) -> Vec<Node> {
         let (timeline, tid) = (self.timeline, self.names.tables[thread].tid);
@@ -93,11 +139,11 @@ impl Explainer<'_> {
         let sorted = self.sort(log, spans);
         self.chain.push(tid);
         let mut nodes = self.running(log, &sorted.running);
-        nodes.extend(self.runnable(log, &sorted.runnable));
-        for ((path, reason, woken_by, waker), pieces) in sorted.blocked {
+        nodes.extend(self.queued(log, sorted.runnable));
+        for (Block { path, reason, woken_by, waker, ended_by_exit }, pieces) in sorted.blocked {
             let nanos = length(spans_of(&pieces));
             let parts = match reason {
-                _ if nanos < self.trifle => Vec::new(),
+                _ if nanos < self.negligible => Vec::new(),
                 WaitReason::Gil => self.gil_holders(log, &pieces),
                 _ => self.explain(waker, &spans_of(&pieces).collect::<Vec<_>>()),
             };
@@ -106,11 +152,13 @@ impl Explainer<'_> {
                 thread,
                 path,
                 nanos,
-                count: pieces.chunk_by(|a, b| a.0 == b.0).count() as u64,
+                count: count(log, &pieces),
                 reason: Some(reason),
                 woken_by: (reason != WaitReason::Gil).then_some(woken_by),
                 waker,
+                ended_by_exit,
                 parts,
+                ..Node::default()
             });
         }
         // Until a waker existed, its creator was the one to wait for.
@@ -164,7 +212,9 @@ impl Explainer<'_> {
                 WaitReason::Gil => Default::default(),
                 _ => (wait.woken_by, self.names.final_thread(wait.waker)),
             };
-            let key = (self.names.path(wait.stack), wait.reason, woken_by, waker);
+            let path = self.names.path(wait.stack);
+            let Wait { reason, ended_by_exit, .. } = *wait;
+            let key = Block { path, reason, woken_by, waker, ended_by_exit };
             slot(&mut sorted.blocked, key).push((index, (start, ready)));
         }
         if ready < end {
@@ -193,8 +243,29 @@ impl Explainer<'_> {
         weights.into_iter().map(node).filter(|node| node.nanos > 0).collect()
     }
 
+    /// Whoever has the CPU while a cgroup is throttled does not keep it from its threads.
+    fn queued(&mut self, log: &ThreadLog, pieces: Pieces) -> Vec<Node> {
+        let Some(limit) = self.timeline.throttling.of(self.names.tables[log.thread].pid) else {
+            return Vec::from_iter(self.runnable(log, &pieces, None));
+        };
+        let mut is_throttled = limit.judge();
+        let mut last = None;
+        let (throttled, others): (Pieces, Pieces) = pieces.into_iter().partition(|&(index, _)| {
+            let wait = &log.waits[index as usize];
+            let known = last.filter(|&(of, _)| of == index);
+            last.insert(known.unwrap_or_else(|| (index, is_throttled(wait.ready, wait.end)))).1
+        });
+        let throttled = self.runnable(log, &throttled, Some(limit.millicpus));
+        throttled.into_iter().chain(self.runnable(log, &others, None)).collect()
+    }
+
     /// One part, at the stack where it queued longest. Its own parts are those who had the CPU.
-    fn runnable(&mut self, log: &ThreadLog, pieces: &Pieces) -> Option<Node> {
+    fn runnable(
+        &mut self,
+        log: &ThreadLog,
+        pieces: &Pieces,
+        throttled_to_millicpus: Option<u64>,
+    ) -> Option<Node> {
         let nanos = length(spans_of(pieces));
         let mut stacks = OrderedMap::<StackId, Nanos>::default();
         let mut passed = OrderedMap::<u16, usize>::default();
@@ -202,7 +273,8 @@ impl Explainer<'_> {
         for &(index, span) in pieces {
             let wait = &log.waits[index as usize];
             *slot(&mut stacks, wait.stack) += span.1 - span.0;
-            let Some(cpu) = wait.cpu.filter(|_| nanos >= self.trifle) else { continue };
+            let has_rivals = nanos >= self.negligible && throttled_to_millicpus.is_none();
+            let Some(cpu) = wait.cpu.filter(|_| has_rivals) else { continue };
             for (thread, turn) in self.timeline.turns(cpu, span, slot(&mut passed, cpu)) {
                 // An idle CPU takes a moment to wake up.
                 let Some(thread) = thread else { continue };
@@ -229,12 +301,14 @@ impl Explainer<'_> {
             path,
             nanos,
             count,
+            throttled_to_millicpus,
             parts,
             ..Node::default()
         })
     }
 
     fn gil_holders(&mut self, log: &ThreadLog, pieces: &Pieces) -> Vec<Node> {
+        let limit = self.timeline.throttling.of(self.names.tables[log.thread].pid);
         let mut held = OrderedMap::<_, (Nanos, (Nanos, StackId))>::default();
         for &(index, span) in pieces {
             let (tables, wait) = (self.names.tables, &log.waits[index as usize]);
@@ -245,42 +319,25 @@ impl Explainer<'_> {
                 } else {
                     by.stack
                 };
-                let key = (self.names.final_thread(by.thread), by.waiting, self.names.path(stack));
+                let throttled = limit
+                    .filter(|_| by.waiting == Some(WaitReason::Preempted))
+                    .and_then(|limit| limit.judge()(by.start, by.end).then_some(limit.millicpus));
+                let holder = self.names.final_thread(by.thread);
+                let key = (holder, by.waiting, throttled, self.names.path(stack));
                 let (total, most) = slot(&mut held, key);
                 (*total, *most) = (*total + nanos, (nanos, by.stack).max(*most));
             });
         }
         held.sort_by(|_, a, _, b| b.cmp(a));
-        let node = |((thread, waiting, _), (nanos, (_, stack)))| {
+        let node = |((thread, waiting, throttled_to_millicpus, _), (nanos, (_, stack)))| {
             let (state, reason) = match waiting {
                 None => (Activity::Running, None),
                 Some(WaitReason::Preempted) => (Activity::Runnable, None),
                 reason => (Activity::Blocked, reason),
             };
-            Node { state, thread, path: self.names.path(stack), nanos, reason, ..Node::default() }
+            let path = self.names.path(stack);
+            Node { state, thread, path, nanos, reason, throttled_to_millicpus, ..Node::default() }
         };
         held.into_iter().map(node).collect()
-    }
-}
-
-impl Node {
-    pub fn named(&self, names: &mut Names) -> Part {
-        let mut part = self.named_alone(names);
-        part.parts = self.parts.iter().map(|node| node.named(names)).collect();
-        part
-    }
-
-    pub fn named_alone(&self, names: &mut Names) -> Part {
-        Part {
-            state: self.state,
-            thread: names.thread(self.thread),
-            location: names.location(self.path),
-            total_ns: self.nanos,
-            count: self.count,
-            reason: self.reason,
-            woken_by: self.woken_by,
-            waker: (!self.waker.is_none()).then(|| names.thread(self.waker)),
-            parts: Vec::new(),
-        }
     }
 }

@@ -1,17 +1,18 @@
 //! Explains one frame, and finds its causes in what it did beyond a typical frame.
 
+use std::cmp::Reverse;
 use std::str::FromStr;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use rustc_hash::FxHashMap;
-use stackloom_model::{Batch, Nanos, ThreadId, Trace};
+use stackloom_model::{Batch, Event, Nanos, Sequences, Tables, ThreadId, Trace};
 
-use super::explain::{Explainer, Node};
-use super::{Activity, Span, Timeline, Why, causes};
-use crate::frames::Sequences;
-use crate::names::Names;
-use crate::states::Tracked;
-use crate::{Analysis, Scope};
+use super::causes::causes;
+use super::explain::Explainer;
+use super::node::Node;
+use super::result::{Activity, Why};
+use super::spans::Span;
+use crate::Scope;
 
 /// A typical frame is the average of this many, nearest to the median in length.
 const TYPICAL_FRAMES: usize = 32;
@@ -36,134 +37,139 @@ impl FromStr for FrameChoice {
 }
 
 #[derive(Clone, Copy, Debug)]
-struct Frame {
+pub(super) struct Frame {
     number: u64,
-    thread: ThreadId,
-    span: Span,
+    pub thread: ThreadId,
+    pub span: Span,
 }
 
 impl Frame {
-    fn duration(&self) -> Nanos {
+    pub fn duration(&self) -> Nanos {
         self.span.1 - self.span.0
     }
+}
+
+/// Some of the other frames of a frame's swap chain and thread, in order and apart.
+pub(super) struct Typical {
+    median: Nanos,
+    pub spans: Vec<Span>,
+}
+
+/// The frames within the scope, by swap chain.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Frames {
+    pub only_swapchain: Option<u64>,
+    sequences: Sequences,
+    chains: Vec<Chain>,
 }
 
 #[derive(Clone, Debug, Default)]
 struct Chain {
     durations: Vec<Nanos>,
-    /// The numbers of its first and last frame within the scope.
+    /// The numbers of its first and last frame.
     numbers: Option<(u64, u64)>,
-    chosen: Option<Frame>,
-    /// The frames that the timeline still covers, apart from the chosen one.
+    /// The frames that the timeline still covers.
     covered: Vec<Frame>,
     last_present: Nanos,
 }
 
 impl Chain {
-    /// Leaves only the typical frames covered, in time order, and gives the median length.
-    fn keep_typical(&mut self) -> Option<Nanos> {
-        let middle = self.durations.len().checked_sub(1)? / 2;
-        let median = *self.durations.select_nth_unstable(middle).1;
-        self.covered.retain(|frame| self.chosen.is_none_or(|chosen| chosen.number != frame.number));
-        self.covered.sort_by_key(|frame| frame.duration().abs_diff(median));
-        self.covered.truncate(TYPICAL_FRAMES.min(self.durations.len() / 2));
-        self.covered.sort_by_key(|frame| frame.span);
-        Some(median)
-    }
-}
-
-#[derive(Clone, Debug)]
-pub struct FrameWhyAnalysis {
-    choice: FrameChoice,
-    swapchain: Option<u64>,
-    timeline: Tracked<Timeline>,
-    sequences: Sequences,
-    chains: Vec<Chain>,
-}
-
-impl FrameWhyAnalysis {
-    /// The scope and `swapchain` narrow the choice.
-    pub fn new(choice: FrameChoice, swapchain: Option<u64>) -> Self {
-        let (timeline, sequences, chains) = Default::default();
-        Self { choice, swapchain, timeline, sequences, chains }
-    }
-}
-
-impl Analysis for FrameWhyAnalysis {
-    type Output = Result<Why>;
-
-    fn feed(&mut self, trace: &Trace, batch: &Batch, scope: &Scope) {
-        self.timeline.feed(trace, batch, scope);
-        for event in &batch.events {
-            let Some(presented) = self.sequences.step(&trace.tables, batch, event) else {
-                continue;
-            };
-            self.chains.resize_with(self.chains.len().max(presented.sequence + 1), Chain::default);
-            let is_wanted =
-                scope.admits(event) && self.swapchain.is_none_or(|of| of == presented.swapchain);
-            let chain = &mut self.chains[presented.sequence];
-            chain.last_present = event.time;
-            let Some(duration) = presented.frame_time.filter(|_| is_wanted) else { continue };
-            let (number, start) = (presented.number, event.time.saturating_sub(duration));
-            let frame = Frame { number, thread: event.thread, span: (start, start + duration) };
-            chain.durations.push(duration);
-            chain.covered.push(frame);
-            chain.numbers.get_or_insert((number, number)).1 = number;
-            if match self.choice {
-                FrameChoice::Number(wanted) => number == wanted,
-                FrameChoice::Worst => chain.chosen.is_none_or(|worst| duration > worst.duration()),
-            } {
-                chain.chosen = Some(frame);
-            }
-        }
-        if self.timeline.follower.wants_pruning() {
-            let open = self.chains.iter().map(|chain| chain.last_present);
-            let soon = trace.end.saturating_sub(super::LATENESS);
-            let mut spans = vec![(open.fold(soon, Nanos::min), Nanos::MAX)];
-            for chain in &mut self.chains {
-                chain.keep_typical();
-                spans.extend(chain.covered.iter().chain(&chain.chosen).map(|frame| frame.span));
-            }
-            self.timeline.follower.retain(&spans);
+    fn chosen(&self, choice: FrameChoice) -> Option<Frame> {
+        let mut frames = self.covered.iter().copied();
+        match choice {
+            FrameChoice::Number(wanted) => frames.find(|frame| frame.number == wanted),
+            FrameChoice::Worst => frames.max_by_key(|at| (at.duration(), Reverse(at.number))),
         }
     }
 
-    fn finish(mut self, trace: &Trace, scope: &Scope) -> Result<Why> {
-        let chain = self.chains.iter_mut().rev().max_by_key(|chain| match self.choice {
+    /// The median length, and the frames nearest to it apart from `chosen`, in time order.
+    fn typical(&self, chosen: Option<Frame>) -> (Nanos, Vec<Frame>) {
+        let Some(last) = self.durations.len().checked_sub(1) else { return (0, Vec::new()) };
+        let median = *self.durations.clone().select_nth_unstable(last / 2).1;
+        let mut frames = self.covered.clone();
+        frames.retain(|frame| chosen.is_none_or(|chosen| chosen.number != frame.number));
+        frames.sort_by_key(|frame| (frame.duration().abs_diff(median), frame.number));
+        frames.truncate(TYPICAL_FRAMES.min(self.durations.len() / 2));
+        frames.sort_by_key(|frame| frame.span);
+        (median, frames)
+    }
+}
+
+impl Frames {
+    #[inline]
+    pub fn step(&mut self, tables: &Tables, batch: &Batch, event: &Event, scope: &Scope) {
+        let Some(presented) = self.sequences.step(tables, batch, event) else { return };
+        self.chains.resize_with(self.chains.len().max(presented.sequence + 1), Chain::default);
+        let is_wanted =
+            scope.admits(event) && self.only_swapchain.is_none_or(|of| of == presented.swapchain);
+        let chain = &mut self.chains[presented.sequence];
+        chain.last_present = event.time;
+        let Some(duration) = presented.frame_time.filter(|_| is_wanted) else { return };
+        let number = presented.number;
+        let start = event.time.saturating_sub(duration);
+        chain.durations.push(duration);
+        chain.covered.push(Frame { number, thread: event.thread, span: (start, start + duration) });
+        chain.numbers.get_or_insert((number, number)).1 = number;
+    }
+
+    pub fn retain(&mut self, keep: impl Fn(Span) -> bool) {
+        self.chains.iter_mut().for_each(|chain| chain.covered.retain(|frame| keep(frame.span)));
+    }
+
+    /// Forgets the frames that are neither chosen nor typical. Returns the spans that the timeline
+    /// must keep: of the others, of those not yet ended, and all from `soon` on.
+    pub fn keep_needed(&mut self, choice: FrameChoice, soon: Nanos) -> Vec<Span> {
+        let open = self.chains.iter().map(|chain| chain.last_present).fold(soon, Nanos::min);
+        let mut spans = vec![(open, Nanos::MAX)];
+        for chain in &mut self.chains {
+            let chosen = chain.chosen(choice);
+            chain.covered = chain.typical(chosen).1;
+            chain.covered.extend(chosen);
+            spans.extend(chain.covered.iter().map(|frame| frame.span));
+        }
+        spans
+    }
+
+    pub fn choose(&self, choice: FrameChoice) -> Result<Frame> {
+        let chain = self.chains.iter().rev().max_by_key(|chain| match choice {
             FrameChoice::Number(_) => Some(chain.durations.len() as u64),
-            FrameChoice::Worst => chain.chosen.map(|frame| frame.duration()),
+            FrameChoice::Worst => chain.chosen(choice).map(|frame| frame.duration()),
         });
         let chain = chain.context(
             "the trace has no frames\nRecord with --frames, or call stackloom.frame() in the loop.",
         )?;
         let (first, last) = chain.numbers.context("no whole frame is within the filters")?;
-        let Some(frame) = chain.chosen else {
-            bail!("there is no such frame; the frames are numbered from {first} to {last}");
-        };
-        let typical_ns = chain.keep_typical();
+        chain.chosen(choice).with_context(|| {
+            format!("there is no such frame; the frames are numbered from {first} to {last}")
+        })
+    }
 
-        let (timeline, plumbing) = (self.timeline.finish(trace, scope), scope.filter().plumbing);
-        let mut why = timeline.explain(trace, frame.thread, frame.span, plumbing);
-        (why.subject, why.frame) = (format!("frame {}", frame.number).into(), Some(frame.number));
-        why.typical_ns = typical_ns;
-        let tid = |frame: &Frame| trace.tables[frame.thread].tid;
-        let mut typical: Vec<_> =
-            chain.covered.iter().filter(|of| tid(of) == tid(&frame)).map(|of| of.span).collect();
-        typical.dedup_by(|later, earlier| later.0 < earlier.1);
+    pub fn find(&self, tables: &Tables, thread: ThreadId, end: Nanos) -> Option<(Frame, Typical)> {
+        let is_of_thread = |frame: &Frame| tables[frame.thread].tid == tables[thread].tid;
+        let all = self.chains.iter().flat_map(|chain| chain.covered.iter().map(move |at| (chain, *at)));
+        let (chain, frame) = all
+            .filter(|(_, frame)| frame.span.1 == end && is_of_thread(frame))
+            .max_by_key(|(_, frame)| frame.duration())?;
+        let (median, typical) = chain.typical(Some(frame));
+        let mut spans: Vec<_> = typical.iter().filter(|at| is_of_thread(at)).map(|at| at.span).collect();
+        spans.dedup_by(|later, earlier| later.0 < earlier.1);
+        Some((frame, Typical { median, spans }))
+    }
+}
 
-        let names = Names::new(&trace.tables, plumbing);
-        let (trifle, evidence) = (frame.duration() / 1000, Default::default());
-        let mut explainer =
-            Explainer { timeline: &timeline, names, trifle, evidence, chain: Vec::new() };
-        let (own, usual) = (
-            explainer.explain(frame.thread, &[frame.span]),
-            explainer.explain(frame.thread, &typical),
-        );
-        let excess = beyond(own, &usual, typical.len().max(1) as u64);
+impl Explainer<'_> {
+    pub fn explain_frame(&mut self, trace: &Trace, frame: Frame, typical: &Typical) -> Why {
+        let own = self.explain(frame.thread, &[frame.span]);
+        let mut why = self.why(trace, frame.thread, frame.span, own.clone());
+        why.subject = format!("frame {}", frame.number).into();
+        why.frame = Some(frame.number);
+        why.typical_ns = Some(typical.median);
+        let usual = self.explain(frame.thread, &typical.spans);
+        let excess = beyond(own, &usual, typical.spans.len().max(1) as u64);
         if !excess.is_empty() {
-            why.causes = causes::causes(&excess, &mut explainer.names);
+            why.causes = causes(&excess, &mut self.names);
         }
-        Ok(why)
+        why
     }
 }
 
@@ -173,7 +179,7 @@ fn beyond(own: Vec<Node>, usual: &[Node], frames: u64) -> Vec<Node> {
     let key = |node: &Node| {
         // All of a thread's queueing is one part, wherever it happened.
         let path = Some(node.path).filter(|_| node.state != Activity::Runnable);
-        (node.state, node.thread, path, node.reason, node.waker)
+        (node.state, node.thread, path, node.reason, node.waker, node.throttled_to_millicpus)
     };
     let usual: FxHashMap<_, _> = usual.iter().map(|node| (key(node), node)).collect();
     let excess = own.into_iter().map(|mut node| {

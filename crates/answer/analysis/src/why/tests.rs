@@ -1,8 +1,8 @@
-use stackloom_model::Kind;
-use stackloom_model::WaitReason::{Child, Lock, Preempted, Sleep};
+use stackloom_model::{Kind, TaskId, ThreadId, Trigger};
+use stackloom_model::WaitReason::{Child, Lock, Poll, Preempted, Sleep};
 
 use super::*;
-use crate::Filter;
+use crate::{Filter, text};
 use crate::script::{IDLE, Script, US};
 
 fn why(script: Script) -> Why {
@@ -88,4 +88,137 @@ fn the_longest_range_survives_the_pruning_of_a_long_trace() {
     }
     let part = &why(script).parts[0];
     assert_eq!((&*part.location.function, part.total_ns), ("slow", 50_000 * US));
+}
+
+fn first_cause(why: &Why) -> (String, u64) {
+    (text::cause_sentence(why, &why.causes[0]), why.causes[0].part.total_ns / 1_000_000)
+}
+
+#[test]
+fn a_polled_wait_is_one_and_leads_to_its_last_waker() {
+    let mut script = Script::default();
+    let [main, holder] = script.threads(["main", "holder"]);
+    script.range(0, 300_101, main, "request");
+    script.wait((0, 300_000), holder, Sleep, "holder@app.py:4", IDLE);
+    for (start, waker) in [(0, IDLE), (100_050, IDLE), (200_100, holder)] {
+        script.wait((start, start + 100_000), main, Poll, "ask@app.py", waker);
+    }
+    let why = why(script);
+    assert_eq!(first_cause(&why), ("holder slept in holder (app.py:4)".into(), 299));
+    assert_eq!(why.parts[0].count, 1);
+}
+
+#[test]
+fn one_place_in_many_threads_is_one_cause() {
+    let mut script = Script::default();
+    let [main, workers @ ..] = script.threads(["main", "a", "b", "c", "d"]);
+    script.range(0, 100_000, main, "request");
+    for (start, worker) in (0..).step_by(18_000).zip(workers) {
+        script.wait((start, start + 18_000), worker, Sleep, "load@app.py:4", IDLE);
+        script.wait((start, start + 18_000), main, Lock, "collect@app.py", worker);
+    }
+    script.wait((72_000, 100_000), main, Sleep, "checkpoint@app.py", IDLE);
+    assert_eq!(first_cause(&why(script)), ("4 threads slept in load (app.py:4)".into(), 72));
+}
+
+#[test]
+fn the_exit_of_its_process_is_no_cause_of_a_wait() {
+    let mut script = Script::default();
+    let [main, stuck] = script.threads(["main", "stuck"]);
+    script.range(0, 50_000, stuck, "request");
+    script.block(0, stuck, Lock, "transfer@app.py:6");
+    script.burn(0, 50_000, main, "innocent@app.py");
+    script.wake(50_000, stuck, main, "do_group_exit");
+    script.resume(50_000, stuck);
+    let expected = "stuck waited on a lock in transfer (app.py:6), until its process exited";
+    assert_eq!(first_cause(&why(script)), (expected.into(), 50));
+}
+
+#[test]
+fn throttling_blames_no_other_process() {
+    let (mut script, main) = crate::waits::tests::half_throttled();
+    script.range(0, 900_000, main, "request");
+    let why = why(script);
+    let expected = "main was throttled by its cgroup's limit of 0.1 CPU";
+    assert_eq!(first_cause(&why), (expected.into(), 450));
+    assert_eq!(why.causes[1].behind.as_ref().map(|rival| &*rival.thread), Some("innocent"));
+}
+
+#[test]
+fn garbage_collection_is_one_cause_wherever_it_began() {
+    let mut script = Script::default();
+    let [main] = script.threads(["main"]);
+    script.range(0, 100_000, main, "request");
+    script.burn(0, 40_000, main, "view@app.py:1");
+    script.burn(40_000, 75_000, main, "view@app.py:2;[garbage collection]");
+    script.burn(75_000, 100_000, main, "render@app.py:9;[garbage collection]");
+    let expected = "main ran garbage collection, which began in view (app.py:2)";
+    assert_eq!(first_cause(&why(script)), (expected.into(), 60));
+}
+
+/// A range of 300 ms in the task `request`, which awaits at `stack`.
+fn request_in_task(stack: &str) -> (Script, [ThreadId; 2], TaskId) {
+    let mut script = Script::default();
+    let threads @ [main, _] = script.threads(["main", "pool"]);
+    let request = script.new_task("request", TaskId::NONE, "");
+    script.task = request;
+    script.range(0, 300_000, main, "request");
+    script.task = TaskId::NONE;
+    script.suspend(0, 295_000, main, request, stack);
+    (script, threads, request)
+}
+
+const SLEEP: &str = "query@app.py:3;sleep@std/asyncio/tasks.py";
+
+#[test]
+fn other_tasks_are_blamed_only_if_they_kept_the_loop_from_going_round() {
+    let cause = |step_length: u64| {
+        let (mut script, [main, _], _) = request_in_task(SLEEP);
+        script.task = script.new_task("other", TaskId::NONE, "");
+        for start in (0..300_000).step_by(step_length as usize) {
+            script.step += 1;
+            script.burn(start, start + step_length, main, "crunch@app.py:8");
+        }
+        first_cause(&why(script))
+    };
+    let suspended = "the task request was suspended in query (app.py:3) › asyncio sleep";
+    assert_eq!(cause(1_000), (suspended.into(), 297));
+    assert_eq!(cause(100_000), ("main was running in crunch (app.py:8)".into(), 300));
+}
+
+#[test]
+fn a_range_is_followed_into_the_child_that_ended_last_and_its_thread() {
+    const BETWEEN_JOBS: &str = "worker@std/concurrent/futures/thread.py";
+    let (mut script, [main, pool], request) = request_in_task("middleware@app.py");
+    script.wait((0, 300_000), main, Poll, "loop", IDLE);
+    let quick = script.new_task("Task-7", request, "middleware@app.py");
+    script.suspend(0, 100_000, main, quick, SLEEP);
+    let slow = script.new_task("Task-8", request, "middleware@app.py");
+    script.suspend(0, 295_000, main, slow, "view@app.py;to_thread@std/asyncio/threads.py");
+    script.wait((0, 1_000), pool, Lock, BETWEEN_JOBS, main);
+    script.burn(1_000, 299_000, pool, "resize@app.py:20");
+    script.block(299_000, pool, Lock, BETWEEN_JOBS);
+    let why = why(script);
+    assert_eq!(first_cause(&why), ("pool was running in resize (app.py:20)".into(), 298));
+    let via: Vec<_> = why.causes[0].via.iter().map(|wait| wait.task.as_deref()).collect();
+    assert_eq!(via, [Some("request"), Some("Task-8")]);
+}
+
+#[test]
+fn without_a_selector_it_is_the_trigger_or_else_the_longest_range() {
+    let cause = |trigger| {
+        let mut script = Script::default();
+        let [main] = script.threads(["main"]);
+        script.header.trigger = trigger;
+        for (span, stack) in [((0, 60_000), "first"), ((70_000, 100_000), "second")] {
+            script.range(span.0, span.1, main, "request");
+            script.wait(span, main, Sleep, stack, IDLE);
+        }
+        first_cause(&script.run(WhyAnalysis::default()).unwrap()).0
+    };
+    let (from, to) = (70_000 * US, 100_000 * US);
+    let trigger = Trigger { tid: 1, from, to, range: Some("request".into()), ..Trigger::default() };
+    assert_eq!(cause(None), "main slept in first");
+    assert_eq!(cause(Some(Trigger { range: None, ..trigger.clone() })), "main slept in second");
+    assert_eq!(cause(Some(trigger)), "main slept in second");
 }

@@ -1,17 +1,19 @@
 //! What every thread did, kept so that any stretch of it can be explained.
 
-use stackloom_model::{Event, Kind, Nanos, StackId, Tables, ThreadId, Trace, WaitReason};
+use rustc_hash::FxHashMap;
+use stackloom_model::{
+    Event, Kind, Nanos, Phase, StackId, Tables, TaskId, ThreadId, Trace, WaitReason, Waker,
+};
 
-use super::explain::skip;
+use super::spans::{Span, overlapping, shared, skip};
 use crate::Scope;
 use crate::by_thread::ByThread;
-use crate::states::{Follower, GilOwners, Interval, Wait};
+use crate::states::{Evidence, Follower, GilOwners, Interval, Polling, Throttling, Wait};
 
-/// A start and an end.
-pub type Span = (Nanos, Nanos);
+/// Explaining a stretch looks this far beyond its edges.
+pub(super) const MARGIN: Nanos = 50_000_000;
 
-/// Fill it as a `Tracked<Timeline>`. It keeps all threads, whatever the scope, since any of them
-/// can be a waker.
+/// It keeps all threads, whatever the scope, since any of them can be a waker.
 #[derive(Clone, Debug, Default)]
 pub struct Timeline {
     /// By tid.
@@ -19,6 +21,13 @@ pub struct Timeline {
     pub gil: GilOwners,
     /// By CPU: who got it when. `None` is nobody, and `NONE` several threads outside the recording.
     cpus: Vec<Vec<(Nanos, Option<ThreadId>)>>,
+    pub(super) throttling: Throttling,
+    /// With the pid of each.
+    suspensions: Vec<(u32, Suspension)>,
+    /// By pid, task and stack: the latest of `suspensions`.
+    latest_suspensions: FxHashMap<(u32, TaskId, StackId), usize>,
+    /// What each round of samples of a process's tasks stands for, with its pid.
+    task_rounds: Vec<(u32, Span)>,
     records: usize,
     records_kept: usize,
 }
@@ -33,6 +42,35 @@ pub struct ThreadLog {
     pub samples: Vec<CpuSample>,
     /// When it was made, and by whom.
     pub birth: Option<(Nanos, ThreadId)>,
+    /// When it ran a task, as far as samples and waits show.
+    pub steps: Vec<TaskStep>,
+    pub follower: LogFollower,
+}
+
+/// What a [`ThreadLog`] remembers from one event to the next.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct LogFollower {
+    polling: Polling,
+    /// When the first try of the latest wait began.
+    first_try: Nanos,
+    /// The number of the last of the steps, if it may go on.
+    step: Option<u16>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct TaskStep {
+    pub span: Span,
+    pub task: TaskId,
+}
+
+/// Samples in a row that found a task suspended at one stack.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Suspension {
+    pub span: Span,
+    pub task: TaskId,
+    pub stack: StackId,
+    /// What its first sample stands for.
+    pub interval: Nanos,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -47,6 +85,56 @@ impl ThreadLog {
     pub fn life(&self) -> Option<Span> {
         Some((self.known.first()?.0, self.known.last()?.1))
     }
+
+    #[inline]
+    fn add_step(&mut self, tables: &Tables, span: Span, task: TaskId, number: u16) {
+        let before = std::mem::replace(&mut self.follower.step, (!task.is_none()).then_some(number));
+        if task.is_none() {
+            return;
+        }
+        let last = self.steps.last_mut();
+        let start = last.as_ref().map_or(span.0, |last| last.span.1.max(span.0));
+        match last {
+            Some(last) if before == Some(number) && tables[last.task].name == tables[task].name => {
+                last.span.1 = last.span.1.max(span.1);
+            }
+            _ if start < span.1 => self.steps.push(TaskStep { span: (start, span.1), task }),
+            _ => self.follower.step = None,
+        }
+    }
+
+    /// Whatever ends a polled wait is what all its tries waited for.
+    #[inline]
+    fn add_wait(&mut self, tables: &Tables, wait: &Wait) {
+        if self.follower.polling.is_retry(tables, wait) {
+            let first_try = self.follower.first_try;
+            let tries = self.waits.iter_mut().rev().take_while(|earlier| earlier.start >= first_try);
+            let is_last = wait.woken_by != Waker::Timer && wait.evidence != Evidence::Sampled;
+            let affected = if is_last { usize::MAX } else { 1 };
+            for earlier in tries.filter(|earlier| !earlier.is_delay()).take(affected) {
+                earlier.is_retried = true;
+                earlier.woken_by = wait.woken_by;
+                earlier.waker = wait.waker;
+                earlier.waker_stack = wait.waker_stack;
+                earlier.ended_by_exit = wait.ended_by_exit;
+            }
+        } else if !wait.is_delay() {
+            self.follower.first_try = wait.start;
+        }
+        self.waits.push(*wait);
+    }
+
+    fn excerpt(&self, span: Span) -> Self {
+        let first_sample = self.samples.partition_point(|sample| sample.time < span.0);
+        let samples = self.samples[first_sample..].iter().take_while(|sample| sample.time <= span.1);
+        Self {
+            known: overlapping(&self.known, span, |known| *known).to_vec(),
+            waits: overlapping(&self.waits, span, |wait| (wait.start, wait.end)).to_vec(),
+            samples: samples.copied().collect(),
+            steps: overlapping(&self.steps, span, |step| step.span).to_vec(),
+            ..*self
+        }
+    }
 }
 
 impl Timeline {
@@ -55,16 +143,71 @@ impl Timeline {
         self.records > 2 * self.records_kept + 100_000
     }
 
-    /// Forgets all that lies outside a few spans. To explain a stretch that has not ended yet, keep
-    /// from its start to `Nanos::MAX`.
+    /// A copy of what explaining `span` needs.
+    pub(super) fn excerpt(&self, span: Span) -> Self {
+        let span = (span.0.saturating_sub(MARGIN), span.1.saturating_add(MARGIN));
+        let turns = |turns: &Vec<(Nanos, Option<ThreadId>)>| {
+            let first = turns.partition_point(|turn| turn.0 <= span.0).saturating_sub(1);
+            turns[first..].iter().take_while(|turn| turn.0 <= span.1).copied().collect()
+        };
+        let suspensions = self.suspensions.iter().filter(|(_, at)| shared(at.span, span).is_some());
+        let mut excerpt = Self {
+            gil: self.gil.clone(),
+            cpus: self.cpus.iter().map(turns).collect(),
+            throttling: self.throttling.clone(),
+            suspensions: suspensions.copied().collect(),
+            task_rounds: self.task_rounds.iter().filter(|at| shared(at.1, span).is_some()).copied().collect(),
+            ..Self::default()
+        };
+        for (&tid, log) in self.threads.iter() {
+            *excerpt.threads.of(log.thread, tid) = log.excerpt(span);
+        }
+        excerpt
+    }
+
+    pub(super) fn suspensions(&self, pid: u32) -> impl Iterator<Item = &Suspension> {
+        self.suspensions.iter().filter(move |(of, _)| *of == pid).map(|(_, seen)| seen)
+    }
+
+    /// The longest time within `span` in which a process's tasks were not sampled.
+    pub(super) fn longest_task_round(&self, pid: u32, span: Span) -> Nanos {
+        let rounds = self.task_rounds.iter().filter(|round| round.0 == pid);
+        rounds.filter_map(|round| shared(round.1, span)).map(|(from, to)| to - from).max().unwrap_or(0)
+    }
+
+    fn add_suspension(&mut self, pid: u32, seen: Suspension) {
+        if self.task_rounds.last() != Some(&(pid, seen.span)) {
+            self.task_rounds.push((pid, seen.span));
+            self.records += 1;
+        }
+        let next = self.suspensions.len();
+        let latest = self.latest_suspensions.entry((pid, seen.task, seen.stack)).or_insert(next);
+        match self.suspensions.get_mut(*latest) {
+            Some((_, last)) if seen.span.0 <= last.span.1.saturating_add(seen.interval / 2) => {
+                last.span.1 = last.span.1.max(seen.span.1);
+            }
+            _ => {
+                *latest = next;
+                self.suspensions.push((pid, seen));
+                self.records += 1;
+            }
+        }
+    }
+
+    /// Forgets all that lies outside a few spans.
     pub fn retain(&mut self, spans: &[Span]) {
         let keep = |start, end| spans.iter().any(|&(from, to)| start <= to && from <= end);
         self.gil.retain(keep);
-        self.records = 0;
+        self.suspensions.retain(|(_, seen)| keep(seen.span.0, seen.span.1));
+        let keys = self.suspensions.iter().map(|(pid, seen)| (*pid, seen.task, seen.stack));
+        self.latest_suspensions = keys.zip(0..).collect();
+        self.task_rounds.retain(|(_, round)| keep(round.0, round.1));
+        self.records = self.suspensions.len() + self.task_rounds.len();
         for log in self.threads.values_mut() {
             log.known.retain(|&(start, end)| keep(start, end));
             log.waits.retain(|wait| keep(wait.start, wait.end));
             log.samples.retain(|sample| keep(sample.time, sample.time));
+            log.steps.retain(|step| keep(step.span.0, step.span.1));
             self.records += 1 + log.waits.len() + log.samples.len();
         }
         for turns in &mut self.cpus {
@@ -114,9 +257,21 @@ impl Follower for Timeline {
     fn event(&mut self, tables: &Tables, event: &Event, _: &Scope) {
         self.gil.event(tables, event);
         match (event.kind, event.cpu) {
-            (Kind::Sample { duration, .. }, _) => {
+            (Kind::TaskSample { duration: interval, task }, _) => {
+                let span = (event.time.saturating_sub(interval), event.time);
+                let seen = Suspension { span, task, stack: event.stack, interval };
+                self.add_suspension(tables[event.thread].pid, seen);
+            }
+            (Kind::Counter { .. }, _) => self.throttling.event(tables, event),
+            // A wait that timed out in one range does not go on in the next.
+            (Kind::Mark { phase: Phase::Begin | Phase::End, task, .. }, _) if task.is_none() && self.threads.contains_key(&tables[event.thread].tid) => {
+                self.log(tables, event.thread).follower.polling = Polling::default();
+            }
+            (Kind::Sample { duration, task, step, .. }, _) => {
                 let weight = duration.clamp(1, u32::MAX.into()) as u32;
-                let samples = &mut self.log(tables, event.thread).samples;
+                let log = self.log(tables, event.thread);
+                log.add_step(tables, (event.time.saturating_sub(duration), event.time), task, step);
+                let samples = &mut log.samples;
                 let time = samples.last().map_or(event.time, |last| last.time.max(event.time));
                 samples.push(CpuSample { time, weight, stack: event.stack });
             }
@@ -156,7 +311,11 @@ impl Follower for Timeline {
             if wait.reason == WaitReason::Preempted && !wait.waker.is_none() {
                 log.birth = Some((wait.start, wait.waker));
             }
-            log.waits.push(*wait);
+            // A wait for a CPU may come without its task, and does not end a step.
+            if !(wait.is_delay() && wait.task.is_none()) {
+                log.add_step(tables, (start, end), wait.task, wait.step);
+            }
+            log.add_wait(tables, wait);
             self.gil.wait(tables, wait);
         }
     }

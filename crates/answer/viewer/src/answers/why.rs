@@ -39,10 +39,10 @@ struct ShownPart {
 
 impl Index {
     pub(super) fn why(&self, track: TrackId, range: Span) -> Result<Explanation> {
-        let log = u32::try_from(track).ok().and_then(|tid| self.timeline.threads.get(&tid));
+        let log = u32::try_from(track).ok().and_then(|tid| self.history.timeline.threads.get(&tid));
         let log = log.context("The trace has no samples or switches of this track.")?;
-        let why =
-            self.timeline.explain(&self.trace, log.thread, range, self.scope.filter().plumbing);
+        let subject = self.history.subject_at(&self.trace, log.thread, range);
+        let why = self.history.explain(&self.trace, &self.scope, subject)?;
         let least = why.duration_ns / 200;
         let causes =
             why.causes.iter().filter(|cause| cause.part.total_ns >= why.duration_ns / 20).take(3);
@@ -79,7 +79,7 @@ fn shown(parts: Vec<Part>, least: Nanos, most: usize) -> Vec<ShownPart> {
         parts: shown(
             part.parts,
             least,
-            if part.state == Activity::Runnable { MOST_AHEAD } else { MOST_PARTS },
+            if part.state == Activity::Runnable && part.task.is_none() { MOST_AHEAD } else { MOST_PARTS },
         ),
     }));
     let nanos = rest.iter().map(|part| part.total_ns).sum();
@@ -102,7 +102,10 @@ fn shown(parts: Vec<Part>, least: Nanos, most: usize) -> Vec<ShownPart> {
 fn what(part: &Part) -> String {
     let state = match (part.state, part.reason) {
         (Activity::Running, _) => return "running".into(),
+        (Activity::Runnable, _) if part.task.is_some() => "waiting for the event loop",
+        (Activity::Runnable, _) if part.throttled_to_millicpus.is_some() => "throttled",
         (Activity::Runnable, _) => "waiting for a CPU",
+        (Activity::Blocked, _) if part.task.is_some() => "suspended",
         (Activity::Blocked, None) => return "not in the trace".into(),
         (Activity::Blocked, Some(WaitReason::Other)) => "blocked",
         (Activity::Blocked, Some(WaitReason::Gil)) => "GIL wait",

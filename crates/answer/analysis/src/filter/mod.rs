@@ -1,14 +1,19 @@
 //! Which threads and times a reader looks at.
 
-use std::collections::BTreeSet;
-use std::collections::hash_map::Entry;
-use std::sync::Arc;
+mod time_of_day;
 
-use anyhow::{Result, bail};
-use rustc_hash::{FxHashMap, FxHashSet};
+use std::collections::BTreeSet;
+
+use anyhow::{Context, Result, bail, ensure};
+use rustc_hash::FxHashMap;
 use stackloom_model::{
-    Batch, Event, Header, Kind, Nanos, Needs, Phase, StringId, Tables, TaskId, ThreadId, Trace,
+    Batch, Event, Header, Kind, MarkRange, Nanos, Needs, OpenRanges, Phase, StringId, Tables, TaskId,
+    ThreadId, Trace,
 };
+pub use time_of_day::TimeOfDay;
+use wildmatch::WildMatch;
+
+use crate::marks::value_text;
 
 /// What the user asked for. The default selects everything but the interpreter's plumbing.
 #[derive(Clone, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
@@ -19,14 +24,48 @@ pub struct Filter {
     /// Counted from the trace's start.
     pub from: Option<Nanos>,
     pub to: Option<Nanos>,
+    /// In place of `from` and `to`, until [`Self::placed_in`] has made those of them.
+    #[serde(skip)]
+    pub from_time_of_day: Option<TimeOfDay>,
+    #[serde(skip)]
+    pub to_time_of_day: Option<TimeOfDay>,
     /// Only what a thread did inside its ranges of this name.
     pub mark: Option<String>,
+    /// `*` and `?` in `mark` stand for any text and any character.
+    #[serde(default)]
+    pub mark_is_pattern: bool,
+    /// The ranges of `mark` must have each of these fields, with a value that fits its pattern.
+    #[serde(default)]
+    pub fields: Vec<(String, String)>,
     /// The ranges of `mark` select every thread, not only the one that opened them.
     pub all_threads: bool,
     pub plumbing: bool,
 }
 
 impl Filter {
+    /// The same filter, with its times of day as times of this trace.
+    pub fn placed_in(mut self, header: &Header) -> Result<Self> {
+        if self.from_time_of_day.or(self.to_time_of_day).is_none() {
+            return Ok(self);
+        }
+        let start = time_of_day::start_of(header).context(
+            "the trace does not say at what time of day it began\nGive --from and --to in seconds.",
+        )?;
+        let start = start.format("%Y-%m-%d %H:%M:%S%.3f %:z");
+        let place = |time: TimeOfDay| time.since_start(header).context("there is no such time of day");
+        if let Some(from) = self.from_time_of_day.take() {
+            self.from = Some(place(from)?.max(0).unsigned_abs());
+        }
+        if let Some(to) = self.to_time_of_day.take() {
+            let to = place(to)?;
+            ensure!(to > 0, "--to is before the trace, which begins at {start}");
+            self.to = Some(to.unsigned_abs());
+        }
+        let is_ordered = self.from.zip(self.to).is_none_or(|(from, to)| from < to);
+        ensure!(is_ordered, "--from must be earlier than --to; the trace begins at {start}");
+        Ok(self)
+    }
+
     /// The first and last time selected, on the trace's clock.
     pub fn bounds(&self, header: &Header) -> (Nanos, Nanos) {
         let on_clock = |offset| header.start.saturating_add(offset);
@@ -36,6 +75,12 @@ impl Filter {
     /// What a source must give, for a consumer that itself has these needs.
     pub fn needs(&self, needs: Needs) -> Needs {
         Needs { fields: needs.fields || self.mark.is_some(), ..needs }
+    }
+
+    fn fits_name(&self, name: &str) -> bool {
+        self.mark.as_deref().is_some_and(|mark| {
+            mark == name || self.mark_is_pattern && WildMatch::new(mark).matches(name)
+        })
     }
 
     pub fn selects_all(&self) -> bool {
@@ -53,21 +98,20 @@ pub struct Scope {
     /// By thread id: the key of its windows, or `None` if the thread is left out.
     threads: Vec<Option<u32>>,
     windows: FxHashMap<u32, Windows>,
-    /// The same ranges by key and by the asyncio task that opened them, if one did.
+    /// The same ranges by key and by the name of the task that opened them, if one did.
     task_windows: FxHashMap<Opener, Windows>,
     /// By task id: its name, and the task that awaits it. Kept only for `mark`.
-    tasks: Vec<(Arc<str>, TaskId)>,
-    /// Who has opened each open range, by pid and number.
-    open_ranges: FxHashMap<(u32, u64), Opener>,
-    range_names: FxHashSet<StringId>,
+    tasks: Vec<(StringId, TaskId)>,
+    /// The name of a task that ended before its own could be read.
+    unknown_task: Option<StringId>,
+    open_ranges: OpenRanges<Opener>,
+    /// The names of all ranges so far, and whether `mark` fits each.
+    range_names: FxHashMap<StringId, bool>,
+    field_patterns: Vec<WildMatch>,
 }
 
-type Opener = (u32, Option<Arc<str>>);
-
-/// The name of the asyncio task that began a range with `event`, if one did.
-pub(crate) fn opening_task(batch: &Batch, event: &Event, tables: &Tables) -> Option<Arc<str>> {
-    batch.fields(event, tables).get("AsyncioTask")?.as_str().map(Arc::from)
-}
+/// The key of a thread's windows, and the name of a task.
+type Opener = (u32, Option<StringId>);
 
 /// The union of some ranges. While one is open, the last span ends at `Nanos::MAX`.
 #[derive(Clone, Debug, Default)]
@@ -102,18 +146,23 @@ impl Windows {
 
 impl Scope {
     pub fn new(filter: Filter, trace: &Trace) -> Self {
-        let (from, to) = filter.bounds(&trace.header);
+        let placed = filter.clone().placed_in(&trace.header);
+        // Times that cannot be placed select nothing, and `check` says why.
+        let (from, to) = placed.as_ref().map_or((Nanos::MAX, 0), |it| it.bounds(&trace.header));
+        let filter = placed.unwrap_or(filter);
         let mut scope = Self {
             selects_all: filter.selects_all(),
             from,
             to,
+            field_patterns: filter.fields.iter().map(|field| WildMatch::new(&field.1)).collect(),
             filter,
             threads: Vec::new(),
             windows: FxHashMap::default(),
             task_windows: FxHashMap::default(),
             tasks: Vec::new(),
-            open_ranges: FxHashMap::default(),
-            range_names: FxHashSet::default(),
+            unknown_task: None,
+            open_ranges: OpenRanges::default(),
+            range_names: FxHashMap::default(),
         };
         scope.meet_threads(&trace.tables);
         scope
@@ -130,31 +179,63 @@ impl Scope {
     /// Call this for each batch, before asking about its events.
     pub fn advance(&mut self, trace: &Trace, batch: &Batch) {
         self.meet_threads(&trace.tables);
-        let Some(wanted) = &self.filter.mark else { return };
-        let new_tasks = trace.tables.tasks[self.tasks.len()..].iter();
-        self.tasks.extend(new_tasks.map(|task| (trace.tables[task.name].clone(), task.awaited_by)));
-        for event in &batch.events {
-            let Kind::Mark { name, phase, range, .. } = event.kind else { continue };
-            let thread = &trace.tables[event.thread];
-            if phase == Phase::Begin {
-                self.range_names.insert(name);
-                if *trace.tables[name] == **wanted
-                    && let Entry::Vacant(open) = self.open_ranges.entry((thread.pid, range))
-                {
-                    let key = if self.filter.all_threads { 0 } else { thread.tid };
-                    let task = opening_task(batch, event, &trace.tables);
-                    let opener = (key, task.filter(|_| !self.filter.all_threads));
-                    self.windows.entry(key).or_default().begin(event.time);
-                    self.task_windows.entry(opener.clone()).or_default().begin(event.time);
-                    open.insert(opener);
-                }
-            } else if phase == Phase::End
-                && let Some(opener) = self.open_ranges.remove(&(thread.pid, range))
-            {
-                let both = [self.windows.get_mut(&opener.0), self.task_windows.get_mut(&opener)];
-                both.into_iter().flatten().for_each(|windows| windows.end(event.time));
+        if self.filter.mark.is_none() {
+            return;
+        }
+        let tables = &trace.tables;
+        for task in &tables.tasks[self.tasks.len()..] {
+            self.tasks.push((task.name, task.awaited_by));
+            if &*tables[task.name] == "[unknown]" {
+                self.unknown_task = Some(task.name);
             }
         }
+        for event in &batch.events {
+            let Kind::Mark { name, phase, .. } = event.kind else { continue };
+            if phase == Phase::Begin {
+                self.range_names.entry(name).or_insert_with(|| self.filter.fits_name(&tables[name]));
+            }
+            let is_selected = self.selects_range(tables, batch, event);
+            let begin = |range: &MarkRange| {
+                let opener = match self.filter.all_threads {
+                    _ if !is_selected => return None,
+                    true => (0, None),
+                    false => {
+                        let task = (!range.task.is_none()).then_some(tables[range.task].name);
+                        (tables[range.thread].tid, task)
+                    }
+                };
+                self.windows.entry(opener.0).or_default().begin(range.start);
+                self.task_windows.entry(opener).or_default().begin(range.start);
+                Some(opener)
+            };
+            if let Some((range, opener)) = self.open_ranges.step_with(tables, event, begin) {
+                let both = [self.windows.get_mut(&opener.0), self.task_windows.get_mut(&opener)];
+                both.into_iter().flatten().for_each(|windows| windows.end(range.end));
+            }
+        }
+    }
+
+    /// Whether `event` begins a range with the filter's name and fields.
+    pub(crate) fn selects_range(&self, tables: &Tables, batch: &Batch, event: &Event) -> bool {
+        self.has_name(event) && self.has_fields(tables, batch, event)
+    }
+
+    /// Whether `event` begins a range with the filter's name, but other fields. Such a range can
+    /// begin during a selected one, in another task.
+    pub(crate) fn rejects_range(&self, tables: &Tables, batch: &Batch, event: &Event) -> bool {
+        !self.filter.fields.is_empty() && self.has_name(event) && !self.has_fields(tables, batch, event)
+    }
+
+    fn has_name(&self, event: &Event) -> bool {
+        matches!(event.kind, Kind::Mark { name, phase: Phase::Begin, .. }
+            if self.range_names.get(&name) == Some(&true))
+    }
+
+    fn has_fields(&self, tables: &Tables, batch: &Batch, event: &Event) -> bool {
+        self.filter.fields.iter().zip(&self.field_patterns).all(|((name, _), pattern)| {
+            let value = batch.fields(event, tables).get(name);
+            value.is_some_and(|value| pattern.matches(&value_text(&value)))
+        })
     }
 
     fn meet_threads(&mut self, tables: &Tables) {
@@ -188,7 +269,7 @@ impl Scope {
         let mut awaiters = std::iter::successors(row(task), |awaited| row(awaited.1));
         // A task that ended before its name could be read may be the one.
         let may_own =
-            |task: &(Arc<str>, _)| &*task.0 == "[unknown]" || is_open(Some(task.0.clone()));
+            |&(name, _): &(StringId, _)| Some(name) == self.unknown_task || is_open(Some(name));
         !task.is_none() && !is_open(None) && !awaiters.any(may_own)
     }
 
@@ -217,19 +298,23 @@ impl Scope {
 
     /// Once the trace is read: fails if the filter names a mark that it does not hold.
     pub fn check(&self, trace: &Trace) -> Result<()> {
-        match &self.filter.mark {
-            Some(wanted) if self.windows.is_empty() => {
-                no_such_range(wanted, self.range_names.iter().map(|&name| &*trace.tables[name]))
-            }
-            _ => Ok(()),
+        self.filter.clone().placed_in(&trace.header)?;
+        let Some(wanted) = self.filter.mark.as_ref().filter(|_| self.windows.is_empty()) else {
+            return Ok(());
+        };
+        if self.range_names.values().any(|&fits| fits) {
+            let fields = self.filter.fields.iter().map(|(name, value)| format!("{name}={value}"));
+            let first = self.filter.fields.first().map_or("NAME", |field| &field.0);
+            bail!(
+                "no range of {wanted:?} has {}\n`report --view marks --by-field {first}` lists the values.",
+                fields.collect::<Vec<_>>().join(" and ")
+            );
         }
+        no_such_range(wanted, self.range_names.keys().map(|&name| &*trace.tables[name]))
     }
 }
 
-pub(crate) fn no_such_range<'a, T>(
-    wanted: &str,
-    names: impl Iterator<Item = &'a str>,
-) -> Result<T> {
+fn no_such_range<'a>(wanted: &str, names: impl Iterator<Item = &'a str>) -> Result<()> {
     const SHOWN: usize = 10;
     let names: BTreeSet<_> = names.collect();
     if names.is_empty() {

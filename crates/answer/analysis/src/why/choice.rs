@@ -1,0 +1,216 @@
+//! Chooses what to explain while a trace is read, and keeps only what that may need.
+
+use anyhow::{Context, Result, bail, ensure};
+use stackloom_model::{Batch, Kind, MarkRange, Nanos, ThreadId, Trace, Trigger};
+
+use super::frame::FrameChoice;
+use super::history::{History, Subject};
+use super::result::Why;
+use super::spans::Span;
+use crate::marks::MarkFields;
+use crate::{Analysis, Filter, Scope, text};
+
+/// How late an event can come, at the most.
+const LATENESS: Nanos = 100_000_000;
+/// How much is explained before a trigger that is a moment, such as a kill.
+const BEFORE_A_MOMENT: Nanos = 1_000_000_000;
+
+/// Explains what its scope selects: the longest range of the filter's mark that begins within the
+/// scope, or else the filter's one thread from its `from` to its `to`. If the filter selects
+/// everything, that is what triggered a snapshot, or else the longest range of any name.
+#[derive(Clone, Debug, Default)]
+pub struct WhyAnalysis {
+    /// Of the ranges that have ended it holds only the best so far.
+    history: History,
+}
+
+#[derive(Clone, Copy)]
+enum Wanted<'a> {
+    Thread(u32),
+    Trigger(&'a Trigger),
+    LongestRange,
+}
+
+impl<'a> Wanted<'a> {
+    fn of(trace: &'a Trace, filter: &Filter) -> Self {
+        match (&trace.header.trigger, &filter.tids[..]) {
+            _ if filter.mark.is_some() => Self::LongestRange,
+            (_, &[tid]) => Self::Thread(tid),
+            (Some(trigger), _) if filter.selects_all() => Self::Trigger(trigger),
+            _ => Self::LongestRange,
+        }
+    }
+
+    /// The greatest is explained.
+    fn rank(self, trace: &Trace, range: &MarkRange) -> (bool, Nanos) {
+        let is_trigger = matches!(self, Self::Trigger(trigger) if is_trigger(trace, trigger, range));
+        (is_trigger, range.duration())
+    }
+}
+
+fn is_trigger(trace: &Trace, trigger: &Trigger, range: &MarkRange) -> bool {
+    trace.tables[range.thread].tid == trigger.tid
+        && trigger.range.as_deref() == Some(&trace.tables[range.name])
+        // A ring that has lost a range's beginning tells of it again at its own.
+        && (range.start == trigger.from || trigger.from < trace.header.start && range.start <= trace.header.start)
+}
+
+fn span_of(trace: &Trace, trigger: &Trigger) -> Span {
+    let is_moment = trigger.from >= trigger.to;
+    let from = if is_moment { trigger.to.saturating_sub(BEFORE_A_MOMENT) } else { trigger.from };
+    (from.max(trace.header.start).min(trigger.to), trigger.to)
+}
+
+impl Analysis for WhyAnalysis {
+    type Output = Result<Why>;
+
+    fn feed(&mut self, trace: &Trace, batch: &Batch, scope: &Scope) {
+        let tables = &trace.tables;
+        let wanted = Wanted::of(trace, scope.filter());
+        let history = &mut self.history;
+        for event in &batch.events {
+            history.step_threads(trace, event, scope, |_| {});
+            if !matches!(event.kind, Kind::Mark { .. }) || matches!(wanted, Wanted::Thread(_)) {
+                continue;
+            }
+            let begin = |range: &MarkRange| {
+                let is_wanted = scope.contains(range.thread, range.start)
+                    && (scope.filter().mark.is_none() || scope.selects_range(tables, batch, event));
+                is_wanted.then(|| MarkFields::of(tables, batch, event))
+            };
+            let Some(ended) = history.open.step_with(tables, event, begin) else { continue };
+            let rank = wanted.rank(trace, &ended.0);
+            if history.ended.first().is_none_or(|best| rank > wanted.rank(trace, &best.0)) {
+                history.ended = vec![ended];
+            }
+        }
+        if history.timeline.wants_pruning() {
+            self.prune(trace, scope, wanted);
+        }
+    }
+
+    fn finish(mut self, trace: &Trace, scope: &Scope) -> Result<Why> {
+        self.history.finish(trace, scope);
+        scope.check(trace)?;
+        let wanted = Wanted::of(trace, scope.filter());
+        let range = self.best_range(trace, wanted);
+        let subject = match wanted {
+            Wanted::Thread(tid) => self.thread_subject(trace, scope, tid)?,
+            Wanted::Trigger(trigger) if range.is_none_or(|it| !is_trigger(trace, trigger, &it)) => {
+                match self.thread(trigger.tid) {
+                    Ok(thread) => Subject::Interval { thread, span: span_of(trace, trigger) },
+                    Err(_) => range_subject(range, scope.filter())?,
+                }
+            }
+            _ => range_subject(range, scope.filter())?,
+        };
+        let mut why = self.history.explain(trace, scope, subject)?;
+        if let Wanted::Trigger(trigger) = wanted
+            && trigger.tid == why.thread.tid
+        {
+            why.trigger = Some(trigger.rule.clone());
+            if let Some(name) = trigger.range.as_deref().filter(|_| trigger.from < trigger.to) {
+                why.subject = name.into();
+                why.lost_ns = trace.header.start.saturating_sub(trigger.from);
+            }
+        }
+        Ok(why)
+    }
+}
+
+fn range_subject(range: Option<MarkRange>, filter: &Filter) -> Result<Subject> {
+    match (range, &filter.mark) {
+        (Some(MarkRange { thread, name, start, .. }), _) => Ok(Subject::Range { thread, name, start }),
+        (None, Some(mark)) => bail!("no range of {mark:?} begins within the other filters"),
+        (None, None) => bail!(
+            "there is no mark range to explain\n\
+             Choose a thread with --tid, and a stretch of it with --from and --to; \
+             `report --view waits` lists the longest waits."
+        ),
+    }
+}
+
+impl WhyAnalysis {
+    fn prune(&mut self, trace: &Trace, scope: &Scope, wanted: Wanted) {
+        let history = &mut self.history;
+        if let Wanted::Thread(_) = wanted {
+            if scope.bounds() != (0, Nanos::MAX) {
+                history.retain(&[scope.bounds()]);
+            }
+            return;
+        }
+        let soon = trace.end.saturating_sub(LATENESS);
+        let oldest_open = history.open.iter().map(|range| range.start).fold(soon, Nanos::min);
+        let mut spans = vec![(oldest_open, Nanos::MAX)];
+        spans.extend(history.ended.iter().map(|(range, _)| (range.start, range.end)));
+        if let Wanted::Trigger(trigger) = wanted {
+            spans.push(span_of(trace, trigger));
+        }
+        history.retain(&spans);
+    }
+
+    fn best_range(&self, trace: &Trace, wanted: Wanted) -> Option<MarkRange> {
+        let ranges = self.history.ranges(trace).map(|(range, ..)| range);
+        ranges.max_by_key(|range| (wanted.rank(trace, range), range.start))
+    }
+
+    fn thread(&self, tid: u32) -> Result<ThreadId> {
+        let log = self.history.timeline.threads.get(&tid).with_context(|| {
+            format!(
+                "the trace has no samples or switches of thread {tid}\n\
+                 `report --view cpu --by thread --weight wall` lists its threads."
+            )
+        })?;
+        Ok(log.thread)
+    }
+
+    fn thread_subject(&self, trace: &Trace, scope: &Scope, tid: u32) -> Result<Subject> {
+        let filter = scope.filter();
+        let thread = self.thread(tid)?;
+        let life = self.history.timeline.threads[&tid].life();
+        let life = life.unwrap_or((trace.header.start, trace.end));
+        let start = filter.from.map_or(life.0, |_| scope.bounds().0);
+        let end = filter.to.map_or(life.1, |_| scope.bounds().1.min(trace.end));
+        let [born, died] = [life.0, life.1].map(|time| text::seconds(trace.since_start(time)));
+        ensure!(start < end, "thread {tid} is in the trace only from {born} to {died}");
+        Ok(Subject::Interval { thread, span: (start, end) })
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct FrameWhyAnalysis {
+    choice: FrameChoice,
+    history: History,
+}
+
+impl FrameWhyAnalysis {
+    /// The scope and `swapchain` narrow the choice.
+    pub fn new(choice: FrameChoice, swapchain: Option<u64>) -> Self {
+        let mut history = History::default();
+        history.frames.only_swapchain = swapchain;
+        Self { choice, history }
+    }
+}
+
+impl Analysis for FrameWhyAnalysis {
+    type Output = Result<Why>;
+
+    fn feed(&mut self, trace: &Trace, batch: &Batch, scope: &Scope) {
+        let history = &mut self.history;
+        for event in &batch.events {
+            history.step_threads(trace, event, scope, |_| {});
+            history.frames.step(&trace.tables, batch, event, scope);
+        }
+        if history.timeline.wants_pruning() {
+            let soon = trace.end.saturating_sub(LATENESS);
+            let spans = history.frames.keep_needed(self.choice, soon);
+            history.timeline.retain(&spans);
+        }
+    }
+
+    fn finish(mut self, trace: &Trace, scope: &Scope) -> Result<Why> {
+        self.history.finish(trace, scope);
+        let frame = self.history.frames.choose(self.choice)?;
+        self.history.explain(trace, scope, Subject::Frame { thread: frame.thread, end: frame.span.1 })
+    }
+}
