@@ -107,7 +107,9 @@ impl MarksAnalysis {
         let value = self.by_field.as_ref().and_then(|field| batch.fields(event, tables).get(field));
         let value = value.map(|value| {
             let text = value_text(&value);
-            self.values.get_index_of(&*text).unwrap_or_else(|| self.values.insert_full(text.into(), ()).0)
+            self.values
+                .get_index_of(&*text)
+                .unwrap_or_else(|| self.values.insert_full(text.into(), ()).0)
         });
         let entry = self.tallies.entry((name, value));
         let index = entry.index();
@@ -134,7 +136,8 @@ impl Analysis for MarksAnalysis {
             let is_counted = match phase {
                 Phase::Instant => scope.admits(event),
                 Phase::Begin => {
-                    scope.contains(event.thread, event.time) && !scope.rejects_range(tables, batch, event)
+                    scope.contains(event.thread, event.time)
+                        && !scope.rejects_range(tables, batch, event)
                 }
                 Phase::End => false,
             };

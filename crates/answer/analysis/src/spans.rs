@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 
 use rustc_hash::FxHashMap;
-use stackloom_model::{Batch, Event, FrameId, Kind, MarkRange, Nanos, OpenRanges, Phase, Tables, ThreadId};
+use stackloom_model::{
+    Batch, Event, FrameId, Kind, MarkRange, Nanos, OpenRanges, Phase, Tables, ThreadId,
+};
 
 use crate::frames::Sequences;
 

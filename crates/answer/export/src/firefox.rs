@@ -5,9 +5,9 @@ use std::io::{self, Write};
 use indexmap::{IndexMap, IndexSet};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use serde_json::{Value, json};
-use stackloom_model::{MarkRange, OpenRanges};
 use stackloom_analysis::{Analysis, PathId, Paths, Scope, final_threads, thread_name};
 use stackloom_model::*;
+use stackloom_model::{MarkRange, OpenRanges};
 
 use crate::json::write_list;
 use crate::sample_log::{Sample, SampleLog};

@@ -140,17 +140,23 @@ impl Moment {
 }
 
 fn moment(text: &str) -> Result<Moment, &'static str> {
-    if text.contains(':') { text.parse().map(Moment::OfDay) } else { nanos(text).map(Moment::SinceStart) }
+    if text.contains(':') {
+        text.parse().map(Moment::OfDay)
+    } else {
+        nanos(text).map(Moment::SinceStart)
+    }
 }
 
 fn field(text: &str) -> Result<(String, String), &'static str> {
-    let (name, value) = text.split_once('=').ok_or("give a name and a value, such as path=/orders")?;
+    let (name, value) =
+        text.split_once('=').ok_or("give a name and a value, such as path=/orders")?;
     Ok((name.into(), value.into()))
 }
 
 fn nanos(text: &str) -> Result<Nanos, &'static str> {
     let seconds = text.strip_suffix('s').unwrap_or(text).parse().ok();
     let duration = seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    let duration = duration.ok_or("give a number of seconds, such as 10 or 0.5, or a time of day, such as 14:03:07")?;
+    let duration = duration
+        .ok_or("give a number of seconds, such as 10 or 0.5, or a time of day, such as 14:03:07")?;
     duration.as_nanos().try_into().or(Err("give fewer seconds"))
 }

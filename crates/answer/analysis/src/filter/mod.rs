@@ -7,8 +7,8 @@ use std::collections::BTreeSet;
 use anyhow::{Context, Result, bail, ensure};
 use rustc_hash::FxHashMap;
 use stackloom_model::{
-    Batch, Event, Header, Kind, MarkRange, Nanos, Needs, OpenRanges, Phase, StringId, Tables, TaskId,
-    ThreadId, Trace,
+    Batch, Event, Header, Kind, MarkRange, Nanos, Needs, OpenRanges, Phase, StringId, Tables,
+    TaskId, ThreadId, Trace,
 };
 pub use time_of_day::TimeOfDay;
 use wildmatch::WildMatch;
@@ -52,7 +52,8 @@ impl Filter {
             "the trace does not say at what time of day it began\nGive --from and --to in seconds.",
         )?;
         let start = start.format("%Y-%m-%d %H:%M:%S%.3f %:z");
-        let place = |time: TimeOfDay| time.since_start(header).context("there is no such time of day");
+        let place =
+            |time: TimeOfDay| time.since_start(header).context("there is no such time of day");
         if let Some(from) = self.from_time_of_day.take() {
             self.from = Some(place(from)?.max(0).unsigned_abs());
         }
@@ -192,7 +193,9 @@ impl Scope {
         for event in &batch.events {
             let Kind::Mark { name, phase, .. } = event.kind else { continue };
             if phase == Phase::Begin {
-                self.range_names.entry(name).or_insert_with(|| self.filter.fits_name(&tables[name]));
+                self.range_names
+                    .entry(name)
+                    .or_insert_with(|| self.filter.fits_name(&tables[name]));
             }
             let is_selected = self.selects_range(tables, batch, event);
             let begin = |range: &MarkRange| {
@@ -223,7 +226,9 @@ impl Scope {
     /// Whether `event` begins a range with the filter's name, but other fields. Such a range can
     /// begin during a selected one, in another task.
     pub(crate) fn rejects_range(&self, tables: &Tables, batch: &Batch, event: &Event) -> bool {
-        !self.filter.fields.is_empty() && self.has_name(event) && !self.has_fields(tables, batch, event)
+        !self.filter.fields.is_empty()
+            && self.has_name(event)
+            && !self.has_fields(tables, batch, event)
     }
 
     fn has_name(&self, event: &Event) -> bool {

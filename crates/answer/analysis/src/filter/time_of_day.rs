@@ -19,7 +19,8 @@ impl FromStr for TimeOfDay {
 
     /// Takes `14:03`, `14:03:07.25` or `14:03:07,250`, with any date before it and zone after it.
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        const WRONG: &str = "give a time of day as 14:03:07.25, 14:03:07Z or 2026-05-01T14:03:07+02:00";
+        const WRONG: &str =
+            "give a time of day as 14:03:07.25, 14:03:07Z or 2026-05-01T14:03:07+02:00";
         let text = text.trim().replace(',', ".");
         let (date, rest) = match NaiveDate::parse_and_remainder(&text, "%Y-%m-%d") {
             Ok((date, rest)) => (Some(date), rest.trim_start_matches(['T', ' '])),
@@ -58,7 +59,8 @@ impl TimeOfDay {
             let moment = start.timezone().from_local_datetime(&day.and_time(self.time));
             [moment.clone().earliest(), moment.latest()]
         });
-        let offsets = moments.flatten().filter_map(|moment| (moment - start.clone()).num_nanoseconds());
+        let offsets =
+            moments.flatten().filter_map(|moment| (moment - start.clone()).num_nanoseconds());
         offsets.min_by_key(|offset| offset.unsigned_abs())
     }
 }
@@ -77,7 +79,8 @@ mod tests {
         let mut header = Header::default();
         // 2001-09-09 23:59:50 UTC.
         header.clock.wall = Some(1_000_079_990 * 1_000_000_000);
-        let millis = |text: &str| Some(text.parse::<TimeOfDay>().ok()?.since_start(&header)? / 1_000_000);
+        let millis =
+            |text: &str| Some(text.parse::<TimeOfDay>().ok()?.since_start(&header)? / 1_000_000);
         assert_eq!(millis("23:59:52,250Z"), Some(2_250));
         assert_eq!(millis("00:00Z"), Some(10_000));
         assert_eq!(millis("01:59:49+02:00"), Some(-1_000));

@@ -6,8 +6,8 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 
 use awaits::AwaitTotals;
-pub(crate) use awaits::{TaskIdentity, awaited_path};
 pub use awaits::{AwaitKind, AwaitPlace};
+pub(crate) use awaits::{TaskIdentity, awaited_path};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 use stackloom_model::{

@@ -26,7 +26,10 @@ pub fn write_event(out: &mut impl Write, event: &Decoded, stack: bool) -> Result
 }
 
 /// Each with a space before it.
-pub(super) fn write_fields(out: &mut (impl Write + ?Sized), fields: &[(&str, Value)]) -> Result<()> {
+pub(super) fn write_fields(
+    out: &mut (impl Write + ?Sized),
+    fields: &[(&str, Value)],
+) -> Result<()> {
     for (name, value) in fields {
         write!(out, " {}=", printable(name))?;
         write_value(out, value)?;

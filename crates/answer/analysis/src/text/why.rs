@@ -51,7 +51,10 @@ pub fn write_why(out: &mut dyn Write, why: &Why, detail: Detail) -> Result<()> {
         let mut inner = &cause.part;
         for wait in cause.via.iter().rev() {
             // A library's task stands at the line of the one that awaits it.
-            if wait.task.is_none() || inner.task.is_none() || wait.location.place != inner.location.place {
+            if wait.task.is_none()
+                || inner.task.is_none()
+                || wait.location.place != inner.location.place
+            {
                 let waiter = who(wait, labels);
                 write_line(out, &format!("       while {waiter} {}", waited_at(wait)))?;
             }
@@ -102,7 +105,9 @@ pub fn cause_sentence(why: &Why, cause: &Cause) -> String {
             let behind = match (&cause.behind, cause.other_rivals) {
                 (None, _) => String::new(),
                 (Some(rival), 0) => format!(", behind {}", labels.one(rival)),
-                (Some(rival), others) => format!(", behind {} and {others} more", labels.one(rival)),
+                (Some(rival), others) => {
+                    format!(", behind {} and {others} more", labels.one(rival))
+                }
             };
             format!("{subject} {}{behind}", queued(part, was))
         }
@@ -198,7 +203,8 @@ impl Tree {
             |(_, part)| part.total_ns,
         );
         let mut shown = rows.partition_point(|row| row.0 >= self.least);
-        let is_for_cpu = within.is_some_and(|wait| wait.state == Activity::Runnable && wait.task.is_none());
+        let is_for_cpu =
+            within.is_some_and(|wait| wait.state == Activity::Runnable && wait.task.is_none());
         if is_for_cpu {
             shown = shown.min(self.most_siblings());
         }
@@ -245,7 +251,11 @@ impl Tree {
         head: &str,
         indent: &str,
     ) {
-        let mut functions = grouped(parts, |&part| (&part.location.function, part.garbage_collection), |part| part.total_ns);
+        let mut functions = grouped(
+            parts,
+            |&part| (&part.location.function, part.garbage_collection),
+            |part| part.total_ns,
+        );
         let (most, heaviest) = (functions[0].0, functions[0].1[0]);
         if is_nearly_all(most, time) {
             self.add_row(time, &format!("{head}{}", at(heaviest)));

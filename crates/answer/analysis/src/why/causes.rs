@@ -117,7 +117,12 @@ fn cause(ends: &[End], names: &mut Names) -> Cause {
     }
 }
 
-fn find_ends<'a>(nodes: &'a [Node], names: &Names, via: &mut Vec<&'a Node>, ends: &mut Vec<End<'a>>) {
+fn find_ends<'a>(
+    nodes: &'a [Node],
+    names: &Names,
+    via: &mut Vec<&'a Node>,
+    ends: &mut Vec<End<'a>>,
+) {
     let tid = |thread: ThreadId| names.tables[thread].tid;
     for node in nodes {
         let mut nanos = node.nanos;
@@ -191,7 +196,8 @@ fn focus(names: &Names, ends: &[End]) -> Focus {
 /// nine tenths of that time.
 fn rivals(ends: &[End]) -> Vec<ThreadId> {
     let mut times = OrderedMap::<ThreadId, Nanos>::default();
-    let queued = ends.iter().filter(|end| end.node.state == Activity::Runnable && end.node.task.is_none());
+    let queued =
+        ends.iter().filter(|end| end.node.state == Activity::Runnable && end.node.task.is_none());
     for part in queued.flat_map(|end| &end.node.parts) {
         *times.entry(part.thread).or_default() += part.nanos;
     }

@@ -43,7 +43,8 @@ impl<'a> Wanted<'a> {
 
     /// The greatest is explained.
     fn rank(self, trace: &Trace, range: &MarkRange) -> (bool, Nanos) {
-        let is_trigger = matches!(self, Self::Trigger(trigger) if is_trigger(trace, trigger, range));
+        let is_trigger =
+            matches!(self, Self::Trigger(trigger) if is_trigger(trace, trigger, range));
         (is_trigger, range.duration())
     }
 }
@@ -120,7 +121,9 @@ impl Analysis for WhyAnalysis {
 
 fn range_subject(range: Option<MarkRange>, filter: &Filter) -> Result<Subject> {
     match (range, &filter.mark) {
-        (Some(MarkRange { thread, name, start, .. }), _) => Ok(Subject::Range { thread, name, start }),
+        (Some(MarkRange { thread, name, start, .. }), _) => {
+            Ok(Subject::Range { thread, name, start })
+        }
         (None, Some(mark)) => bail!("no range of {mark:?} begins within the other filters"),
         (None, None) => bail!(
             "there is no mark range to explain\n\
@@ -211,6 +214,10 @@ impl Analysis for FrameWhyAnalysis {
     fn finish(mut self, trace: &Trace, scope: &Scope) -> Result<Why> {
         self.history.finish(trace, scope);
         let frame = self.history.frames.choose(self.choice)?;
-        self.history.explain(trace, scope, Subject::Frame { thread: frame.thread, end: frame.span.1 })
+        self.history.explain(
+            trace,
+            scope,
+            Subject::Frame { thread: frame.thread, end: frame.span.1 },
+        )
     }
 }

@@ -84,7 +84,13 @@ impl<'a> EventLoop<'a> {
     }
 
     /// The threads that worked for an await during `span`, whose task ran again at `resumed`.
-    pub fn helpers(&self, shape: Shape, span: Span, resumed: Nanos, slack: Nanos) -> Vec<(ThreadId, Span)> {
+    pub fn helpers(
+        &self,
+        shape: Shape,
+        span: Span,
+        resumed: Nanos,
+        slack: Nanos,
+    ) -> Vec<(ThreadId, Span)> {
         // Within the slack any job would fit.
         if span.1 - span.0 <= slack {
             return Vec::new();
@@ -102,7 +108,13 @@ impl<'a> EventLoop<'a> {
 
     /// Jobs that fill `span` from its end back to its start. If there `must_be` one, then one
     /// that began late will do: it queued for a thread.
-    fn jobs_for(&self, span: Span, resumed: Nanos, slack: Nanos, must_be: bool) -> Vec<(ThreadId, Span)> {
+    fn jobs_for(
+        &self,
+        span: Span,
+        resumed: Nanos,
+        slack: Nanos,
+        must_be: bool,
+    ) -> Vec<(ThreadId, Span)> {
         let jobs = self.jobs.get_or_init(|| self.find_jobs());
         let earliest = span.0.saturating_sub(slack);
         let mut found = Vec::new();
@@ -112,8 +124,10 @@ impl<'a> EventLoop<'a> {
         while end > span.0.saturating_add(slack) {
             let first = jobs.partition_point(|job| job.span.1 < end.saturating_sub(slack));
             let ending = jobs[first..].iter().take_while(|job| job.span.1 <= latest);
-            let fitting: Vec<_> = ending.filter(|job| (earliest..end).contains(&job.span.0)).collect();
-            let misfit = |job: &&&Job| job.span.0.abs_diff(span.0).saturating_add(job.span.1.abs_diff(end));
+            let fitting: Vec<_> =
+                ending.filter(|job| (earliest..end).contains(&job.span.0)).collect();
+            let misfit =
+                |job: &&&Job| job.span.0.abs_diff(span.0).saturating_add(job.span.1.abs_diff(end));
             let Some(job) = fitting.iter().min_by_key(misfit) else { break };
             is_only_choice |= found.is_empty() && fitting.len() == 1;
             found.extend(shared(job.span, (span.0, end)).map(|part| (job.thread, part)));
@@ -132,9 +146,11 @@ impl<'a> EventLoop<'a> {
         let mut jobs = Vec::new();
         for log in self.timeline.threads.values() {
             let thread = log.thread;
-            let is_sibling = self.tables[thread].pid == own.pid && self.tables[thread].tid != own.tid;
+            let is_sibling =
+                self.tables[thread].pid == own.pid && self.tables[thread].tid != own.tid;
             let Some((mut start, last)) = log.life().filter(|_| is_sibling) else { continue };
-            let first = log.waits.partition_point(|wait| wait.end < self.whole.0.saturating_sub(MARGIN));
+            let first =
+                log.waits.partition_point(|wait| wait.end < self.whole.0.saturating_sub(MARGIN));
             let mut end = last;
             for wait in log.waits[first..].iter().filter(|wait| wait.reason == WaitReason::Lock) {
                 let shape = || Shape::of(self.tables, wait.stack).code == Code::Library;

@@ -86,11 +86,22 @@ impl<'a> Explainer<'a> {
     }
 
     /// Names the nodes that explain `span`, and finds their causes.
-    pub fn why(&mut self, trace: &Trace, thread: ThreadId, span: Span, mut nodes: Vec<Node>) -> Why {
+    pub fn why(
+        &mut self,
+        trace: &Trace,
+        thread: ThreadId,
+        span: Span,
+        mut nodes: Vec<Node>,
+    ) -> Why {
         let duration_ns = span.1.saturating_sub(span.0);
         let unknown = duration_ns.saturating_sub(nodes.iter().map(|node| node.nanos).sum());
         if unknown > 0 {
-            nodes.push(Node { state: Activity::Blocked, thread, nanos: unknown, ..Node::default() });
+            nodes.push(Node {
+                state: Activity::Blocked,
+                thread,
+                nanos: unknown,
+                ..Node::default()
+            });
             nodes.sort_by_key(|node| Reverse(node.nanos));
         }
         let names = &mut self.names;

@@ -146,12 +146,14 @@ impl Frames {
 
     pub fn find(&self, tables: &Tables, thread: ThreadId, end: Nanos) -> Option<(Frame, Typical)> {
         let is_of_thread = |frame: &Frame| tables[frame.thread].tid == tables[thread].tid;
-        let all = self.chains.iter().flat_map(|chain| chain.covered.iter().map(move |at| (chain, *at)));
+        let all =
+            self.chains.iter().flat_map(|chain| chain.covered.iter().map(move |at| (chain, *at)));
         let (chain, frame) = all
             .filter(|(_, frame)| frame.span.1 == end && is_of_thread(frame))
             .max_by_key(|(_, frame)| frame.duration())?;
         let (median, typical) = chain.typical(Some(frame));
-        let mut spans: Vec<_> = typical.iter().filter(|at| is_of_thread(at)).map(|at| at.span).collect();
+        let mut spans: Vec<_> =
+            typical.iter().filter(|at| is_of_thread(at)).map(|at| at.span).collect();
         spans.dedup_by(|later, earlier| later.0 < earlier.1);
         Some((frame, Typical { median, spans }))
     }

@@ -16,10 +16,20 @@ use crate::states::{Follower, Interval, Tracker};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Subject {
     /// The mark range that the thread opened at `start`, whether or not it has ended.
-    Range { thread: ThreadId, name: StringId, start: Nanos },
+    Range {
+        thread: ThreadId,
+        name: StringId,
+        start: Nanos,
+    },
     /// The frame that the thread's present at `end` ended.
-    Frame { thread: ThreadId, end: Nanos },
-    Interval { thread: ThreadId, span: Span },
+    Frame {
+        thread: ThreadId,
+        end: Nanos,
+    },
+    Interval {
+        thread: ThreadId,
+        span: Span,
+    },
 }
 
 /// It keeps everything until it is told to forget, and can be asked while the trace still grows.
@@ -124,10 +134,16 @@ impl History {
     pub fn explain(&self, trace: &Trace, scope: &Scope, subject: Subject) -> Result<Why> {
         let tid = |thread: ThreadId| trace.tables[thread].tid;
         match subject {
-            Subject::Interval { thread, span } => Ok(self.with_explainer(trace, scope, span, span.1.saturating_sub(span.0), |explainer| {
-                let nodes = explainer.explain(thread, &[span]);
-                explainer.why(trace, thread, span, nodes)
-            })),
+            Subject::Interval { thread, span } => Ok(self.with_explainer(
+                trace,
+                scope,
+                span,
+                span.1.saturating_sub(span.0),
+                |explainer| {
+                    let nodes = explainer.explain(thread, &[span]);
+                    explainer.why(trace, thread, span, nodes)
+                },
+            )),
             Subject::Range { thread, name, start } => {
                 let (range, fields, unfinished) = self
                     .ranges(trace)
@@ -135,14 +151,19 @@ impl History {
                     .filter(|(range, ..)| tid(range.thread) == tid(thread))
                     .max_by_key(|(range, ..)| range.end)
                     .context("the trace no longer holds that range")?;
-                Ok(Why { unfinished, fields: fields.clone(), ..self.explain_range(trace, scope, range) })
+                Ok(Why {
+                    unfinished,
+                    fields: fields.clone(),
+                    ..self.explain_range(trace, scope, range)
+                })
             }
             Subject::Frame { thread, end } => {
                 let (frame, typical) = self
                     .frames
                     .find(&trace.tables, thread, end)
                     .context("the trace no longer holds that frame")?;
-                let all = typical.spans.iter().fold(frame.span, |a, b| (a.0.min(b.0), a.1.max(b.1)));
+                let all =
+                    typical.spans.iter().fold(frame.span, |a, b| (a.0.min(b.0), a.1.max(b.1)));
                 Ok(self.with_explainer(trace, scope, all, frame.duration(), |explainer| {
                     explainer.explain_frame(trace, frame, &typical)
                 }))

@@ -63,7 +63,9 @@ impl TaskLog {
             now = now.max(seen.span.1);
         }
         self.suspensions.retain(|seen| seen.span.0 < seen.span.1);
-        let sampled = |seen: &Suspension| (seen.span.0.saturating_add(seen.interval).min(seen.span.1 - 1), seen.span.1);
+        let sampled = |seen: &Suspension| {
+            (seen.span.0.saturating_add(seen.interval).min(seen.span.1 - 1), seen.span.1)
+        };
         let spans = self.suspensions.iter().map(sampled).chain(self.steps.iter().copied());
         self.life = spans.reduce(|a, b| (a.0.min(b.0), a.1.max(b.1))).unwrap_or_default();
     }
@@ -106,7 +108,8 @@ impl TaskLogs {
         named.sort_by_key(|&at| self.logs[at].life);
         let lives: Vec<_> = named.iter().map(|&at| self.logs[at].life).collect();
         if lives.windows(2).any(|pair| pair[1].0.saturating_add(self.slack) < pair[0].1) {
-            let misfit = |life: Span| life.0.abs_diff(span.0).saturating_add(life.1.abs_diff(span.1));
+            let misfit =
+                |life: Span| life.0.abs_diff(span.0).saturating_add(life.1.abs_diff(span.1));
             return named.into_iter().min_by_key(|&at| misfit(self.logs[at].life)).map(TaskIndex);
         }
         // They follow one another, so they are one task, awaited by others at different times.
@@ -132,7 +135,12 @@ impl TaskLogs {
     /// one that ended last, before it the one that ended as that began, and so on.
     ///
     /// With `joins`, the parent is known to wait for a task, which may go on afterwards.
-    pub fn awaited_children(&self, parent: TaskIndex, span: Span, joins: bool) -> Vec<(TaskIndex, Span)> {
+    pub fn awaited_children(
+        &self,
+        parent: TaskIndex,
+        span: Span,
+        joins: bool,
+    ) -> Vec<(TaskIndex, Span)> {
         let mut children = self[parent].children.clone();
         if children.is_empty() && joins {
             children.extend(self.only_task_like(parent, span));

@@ -60,7 +60,8 @@ impl Explainer<'_> {
     pub fn explain_task(&mut self, thread: ThreadId, task: TaskId, span: Span) -> Vec<Node> {
         let tables = self.names.tables;
         let timeline = self.timeline;
-        let Some(log) = timeline.threads.get(&tables[thread].tid).filter(|_| !task.is_none()) else {
+        let Some(log) = timeline.threads.get(&tables[thread].tid).filter(|_| !task.is_none())
+        else {
             return self.explain(thread, &[span]);
         };
         let mut tasks = TaskLogs::of(tables, timeline, log, span);
@@ -177,7 +178,8 @@ impl TaskExplainer<'_, '_> {
                 sorted.behind_loop.push((end, span.1));
             }
             let threads = self.event_loop.helpers(shape, (span.0, end), span.1, self.tasks.slack);
-            helpers.extend(threads.into_iter().map(|(thread, span)| (Helper::Thread(thread), span)));
+            helpers
+                .extend(threads.into_iter().map(|(thread, span)| (Helper::Thread(thread), span)));
         }
         if end <= span.0 {
             return;

@@ -1,9 +1,9 @@
-use stackloom_model::{Kind, TaskId, ThreadId, Trigger};
 use stackloom_model::WaitReason::{Child, Lock, Poll, Preempted, Sleep};
+use stackloom_model::{Kind, TaskId, ThreadId, Trigger};
 
 use super::*;
-use crate::{Filter, text};
 use crate::script::{IDLE, Script, US};
+use crate::{Filter, text};
 
 fn why(script: Script) -> Why {
     let filter = Filter { mark: Some("request".into()), ..Filter::default() };

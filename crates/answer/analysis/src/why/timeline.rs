@@ -88,7 +88,8 @@ impl ThreadLog {
 
     #[inline]
     fn add_step(&mut self, tables: &Tables, span: Span, task: TaskId, number: u16) {
-        let before = std::mem::replace(&mut self.follower.step, (!task.is_none()).then_some(number));
+        let before =
+            std::mem::replace(&mut self.follower.step, (!task.is_none()).then_some(number));
         if task.is_none() {
             return;
         }
@@ -108,7 +109,8 @@ impl ThreadLog {
     fn add_wait(&mut self, tables: &Tables, wait: &Wait) {
         if self.follower.polling.is_retry(tables, wait) {
             let first_try = self.follower.first_try;
-            let tries = self.waits.iter_mut().rev().take_while(|earlier| earlier.start >= first_try);
+            let tries =
+                self.waits.iter_mut().rev().take_while(|earlier| earlier.start >= first_try);
             let is_last = wait.woken_by != Waker::Timer && wait.evidence != Evidence::Sampled;
             let affected = if is_last { usize::MAX } else { 1 };
             for earlier in tries.filter(|earlier| !earlier.is_delay()).take(affected) {
@@ -126,7 +128,8 @@ impl ThreadLog {
 
     fn excerpt(&self, span: Span) -> Self {
         let first_sample = self.samples.partition_point(|sample| sample.time < span.0);
-        let samples = self.samples[first_sample..].iter().take_while(|sample| sample.time <= span.1);
+        let samples =
+            self.samples[first_sample..].iter().take_while(|sample| sample.time <= span.1);
         Self {
             known: overlapping(&self.known, span, |known| *known).to_vec(),
             waits: overlapping(&self.waits, span, |wait| (wait.start, wait.end)).to_vec(),
@@ -156,7 +159,12 @@ impl Timeline {
             cpus: self.cpus.iter().map(turns).collect(),
             throttling: self.throttling.clone(),
             suspensions: suspensions.copied().collect(),
-            task_rounds: self.task_rounds.iter().filter(|at| shared(at.1, span).is_some()).copied().collect(),
+            task_rounds: self
+                .task_rounds
+                .iter()
+                .filter(|at| shared(at.1, span).is_some())
+                .copied()
+                .collect(),
             ..Self::default()
         };
         for (&tid, log) in self.threads.iter() {
@@ -172,7 +180,11 @@ impl Timeline {
     /// The longest time within `span` in which a process's tasks were not sampled.
     pub(super) fn longest_task_round(&self, pid: u32, span: Span) -> Nanos {
         let rounds = self.task_rounds.iter().filter(|round| round.0 == pid);
-        rounds.filter_map(|round| shared(round.1, span)).map(|(from, to)| to - from).max().unwrap_or(0)
+        rounds
+            .filter_map(|round| shared(round.1, span))
+            .map(|(from, to)| to - from)
+            .max()
+            .unwrap_or(0)
     }
 
     fn add_suspension(&mut self, pid: u32, seen: Suspension) {
@@ -264,7 +276,9 @@ impl Follower for Timeline {
             }
             (Kind::Counter { .. }, _) => self.throttling.event(tables, event),
             // A wait that timed out in one range does not go on in the next.
-            (Kind::Mark { phase: Phase::Begin | Phase::End, task, .. }, _) if task.is_none() && self.threads.contains_key(&tables[event.thread].tid) => {
+            (Kind::Mark { phase: Phase::Begin | Phase::End, task, .. }, _)
+                if task.is_none() && self.threads.contains_key(&tables[event.thread].tid) =>
+            {
                 self.log(tables, event.thread).follower.polling = Polling::default();
             }
             (Kind::Sample { duration, task, step, .. }, _) => {

@@ -49,7 +49,10 @@ enum DrawnRun {
 impl Index {
     pub(crate) fn log(&self, track: TrackId) -> &ThreadLog {
         static EMPTY: LazyLock<ThreadLog> = LazyLock::new(ThreadLog::default);
-        u32::try_from(track).ok().and_then(|tid| self.history.timeline.threads.get(&tid)).unwrap_or(&EMPTY)
+        u32::try_from(track)
+            .ok()
+            .and_then(|tid| self.history.timeline.threads.get(&tid))
+            .unwrap_or(&EMPTY)
     }
 
     pub(crate) fn states(&self, track: TrackId) -> Option<States<'_>> {

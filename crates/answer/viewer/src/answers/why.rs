@@ -79,7 +79,11 @@ fn shown(parts: Vec<Part>, least: Nanos, most: usize) -> Vec<ShownPart> {
         parts: shown(
             part.parts,
             least,
-            if part.state == Activity::Runnable && part.task.is_none() { MOST_AHEAD } else { MOST_PARTS },
+            if part.state == Activity::Runnable && part.task.is_none() {
+                MOST_AHEAD
+            } else {
+                MOST_PARTS
+            },
         ),
     }));
     let nanos = rest.iter().map(|part| part.total_ns).sum();
