@@ -1,4 +1,4 @@
-"""Names, lines and order of frames, for every kind of interpreter and of native program."""
+"""Names, lines and order of frames, for every kind of interpreter."""
 
 import json
 import os
@@ -11,50 +11,11 @@ from pathlib import Path
 import pytest
 import recording_support
 import support
+from stack_support import BURN, calls_directly, names, nearly_all_in, python_frames, record, share, stacks_in
 
 spawn = recording_support.spawn
 
 PROGRAMS = support.ROOT / "tests" / "programs"
-BURN = """
-import time
-def burn(seconds=0.25):
-    end = time.thread_time() + seconds
-    while time.thread_time() < end:
-        for _ in range(1000): pass
-"""
-
-
-def python_frames(stack):
-    return [frame for frame in stack if re.search(r" \(.*:\d+\)$", frame)]
-
-
-def names(stack):
-    return [frame.split(" (")[0] for frame in stack]
-
-
-def record(capture, *command):
-    return support.run("record", "--capture", capture, "--", *command)
-
-
-def stacks_in(function):
-    """The names in each stack that has `function`, without the process, and their total count."""
-    found = [(names(stack[1:]), count) for stack, count in support.folded()]
-    found = [(stack, count) for stack, count in found if function in stack]
-    return [stack for stack, _ in found], sum(count for _, count in found)
-
-
-def nearly_all_in(function, condition):
-    """A sample that falls into a switch of stacks may be torn, and stand for several periods."""
-    strays = [
-        count
-        for stack, count in support.folded()
-        if function in names(stack) and not condition(names(stack))
-    ]
-    return sum(strays) <= 0.05 * stacks_in(function)[1]
-
-
-def calls_directly(stack, caller, callee):
-    return any(outer == caller and callee in inner for outer, inner in zip(stack, stack[1:]))
 
 
 def test_dump_agrees_with_python_itself(python, spawn):
@@ -153,11 +114,6 @@ def clock(phase, info):
     spent += time.thread_time() * (-1 if phase == "start" else 1)
 gc.callbacks.append(clock)
 """
-
-
-def share(condition):
-    stacks = support.folded()
-    return sum(count for stack, count in stacks if condition(stack)) / sum(n for _, n in stacks)
 
 
 def test_garbage_collection_stands_below_the_line_that_began_it(python, capture):
@@ -357,63 +313,48 @@ def test_an_unknown_python_gets_native_frames_and_a_message(capture):
     assert stacks_in("PyEval_EvalCode")[1] > 50
 
 
-NATIVE = """#include <time.h>
-namespace app {
-static inline __attribute__((always_inline)) void inlined() {
-    for (volatile int i = 0; i < 1000000; i = i + 1) continue;
-}
-template <class T> __attribute__((noinline)) void work() { while (clock() < 200000) inlined(); }
-}
-int main() { app::work<int>(); }
-"""
-
-
-def test_cpp_with_a_separate_debug_file_is_demangled_and_has_inlined_frames(capture):
-    Path("app.cc").write_text(NATIVE)
-    app = support.compile_program("app", "app.cc", "-g")
-    subprocess.run(["objcopy", "--only-keep-debug", app, "app.debug"], check=True)
-    subprocess.run(["objcopy", "--strip-all", "--add-gnu-debuglink=app.debug", app], check=True)
-    record(capture, app)
-    stack, count = max(support.folded(), key=lambda entry: entry[1])
-    assert count > 150 and stack[1] == "_start"
-    assert re.search(r"main;(void )?app::work<int>.*;(app::)?inlined", ";".join(stack))
-
-
-def test_a_static_musl_program(capture):
-    Path("app.c").write_text("""#include <time.h>
-        __attribute__((noinline)) void work(void) {
-            while (clock() < 200000) for (volatile int i = 0; i < 1000000; i++) continue;
-        }
-        int main(void) { work(); }""")
-    subprocess.run([support.tool("musl-gcc"), "-O1", "-static", "app.c", "-o", "app"], check=True)
-    record(capture, "./app")
-    stack, count = max(support.folded(), key=lambda entry: entry[1])
-    assert count > 150 and stack[-2:] == ["main", "work"]
-
-
-@pytest.mark.skipif(os.uname().machine != "x86_64", reason="has x86-64 machine code")
-@pytest.mark.parametrize("kind", ["perf map", "jitdump"])
-def test_generated_code_is_named_anew_at_a_reused_address(capture, kind):
+@pytest.mark.parametrize("version", ["3.14", "3.15"])
+def test_the_code_of_the_jit_counts_as_the_evaluator(version, capture):
     script = """
-import ctypes, mmap, os, struct, sys, time
-page = mmap.mmap(-1, 4096, flags=mmap.MAP_PRIVATE, prot=7)
-page.write(bytes.fromhex("b9 00001000 ffc9 75fc c3"))  # Counts down from a million, and returns.
-address, pid = ctypes.addressof(ctypes.c_char.from_buffer(page)), os.getpid()
-is_dump = sys.argv[1] == "jitdump"
-log = open(f"jit-{pid}.dump" if is_dump else f"/tmp/perf-{pid}.map", "w+b", buffering=0)
-if is_dump:
-    log.write(struct.pack("6I2Q", 0x4A695444, 1, 40, 62, 0, pid, 0, 0))
-    notice = mmap.mmap(log.fileno(), 0, flags=mmap.MAP_PRIVATE, prot=5)
-for name in b"countdown", b"successor":
-    load = struct.pack("2IQ2I4Q", 0, 76, time.monotonic_ns(), pid, pid, address, address, 10, 0)
-    log.write(load + name + bytes(11) if is_dump else b"%x a %s\\n" % (address, name))
-    end = time.thread_time() + 0.3
-    while time.thread_time() < end:
-        ctypes.CFUNCTYPE(None)(address)()
-    time.sleep(0.2)
-os.unlink(log.name)
+import sys
+assert sys._jit.is_enabled()
+def leaf(i): return i * i % 7
+def hot():
+    total = 0
+    for i in range(3_000_000): total += leaf(i)
+sorted([1], key=lambda _: hot())
 """
-    record(capture, sys.executable, "-c", script, kind)
-    for name in "countdown", "successor":
-        stacks, count = stacks_in(name)
-        assert count > 100 and all("<module>" in stack for stack in stacks)
+    result = record(capture, "env", "PYTHON_JIT=1", support.interpreter(version), "-c", script)
+    assert "generated" not in result.stderr and stacks_in("hot")[1] > 50
+    assert nearly_all_in("hot", lambda stack: stack[1] == "<module>" and "sorted" in stack[2])
+    assert nearly_all_in("hot", lambda stack: "[generated code]" not in stack)
+
+
+@pytest.mark.parametrize("locale", ["C.UTF-8", "C"])
+def test_a_path_is_read_as_utf_8_whatever_python_made_of_it(python, capture, locale):
+    for name in b"caf\xe9.py", "caf\xe9.py".encode():
+        Path(os.fsdecode(name)).write_text(BURN + "burn(0.05)")
+        settings = [f"LC_ALL={locale}", "PYTHONUTF8=0"]
+        record(capture, "env", *settings, python, os.fsdecode(name))
+        frames = {frame for stack, _ in support.folded() for frame in stack}
+        assert f"<module> ({name.decode(errors='replace')}:7)" in frames
+
+
+def test_a_replaced_libpython_is_read_from_memory(spawn):
+    python = support.interpreter("3.12")
+    home = Path(python).parent.parent
+    library = next(home.glob("lib/libpython3.12.so.1*"), None) or support.missing("libpython3.12")
+    shutil.copy(library, library.name)
+    # Without these capabilities, even root cannot open a deleted file that a process has mapped.
+    drop = [support.tool("setpriv"), "--bounding-set=-sys_admin,-checkpoint_restore"]
+    ordinary = drop if os.geteuid() == 0 else []
+    script = BURN + "print(flush=True), sorted([100], key=burn)"
+    job = spawn("env", f"LD_PRELOAD={Path(library.name).resolve()}", python, "-c", script)
+    job.stdout.readline()
+    Path("upgrade").write_text("another file")
+    os.replace("upgrade", library.name)
+    assert f"{library.name} (deleted)" in Path(f"/proc/{job.pid}/maps").read_text()
+    command = ["record", "--capture", "portable", "--duration", "0.3", "--pid", str(job.pid)]
+    subprocess.run([*ordinary, support.STACKLOOM, *command], check=True)
+    assert stacks_in("burn")[1] > 20
+    assert nearly_all_in("burn", lambda stack: stack[1:3] == ["<module>", "sorted"])

@@ -22,6 +22,10 @@ impl Files for OneFile {
         Binary::from_bytes(self.0.clone())
     }
 
+    fn source_file(&self, _: u32, _: &Path) -> Option<File> {
+        Some(file_with(&self.0))
+    }
+
     fn perf_map(&self, _: u32) -> Option<File> {
         Some(file_with(&self.0))
     }

@@ -54,6 +54,7 @@ pub fn run(input: &[u8]) -> usize {
         found += inspector.thread_name(process, state.id).into_iter().count();
         found += walk.coroutine.and_then(|frame| inspector.task_of(process, &frame)).iter().count();
     }
+    inspector.find_all_greenlets(process);
     found += inspector.suspended_tasks(process).len();
     for (_, code) in inspector.take_new_code() {
         assert_eq!(code.line(offsets.layout.minor, -2), code.first_line);

@@ -21,12 +21,20 @@ pub struct RawStr<'a> {
 }
 
 impl RawStr<'_> {
+    /// Python keeps each byte of a path that it could not decode as a surrogate. Those bytes are
+    /// read as UTF-8, as every other path is.
     pub fn decode(self) -> String {
-        let units = self.bytes.chunks_exact(self.kind.clamp(1, 4) as usize);
-        units
-            .map(|unit| unit.iter().rev().fold(0, |point, &byte| point << 8 | u32::from(byte)))
-            .map(|point| char::from_u32(point).unwrap_or(char::REPLACEMENT_CHARACTER))
-            .collect()
+        let mut text = Vec::with_capacity(self.bytes.len());
+        for unit in self.bytes.chunks_exact(self.kind.clamp(1, 4) as usize) {
+            match unit.iter().rev().fold(0, |point, &byte| point << 8 | u32::from(byte)) {
+                escape @ 0xdc80..=0xdcff => text.push(escape as u8),
+                point => {
+                    let character = char::from_u32(point).unwrap_or(char::REPLACEMENT_CHARACTER);
+                    text.extend(character.encode_utf8(&mut [0; 4]).bytes());
+                }
+            }
+        }
+        String::from_utf8_lossy(&text).into()
     }
 }
 

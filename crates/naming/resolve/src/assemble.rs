@@ -8,7 +8,7 @@ use crate::classify::{Classified, Classifier, FrameClass, plumbing};
 use crate::codes::Codes;
 use crate::gc::{Collection, find_collection};
 use crate::join::{greenlet_depth, join};
-use crate::{Mapped, RawStack};
+use crate::{Mapped, RawStack, nuitka};
 
 /// What names a stack's frames.
 pub(crate) struct Namers<'a> {
@@ -39,6 +39,7 @@ pub(crate) struct Assembler {
     functions: Vec<(FrameId, Classified)>,
     classes: Vec<FrameClass>,
     inner: Vec<usize>,
+    located: Vec<PythonFrame>,
 }
 
 impl Assembler {
@@ -52,7 +53,19 @@ impl Assembler {
         let greenlet = greenlet_depth(&self.classes);
         self.classes.truncate(greenlet.unwrap_or(usize::MAX));
         let is_whole = unwound || greenlet.is_some() || self.is_unstarted_thread(namers.names);
-        join(&self.native, &self.classes, raw.python, is_whole && !raw.python_cut, &mut self.inner);
+        let is_complete = is_whole && !raw.python_cut;
+        let mut python = raw.python;
+        if is_complete && greenlet.is_none() && nuitka::is_compiled(python, &self.classes) {
+            nuitka::locate(raw, &self.native, &self.classes, &mut self.located);
+            python = &self.located;
+            // Its `main` starts a Python program, and does not embed one.
+            let mains = self.classes.iter_mut().filter(|class| **class == FrameClass::Main);
+            mains.for_each(|class| *class = FrameClass::Launcher);
+        }
+        join(&self.native, &self.classes, python, is_complete, &mut self.inner);
+        if namers.minor >= 13 {
+ self.find_python_jit(namers.names);
+ }
         let collection = gc_state.and_then(|state| self.collection(state, raw.python.len()));
         self.add_frames(raw, collection, namers);
         Assembled {
@@ -81,23 +94,26 @@ impl Assembler {
         }
         self.classes.clear();
         self.classes.extend(self.functions.iter().map(|(_, function)| function.class));
-
-        // Generated code that the evaluator itself enters is that of CPython's JIT.
-        for index in (1..self.classes.len()).rev() {
-            if self.classes[index - 1] == FrameClass::Generated && self.enters_jit(index, namers) {
-                self.classes[index - 1] = FrameClass::Trampoline;
-            }
-        }
     }
 
-    fn enters_jit(&self, index: usize, namers: &Namers) -> bool {
-        let function = self.functions[index].1;
-        match self.classes[index] {
-            _ if namers.minor < 13 => false,
-            FrameClass::Evaluator | FrameClass::Unnamed => true,
-            FrameClass::Trampoline => function.class == FrameClass::Generated,
-            FrameClass::Api => name_of(function.shown, namers.names).starts_with("_PyJIT"),
-            _ => false,
+    /// Generated code that the evaluator itself enters is that of CPython's JIT, from 3.13.
+    fn find_python_jit(&mut self, names: &Interner) {
+        for index in (1..self.classes.len()).rev() {
+            if self.classes[index - 1] != FrameClass::Generated {
+                continue;
+            }
+            let caller = self.functions[index].1;
+            let is_evaluator = match self.classes[index] {
+                FrameClass::Evaluator => true,
+                // A stripped evaluator's cold part has no name, but it runs Python frames.
+                FrameClass::Unnamed => self.inner[index] > self.inner[index - 1],
+                FrameClass::Trampoline => caller.class == FrameClass::Generated,
+                FrameClass::Api => name_of(caller.shown, names).starts_with("_PyJIT"),
+                _ => false,
+            };
+            if is_evaluator {
+                self.classes[index - 1] = FrameClass::Trampoline;
+            }
         }
     }
 

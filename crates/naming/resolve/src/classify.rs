@@ -30,7 +30,7 @@ pub(crate) enum FrameClass {
     /// Internal, and without a symbol.
     Unnamed,
     /// Plumbing outside the interpreter: that of `python -X perf`, of stackloom's call tracer
-    /// and present hooks, and of thread-local variables.
+    /// and present hooks, of thread-local variables, of Cython, and the code of CPython's JIT.
     Trampoline,
     /// Code made at run time, for which no runtime has given a name.
     Generated,
@@ -109,7 +109,7 @@ fn class_outside(function: &Function, names: &Interner) -> FrameClass {
     match function.kind {
         FunctionKind::Python => FrameClass::Trampoline,
         _ if &*names[function.name] == GENERATED_CODE => FrameClass::Generated,
-        _ if names[function.name].starts_with("__tls_get_addr") => FrameClass::Trampoline,
+        _ if begins(&names[function.name], &["__tls_get_addr", "__Pyx_"]) => FrameClass::Trampoline,
         _ if begins(module, &["_provider.", "libstackloom_"]) => FrameClass::Trampoline,
         _ if begins(module, &["libc.", "libc-", "libpthread", "ld-"]) => FrameClass::CLibrary,
         _ if cfg!(windows) && begins(&module.to_lowercase(), &WINDOWS_RUNTIME) => {

@@ -14,6 +14,7 @@ mod join;
 #[cfg(target_os = "linux")]
 pub mod linux;
 mod mapped;
+mod nuitka;
 mod raw;
 mod resolver;
 #[cfg(windows)]

@@ -5,10 +5,10 @@
 
 use std::ffi::OsStr;
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -20,6 +20,8 @@ use crate::mapped::{OpenFile, modified};
 
 /// Files that nothing maps any more are closed whenever this many have been opened.
 const SWEEP_INTERVAL: usize = 128;
+/// Of a process, only so many are searched for a memfd.
+const MAX_DESCRIPTORS: usize = 256;
 /// Only root can put links here, and packages do.
 const DEBUG_ROOT: &str = "/usr/lib/debug";
 
@@ -41,7 +43,7 @@ pub struct Files(Arc<Mutex<Shared>>);
 
 #[derive(Default)]
 struct Shared {
-    /// By device and inode, which cannot be reused while the file is open here.
+    /// By device and inode, which cannot be reused while the file itself is open here.
     open: FxHashMap<(u64, u64), Arc<OpenFile>>,
     opened: usize,
 }
@@ -57,7 +59,8 @@ impl Files {
         let path = text.strip_suffix(" (deleted)").unwrap_or(&text).into();
         let named =
             symbols::Mapping { start, end, offset, path, device, inode, ..Default::default() };
-        let file = (inode != 0 && !named.is_anonymous()).then(|| self.file(pid, mapping));
+        let may_be_file = !named.is_anonymous() || named.path.starts_with("/memfd:");
+        let file = (inode != 0 && may_be_file).then(|| self.file(pid, mapping));
         let file = file.flatten();
         let modified = file.as_ref().and_then(|file| file.modified);
         Mapped { mapping: symbols::Mapping { modified, ..named }, file }
@@ -66,12 +69,16 @@ impl Files {
     fn file(&self, pid: u32, mapping: &Mapping) -> Option<Arc<OpenFile>> {
         let key = (mapping.device, mapping.inode);
         let known = self.shared().open.get(&key).cloned();
+        let known = known.filter(|it| it.rebuilt_for.as_ref().is_none_or(|path| *path == mapping.path));
         let file = match known {
             Some(known) if modified(&known.file) == known.modified => return Some(known),
-            Some(rewritten) => File::open(descriptor_path(&rewritten.file)).ok()?,
-            None => open_mapped(pid, mapping)?,
+            Some(rewritten) => Some(File::open(descriptor_path(&rewritten.file)).ok()?),
+            None => open_mapped(pid, mapping),
         };
-        let file = Arc::new(OpenFile::new(file)?);
+        let file = Arc::new(match file {
+            Some(file) => OpenFile::new(file)?,
+            None => rebuild(pid, mapping)?,
+        });
         let mut shared = self.shared();
         shared.opened += 1;
         if shared.opened.is_multiple_of(SWEEP_INTERVAL) {
@@ -144,6 +151,16 @@ fn descriptor_path(file: &File) -> String {
     format!("/proc/self/fd/{}", file.as_raw_fd())
 }
 
+/// A memfd has no path, but the process may still have it open.
+fn memfds(pid: u32, path: &Path) -> impl Iterator<Item = Found> {
+    let is_memfd = path.as_os_str().as_bytes().starts_with(b"/memfd:");
+    let descriptors = is_memfd.then(|| fs::read_dir(format!("/proc/{pid}/fd")).ok()).flatten();
+    let links = descriptors.into_iter().flatten().take(MAX_DESCRIPTORS).flatten().map(|it| it.path());
+    links
+        .filter(move |link| fs::read_link(link).is_ok_and(|target| target == path))
+        .filter_map(|link| Found::at(&link))
+}
+
 fn open_mapped(pid: u32, mapping: &Mapping) -> Option<File> {
     let Mapping { start, end, inode, path, .. } = mapping;
     // These reach a deleted file too. The first is for root alone. An overlay may show another
@@ -152,8 +169,18 @@ fn open_mapped(pid: u32, mapping: &Mapping) -> Option<File> {
     let linked = links.iter().filter_map(|link| Found::at(Path::new(link)));
     let mut found = (linked
         .filter(|it| it.has_inode(*inode) || it.real_path().as_ref() == Some(path)))
-    .chain(Found::in_roots(pid, path).filter(|it| it.has_inode(*inode)));
+    .chain(Found::in_roots(pid, path).chain(memfds(pid, path)).filter(|it| it.has_inode(*inode)));
     found.find_map(|found| found.open())
+}
+
+/// For a file that was replaced, deleted or never had a path, and that only root can still open.
+fn rebuild(pid: u32, mapping: &Mapping) -> Option<OpenFile> {
+    let memory = File::open(format!("/proc/{pid}/mem")).ok()?;
+    let read = |address, into: &mut [u8]| memory.read_exact_at(into, address).ok();
+    let bytes = symbols::rebuild_elf(read, mapping.start, mapping.offset)?;
+    let mut file = tempfile::tempfile().ok()?;
+    file.write_all(&bytes).ok()?;
+    Some(OpenFile { rebuilt_for: Some(mapping.path.clone()), ..OpenFile::new(file)? })
 }
 
 /// A file that the process has written for profilers. Anybody else could have planted one.
@@ -175,6 +202,14 @@ impl symbols::Files for Files {
 
     fn debug_file(&self, pid: u32, path: &Path) -> Option<Binary> {
         Found::in_roots(pid, path).find_map(|found| Binary::open(found.open()?))
+    }
+
+    fn source_file(&self, pid: u32, path: &Path) -> Option<File> {
+        Found::in_roots(pid, path).find_map(|found| found.open())
+    }
+
+    fn is_live(&self) -> bool {
+        true
     }
 
     fn perf_map(&self, pid: u32) -> Option<File> {

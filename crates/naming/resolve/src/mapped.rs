@@ -16,6 +16,9 @@ pub(crate) struct OpenFile {
     pub file: File,
     #[cfg_attr(not(target_os = "linux"), expect(dead_code, reason = "only Linux compares it"))]
     pub modified: Option<SystemTime>,
+    /// If it was rebuilt from a process's memory, the path that it had there.
+    #[cfg(target_os = "linux")]
+    pub rebuilt_for: Option<std::path::PathBuf>,
     pub binary: Arc<Binary>,
     /// With the address that `_PyRuntime` has in the file.
     pub python: Option<Result<Interpreter>>,
@@ -39,7 +42,9 @@ impl OpenFile {
             }
             _ => Err(anyhow!("it is built for another architecture")),
         });
-        Some(Self { file, modified, binary, python, builtins: OnceLock::new() })
+        Some(Self { file, modified,
+#[cfg(target_os = "linux")]
+rebuilt_for: None, binary, python, builtins: OnceLock::new() })
     }
 }
 

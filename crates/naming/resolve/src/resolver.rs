@@ -13,8 +13,8 @@ use crate::codes::Codes;
 use crate::greenlets::Greenlets;
 use crate::{Mapped, RawStack};
 
-/// The bytes of DWARF that may be loaded to name inlined frames.
-const DEBUG_BUDGET: u64 = 32 << 20;
+/// The bytes of DWARF that may be loaded for lines and inlined frames.
+const DEBUG_BUDGET: u64 = 128 << 20;
 /// The name of a task of which only the coroutine is known.
 const UNKNOWN_TASK: &str = "[unknown]";
 const UNNAMED_CODE_ADVICE: &str = "Code that was generated at run time has no names, and is shown \
@@ -61,7 +61,7 @@ pub struct Resolver {
 
 impl Resolver {
     pub fn new(files: impl Files + 'static) -> Self {
-        let detail = Detail { debug_budget: DEBUG_BUDGET, ..Detail::default() };
+        let detail = Detail { lines: true, debug_budget: DEBUG_BUDGET, ..Detail::default() };
         Self {
             symbols: Symbols::new(Box::new(files), detail),
             processes: FxHashMap::default(),

@@ -1,17 +1,23 @@
 //! One file's tables, shared by all its mappings. Each is loaded when it is first needed.
 
 use std::cell::OnceCell;
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crate::dwarf::DebugInfo;
+use crate::background::Background;
+use crate::compiled_python::CythonSources;
+use crate::debug_files::{DebugFile, ProcessFiles};
+use crate::dwarf::{self, DebugInfo, SourceFrame};
 use crate::jit::{JitCode, JitSymbol};
 use crate::table::{Symbol, SymbolTable};
 use crate::unwind::CallFrames;
-use crate::{Binary, Files, Mapping, hex};
+use crate::{Binary, Files, Mapping};
 
-const DEBUG_ROOT: &str = "/usr/lib/debug";
+/// A running recording waits for DWARF that is no more work than copying this many bytes.
+const QUICK_DWARF_BYTES: u64 = 32 << 20;
+/// Among exports alone, a symbol without a size is followed by functions that have lost theirs.
+/// It is assembly, which is seldom longer than this.
+const LONGEST_UNSIZED_EXPORT: u64 = 192;
 const PERF_MAP_RETRY: Duration = Duration::from_millis(50);
 
 pub(crate) enum Image {
@@ -72,11 +78,20 @@ impl JitImage {
 pub(crate) struct FileImage {
     pub binary: Arc<Binary>,
     path: Arc<str>,
-    debug_file: OnceCell<Option<Binary>>,
-    symbols: OnceCell<SymbolTable>,
+    debug_file: DebugFile,
+    symbols: Option<Tables>,
     stubs: OnceCell<SymbolTable>,
-    debug_info: OnceCell<Option<DebugInfo>>,
+    debug_info: Option<Background<DebugInfo>>,
+    cython_sources: CythonSources,
     call_frames: OnceCell<CallFrames>,
+}
+
+struct Tables {
+    /// The full table or else the exports.
+    main: SymbolTable,
+    /// What a stripped file has kept of the other symbols.
+    kept: Option<SymbolTable>,
+    is_full: bool,
 }
 
 impl FileImage {
@@ -84,10 +99,11 @@ impl FileImage {
         Self {
             binary: Arc::new(binary),
             path: mapping.path.clone(),
-            debug_file: OnceCell::new(),
-            symbols: OnceCell::new(),
+            debug_file: DebugFile::default(),
+            symbols: None,
             stubs: OnceCell::new(),
-            debug_info: OnceCell::new(),
+            debug_info: None,
+            cython_sources: CythonSources::default(),
             call_frames: OnceCell::new(),
         }
     }
@@ -96,29 +112,62 @@ impl FileImage {
         self.call_frames.get_or_init(|| CallFrames::new(self.binary.clone()))
     }
 
-    pub fn symbol(
-        &self,
-        files: &dyn Files,
-        pid: u32,
+    /// Says whether something has come in that makes earlier names out of date.
+    #[inline]
+    pub fn poll(&mut self) -> bool {
+        let has_file = self.debug_file.poll();
+        if has_file {
+            self.use_debug_file();
+        }
+        has_file || self.debug_info.as_mut().is_some_and(Background::poll)
+    }
+
+    fn use_debug_file(&mut self) {
+        self.symbols = None;
+        self.debug_info.take_if(|_| !self.binary.has_section(".debug_info"));
+    }
+
+    /// Asks a server for the debug file, if the address has no name without it.
+    pub fn symbol_or_fetch(
+        &mut self,
+        files: ProcessFiles,
         address: u64,
         perf_aliases: bool,
     ) -> Option<(Symbol, String)> {
-        let mut table = self.symbols.get_or_init(|| {
-            let mut table = (self.binary.symbol_table(".symtab"))
-                .or_else(|| self.debug_file(files, pid)?.symbol_table(".symtab"))
-                .or_else(|| self.binary.symbol_table(".dynsym"))
-                .unwrap_or_default();
-            table.perf_aliases = perf_aliases;
-            table
-        });
-        if self.binary.is_stub(address) {
-            table = self.stubs.get_or_init(|| self.binary.stub_table(table).unwrap_or_default());
+        let symbol = self.symbol(files, address, perf_aliases);
+        let is_stripped = self.symbols.as_ref().is_some_and(|tables| !tables.is_full);
+        if symbol.is_none() && is_stripped && self.debug_file.ask_server(&self.binary, files) {
+            self.use_debug_file();
+            return self.symbol(files, address, perf_aliases);
         }
-        let symbol = table.find(address)?;
-        // A label does not reach into a later function, even one that has lost its name.
-        let later = |start: u64| start > symbol.start;
-        if !symbol.sized && self.call_frames().function_start(address).is_some_and(later) {
-            return None;
+        symbol
+    }
+
+    pub fn symbol(
+        &mut self,
+        files: ProcessFiles,
+        address: u64,
+        perf_aliases: bool,
+    ) -> Option<(Symbol, String)> {
+        if self.symbols.is_none() {
+            self.symbols = Some(self.load_tables(files, perf_aliases));
+        }
+        let tables = self.symbols.as_ref()?;
+        let candidates = if self.binary.is_stub(address) {
+            let stubs = || self.binary.stub_table(&tables.main).unwrap_or_default();
+            [None, Some(self.stubs.get_or_init(stubs))]
+        } else {
+            [tables.kept.as_ref(), Some(&tables.main)]
+        };
+        let found = candidates.into_iter().flatten().filter_map(|it| Some((it, it.find(address)?)));
+        let (table, symbol) = found.max_by_key(|(_, symbol)| symbol.start)?;
+        if !symbol.sized {
+            // A label does not reach into a later function, even one that has lost its name.
+            let reaches = match self.call_frames().function_start(address) {
+                Some(start) => start <= symbol.start,
+                None => tables.is_full || address - symbol.start < LONGEST_UNSIZED_EXPORT,
+            };
+            reaches.then_some(())?;
         }
         let name = table.name(&symbol);
         let versioned =
@@ -126,45 +175,63 @@ impl FileImage {
         Some((symbol, versioned.map_or(&*name, |parts| parts.0).into()))
     }
 
-    pub fn debug_info(&self, files: &dyn Files, pid: u32, budget: &mut u64) -> Option<&DebugInfo> {
-        let load = || {
-            let holder = match self.binary.has_section(".debug_info") {
-                true => &self.binary,
-                false => self.debug_file(files, pid)?,
-            };
-            let supplement = holder.supplement_link().and_then(|(path, build_id)| {
-                let paths = [build_id_path(&build_id)?, path.into()];
-                let mut found = paths.iter().filter_map(|path| files.debug_file(pid, path));
-                found.find(|file| file.build_id() == build_id)
-            });
-            DebugInfo::load(holder, supplement.as_ref(), budget)
+    fn load_tables(&self, files: ProcessFiles, perf_aliases: bool) -> Tables {
+        let binary = &self.binary;
+        let separate = || self.debug_file.at_hand(binary, &self.path, files)?.symbol_table(".symtab");
+        let mut tables = match binary.symbol_table(".symtab").or_else(separate) {
+            Some(main) => Tables { main, kept: None, is_full: true },
+            None => Tables {
+                main: binary.symbol_table(".dynsym").unwrap_or_default(),
+                kept: binary.go_symbols().or_else(|| binary.mini_debug_info()?.symbol_table(".symtab")),
+                is_full: false,
+            },
         };
-        self.debug_info.get_or_init(load).as_ref()
+        for table in tables.kept.iter_mut().chain([&mut tables.main]) {
+            table.perf_aliases = perf_aliases;
+        }
+        tables
     }
 
-    fn debug_file(&self, files: &dyn Files, pid: u32) -> Option<&Binary> {
-        let find = || {
-            let (build_id, link) = (self.binary.build_id(), self.binary.debug_link());
-            let mut paths = Vec::from_iter(build_id_path(build_id));
-            if let Some((name, _)) = link.as_ref().filter(|link| !link.0.contains('/')) {
-                let folder = Path::new(&*self.path).parent()?;
-                let mirror = PathBuf::from(format!("{DEBUG_ROOT}{}", folder.display()));
-                paths
-                    .extend([folder.join(".debug"), mirror, folder.into()].map(|at| at.join(name)));
-            }
-            paths.iter().filter_map(|path| files.debug_file(pid, path)).find(|file| {
-                let matches = match build_id {
-                    [] => file.crc32() == link.as_ref().map(|link| link.1),
-                    _ => file.build_id() == build_id,
-                };
-                matches && (file.has_section(".symtab") || file.has_section(".debug_info"))
-            })
-        };
-        self.debug_file.get_or_init(find).as_ref()
+    pub fn has_debug_info_at_hand(&self, files: ProcessFiles) -> bool {
+        self.binary.has_section(".debug_info")
+            || self.debug_file.at_hand(&self.binary, &self.path, files).is_some()
     }
-}
 
-fn build_id_path(build_id: &[u8]) -> Option<PathBuf> {
-    let (first, rest) = build_id.split_first()?;
-    Some(format!("{DEBUG_ROOT}/.build-id/{first:02x}/{}.debug", hex(rest)).into())
+    /// Takes the size of what it loads from `budget`, and loads nothing if that is too small.
+    pub fn load_debug_info(&mut self, files: ProcessFiles, budget: &mut u64) {
+        if self.debug_info.is_none() {
+            self.debug_info = Some(self.start_loading(files, budget).unwrap_or(Background::Done(None)));
+        }
+    }
+
+    fn start_loading(&mut self, files: ProcessFiles, budget: &mut u64) -> Option<Background<DebugInfo>> {
+        let holder = match self.binary.has_section(".debug_info") {
+            true => self.binary.clone(),
+            false => self.debug_file.at_hand(&self.binary, &self.path, files).or_else(|| {
+                self.debug_file.ask_server(&self.binary, files).then(|| self.use_debug_file())?;
+                self.debug_file.at_hand(&self.binary, &self.path, files)
+            })?,
+        };
+        let supplement = files.supplement(&holder);
+        let cost = dwarf::Cost::of([Some(&*holder), supplement.as_ref()].into_iter().flatten());
+        *budget = budget.checked_sub(cost.bytes)?;
+        let in_thread = files.files.is_live() && cost.work > QUICK_DWARF_BYTES;
+        Some(Background::start(in_thread, move || DebugInfo::load(&holder, supplement.as_ref(), cost.bytes)))
+    }
+
+    /// The functions that an address is in, innermost first. All but the last were inlined.
+    pub fn source_frames(&mut self, files: ProcessFiles, address: u64, budget: &mut u64) -> Vec<SourceFrame> {
+        if *budget > 0 {
+            self.load_debug_info(files, budget);
+        }
+        let Some(info) = self.debug_info.as_ref().and_then(Background::result) else {
+            return Vec::new();
+        };
+        info.frames(address, &self.path, files, budget)
+    }
+
+    /// Gives a frame of Cython's C code the line of the `.pyx` file that it was made from.
+    pub fn trace_to_cython(&mut self, files: ProcessFiles, frame: &mut SourceFrame) {
+        self.cython_sources.trace_back(files, frame);
+    }
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
 
-use crate::bytes::c_string;
+use crate::bytes::{c_string, u32_at, u64_at};
 
 /// Of each file. The rest is ignored.
 const MAX_FILE_SIZE: u64 = 1 << 30;
@@ -84,6 +84,10 @@ impl JitCode {
         }
     }
 
+    pub fn has_name(&self, address: u64) -> bool {
+        self.known(address).is_some()
+    }
+
     fn known(&self, address: u64) -> Option<&JitSymbol> {
         self.overlapping(address, address.saturating_add(1))
     }
@@ -116,8 +120,8 @@ impl JitCode {
             let tail = self.jitdump.as_mut()?;
             let window = tail.window()?;
             if tail.position == 0 {
-                word(&window, 0).filter(|&magic| magic == JITDUMP_MAGIC)?;
-                tail.position = word(&window, 8).filter(|&size| size > 0)?.into();
+                u32_at(&window, 0).filter(|&magic| magic == JITDUMP_MAGIC)?;
+                tail.position = u32_at(&window, 8).filter(|&size| size > 0)?.into();
                 continue;
             }
             // A record that is longer than a window has all that is needed at its start.
@@ -126,7 +130,7 @@ impl JitCode {
                     && (at + size <= window.len() || at == 0 && window.len() as u64 == WINDOW)
             };
             let mut at = 0;
-            while let Some(size) = word(&window, at + 4).filter(|&size| is_whole(at, size as usize))
+            while let Some(size) = u32_at(&window, at + 4).filter(|&size| is_whole(at, size as usize))
             {
                 self.add_record(&window[at..window.len().min(at + size as usize)]);
                 at += size as usize;
@@ -136,8 +140,8 @@ impl JitCode {
     }
 
     fn add_record(&mut self, record: &[u8]) -> Option<()> {
-        let long = |at: usize| Some(u64::from_le_bytes(*record.get(at..)?.first_chunk()?));
-        let (start, size, name) = match word(record, 0)? {
+        let long = |at: usize| u64_at(record, at);
+        let (start, size, name) = match u32_at(record, 0)? {
             CODE_LOAD => {
                 (long(32)?, long(40)?, String::from_utf8_lossy(c_string(record, 56)).into())
             }
@@ -156,10 +160,6 @@ impl JitCode {
         }
         Some(())
     }
-}
-
-fn word(bytes: &[u8], at: usize) -> Option<u32> {
-    Some(u32::from_le_bytes(*bytes.get(at..)?.first_chunk()?))
 }
 
 /// `START SIZE name`, in hex.

@@ -4,7 +4,12 @@
 //! of stacks and turns addresses into interned frames. It opens nothing by itself: the caller's
 //! [`Files`] decide which file stands for a mapping, and are asked at the first address in it.
 
+mod background;
 mod bytes;
+mod compiled_python;
+mod curl;
+mod debug_files;
+mod debuginfod;
 mod demangle;
 mod dwarf;
 mod elf;
@@ -19,7 +24,7 @@ mod table;
 mod unwind;
 
 pub use demangle::demangle;
-pub use elf::Binary;
+pub use elf::{Binary, rebuild_elf};
 pub use kallsyms::Kallsyms;
 pub use naming::{Detail, GENERATED_CODE, KERNEL_PATH};
 pub use space::Mapping;

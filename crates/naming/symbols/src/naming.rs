@@ -3,6 +3,8 @@
 use rustc_hash::FxHashMap;
 use stackloom_model::{Frame, FrameId, Function, FunctionKind, Interner, ModuleId, Site};
 
+use crate::compiled_python::{is_cython_source, python_name};
+use crate::debug_files::ProcessFiles;
 use crate::dwarf::SourceFrame;
 use crate::image::{FileImage, Image, JitImage};
 use crate::jit::python_function;
@@ -108,6 +110,9 @@ impl Symbols {
         let (known, offset) = (&mut self.cache.in_files[*image], mapping.offset_of(address));
         match self.images[*image].open(&*self.files, pid, mapping) {
             Image::File(file) => {
+                if file.poll() {
+                    *known = FileFrames::default();
+                }
                 let range = if namer.detail.sites { known.range_number(mapping) } else { 0 };
                 known.get((offset, range, inlines), |module| {
                     let intern = || namer.names.module(&mapping.path, &hex(file.binary.build_id()));
@@ -206,22 +211,25 @@ struct Namer<'a> {
 impl Namer<'_> {
     fn in_file(
         &mut self,
-        file: &FileImage,
+        file: &mut FileImage,
         module: ModuleId,
         mapping: &Mapping,
         inlines: bool,
     ) -> Vec<FrameId> {
         let offset = mapping.offset_of(self.address);
         let address = file.binary.address_of_offset(offset).unwrap_or(offset);
-        let (mut site, mut is_function, mut is_mangled) = (self.site(mapping), false, false);
-        let host = match file.symbol(self.files, self.pid, address, self.detail.perf_aliases) {
+        let files = ProcessFiles { files: self.files, pid: self.pid };
+        let mut site = self.site(mapping);
+        let mut is_function = false;
+        let symbol = file.symbol_or_fetch(files, address, self.detail.perf_aliases);
+        let is_mangled = symbol.as_ref().is_some_and(|(_, name)| name.starts_with("_Z"));
+        let host = match symbol {
             Some((symbol, name)) => {
                 site.symbol_offset = address - symbol.start;
                 site.symbol_start = offset.wrapping_sub(site.symbol_offset);
                 site.symbol_end = site.symbol_start.wrapping_add(symbol.end - symbol.start);
                 site.binding = symbol.binding;
                 is_function = symbol.sized && !file.binary.is_stub(address);
-                is_mangled = name.starts_with("_Z");
                 self.named(&name, module)
             }
             None => {
@@ -231,15 +239,16 @@ impl Namer<'_> {
         if !inlines || host.unnamed && self.detail.perf_names {
             return [self.frame(host, site, 0, false)].into();
         }
-        let budget = &mut self.detail.debug_budget;
-        let debug_info = (*budget > 0).then(|| file.debug_info(self.files, self.pid, budget));
-        let mut source = debug_info.flatten().map(|info| info.frames(address)).unwrap_or_default();
+        let mut source = file.source_frames(files, address, &mut self.detail.debug_budget);
+        if !self.detail.perf_names {
+            self.undo_cython(file, &mut source);
+        }
         if source.is_empty() {
             // perf's addr2line says this of a function in a file, and nothing of other code.
             let is_asked = self.detail.perf_names && is_function && mapping.path.starts_with('/');
             source.push(SourceFrame {
                 function: None,
-                file: if is_asked { "??" } else { "" },
+                file: if is_asked { "??" } else { "" }.into(),
                 line: 0,
             });
         }
@@ -249,6 +258,23 @@ impl Namer<'_> {
         }
         let frames = source.iter().rev().enumerate();
         frames.map(|(depth, source)| self.source_frame(source, host, site, depth > 0)).collect()
+    }
+
+    /// Cython makes a wrapper and a body of each function, and inlines the one into the other. Its
+    /// own inlined helpers count to the line that uses them.
+    fn undo_cython(&self, file: &mut FileImage, source: &mut Vec<SourceFrame>) {
+        let name = |frame: &SourceFrame| {
+            frame.function.as_deref().filter(|it| it.starts_with("__pyx_")).and_then(python_name)
+        };
+        let is_helper = |frame: &SourceFrame| frame.function.as_ref().is_some_and(|it| it.starts_with("__Pyx_"));
+        if source.last().and_then(name).is_none() {
+            return;
+        }
+        source.retain(|frame| !is_helper(frame));
+        source.dedup_by(|wrapper, body| name(wrapper).is_some() && name(wrapper) == name(body));
+        for frame in source.iter_mut().filter(|frame| self.detail.lines && name(frame).is_some()) {
+            file.trace_to_cython(ProcessFiles { files: self.files, pid: self.pid }, frame);
+        }
     }
 
     fn source_frame(
@@ -267,7 +293,10 @@ impl Namer<'_> {
         if !self.detail.lines {
             return self.frame(function, site, 0, inlined);
         }
-        function.file = self.names.string(source.file);
+        function.file = self.names.string(&source.file);
+        if is_cython_source(&source.file) && !self.detail.perf_names {
+            function.kind = FunctionKind::Python;
+        }
         self.frame(function, site, source.line, inlined)
     }
 
@@ -314,7 +343,11 @@ impl Namer<'_> {
     }
 
     fn named(&mut self, symbol: &str, module: ModuleId) -> Function {
-        Function { name: self.names.string(&demangle(symbol)), module, ..Function::default() }
+        let name = match python_name(symbol).filter(|_| !self.detail.perf_names) {
+            Some(name) => name.into(),
+            None => demangle(symbol),
+        };
+        Function { name: self.names.string(&name), module, ..Function::default() }
     }
 
     fn unnamed(&mut self, module: ModuleId, offset: u64) -> Function {

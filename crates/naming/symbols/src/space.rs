@@ -32,9 +32,10 @@ impl Mapping {
             "[heap",
             "[stack",
             "/SYSV",
-            "/memfd:",
         ];
-        self.path.is_empty() || prefixes.iter().any(|prefix| self.path.starts_with(prefix))
+        // JITs use a memfd as memory, unless it was opened as a binary and so has its time.
+        let is_memory = self.path.starts_with("/memfd:") && self.modified.is_none();
+        is_memory || self.path.is_empty() || prefixes.iter().any(|prefix| self.path.starts_with(prefix))
     }
 
     pub(crate) fn offset_of(&self, address: u64) -> u64 {

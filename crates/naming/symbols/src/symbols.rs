@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
+use crate::debug_files::ProcessFiles;
 use crate::image::{Image, JitImage};
 use crate::naming::FrameCache;
 use crate::space::{AddressSpace, Region};
@@ -32,6 +33,17 @@ pub trait Files: Send {
 
     /// A place where a separate debug file may be. Its build id is checked afterwards.
     fn debug_file(&self, pid: u32, path: &Path) -> Option<Binary>;
+
+    /// A source file that the debug information names.
+    fn source_file(&self, _pid: u32, _path: &Path) -> Option<File> {
+        None
+    }
+
+    /// Whether a recording is running. Slow files are then loaded on the side, and until they have
+    /// come, frames do without them.
+    fn is_live(&self) -> bool {
+        false
+    }
 
     /// The process's `/tmp/perf-PID.map`. Asked again from time to time, until there is one.
     fn perf_map(&self, pid: u32) -> Option<File>;
@@ -184,10 +196,13 @@ impl Symbols {
 
     /// Loads a file's symbols, and with `inlines` its DWARF, before anything has mapped it.
     pub fn preload(&mut self, file: &Mapping, inlines: bool) {
-        let (image, files) = (self.file_image(file), &*self.files);
-        if let Image::File(file) = self.images[image].open(files, 0, file) {
-            file.symbol(files, 0, 0, self.detail.perf_aliases);
-            inlines.then(|| file.debug_info(files, 0, &mut self.detail.debug_budget));
+        let image = self.file_image(file);
+        let files = ProcessFiles { files: &*self.files, pid: 0 };
+        if let Image::File(file) = self.images[image].open(files.files, 0, file) {
+            file.symbol(files, 0, self.detail.perf_aliases);
+            if inlines && file.has_debug_info_at_hand(files) {
+                file.load_debug_info(files, &mut self.detail.debug_budget);
+            }
         }
     }
 

@@ -164,6 +164,10 @@ impl Files for RecordedFiles {
         places.iter().flatten().find_map(|place| Binary::map(&open_regular(place)?))
     }
 
+    fn source_file(&self, _pid: u32, path: &Path) -> Option<File> {
+        self.under_symfs(path).and_then(|copy| open_regular(&copy)).or_else(|| open_regular(path))
+    }
+
     fn perf_map(&self, pid: u32) -> Option<File> {
         let path = PathBuf::from(format!("/tmp/perf-{pid}.map"));
         let copy = self.under_symfs(&path).and_then(|copy| open_regular(&copy));
@@ -171,9 +175,8 @@ impl Files for RecordedFiles {
         copy.or_else(|| open_regular(&path).filter(|_| !path.is_symlink()))
     }
 
-    fn jitdump(&self, _pid: u32, mapping: &Mapping) -> Option<File> {
-        let path = Path::new(&*mapping.path);
-        self.under_symfs(path).and_then(|copy| open_regular(&copy)).or_else(|| open_regular(path))
+    fn jitdump(&self, pid: u32, mapping: &Mapping) -> Option<File> {
+        self.source_file(pid, Path::new(&*mapping.path))
     }
 
     fn kallsyms(&self) -> Option<Kallsyms> {

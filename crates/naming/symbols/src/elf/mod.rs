@@ -1,33 +1,39 @@
 //! An ELF file, of which only the headers are read until more is needed.
 
+mod go;
 mod headers;
 mod plt;
+mod rebuild;
 mod symbols;
 
 use std::fs::File;
+use std::io::Read;
 use std::sync::{Mutex, OnceLock};
 
 use object::elf::{ELFCOMPRESS_ZLIB, ELFCOMPRESS_ZSTD, SHF_COMPRESSED, SHT_NOBITS};
 use object::{CompressedData, CompressionFormat, Endian};
 
 use self::headers::{Headers, Section};
+pub use self::rebuild::rebuild_elf;
 use crate::Arch;
 use crate::bytes::{Bytes, Contents, c_string};
 
 /// A compressed section that claims to grow more than this is taken for damaged.
 const MAX_COMPRESSION_RATIO: u64 = 64;
+/// The size of `Elf64_Chdr`.
+const COMPRESSION_HEADER_BYTES: u64 = 24;
+const MAX_MINI_DEBUG_INFO_BYTES: u64 = 32 << 20;
 
 /// Its addresses are those that the linker gave, before the loader added its bias.
 pub struct Binary {
     contents: Contents,
     headers: Headers,
     stub_ranges: OnceLock<[(u64, u64); 3]>,
+    is_go: OnceLock<bool>,
 }
 
 impl Binary {
     /// Copies what it needs when it needs it, so the file may change or shrink at any time.
-    /// Compressed sections are left out: inflating the C library's debug information would stall
-    /// a running recording for tens of milliseconds.
     pub fn open(file: File) -> Option<Self> {
         Self::new(Contents::File(Mutex::new(file)))
     }
@@ -57,7 +63,7 @@ impl Binary {
     }
 
     fn new(contents: Contents) -> Option<Self> {
-        Some(Self { headers: Headers::read(&contents)?, contents, stub_ranges: OnceLock::new() })
+        Some(Self { headers: Headers::read(&contents)?, contents, stub_ranges: OnceLock::new(), is_go: OnceLock::new() })
     }
 
     /// Empty if it has none.
@@ -141,14 +147,37 @@ impl Binary {
         self.section(name).is_some()
     }
 
+    pub(crate) fn has_names(&self) -> bool {
+        self.has_section(".symtab") || self.has_section(".debug_info")
+    }
+
+    /// A section's full size, and whether it is stored compressed.
+    pub(crate) fn section_size(&self, name: &str) -> Option<(u64, bool)> {
+        let section = self.section(name)?;
+        if section.flags & u64::from(SHF_COMPRESSED) == 0 {
+            return Some((section.size, false));
+        }
+        let header = self.contents.read(section.offset, section.size.min(COMPRESSION_HEADER_BYTES))?;
+        Some((self.headers.compression(&header)?.1.max(section.size), true))
+    }
+
+    /// The small debug file that Fedora and its kin keep in each binary, with the symbols that are
+    /// not exported.
+    pub(crate) fn mini_debug_info(&self) -> Option<Self> {
+        let stored = self.section_data(".gnu_debugdata", MAX_MINI_DEBUG_INFO_BYTES)?;
+        let limit = MAX_MINI_DEBUG_INFO_BYTES.min(stored.len() as u64 * MAX_COMPRESSION_RATIO);
+        let mut bytes = Vec::new();
+        lzma_rust2::XzReader::new(&*stored, false).take(limit).read_to_end(&mut bytes).ok()?;
+        Self::from_bytes(bytes)
+    }
+
     /// A section's contents, decompressed, if they take at most `limit` bytes.
     pub(crate) fn section_data(&self, name: &str, limit: u64) -> Option<Bytes> {
         let section = self.section(name).filter(|section| section.size <= limit)?;
         if section.flags & u64::from(SHF_COMPRESSED) == 0 {
             return self.stored(section);
         }
-        let Contents::Memory(file) = &self.contents else { return None };
-        let stored = file.part(section.offset, section.size)?;
+        let stored = self.stored(section)?;
         let (kind, uncompressed_size, data) = self.headers.compression(&stored)?;
         if uncompressed_size > limit.min(section.size * MAX_COMPRESSION_RATIO) {
             return None;

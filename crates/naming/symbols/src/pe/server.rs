@@ -1,15 +1,12 @@
-//! Fetches PDBs from a symbol server, with `curl`: Windows, macOS and nearly every Linux have it,
-//! and it knows the machine's proxies and certificates.
+//! Fetches PDBs from a symbol server.
 
 use std::fs::{self, File};
 use std::path::PathBuf;
-use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, bail, ensure};
 
 use super::PdbId;
-
-const LARGEST_PDB: &str = "16G";
+use crate::curl::{cache_home, curl, is_web_address};
 
 pub struct Server {
     url: String,
@@ -20,13 +17,10 @@ pub struct Server {
 impl Server {
     pub fn new(url: &str) -> Result<Self> {
         ensure!(
-            url.starts_with("https://") || url.starts_with("http://"),
+            is_web_address(url),
             "a symbol server's address starts with https:// or http://, and {url} does not"
         );
-        let named = ["XDG_CACHE_HOME", "LOCALAPPDATA"].into_iter().filter_map(std::env::var_os);
-        let base = named.map(PathBuf::from).find(|path| path.is_absolute());
-        let base = base.or_else(|| Some(std::env::home_dir()?.join(".cache")));
-        let base = base.context("there is no folder to keep symbols in: set XDG_CACHE_HOME")?;
+        let base = cache_home().context("there is no folder to keep symbols in: set XDG_CACHE_HOME")?;
         Ok(Self {
             url: url.trim_end_matches('/').into(),
             cache: base.join("stackloom").join("symbols"),
@@ -43,14 +37,11 @@ impl Server {
         fs::create_dir_all(&self.cache).with_context(|| self.cache.display().to_string())?;
         let download = tempfile::NamedTempFile::new_in(&self.cache)?.into_temp_path();
         let name = id.name.replace(' ', "%20").replace('+', "%2B");
-        let curl = Command::new("curl")
-            .args(["--silent", "--show-error", "--location", "--globoff", "--proto", "=http,https"])
-            .args(["--connect-timeout", "10", "--speed-time", "30", "--max-filesize", LARGEST_PDB])
+        let curl = curl()
             .args(["--user-agent", "Microsoft-Symbol-Server/10.0", "--write-out", "%{http_code}"])
             .arg("--output")
             .arg(&download)
             .arg(format!("{}/{name}/{}/{name}", self.url, id.key()))
-            .stdin(Stdio::null())
             .output()
             .context("cannot run curl, which fetches the files; install it")?;
         ensure!(curl.status.success(), "{}", String::from_utf8_lossy(&curl.stderr).trim());

@@ -10,6 +10,7 @@ use gimli::{
 };
 use rustc_hash::FxHashMap;
 
+use super::guess::Call;
 use super::rule::{Base, Rule, SimpleRule, Step};
 use super::{Arch, Cursor, Memory, Registers};
 use crate::Binary;
@@ -41,7 +42,7 @@ pub(crate) struct CallFrames {
     eh_frame: Table,
     debug_frame: OnceCell<Table>,
     rules: RefCell<FxHashMap<u64, Rule>>,
-    follows_call: RefCell<FxHashMap<u64, bool>>,
+    calls: RefCell<FxHashMap<u64, Call>>,
     least_frame_sizes: RefCell<FxHashMap<u64, u64>>,
 }
 
@@ -78,7 +79,7 @@ impl CallFrames {
             eh_frame: Table { bytes, ..Table::default() },
             debug_frame: OnceCell::new(),
             rules: RefCell::default(),
-            follows_call: RefCell::default(),
+            calls: RefCell::default(),
             least_frame_sizes: RefCell::default(),
         }
     }
@@ -99,12 +100,22 @@ impl CallFrames {
         known.unwrap_or_else(|| *rules.entry(address).or_insert(self.find_rule(address)))
     }
 
-    /// Whether `address` could be a return address, going by the instruction before it.
-    pub(super) fn follows_call(&self, address: u64) -> bool {
-        *self.follows_call.borrow_mut().entry(address).or_insert_with(|| {
+    /// The instruction before `address`, which is a call if that is a return address.
+    pub(super) fn call_before(&self, address: u64) -> Call {
+        *self.calls.borrow_mut().entry(address).or_insert_with(|| {
             let code = self.binary.bytes_at(address.wrapping_sub(8), 8);
-            code.is_some_and(|code| super::guess::ends_in_call(self.arch, &code))
+            let code = code.and_then(|code| code.first_chunk::<8>().copied());
+            match code {
+                None => Call::None,
+                // A goroutine returns to the second byte of `goexit`, which begins with a `nop`.
+                Some([.., 0xcc, 0x90]) if self.binary.is_go() => Call::Indirect,
+                Some(code) => Call::ending_at(self.arch, address, &code),
+            }
         })
+    }
+
+    pub(super) fn binary(&self) -> &Binary {
+        &self.binary
     }
 
     /// How far above the stack pointer the frame's address lies at least, at `address`.

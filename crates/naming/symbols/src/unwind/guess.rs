@@ -64,12 +64,12 @@ impl Walker<'_> {
             trampoline,
             has_record.then(|| record(Base::FramePointer)),
         ];
-        for rule in rules.into_iter().flatten() {
-            if let Step::Caller(caller) = rule.apply(cursor, &self.memory)
-                && self.is_return(caller)
-            {
-                return Step::Caller(caller);
-            }
+        let guess = rules.into_iter().flatten().find_map(|rule| match rule.apply(cursor, &self.memory) {
+            Step::Caller(caller) if self.is_return(caller) => Some(caller),
+            _ => None,
+        });
+        if let Some(step) = self.scan_for_caller(cursor, guess).or(guess.map(Step::Caller)) {
+            return step;
         }
         // The ABI has a thread's first function clear the frame pointer.
         let is_root = registers.fp == Some(0) && !cursor.interrupted;
@@ -86,10 +86,10 @@ impl Walker<'_> {
     }
 
     /// Code that cannot be read gets the benefit of the doubt.
-    fn is_return(&mut self, caller: Cursor) -> bool {
+    pub(super) fn is_return(&mut self, caller: Cursor) -> bool {
         let address = caller.registers.ip;
         self.code_at(address).is_some_and(|region| {
-            self.call_frames(region, address).is_none_or(|(tables, at)| tables.follows_call(at))
+            self.call_frames(region, address).is_none_or(|(tables, at)| tables.call_before(at) != Call::None)
         })
     }
 
@@ -103,13 +103,33 @@ impl Walker<'_> {
     }
 }
 
-/// Whether eight bytes of code end in a call instruction.
-pub(super) fn ends_in_call(arch: Arch, code: &[u8]) -> bool {
-    if arch == Arch::Aarch64 {
-        let word = code.last_chunk().map_or(0, |word| u32::from_le_bytes(*word));
-        // `bl`, and `blr` with or without authentication.
-        return word >> 26 == 0b10_0101 || word & 0xfeff_f000 == 0xd63f_0000;
+/// The instruction before a possible return address.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Call {
+    None,
+    To(u64),
+    Indirect,
+}
+
+impl Call {
+    /// `code` is the eight bytes before `address`.
+    pub fn ending_at(arch: Arch, address: u64, code: &[u8; 8]) -> Self {
+        let [.., opcode, a, b, c, d] = *code;
+        let last = i32::from_le_bytes([a, b, c, d]);
+        let to = |distance: i32| Self::To(address.wrapping_add_signed(distance.into()));
+        match arch {
+            // `bl`, and `blr` with or without authentication.
+            Arch::Aarch64 if last as u32 >> 26 == 0b10_0101 => to((last << 6 >> 4) - 4),
+            Arch::Aarch64 if last as u32 & 0xfeff_f000 == 0xd63f_0000 => Self::Indirect,
+            Arch::Aarch64 => Self::None,
+            _ if ends_in_indirect_call(code) => Self::Indirect,
+            _ if opcode == 0xe8 => to(last),
+            _ => Self::None,
+        }
     }
+}
+
+fn ends_in_indirect_call(code: &[u8]) -> bool {
     let is_indirect = |len: usize| {
         let (opcode, operand) = (code[8 - len], code[9 - len]);
         let (mode, base) = (operand >> 6, operand & 7);
@@ -122,7 +142,7 @@ pub(super) fn ends_in_call(arch: Arch, code: &[u8]) -> bool {
         let index = usize::from(mode != 3 && base == 4);
         opcode == 0xff && operand >> 3 & 7 == 2 && len == 2 + index + displacement
     };
-    code[3] == 0xe8 || (2..=7).any(is_indirect)
+    (2..=7).any(is_indirect)
 }
 
 /// The bytes that an x86-64 prologue reserves with `sub $N, %rsp`.

@@ -8,12 +8,23 @@ mod guess;
 #[cfg(windows)]
 mod pe;
 mod rule;
+mod scan;
 
 pub(crate) use self::call_frames::CallFrames;
 use self::rule::{Rule, Step};
 use crate::image::Image;
 use crate::space::{AddressSpace, Region};
 use crate::{Files, Symbols};
+
+/// With these, Go's runtime begins a stack or moves to another.
+const GO_ROOTS: [&str; 6] = [
+    "runtime.goexit",
+    "runtime.mcall",
+    "runtime.morestack",
+    "runtime.mstart",
+    "runtime.rt0_go",
+    "runtime.systemstack",
+];
 
 const MAX_FRAMES: usize = 1 << 16;
 
@@ -106,6 +117,7 @@ struct Walker<'a> {
     pid: u32,
     memory: Memory<'a>,
     trial_budget: usize,
+    perf_aliases: bool,
 }
 
 impl Symbols {
@@ -130,12 +142,21 @@ impl Symbols {
             pid,
             memory: Memory { arch, start: registers.sp, bytes: stack },
             trial_budget: TRIAL_BUDGET,
+ perf_aliases: self.detail.perf_aliases,
         };
         walker.walk(cursor, frames) == End::Root
+            || frames.last().is_some_and(|last| walker.begins_go_stack(last.ip))
     }
 }
 
 impl<'a> Walker<'a> {
+    fn begins_go_stack(&mut self, address: u64) -> bool {
+        let image = self.code_at(address).map(|region| &self.images[region.image]);
+        let is_go = matches!(image, Some(Image::File(file)) if file.binary.is_go());
+        let symbol = is_go.then(|| self.symbol_at(address)).flatten();
+        symbol.is_some_and(|name| GO_ROOTS.contains(&name.trim_end_matches(".abi0")))
+    }
+
     /// Appends the callers of the frame at `cursor`.
     fn walk(&mut self, mut cursor: Cursor, frames: &mut Vec<NativeFrame>) -> End {
         let mut region = self.code_at(cursor.frame().ip);
