@@ -49,5 +49,3 @@ def calls_directly(stack, caller, callee):
 def share(condition):
     stacks = support.folded()
     return sum(count for stack, count in stacks if condition(stack)) / sum(n for _, n in stacks)
-
-

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 import support
-from stack_support import BURN, nearly_all_in, names, record, share, stacks_in
+from stack_support import BURN, names, nearly_all_in, record, share, stacks_in
 
 x86_64 = pytest.mark.skipif(os.uname().machine != "x86_64", reason="is done on x86-64 alone")
 

@@ -2,16 +2,23 @@
 
 import json
 import os
-import re
 import shutil
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 import recording_support
 import support
-from stack_support import BURN, calls_directly, names, nearly_all_in, python_frames, record, share, stacks_in
+from stack_support import (
+    BURN,
+    calls_directly,
+    names,
+    nearly_all_in,
+    python_frames,
+    record,
+    share,
+    stacks_in,
+)
 
 spawn = recording_support.spawn
 

@@ -32,7 +32,20 @@ macro_rules! targets {
     };
 }
 
-targets!(cpython, debug_tables, elf, etl, framelog, jit, loom, pe, perfdata, ring, tracepoint, wprp);
+targets!(
+    cpython,
+    debug_tables,
+    elf,
+    etl,
+    framelog,
+    jit,
+    loom,
+    pe,
+    perfdata,
+    ring,
+    tracepoint,
+    wprp
+);
 
 pub struct Target {
     pub name: &'static str,

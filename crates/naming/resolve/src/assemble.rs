@@ -64,8 +64,8 @@ impl Assembler {
         }
         join(&self.native, &self.classes, python, is_complete, &mut self.inner);
         if namers.minor >= 13 {
- self.find_python_jit(namers.names);
- }
+            self.find_python_jit(namers.names);
+        }
         let collection = gc_state.and_then(|state| self.collection(state, raw.python.len()));
         self.add_frames(raw, collection, namers);
         Assembled {

@@ -69,7 +69,8 @@ impl Files {
     fn file(&self, pid: u32, mapping: &Mapping) -> Option<Arc<OpenFile>> {
         let key = (mapping.device, mapping.inode);
         let known = self.shared().open.get(&key).cloned();
-        let known = known.filter(|it| it.rebuilt_for.as_ref().is_none_or(|path| *path == mapping.path));
+        let known =
+            known.filter(|it| it.rebuilt_for.as_ref().is_none_or(|path| *path == mapping.path));
         let file = match known {
             Some(known) if modified(&known.file) == known.modified => return Some(known),
             Some(rewritten) => Some(File::open(descriptor_path(&rewritten.file)).ok()?),
@@ -155,7 +156,8 @@ fn descriptor_path(file: &File) -> String {
 fn memfds(pid: u32, path: &Path) -> impl Iterator<Item = Found> {
     let is_memfd = path.as_os_str().as_bytes().starts_with(b"/memfd:");
     let descriptors = is_memfd.then(|| fs::read_dir(format!("/proc/{pid}/fd")).ok()).flatten();
-    let links = descriptors.into_iter().flatten().take(MAX_DESCRIPTORS).flatten().map(|it| it.path());
+    let links =
+        descriptors.into_iter().flatten().take(MAX_DESCRIPTORS).flatten().map(|it| it.path());
     links
         .filter(move |link| fs::read_link(link).is_ok_and(|target| target == path))
         .filter_map(|link| Found::at(&link))

@@ -42,9 +42,15 @@ impl OpenFile {
             }
             _ => Err(anyhow!("it is built for another architecture")),
         });
-        Some(Self { file, modified,
-#[cfg(target_os = "linux")]
-rebuilt_for: None, binary, python, builtins: OnceLock::new() })
+        Some(Self {
+            file,
+            modified,
+            #[cfg(target_os = "linux")]
+            rebuilt_for: None,
+            binary,
+            python,
+            builtins: OnceLock::new(),
+        })
     }
 }
 

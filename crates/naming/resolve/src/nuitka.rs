@@ -39,8 +39,9 @@ pub(crate) fn locate(
             words = &words[..words.len().min((frame.entry.saturating_sub(sp) / 8) as usize)];
             continue;
         }
-        let points_to_frame =
-            |word: &[u8; 8]| frame.address.wrapping_sub(u64::from_le_bytes(*word)) <= MAX_FRAME_OFFSET;
+        let points_to_frame = |word: &[u8; 8]| {
+            frame.address.wrapping_sub(u64::from_le_bytes(*word)) <= MAX_FRAME_OFFSET
+        };
         let slot = words.iter().rposition(points_to_frame);
         words = &words[..slot.unwrap_or(words.len())];
         frame.entry = slot.map_or(0, |slot| owner(sp + 8 * slot as u64, native, classes));

@@ -43,7 +43,8 @@ fn cython_scope(text: &str) -> Option<(&str, &str)> {
     let length = text[..text.len() - rest.len()].parse().ok()?;
     let (scope, after) = rest.split_at_checked(length)?;
     // In `2__init__`, the number is a counter.
-    let after = after.strip_prefix('_').filter(|after| !after.is_empty() && !scope.starts_with("__"))?;
+    let after =
+        after.strip_prefix('_').filter(|after| !after.is_empty() && !scope.starts_with("__"))?;
     Some((scope, after))
 }
 

@@ -35,7 +35,8 @@ impl Request {
         let urls = urls.split_whitespace().filter(|url| is_web_address(url));
         let urls: Vec<String> = urls.map(|url| url.trim_end_matches('/').into()).collect();
         let cache = std::env::var_os("DEBUGINFOD_CACHE_PATH").map(PathBuf::from);
-        let folder = cache.or_else(|| Some(cache_home()?.join("debuginfod_client")))?.join(hex(build_id));
+        let folder =
+            cache.or_else(|| Some(cache_home()?.join("debuginfod_client")))?.join(hex(build_id));
         let is_possible = !urls.is_empty() && !build_id.is_empty();
         is_possible.then(|| Self { urls, build_id: build_id.into(), folder })
     }
@@ -46,7 +47,9 @@ impl Request {
 
     pub fn was_missed(&self) -> bool {
         let empty = fs::metadata(self.path()).ok().filter(|file| file.len() == 0);
-        empty.and_then(|file| file.modified().ok()?.elapsed().ok()).is_some_and(|age| age < MISS_LIFE)
+        empty
+            .and_then(|file| file.modified().ok()?.elapsed().ok())
+            .is_some_and(|age| age < MISS_LIFE)
     }
 
     pub fn download(&self) -> Option<Binary> {

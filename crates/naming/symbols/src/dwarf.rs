@@ -39,7 +39,8 @@ pub(crate) struct Cost {
 
 impl Cost {
     pub fn of<'a>(files: impl Iterator<Item = &'a Binary>) -> Self {
-        let sizes = files.flat_map(|file| NEEDED.iter().filter_map(|id| file.section_size(id.name())));
+        let sizes =
+            files.flat_map(|file| NEEDED.iter().filter_map(|id| file.section_size(id.name())));
         sizes.fold(Self::default(), |sum, (bytes, is_compressed)| {
             let work = bytes.saturating_mul(if is_compressed { INFLATION_WORK } else { 1 });
             Self { bytes: sum.bytes.saturating_add(bytes), work: sum.work.saturating_add(work) }
@@ -68,12 +69,7 @@ struct Sections(RefCell<Vec<Bytes>>);
 
 impl Sections {
     /// Takes the section's size from `budget`. The slice must not outlive `self`.
-    fn load(
-        &self,
-        binary: &Binary,
-        name: Option<&str>,
-        budget: &mut u64,
-    ) -> gimli::Result<Slice> {
+    fn load(&self, binary: &Binary, name: Option<&str>, budget: &mut u64) -> gimli::Result<Slice> {
         let bytes = match name.filter(|name| binary.has_section(name)) {
             Some(name) => binary.section_data(name, *budget).ok_or(gimli::Error::Io)?,
             None => Bytes::default(),
@@ -90,7 +86,9 @@ impl Sections {
 impl DebugInfo {
     pub fn load(binary: &Binary, supplement: Option<&Binary>, mut limit: u64) -> Option<Self> {
         let sections = Sections::default();
-        let mut load = |file, id: SectionId| sections.load(file, NEEDED.contains(&id).then(|| id.name()), &mut limit);
+        let mut load = |file, id: SectionId| {
+            sections.load(file, NEEDED.contains(&id).then(|| id.name()), &mut limit)
+        };
         let mut dwarf = Dwarf::load(|id| load(binary, id)).ok()?;
         if let Some(supplement) = supplement {
             dwarf.load_sup(|id| load(supplement, id)).ok()?;
@@ -101,7 +99,13 @@ impl DebugInfo {
 
     /// Innermost first. All but the last were inlined. `path` is the binary's, and split DWARF is
     /// loaded within `budget`.
-    pub fn frames(&self, address: u64, path: &str, files: ProcessFiles, budget: &mut u64) -> Vec<SourceFrame> {
+    pub fn frames(
+        &self,
+        address: u64,
+        path: &str,
+        files: ProcessFiles,
+        budget: &mut u64,
+    ) -> Vec<SourceFrame> {
         let mut lookup = self.context.find_frames(address);
         let frames = loop {
             match lookup {
@@ -154,7 +158,8 @@ impl DebugInfo {
         let written = wanted.comp_dir.map(as_path).unwrap_or_default().join(&name);
         let beside = Path::new(path).with_file_name(name.file_name()?);
         [written, beside].iter().filter_map(|place| files.debug_file(place)).find_map(|file| {
-            let mut dwarf = Dwarf::load(|id| self.sections.load(&file, id.dwo_name(), budget)).ok()?;
+            let mut dwarf =
+                Dwarf::load(|id| self.sections.load(&file, id.dwo_name(), budget)).ok()?;
             dwarf.make_dwo(&wanted.parent);
             let unit = dwarf.unit(dwarf.units().next().ok()??).ok()?;
             (unit.dwo_id == Some(wanted.dwo_id)).then_some(dwarf)

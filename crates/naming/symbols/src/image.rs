@@ -177,12 +177,15 @@ impl FileImage {
 
     fn load_tables(&self, files: ProcessFiles, perf_aliases: bool) -> Tables {
         let binary = &self.binary;
-        let separate = || self.debug_file.at_hand(binary, &self.path, files)?.symbol_table(".symtab");
+        let separate =
+            || self.debug_file.at_hand(binary, &self.path, files)?.symbol_table(".symtab");
         let mut tables = match binary.symbol_table(".symtab").or_else(separate) {
             Some(main) => Tables { main, kept: None, is_full: true },
             None => Tables {
                 main: binary.symbol_table(".dynsym").unwrap_or_default(),
-                kept: binary.go_symbols().or_else(|| binary.mini_debug_info()?.symbol_table(".symtab")),
+                kept: binary
+                    .go_symbols()
+                    .or_else(|| binary.mini_debug_info()?.symbol_table(".symtab")),
                 is_full: false,
             },
         };
@@ -200,11 +203,16 @@ impl FileImage {
     /// Takes the size of what it loads from `budget`, and loads nothing if that is too small.
     pub fn load_debug_info(&mut self, files: ProcessFiles, budget: &mut u64) {
         if self.debug_info.is_none() {
-            self.debug_info = Some(self.start_loading(files, budget).unwrap_or(Background::Done(None)));
+            self.debug_info =
+                Some(self.start_loading(files, budget).unwrap_or(Background::Done(None)));
         }
     }
 
-    fn start_loading(&mut self, files: ProcessFiles, budget: &mut u64) -> Option<Background<DebugInfo>> {
+    fn start_loading(
+        &mut self,
+        files: ProcessFiles,
+        budget: &mut u64,
+    ) -> Option<Background<DebugInfo>> {
         let holder = match self.binary.has_section(".debug_info") {
             true => self.binary.clone(),
             false => self.debug_file.at_hand(&self.binary, &self.path, files).or_else(|| {
@@ -216,11 +224,18 @@ impl FileImage {
         let cost = dwarf::Cost::of([Some(&*holder), supplement.as_ref()].into_iter().flatten());
         *budget = budget.checked_sub(cost.bytes)?;
         let in_thread = files.files.is_live() && cost.work > QUICK_DWARF_BYTES;
-        Some(Background::start(in_thread, move || DebugInfo::load(&holder, supplement.as_ref(), cost.bytes)))
+        Some(Background::start(in_thread, move || {
+            DebugInfo::load(&holder, supplement.as_ref(), cost.bytes)
+        }))
     }
 
     /// The functions that an address is in, innermost first. All but the last were inlined.
-    pub fn source_frames(&mut self, files: ProcessFiles, address: u64, budget: &mut u64) -> Vec<SourceFrame> {
+    pub fn source_frames(
+        &mut self,
+        files: ProcessFiles,
+        address: u64,
+        budget: &mut u64,
+    ) -> Vec<SourceFrame> {
         if *budget > 0 {
             self.load_debug_info(files, budget);
         }

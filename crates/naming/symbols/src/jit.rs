@@ -130,7 +130,8 @@ impl JitCode {
                     && (at + size <= window.len() || at == 0 && window.len() as u64 == WINDOW)
             };
             let mut at = 0;
-            while let Some(size) = u32_at(&window, at + 4).filter(|&size| is_whole(at, size as usize))
+            while let Some(size) =
+                u32_at(&window, at + 4).filter(|&size| is_whole(at, size as usize))
             {
                 self.add_record(&window[at..window.len().min(at + size as usize)]);
                 at += size as usize;

@@ -266,7 +266,9 @@ impl Namer<'_> {
         let name = |frame: &SourceFrame| {
             frame.function.as_deref().filter(|it| it.starts_with("__pyx_")).and_then(python_name)
         };
-        let is_helper = |frame: &SourceFrame| frame.function.as_ref().is_some_and(|it| it.starts_with("__Pyx_"));
+        let is_helper = |frame: &SourceFrame| {
+            frame.function.as_ref().is_some_and(|it| it.starts_with("__Pyx_"))
+        };
         if source.last().and_then(name).is_none() {
             return;
         }

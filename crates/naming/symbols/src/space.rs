@@ -24,18 +24,13 @@ pub struct Mapping {
 impl Mapping {
     /// Whether it has no file, so that any code in it was made at run time.
     pub fn is_anonymous(&self) -> bool {
-        let prefixes = [
-            "//anon",
-            "/dev/zero",
-            "/anon_hugepage",
-            "[anon",
-            "[heap",
-            "[stack",
-            "/SYSV",
-        ];
+        let prefixes =
+            ["//anon", "/dev/zero", "/anon_hugepage", "[anon", "[heap", "[stack", "/SYSV"];
         // JITs use a memfd as memory, unless it was opened as a binary and so has its time.
         let is_memory = self.path.starts_with("/memfd:") && self.modified.is_none();
-        is_memory || self.path.is_empty() || prefixes.iter().any(|prefix| self.path.starts_with(prefix))
+        is_memory
+            || self.path.is_empty()
+            || prefixes.iter().any(|prefix| self.path.starts_with(prefix))
     }
 
     pub(crate) fn offset_of(&self, address: u64) -> u64 {

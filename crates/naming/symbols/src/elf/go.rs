@@ -51,4 +51,3 @@ impl Binary {
         *self.is_go.get_or_init(|| self.has_section(".go.buildinfo"))
     }
 }
-

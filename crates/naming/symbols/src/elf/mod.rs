@@ -63,7 +63,12 @@ impl Binary {
     }
 
     fn new(contents: Contents) -> Option<Self> {
-        Some(Self { headers: Headers::read(&contents)?, contents, stub_ranges: OnceLock::new(), is_go: OnceLock::new() })
+        Some(Self {
+            headers: Headers::read(&contents)?,
+            contents,
+            stub_ranges: OnceLock::new(),
+            is_go: OnceLock::new(),
+        })
     }
 
     /// Empty if it has none.
@@ -157,7 +162,8 @@ impl Binary {
         if section.flags & u64::from(SHF_COMPRESSED) == 0 {
             return Some((section.size, false));
         }
-        let header = self.contents.read(section.offset, section.size.min(COMPRESSION_HEADER_BYTES))?;
+        let header =
+            self.contents.read(section.offset, section.size.min(COMPRESSION_HEADER_BYTES))?;
         Some((self.headers.compression(&header)?.1.max(section.size), true))
     }
 

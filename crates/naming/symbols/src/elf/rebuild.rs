@@ -23,7 +23,11 @@ const TEXT_INDEX: u16 = 1;
 const DYNSTR_INDEX: u32 = 5;
 
 /// `read` fills a buffer from the process. The file's code is mapped at `start`, from `offset`.
-pub fn rebuild_elf(read: impl Fn(u64, &mut [u8]) -> Option<()>, start: u64, offset: u64) -> Option<Vec<u8>> {
+pub fn rebuild_elf(
+    read: impl Fn(u64, &mut [u8]) -> Option<()>,
+    start: u64,
+    offset: u64,
+) -> Option<Vec<u8>> {
     let (segments, bias) = (0..=MAX_SHIFT_PAGES).find_map(|pages| {
         let base = start.checked_sub(offset)?.checked_sub(pages * PAGE)?;
         let segments = segments_at(&read, base)?;
@@ -88,7 +92,8 @@ impl LoadedFile {
         let names = Extent { address: 0, offset: self.file.len() as u64, size: NAMES.len() as u64 };
         self.file.extend(NAMES);
         let table_offset = self.file.len() as u64;
-        let sections = [Extent::default(), text, constants, data, relocations, strings, symbols, names];
+        let sections =
+            [Extent::default(), text, constants, data, relocations, strings, symbols, names];
         let mut name = 0;
         for (extent, text) in sections.iter().zip(NAMES.split_inclusive(|&byte| byte == 0)) {
             self.file.extend(bytes_of(&section_header(name, extent)));

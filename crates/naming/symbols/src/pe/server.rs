@@ -20,7 +20,8 @@ impl Server {
             is_web_address(url),
             "a symbol server's address starts with https:// or http://, and {url} does not"
         );
-        let base = cache_home().context("there is no folder to keep symbols in: set XDG_CACHE_HOME")?;
+        let base =
+            cache_home().context("there is no folder to keep symbols in: set XDG_CACHE_HOME")?;
         Ok(Self {
             url: url.trim_end_matches('/').into(),
             cache: base.join("stackloom").join("symbols"),

@@ -64,10 +64,11 @@ impl Walker<'_> {
             trampoline,
             has_record.then(|| record(Base::FramePointer)),
         ];
-        let guess = rules.into_iter().flatten().find_map(|rule| match rule.apply(cursor, &self.memory) {
-            Step::Caller(caller) if self.is_return(caller) => Some(caller),
-            _ => None,
-        });
+        let guess =
+            rules.into_iter().flatten().find_map(|rule| match rule.apply(cursor, &self.memory) {
+                Step::Caller(caller) if self.is_return(caller) => Some(caller),
+                _ => None,
+            });
         if let Some(step) = self.scan_for_caller(cursor, guess).or(guess.map(Step::Caller)) {
             return step;
         }
@@ -89,7 +90,8 @@ impl Walker<'_> {
     pub(super) fn is_return(&mut self, caller: Cursor) -> bool {
         let address = caller.registers.ip;
         self.code_at(address).is_some_and(|region| {
-            self.call_frames(region, address).is_none_or(|(tables, at)| tables.call_before(at) != Call::None)
+            self.call_frames(region, address)
+                .is_none_or(|(tables, at)| tables.call_before(at) != Call::None)
         })
     }
 

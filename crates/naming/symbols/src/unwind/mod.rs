@@ -142,7 +142,7 @@ impl Symbols {
             pid,
             memory: Memory { arch, start: registers.sp, bytes: stack },
             trial_budget: TRIAL_BUDGET,
- perf_aliases: self.detail.perf_aliases,
+            perf_aliases: self.detail.perf_aliases,
         };
         walker.walk(cursor, frames) == End::Root
             || frames.last().is_some_and(|last| walker.begins_go_stack(last.ip))

@@ -19,9 +19,14 @@ const WORD: usize = 8;
 impl Walker<'_> {
     /// A `guess` by the frame pointer may skip frames, since that register may still be a caller's.
     /// So the stack below it is searched too. `None` leaves the guess standing.
-    pub(super) fn scan_for_caller(&mut self, cursor: Cursor, guess: Option<Cursor>) -> Option<Step> {
+    pub(super) fn scan_for_caller(
+        &mut self,
+        cursor: Cursor,
+        guess: Option<Cursor>,
+    ) -> Option<Step> {
         // On aarch64 the place of a return address does not tell where its frame ends.
-        let region = self.code_at(cursor.frame().ip).filter(|_| self.memory.arch == Arch::X86_64)?;
+        let region =
+            self.code_at(cursor.frame().ip).filter(|_| self.memory.arch == Arch::X86_64)?;
         let (is_generated, distance) = match &mut self.images[region.image] {
             Image::Jit(jit) if jit.code.has_name(cursor.frame().ip) => (true, NAMED_CODE_DISTANCE),
             Image::Jit(_) => (true, SEARCH_DISTANCE),
