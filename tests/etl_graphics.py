@@ -9,12 +9,14 @@ D3D9 = "783aca0a-790e-4d7f-8451-aa850511c6b9"
 DXGK = "802ec45a-1e99-4b83-9920-87c98277ba9d"
 WIN32K = "8c416c79-d49b-4f01-a467-e56d3aa8234c"
 DWM = "9e9bba3c-2e38-40cb-99f4-9e8281425164"
+INTEL = "ecaa4712-4644-442f-b94c-a32f6cf8a499"
 GAME, WORKER, COMPOSITOR, SYSTEM = (100, 104), (100, 108), (200, 204), (4, 8)
-CHAIN, WINDOW, CONTEXT, SURFACE = 0xC0DE, 0x77, 0xA0, 0x5F
+CHAIN, WINDOW, CONTEXT, SURFACE = 0xC0DE, 0x77, 0xA0, 0x3_0000_005F
 
 
 def event(time, who, provider, id, layout="", *values, **header):
-    payload = struct.pack("<" + layout, *values)
+    # Windows appends fields that nothing here reads.
+    payload = struct.pack("<" + layout, *values) + bytes(32)
     return time, etl.modern(round(time * etl.MS), provider, id, payload, *who, **header)
 
 

@@ -1,17 +1,26 @@
 """Presents in assembled .etl files, on each of the seven ways to the screen. Times are in ms."""
 
 import csv
+import gzip
+import json
 from pathlib import Path
 
+import etl_schemas
 import etl_writer as etl
 import pytest
 import support
 from etl_graphics import (
     CHAIN,
+    COMPOSITOR,
+    CONTEXT,
     D3D9,
+    DWM,
+    DXGI,
     DXGK,
     GAME,
+    INTEL,
     SYSTEM,
+    WIN32K,
     WINDOW,
     WORKER,
     blit,
@@ -24,22 +33,44 @@ from etl_graphics import (
     flipped,
     frames,
     gpu_copy,
+    history,
     independent_flip,
     legacy_copy,
     legacy_flip,
+    packet_done,
     queued_work,
     submit,
     token,
     token_state,
+    vsync,
+    work,
 )
+
+SCHEMAS = {
+    "built in": [],
+    "carried": etl_schemas.descriptions(),
+    "carried, with a plain struct": etl_schemas.descriptions(lambda it: it.replace("[1]", "")),
+}
+
+
+def read_presents(events, schemas):
+    records = [etl.process(0, 100, "game.exe"), etl.process(0, 200, "dwm.exe"), *schemas]
+    records += [record for _, record in sorted(events, key=lambda pair: pair[0])]
+    Path("t.etl").write_bytes(etl.log(records))
+    assert not support.run("report", "t.etl", "--view", "frames").stderr
+    own = support.events("t.etl", "--pid", 100)
+    return [event["fields"] for event in own if event["provider"] == "stackloom"]
 
 
 def presents(events):
-    records = [etl.process(0, 100, "game.exe"), etl.process(0, 200, "dwm.exe")]
-    records += [record for _, record in sorted(events, key=lambda pair: pair[0])]
-    Path("t.etl").write_bytes(etl.log(records))
-    own = support.events("t.etl", "--pid", 100)
-    return [event["fields"] for event in own if event["provider"] == "stackloom"]
+    """They must be the same whether or not the file carries Windows' descriptions."""
+    first, *others = (read_presents(events, schemas) for schemas in SCHEMAS.values())
+    assert others == [first] * len(others)
+    return first
+
+
+def chain():
+    return support.run_json("report", "t.etl", "--view", "frames", "--pid", 100)["swapchains"][0]
 
 
 def ms(nanos):
@@ -68,8 +99,7 @@ def test_each_mode_is_followed_to_the_screen(way, mode, ready):
         ]
         assert times == [1, ready, 9]
         assert present["allows_tearing"] == (way is legacy_copy)
-    chain = support.run_json("report", "t.etl", "--view", "frames", "--pid", 100)["swapchains"][0]
-    figures = [chain[key] for key in ("process", "frames", "mean_ns", "dropped")]
+    figures = [chain()[key] for key in ("process", "frames", "mean_ns", "dropped")]
     assert figures == ["game.exe", 4, 20_000_000, 0]
 
 
@@ -119,3 +149,87 @@ def test_gpu_time_is_the_processes_own_share_of_the_engine():
     ]
     assert [float(row[column]) for column in columns] == [20, 19, 13, 8, 4, 4, 20]
     assert int(row["CPUStartQPC"]) == etl.T0 + 21 * etl.MS
+
+
+def test_a_field_that_windows_renames_is_found_by_its_place():
+    renamed = etl_schemas.descriptions(lambda layout: layout.replace("bindId", "binding"))
+    found = read_presents(frames(composed_flip), renamed)
+    assert [ms(present["until_displayed_ns"]) for present in found] == [9] * 4
+
+
+def test_overlay_calls_independent_flips_and_horizontal_syncs():
+    events = [event(20, GAME, DXGI, 55, "QIi", CHAIN, 0, 1), event(21, GAME, DXGI, 56, "I", 0)]
+    events += [history(20.1, 1, 2, id=171), *submit(20.3, 1)]
+    events += [event(22, SYSTEM, DXGK, 266, "QI12xI", CONTEXT, 1, 2)]
+    events += [event(27, SYSTEM, DXGK, 382, "8xIQ8xIQ", 1, 0x1000, 1, 1 << 32)]
+    [present] = presents(events)
+    assert (present["mode"], present["sync_interval"]) == ("Hardware: Independent Flip", 2)
+    assert [ms(present[key]) for key in ("in_call_ns", "until_displayed_ns")] == [1, 7]
+
+
+@pytest.mark.parametrize("id", [70, 101])
+def test_each_event_of_a_flip_chain_names_its_window(id):
+    events = [pair for pair in call(20) + cpu_copy(20, 1) if pair[0] != 23.5]
+    [present] = presents([*events, event(23.5, COMPOSITOR, DWM, id, "QQQ", 5, WINDOW, 1)])
+    assert ms(present["until_displayed_ns"]) == 9
+
+
+def test_hardware_queues_and_video_engines_from_a_rundown():
+    queue, video, gone = 0xC0, 0xD0, 0xE0
+    events = [event(1, SYSTEM, DXGK, 29, "8xQ4xQ", 0xAD, 0xDE)]
+    events += [event(1, SYSTEM, DXGK, 250, "QII", 0xAD, 1, 2)]
+    events += [event(2, SYSTEM, DXGK, 32, "QI28xQ", 0xDE, 0, CONTEXT)]
+    events += [event(2, GAME, DXGK, 30, "QI28xQ", 0xDE, 1, video)]
+    events += [event(t, GAME, DXGK, id, "QI28xQ", 0xDE, 2, gone) for t, id in [(2, 30), (3, 31)]]
+    events += [event(3, SYSTEM, DXGK, 424, "Q8xQ", CONTEXT, queue)]
+    events += [event(3, GAME, DXGK, 422, "Q8xQ", CONTEXT, queue + 1)]
+    # A wait is no work, and nor is a packet of a context that has ended.
+    events += [
+        event(5, GAME, DXGK, 244, "QI", queue, 7),
+        event(8, SYSTEM, DXGK, 180, "QII", queue, 4, 7),
+    ]
+    events += work(9, 10, 9, gone) + work(10, 12, 9, video)
+    events += [event(14, GAME, DXGK, 178, "QII", queue + 1, 0, 8)]
+    events += [event(17, SYSTEM, DXGK, 180, "QII", queue + 1, 0, 8)]
+    events += [*call(20), flip(20.1), *submit(20.3, 1), packet_done(22, 1), vsync(29, 1)]
+    [present] = presents(events)
+    assert [ms(present[key]) for key in ("gpu_busy_ns", "video_busy_ns")] == [3, 2]
+
+
+def test_input_latency_runs_from_the_device_to_the_screen():
+    events = [event(33, SYSTEM, WIN32K, 73, "I", 0), event(35, GAME, WIN32K, 63, "bQ", 0, WINDOW)]
+    presents(events + frames(legacy_flip))
+    assert chain()["input_latency"] == {"count": 1, "mean_ns": 16e6, "max_ns": 16e6}
+
+
+def test_generated_frames_count_only_as_displayed():
+    events = []
+    for n in range(1, 41):
+        events += [event(10 * n - 0.5, GAME, INTEL, 1, "IB", n, 1 if n % 2 else 50)]
+        events += call(10 * n) + legacy_flip(10 * n, n)
+    types = [present.get("frame_type") for present in presents(events)]
+    assert types == [None, "Intel XeSS-FG"] * 20
+    found = chain()
+    assert [found[key] for key in ("frames", "generated", "fps", "stutters")] == [20, 20, 50, 0]
+    assert (found["display"]["fps"], found["animation_error"]["max_ns"]) == (100, 0)
+
+
+def test_a_gzipped_file_is_read_like_the_file_itself():
+    presents(frames(composed_flip))
+    packed = gzip.compress(Path("t.etl").read_bytes())
+    Path("t.etl.gz").write_bytes(packed)
+    assert support.events("t.etl.gz") == support.events("t.etl") != []
+    piped = support.run("info", "-", "--json", input=packed, text=False).stdout
+    assert json.loads(piped)["events"] == support.run_json("info", "t.etl")["events"]
+    Path("t.etl.gz").write_bytes(packed[:-300])
+    assert not support.run_json("info", "t.etl.gz")["complete"]
+    Path("t.etl.gz").write_bytes(packed[:-8] + bytes(8))
+    assert "gzip file is damaged" in support.run("info", "t.etl.gz", status=1).stderr
+
+
+@pytest.mark.exhaustive
+def test_a_gzip_bomb_is_refused():
+    presents(frames(composed_flip))
+    zeros = gzip.compress(bytes(30 << 20))
+    Path("t.etl.gz").write_bytes(gzip.compress(Path("t.etl").read_bytes()) + zeros * 100)
+    assert "over 100 times its size" in support.run("info", "t.etl.gz", status=1).stderr

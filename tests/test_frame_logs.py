@@ -1,6 +1,7 @@
 """Frame logs as a source, the frames report, and PresentMon's CSV as an export."""
 
 import csv
+import datetime
 import math
 from collections import defaultdict
 from pathlib import Path
@@ -150,6 +151,92 @@ def test_stutters_are_found_plotted_and_numbered():
 
 def test_a_long_hitch_does_not_hide_the_next():
     assert report(write_log("a.csv", [10] * 500 + [2000] + [10] * 5 + [40]))[0]["stutters"] == 2
+
+
+@pytest.mark.parametrize(
+    "burst",
+    [[0.05, 18.1], [18.1, 0.05], [4, 14], [0.1, 0.1, 25], [0.2, 0.1, 0.1, 33], [1] * 5 + [40]],
+)
+def test_regular_bursts_of_presents_are_no_stutter_but_a_hitch_among_them_is(burst):
+    assert report(write_log("a.csv", burst * 300))[0]["stutters"] == 0
+    # The generator is turned on after a while, too.
+    times = [sum(burst)] * 100 + burst * 100 + [3 * sum(burst)] + burst * 100
+    [chain] = report(write_log("a.csv", times))
+    assert (chain["stutters"], chain["stutter_ns"]) == (1, round(3e6 * sum(burst)))
+
+
+def test_bursts_are_named_and_a_regular_hitch_is_still_a_stutter():
+    text = support.run("report", write_log("a.csv", [0.05, 18.1] * 500), "--view", "frames").stdout
+    assert "499 presents came at once after another" in text
+    [chain] = report(write_log("a.csv", [10, 10, 10, 10, 60] * 100))
+    assert (chain["stutters"], chain["in_bursts"]) == (100, 0)
+    assert report(write_log("a.csv", ([2] * 50 + [30]) * 10 + [2] * 9))[0]["stutters"] == 10
+
+
+@pytest.mark.parametrize("name", ["Intel XeSS-FG", "AMD_AFMF", "Some later generator"])
+@pytest.mark.parametrize("has_own_present", [True, False])
+def test_a_log_that_names_generated_frames(name, has_own_present):
+    rows = ["Application,FrameType,TimeInMs,MsBetweenPresents,MsInPresentAPI,MsUntilDisplayed"]
+    for now in range(20, 2020, 20):
+        lead = 0.5 if has_own_present else 0
+        rows.append(f"a.exe,{name},{now - lead},{20 - lead},0.1,{2 + lead}")
+        rows.append(f"a.exe,Application,{now},{lead or 20},0.1,12")
+    Path("a.csv").write_text("\n".join(rows))
+    [chain] = report("a.csv")
+    assert [chain[key] for key in ("frames", "generated", "fps", "stutters")] == [100, 100, 50, 0]
+    assert chain["display"]["fps"] == 100 and chain["animation_error"]["max_ns"] == 0
+    assert "100 generated frames" in support.run("report", "a.csv", "--view", "frames").stdout
+
+
+def test_input_latency_equals_presentmons():
+    measured = 0
+    for case in range(6):
+        truth = by_chain(corpus(f"presentmon-gold/test_case_{case}").read_text())
+        for chain in report(corpus(f"presentmon-gold/test_case_{case}")):
+            rows = truth[chain["pid"], int(chain["swapchain"], 16)]
+            for key, column in ("input", "AllInput"), ("click", "Click"):
+                cells = [row[f"Ms{column}ToPhotonLatency"] for row in rows]
+                times = [1e6 * float(cell) for cell in cells if cell != "NA"]
+                measured += len(times)
+                figures = times and [len(times), sum(times) / len(times), max(times)]
+                found = list((chain[f"{key}_latency"] or {}).values())
+                assert found == pytest.approx(figures, abs=150)
+    assert measured > 0
+
+
+@pytest.mark.parametrize("suffix", ["_v1", "_v2", ""])
+def test_a_log_with_dates_for_times(suffix):
+    gold = corpus(f"presentmon-gold/test_case_0{suffix}")
+    rows = list(csv.DictReader(gold.read_text().lstrip("\ufeff").splitlines()))
+    # It crosses midnight, and PresentMon pads neither the month, the day nor the hour.
+    start = datetime.datetime(2025, 1, 31, 23, 59, 59)
+    headings = {"TimeInSeconds": "TimeInSeconds", "TimeInQPC": "TimeInDateTime"}
+    headings["CPUStartQPC"] = "CPUStartDateTime"
+    first = min(int(row.get("CPUStartQPC", 0)) for row in rows)
+    for row in rows:
+        row.pop("QPCTime", None)
+        for column in [column for column in headings if column in row]:
+            cell = row.pop(column)
+            nanos = round(1e9 * float(cell)) if "." in cell else 100 * (int(cell) - first)
+            at = start + datetime.timedelta(seconds=nanos // 10**9)
+            date = f"{at.year}-{at.month}-{at.day} {at.hour}"
+            row[headings[column]] = f"{date}:{at:%M:%S}.{nanos % 10**9:09}"
+    with open("dates.csv", "w", newline="") as file:
+        writer = csv.DictWriter(file, rows[0])
+        writer.writeheader()
+        writer.writerows(rows)
+
+    def figures(path):
+        chains = sorted(report(path), key=lambda chain: (chain["pid"], chain["swapchain"]))
+        start = chains[0]["longest"][0]["time_ns"]
+        return [
+            number
+            for chain in chains
+            for frame in chain["longest"]
+            for number in (chain["frames"], frame["duration_ns"], frame["time_ns"] - start)
+        ]
+
+    assert figures("dates.csv") == pytest.approx(figures(gold), abs=1000)
 
 
 def test_the_table_of_presents_has_the_logs_own_frame_times():

@@ -122,6 +122,12 @@ def test_a_file_cut_anywhere_gives_its_start_or_a_message(recording):
     assert counts == sorted(counts) and counts[-1] == samples_by_perf(recording("fp"))
 
 
+@pytest.mark.parametrize("magic, kind", [(b"PERFFILE", "first-generation"), (b"2ELIFREP", "big-")])
+def test_a_kind_of_file_that_cannot_be_read_is_named(magic, kind):
+    Path("old.data").write_bytes(magic + bytes(200))
+    assert kind in run("report", "old.data", status=1).stderr
+
+
 @pytest.fixture
 def program(monkeypatch):
     """A recorded program that the test may replace."""

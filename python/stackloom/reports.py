@@ -290,6 +290,12 @@ class AnimationError(Record):
     max_ns: int
 
 
+class Latency(Record):
+    count: int
+    mean_ns: int
+    max_ns: int
+
+
 class FrameCosts(Record):
     """What the presenting thread did. It is known only from a trace with stacks."""
 
@@ -313,11 +319,15 @@ class Swapchain(Pacing):
     runtime: str
     present_modes: list[list[str | int]]
     frames: int
+    generated: int
+    in_bursts: int
     dropped: int
     displayed: int
     display: Pacing | None
     animation_error: AnimationError | None
     mean_display_latency_ns: int | None
+    input_latency: Latency | None
+    click_latency: Latency | None
     mean_gpu_busy_ns: int | None
     mean_thread_time: FrameCosts | None
     longest: list[Frame]

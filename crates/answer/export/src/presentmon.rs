@@ -7,8 +7,9 @@ use std::str::FromStr;
 
 use anyhow::{Result, ensure};
 use stackloom_analysis::Scope;
-use stackloom_analysis::frames::{Presented, Sequences};
-use stackloom_model::{Batch, Fate, Header, Nanos, Present, ThreadId, Trace, printable};
+use stackloom_model::{
+    Batch, Fate, Header, Nanos, Present, Presented, Sequences, ThreadId, Trace, printable,
+};
 
 use crate::Exporter;
 

@@ -6,6 +6,8 @@ use crate::{Batch, Event, FrameType, Kind, Nanos, Present, Tables, ThreadId};
 
 /// If a log's own interval differs by more from that between its rows, rows are missing.
 const ROUNDING: Nanos = 200_000;
+/// Rows whose times are no further apart than this, in nanoseconds, show one call.
+const SAME_CALL: i64 = 1_000;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Presented {
@@ -34,8 +36,12 @@ struct Sequence {
     count: u64,
     /// The start and the length of the last call.
     call: Option<(i64, i64)>,
-    /// When the last displayed frame reached the screen, and when the program began it.
-    display: Option<(i64, Option<i64>)>,
+    /// The start of the last present of a generated frame.
+    generated_call: Option<i64>,
+    /// When the last displayed frame reached the screen.
+    display: Option<i64>,
+    /// The same for the program's own last one, and when the program began it.
+    programs_display: Option<(i64, Option<i64>)>,
     /// The time of input that only dropped frames have reflected so far.
     unseen_input: Option<i64>,
 }
@@ -85,38 +91,64 @@ impl Sequence {
             let previous = self.call.replace((time, in_call));
             let previous = previous.map(|(start, length)| (time.wrapping_sub(start), length));
             let of_cpu = present.since_previous_return.map(|busy| busy.wrapping_add(in_call));
-            let frame_time = present.since_previous.or(of_cpu).or(previous.map(|step| step.0));
+            // A generator with presents of its own splits the time between two of the program's.
+            let follows_generated = self.generated_call.take().is_some_and(|call| {
+                let ago = time.wrapping_sub(call);
+                ago > SAME_CALL
+                    && previous.is_none_or(|(step, _)| ago.wrapping_add(SAME_CALL) < step)
+            });
+            let stated = present.since_previous.filter(|_| !follows_generated);
+            let frame_time = match previous {
+                Some((step, _)) if follows_generated => Some(step),
+                _ => stated.or(of_cpu).or(previous.map(|step| step.0)),
+            };
             presented.frame_time = frame_time.map(|time| time.max(0) as Nanos);
             self.count += 1;
 
             let agrees =
                 |stated: Option<i64>, own: i64| stated.is_none_or(|of| of.abs_diff(own) < ROUNDING);
             if let Some((step, length)) = previous
-                && agrees(present.since_previous, step)
+                && agrees(stated, step)
                 && agrees(present.since_previous_return, step.wrapping_sub(length))
             {
-                let step = *present.since_previous.get_or_insert(step);
+                let step = stated.unwrap_or(step);
+                present.since_previous.get_or_insert(step);
                 present.since_previous_return.get_or_insert(step.wrapping_sub(length));
             } else {
                 self.display = None;
+                self.programs_display = None;
             }
+        } else {
+            self.generated_call = Some(time);
         }
         presented.number = self.count;
+
+        let shown = present.until_displayed.map(|after| time.wrapping_add(after));
+        let mut display_step = None;
+        if let Some(last_shown) = shown.and_then(|shown| self.display.replace(shown)) {
+            let own = shown.map(|shown| shown.wrapping_sub(last_shown)).filter(|&step| step > 0);
+            present.since_previous_display = present.since_previous_display.or(own);
+            display_step = Some((last_shown, present.since_previous_display.unwrap_or(0)));
+        }
+        // Only the program's own frames reflect its input and move its animation on.
+        if !is_programs {
+            return;
+        }
 
         let input =
             present.since_input.map(|ago| time.wrapping_sub(ago)).or(self.unseen_input.take());
         presented.inherits_input = present.since_input.is_none();
-        let Some(shown) = present.until_displayed.map(|after| time.wrapping_add(after)) else {
+        let Some(shown) = shown else {
             self.unseen_input = input;
             return;
         };
-        (present.since_input, self.unseen_input) = (input.map(|at| time.wrapping_sub(at)), None);
-        let begun =
-            present.since_previous_return.filter(|_| is_programs).map(|ago| time.wrapping_sub(ago));
-        if let Some((last_shown, last_begun)) = self.display.replace((shown, begun)) {
-            let own = Some(shown.wrapping_sub(last_shown)).filter(|&step| step > 0);
-            present.since_previous_display = present.since_previous_display.or(own);
-            let step = present.since_previous_display.unwrap_or(0);
+        present.since_input = input.map(|at| time.wrapping_sub(at));
+        let begun = present.since_previous_return.map(|ago| time.wrapping_sub(ago));
+        if let Some((last_own, last_begun)) = self.programs_display.replace((shown, begun))
+            && let Some((last_shown, step)) = display_step
+        {
+            // Generated frames may have been on the screen in between.
+            let step = step.wrapping_add(last_shown.wrapping_sub(last_own));
             let error =
                 begun.zip(last_begun).map(|(now, then)| now.wrapping_sub(then).wrapping_sub(step));
             present.animation_error = present.animation_error.or(error);

@@ -98,6 +98,7 @@ named! {
         IntelGenerated = "Intel XeSS-FG",
         AmdGenerated = "AMD AFMF",
         Unknown = "Unknown",
+        Generated = "Generated",
     }
 }
 

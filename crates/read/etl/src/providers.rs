@@ -31,6 +31,7 @@ pub const D3D9: Uuid = uuid!("783aca0a-790e-4d7f-8451-aa850511c6b9");
 pub const DXGKRNL: Uuid = uuid!("802ec45a-1e99-4b83-9920-87c98277ba9d");
 pub const WIN32K: Uuid = uuid!("8c416c79-d49b-4f01-a467-e56d3aa8234c");
 pub const DWM: Uuid = uuid!("9e9bba3c-2e38-40cb-99f4-9e8281425164");
+pub const INTEL_PRESENTMON: Uuid = uuid!("ecaa4712-4644-442f-b94c-a32f6cf8a499");
 
 /// The id under which a .NET EventSource sends its manifest.
 pub const MANIFEST_ID: u16 = 65534;
@@ -77,7 +78,7 @@ pub enum Edge {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Role {
+pub enum RecordKind {
     Other,
     Process(Edge),
     /// A process as the manifest provider describes it, in traces without the kernel logger.
@@ -108,7 +109,7 @@ pub enum Role {
     Graphics,
 }
 
-impl Role {
+impl RecordKind {
     #[inline]
     pub fn of(descriptor: &Descriptor) -> Self {
         let edge = || match descriptor.opcode {
@@ -205,3 +206,6 @@ impl Role {
         }
     }
 }
+
+/// The name under which the ETW capture still knows it.
+pub type Role = RecordKind;

@@ -159,3 +159,12 @@ pub fn decimal_mark(cell: &[u8]) -> Option<u8> {
     (is_number && (fraction.len() != 3 || has_other_mark || matches!(whole, b"0" | b"-0")))
         .then_some(mark)
 }
+
+/// The day, and the seconds into it, of PresentMon's `2025-1-31 9:05:00.123456789`.
+pub fn date_time(cell: &[u8]) -> Option<(i32, f64)> {
+    let (date, time) = str::from_utf8(cell).ok()?.trim().split_once([' ', 'T'])?;
+    let date = chrono::NaiveDate::parse_from_str(date, "%Y-%m-%d").ok()?;
+    let mut parts = time.splitn(3, ':').map(|part| part.replace(',', ".").parse::<f64>().ok());
+    let seconds = 3600.0 * parts.next()?? + 60.0 * parts.next()?? + parts.next()??;
+    seconds.is_finite().then_some((chrono::Datelike::num_days_from_ce(&date), seconds))
+}

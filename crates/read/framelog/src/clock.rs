@@ -84,7 +84,10 @@ fn measured_rate(blocks: &[Rows], column: TimeColumn) -> Option<f64> {
             std::cmp::Ordering::Equal
         })
     });
-    let steps = rows.windows(2).filter(|pair| pair[0].0 == pair[1].0).map(|pair| {
+    // The row of a generated frame can repeat the times of the present that it came from.
+    let is_repeat = |a: &Row, b: &Row| a.stamp == b.stamp && (a.is_generated || b.is_generated);
+    let pairs = rows.windows(2).filter(|pair| pair[0].0 == pair[1].0);
+    let steps = pairs.filter(|pair| !is_repeat(pair[0].1, pair[1].1)).map(|pair| {
         let frame_time = pair[usize::from(!column.is_cpu_start)].1.frame_time;
         (pair[1].1.stamp - pair[0].1.stamp) * 1e9 / frame_time as f64
     });

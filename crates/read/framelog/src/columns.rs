@@ -1,6 +1,6 @@
 //! Finds a log's heading row, and what its columns are under each tool's names.
 
-use crate::cells::{decimal_mark, each_row, lines};
+use crate::cells::{date_time, decimal_mark, each_row, lines};
 
 const DELIMITERS: &[u8] = b",;\t|";
 
@@ -61,6 +61,8 @@ pub struct TimeColumn {
     pub is_cpu_start: bool,
     /// It counts from boot, not from the start of the log.
     pub is_counter: bool,
+    /// The day of the first row, if the column has dates. It then gives seconds from that day on.
+    pub first_day: Option<i32>,
 }
 
 /// The best first: name, units a second, `is_cpu_start` and `is_counter`.
@@ -75,6 +77,8 @@ const TIME_COLUMNS: &[(&str, f64, bool, bool)] = &[
     ("cpustartqpc", 1e7, true, true),
     ("cpustartqpctime", 1e3, true, true),
     ("cpustartqpctimeinms", 1e3, true, true),
+    ("timeindatetime", 1.0, false, true),
+    ("cpustartdatetime", 1.0, true, true),
     ("elapsed", 1e9, false, false),
 ];
 
@@ -113,6 +117,7 @@ impl Layout {
             let facts = facts(&text[..offset], layout.delimiter);
             Some(Self { body: offset + line.len(), facts, ..layout })
         })?;
+        layout.look_for_dates(&text[layout.body..]);
         layout.decimals = layout.find_decimal_marks(&text[layout.body..]);
         Some(layout)
     }
@@ -125,7 +130,13 @@ impl Layout {
             names.iter().position(|own| own == name || own.strip_prefix("ms") == Some(name))
         };
         let time = TIME_COLUMNS.iter().find_map(|&(name, rate, is_cpu_start, is_counter)| {
-            Some(TimeColumn { index: place(name)?, rate, is_cpu_start, is_counter })
+            Some(TimeColumn {
+                index: place(name)?,
+                rate,
+                is_cpu_start,
+                is_counter,
+                first_day: None,
+            })
         });
         let places = std::array::from_fn(|column| NAMES[column].split(' ').find_map(place));
         let (decimals, facts) = Default::default();
@@ -165,6 +176,26 @@ impl Layout {
 
     pub fn is_mangohud(&self) -> bool {
         self.tool == "MangoHud"
+    }
+
+    /// With `--date_time`, version 1's columns keep the heading of seconds. A spreadsheet rounds
+    /// such a time, or drops its date, and then the frame times have to do.
+    fn look_for_dates(&mut self, body: &[u8]) {
+        let Some(time) = self.time else { return };
+        let mut rows = lines(body).map(|line| cells_of(line.1, self.delimiter));
+        let Some(first) = rows.find_map(|mut row| row.get_mut(time.index).map(std::mem::take))
+        else {
+            return;
+        };
+        match date_time(first.as_bytes()) {
+            Some((day, _)) => {
+                self.time =
+                    Some(TimeColumn { rate: 1.0, is_counter: true, first_day: Some(day), ..time });
+                self.facts.push(("first frame, in local time".into(), first));
+            }
+            None if first.contains(':') => self.time = None,
+            None => {}
+        }
     }
 
     /// The tools write a point, and a spreadsheet that writes a comma mostly parts its cells by

@@ -2,10 +2,10 @@
 
 use indexmap::IndexSet;
 use rustc_hash::FxBuildHasher;
-use stackloom_model::{ByteRange, Fate, Present, PresentMode, Runtime, Tearing};
+use stackloom_model::{ByteRange, Fate, FrameType, Present, PresentMode, Runtime, Tearing};
 
-use crate::cells::{Cell, NotANumber, each_row, millionths, number};
-use crate::columns::{Column, Layout};
+use crate::cells::{Cell, NotANumber, date_time, each_row, millionths, number};
+use crate::columns::{Column, Layout, TimeColumn};
 
 #[derive(Default)]
 pub struct Rows {
@@ -27,6 +27,7 @@ pub struct Row {
     pub until_call: i64,
     /// The frame time that the row states.
     pub frame_time: i64,
+    pub is_generated: bool,
     pub chain: u32,
     pub payload: ByteRange,
 }
@@ -84,7 +85,7 @@ impl Rows {
         let layout = cells.layout;
         let present = if layout.is_mangohud() { cells.mangohud()? } else { cells.presentmon()? };
         let of_cpu = present.since_previous_return.map(|busy| busy + present.in_call.unwrap_or(0));
-        let stamp = layout.time.map(|time| cells.required(time.index, number)).transpose()?;
+        let stamp = layout.time.map(|time| cells.stamp(time)).transpose()?;
         let is_cpu_start = layout.time.is_some_and(|time| time.is_cpu_start);
         if (self.rows.len() + 1).is_power_of_two()
             && let Some(both) = stamp.zip(cells.read(Column::Counter, number).ok().flatten())
@@ -95,6 +96,7 @@ impl Rows {
             stamp: stamp.unwrap_or(f64::NAN),
             until_call: present.since_previous_return.filter(|_| is_cpu_start).unwrap_or(0),
             frame_time: present.since_previous.or(of_cpu).unwrap_or(0),
+            is_generated: present.frame_type != FrameType::Application,
             chain: self.chain(cells, recent)?,
             payload: ByteRange { start: self.payloads.len() as u32, len: 0 },
         };
@@ -128,6 +130,21 @@ impl Rows {
     }
 }
 
+/// Versions of PresentMon spell the types differently, and each new generator has a new name.
+#[inline]
+fn frame_type(name: &[u8]) -> FrameType {
+    let is = |known: &str| name.eq_ignore_ascii_case(known.as_bytes());
+    if ["", "Application", "NA", "NotSet", "Unspecified", "Original"].into_iter().any(is) {
+        return FrameType::Application;
+    }
+    match FrameType::from_name(name) {
+        FrameType::Application if is("Intel_XEFG") => FrameType::IntelGenerated,
+        FrameType::Application if is("AMD_AFMF") => FrameType::AmdGenerated,
+        FrameType::Application => FrameType::Generated,
+        known => known,
+    }
+}
+
 /// `memcmp` is very slow on an empty slice's dangling pointer where it uses masked loads.
 #[inline]
 fn is_equal(a: &[u8], b: &[u8]) -> bool {
@@ -152,6 +169,14 @@ impl Cells<'_> {
 
     fn required<T>(&self, index: usize, parse: impl Fn(&[u8], u8) -> Cell<T>) -> Result<T, Fault> {
         parse(self.cells[index], self.layout.decimals[index]).ok().flatten().ok_or(Fault(index))
+    }
+
+    fn stamp(&self, column: TimeColumn) -> Result<f64, Fault> {
+        const SECONDS_A_DAY: f64 = 86_400.0;
+        let Some(first_day) = column.first_day else { return self.required(column.index, number) };
+        let (day, seconds) = date_time(self.cells[column.index]).ok_or(Fault(column.index))?;
+        // A day is added, since the first row's frame may have begun before its midnight.
+        Ok(f64::from(day - first_day + 1) * SECONDS_A_DAY + seconds)
     }
 
     /// Milliseconds, as nanoseconds. A log lacks half of the columns, which then cost no call.
@@ -200,7 +225,7 @@ impl Cells<'_> {
         let mut present = Present {
             runtime: stackloom_model::Runtime::from_name(self.text(Runtime)),
             mode: PresentMode::from_name(self.text(Mode)),
-            frame_type: stackloom_model::FrameType::from_name(self.text(FrameType)),
+            frame_type: frame_type(self.text(FrameType)),
             tearing: self.tearing()?,
             sync_interval: self.integer(SyncInterval)?,
             flags: self.integer(Flags)?,

@@ -4,6 +4,7 @@
 //! given an [`Opener`].
 
 mod etl;
+mod gzip;
 mod input;
 mod replay;
 

@@ -3,7 +3,7 @@
 //! A frame lasts from one present to the next of its swap chain. Presents are numbered from 1,
 //! whatever the scope, and a frame has the number of the present that ends it.
 
-mod sequence;
+mod change;
 mod statistics;
 #[cfg(test)]
 mod tests;
@@ -14,14 +14,15 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use serde::Serialize;
-use stackloom_model::{Batch, Fate, Kind, Nanos, PresentMode, Runtime, ThreadId, Trace};
+use stackloom_model::{Batch, Fate, Kind, Nanos, PresentMode, Presented, Runtime, ThreadId, Trace};
 
-pub use self::sequence::{Presented, Sequences};
+pub use self::change::{ChainFigures, FramesChange};
 pub use self::statistics::{LOW_DEFINITION, Pacing};
 pub use self::thread_time::ThreadTime;
 use self::thread_time::{Reading, ThreadTimes};
 use crate::states::{Evidence, Tracked};
 use crate::{Analysis, OrderedMap, Scope, thread_name};
+pub(crate) use stackloom_model::Sequences;
 
 /// So many of the longest frames are listed, and every stutter.
 const LONGEST: usize = 25;
@@ -45,7 +46,12 @@ pub struct Swapchain {
     pub runtime: &'static str,
     /// How many presents took each way to the screen, where Windows says.
     pub present_modes: Vec<(&'static str, u64)>,
+    /// The program's own.
     pub frames: u64,
+    /// Those that a driver or a library says it made between the program's. Only `display` has them.
+    pub generated: u64,
+    /// Those of `frames` that came at once after another, as from a generator that does not say so.
+    pub in_bursts: u64,
     #[serde(flatten)]
     pub pacing: Pacing,
     pub dropped: u64,
@@ -56,6 +62,10 @@ pub struct Swapchain {
     /// The mean and the greatest size of the difference between a frame's step and its display's.
     pub animation_error: Option<AnimationError>,
     pub mean_display_latency_ns: Option<Nanos>,
+    /// From a key or the mouse to the display of the first frame that reflects it.
+    pub input_latency: Option<Latency>,
+    /// The same for clicks alone.
+    pub click_latency: Option<Latency>,
     pub mean_gpu_busy_ns: Option<Nanos>,
     /// What the presenting thread did in a frame, on average.
     pub mean_thread_time: Option<ThreadTime>,
@@ -74,6 +84,14 @@ pub struct Swapchain {
 
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct AnimationError {
+    pub mean_ns: Nanos,
+    pub max_ns: Nanos,
+}
+
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Latency {
+    /// How many frames it was measured on.
+    pub count: u64,
     pub mean_ns: Nanos,
     pub max_ns: Nanos,
 }
@@ -106,17 +124,20 @@ struct Tally {
     runtime: Runtime,
     modes: OrderedMap<PresentMode, u64>,
     presents: u64,
+    generated: u64,
     dropped: u64,
     displayed: u64,
     /// Of each frame whose length is known, with its number and its end beside it.
     durations: Vec<Nanos>,
-    places: Vec<(u64, Nanos)>,
+    ends: Vec<(u64, Nanos)>,
     /// By a frame's index: its thread's times at its start and at its end.
     readings: FxHashMap<usize, (Reading, Reading)>,
     last_reading: Option<Reading>,
     display_intervals: Vec<Nanos>,
     animation_error: Mean,
     display_latency: Mean,
+    input_latency: Mean,
+    click_latency: Mean,
     gpu_busy: Mean,
 }
 
@@ -130,13 +151,18 @@ struct Mean {
 impl Mean {
     fn add(&mut self, value: Option<i64>) {
         if let Some(size) = value.map(i64::unsigned_abs) {
-            (self.sum, self.count, self.max) =
-                (self.sum + u128::from(size), self.count + 1, self.max.max(size));
+            self.sum += u128::from(size);
+            self.count += 1;
+            self.max = self.max.max(size);
         }
     }
 
     fn get(&self) -> Option<Nanos> {
         self.sum.checked_div(self.count.into()).map(|mean| mean as Nanos)
+    }
+
+    fn as_latency(&self) -> Option<Latency> {
+        Some(Latency { count: self.count, mean_ns: self.get()?, max_ns: self.max })
     }
 }
 
@@ -186,10 +212,15 @@ impl Tally {
         let present = &presented.present;
         self.display_intervals
             .extend(present.since_previous_display.map(|time| time.max(0) as Nanos));
+        let until_seen = |since: Option<i64>| since?.checked_add(present.until_displayed?);
+        self.input_latency.add(until_seen(present.since_input));
+        self.click_latency.add(until_seen(present.since_click));
         if !presented.is_programs() {
+            self.generated += 1;
             return;
         }
-        (self.presents, self.runtime) = (self.presents + 1, present.runtime);
+        self.presents += 1;
+        self.runtime = present.runtime;
         self.dropped += u64::from(present.fate == Fate::Dropped);
         self.displayed += u64::from(present.fate == Fate::Displayed);
         if present.mode != PresentMode::Other {
@@ -201,14 +232,14 @@ impl Tally {
         if let Some(duration) = presented.frame_time {
             self.readings.extend(readings.map(|readings| (self.durations.len(), readings)));
             self.durations.push(duration);
-            self.places.push((presented.number, time));
+            self.ends.push((presented.number, time));
         }
     }
 
     fn finish(mut self, trace: &Trace, threads: &ThreadTimes) -> Swapchain {
         let (pacing, stutters) = Pacing::of(&self.durations);
         let frame = |index: usize| {
-            let ((frame, end), duration_ns) = (self.places[index], self.durations[index]);
+            let ((frame, end), duration_ns) = (self.ends[index], self.durations[index]);
             Frame {
                 frame,
                 time_ns: trace.since_start(end.saturating_sub(duration_ns)),
@@ -232,13 +263,13 @@ impl Tally {
         per_frame.retain(|_| mean_thread_time.is_some());
 
         let start = all.clone().next().map_or(0, |first| frame(first).time_ns);
-        let end = self.places.last().map_or(0, |last| trace.since_start(last.1)).max(start);
+        let end = self.ends.last().map_or(0, |last| trace.since_start(last.1)).max(start);
         let mut plot = vec![0; PLOT_COLUMNS];
         let scale = PLOT_COLUMNS as f64 / (end - start + 1) as f64;
         let column = |time: Nanos| {
             ((time.saturating_sub(start) as f64 * scale) as usize).min(PLOT_COLUMNS - 1)
         };
-        for (&(_, ended), &duration) in self.places.iter().zip(&self.durations) {
+        for (&(_, ended), &duration) in self.ends.iter().zip(&self.durations) {
             let ended = trace.since_start(ended);
             let columns = column(ended.saturating_sub(duration))..=column(ended);
             plot[columns].iter_mut().for_each(|longest| *longest = duration.max(*longest));
@@ -253,6 +284,8 @@ impl Tally {
             runtime: self.runtime.name(),
             present_modes: self.modes.iter().map(|(mode, &count)| (mode.name(), count)).collect(),
             frames: self.presents,
+            generated: self.generated,
+            in_bursts: statistics::count_in_bursts(&self.durations),
             pacing,
             dropped: self.dropped,
             displayed: self.displayed,
@@ -262,6 +295,8 @@ impl Tally {
                 .get()
                 .map(|mean_ns| AnimationError { mean_ns, max_ns: error.max }),
             mean_display_latency_ns: self.display_latency.get(),
+            input_latency: self.input_latency.as_latency(),
+            click_latency: self.click_latency.as_latency(),
             mean_gpu_busy_ns: self.gpu_busy.get(),
             mean_thread_time,
             longest: longest.into_iter().map(frame).collect(),
@@ -269,47 +304,5 @@ impl Tally {
             plot,
             span: (start, end),
         }
-    }
-}
-
-/// One swap chain in two traces.
-#[derive(Clone, Debug, Serialize)]
-pub struct FramesChange {
-    pub process: Arc<str>,
-    pub a: ChainFigures,
-    pub b: ChainFigures,
-}
-
-#[derive(Clone, Debug, Serialize)]
-pub struct ChainFigures {
-    pub frames: u64,
-    #[serde(flatten)]
-    pub pacing: Pacing,
-    pub dropped: u64,
-}
-
-impl Frames {
-    /// Pairs each program's busiest swap chain by the program's name, since pids and addresses
-    /// differ between runs. If no names match, it pairs the busiest of each trace.
-    pub fn changes_to(&self, b: &Self) -> Vec<FramesChange> {
-        let figures = |of: &Swapchain| ChainFigures {
-            frames: of.frames,
-            pacing: of.pacing,
-            dropped: of.dropped,
-        };
-        let change = |a: &Swapchain, b: &Swapchain| FramesChange {
-            process: b.process.clone(),
-            a: figures(a),
-            b: figures(b),
-        };
-        let mut changes = OrderedMap::default();
-        for chain in &self.swapchains {
-            if let Some(other) = b.swapchains.iter().find(|other| other.process == chain.process) {
-                changes.entry(&chain.process).or_insert_with(|| change(chain, other));
-            }
-        }
-        let busiest =
-            self.swapchains.first().zip(b.swapchains.first()).filter(|_| changes.is_empty());
-        changes.into_values().chain(busiest.map(|(a, b)| change(a, b))).collect()
     }
 }

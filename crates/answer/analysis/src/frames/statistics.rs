@@ -10,6 +10,13 @@ use stackloom_model::Nanos;
 pub const LOW_DEFINITION: &str = "the frame rate over the longest 1% (or 0.1%) of the frames";
 /// A frame stutters if it takes this many times as long as those before it, as in CapFrameX.
 const STUTTER_FACTOR: f64 = 2.5;
+/// A frame generator presents up to this many frames for each of the program's, often in a burst.
+const LONGEST_BURST: usize = 6;
+/// Within a burst, presents are at most this far apart, and this many times closer than bursts are.
+const BURST_GAP: Nanos = 3_000_000;
+const BURST_CLOSENESS: Nanos = 4;
+/// A whole number of bursts, whether they have 2, 3, 4 or 6 presents.
+const WHOLE_BURSTS: usize = 12;
 
 /// All are 0 where there is no frame time.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
@@ -58,7 +65,7 @@ impl Pacing {
         let longest = |one_in: usize| &sorted[count - count.div_ceil(one_in)..];
         let total_ns = total(times);
         let mean_ns = total_ns / count as u64;
-        let stutters = stutters(times, mean_ns, p50_ns);
+        let stutters = stutters(times);
         let pacing = Self {
             fps: rate(times),
             mean_ns,
@@ -76,19 +83,51 @@ impl Pacing {
     }
 }
 
-/// The average is over the frames before; the median stands in for those before the first. A
-/// stutter enters it only up to the threshold, so that one long hitch does not hide the next.
-fn stutters(times: &[Nanos], mean: Nanos, median: Nanos) -> Vec<usize> {
-    let length = ((10.0 * (mean as f64 / 1e6).sqrt()) as usize).clamp(10, 1000);
-    let mut window = VecDeque::from(vec![median.max(1) as f64; length]);
-    let (mut sum, share) = (window.iter().sum::<f64>(), STUTTER_FACTOR / length as f64);
-    let is_stutter = |&index: &usize| {
-        let (time, threshold) = (times[index].max(1) as f64, share * sum);
+/// Whether a present came at once after the one before, with much longer frames on both sides.
+/// The neighbours of a lone hitch have a long frame on one side only. The longest is in no burst.
+fn is_in_burst(times: &[Nanos], index: usize) -> bool {
+    let reach = LONGEST_BURST - 1;
+    let has_long = |side: &[Nanos]| side.iter().any(|&time| time / BURST_CLOSENESS > times[index]);
+    let before = &times[index.saturating_sub(reach)..index];
+    let after = &times[index + 1..times.len().min(index + 1 + reach)];
+    times[index] <= BURST_GAP && has_long(before) && has_long(after)
+}
+
+/// Short frames turn up by chance too, so this gives 0 unless a good part of all are in bursts.
+pub fn count_in_bursts(times: &[Nanos]) -> u64 {
+    let count = (0..times.len()).filter(|&index| is_in_burst(times, index)).count();
+    if count >= WHOLE_BURSTS.max(times.len() / 10) { count as u64 } else { 0 }
+}
+
+/// The median of the means of short runs, which neither hitches nor uneven pairs mislead.
+fn usual_time(times: &[Nanos]) -> Nanos {
+    let run = if times.len() >= 3 * WHOLE_BURSTS { WHOLE_BURSTS } else { 1 };
+    let mut means: Vec<_> = times.chunks_exact(run).map(|it| total(it) / run as u64).collect();
+    let middle = (means.len() - 1) / 2;
+    *means.select_nth_unstable(middle).1
+}
+
+/// The average is over the frames before; the usual time stands in for those before the first. A
+/// stutter enters it only up to the threshold, so that one long hitch does not hide the next. A
+/// burst counts as one frame.
+fn stutters(times: &[Nanos]) -> Vec<usize> {
+    let counted: Vec<_> = (0..times.len()).filter(|&index| !is_in_burst(times, index)).collect();
+    let times: Vec<_> = counted.iter().map(|&index| times[index]).collect();
+    let mean_ms = total(&times) as f64 / times.len() as f64 / 1e6;
+    let length = ((10.0 * mean_ms.sqrt()) as usize).clamp(10, 1000);
+    let mut window = VecDeque::from(vec![usual_time(&times).max(1) as f64; length]);
+    let mut sum: f64 = window.iter().sum();
+    let mut stutters = Vec::new();
+    for (index, time) in counted.into_iter().zip(times) {
+        let time = time.max(1) as f64;
+        let threshold = STUTTER_FACTOR * sum / length as f64;
         window.push_back(time.min(threshold));
         sum += time.min(threshold) - window.pop_front().unwrap_or(0.0);
-        time > threshold
-    };
-    (0..times.len()).filter(is_stutter).collect()
+        if time > threshold {
+            stutters.push(index);
+        }
+    }
+    stutters
 }
 
 /// The indexes of the longest, in no order.

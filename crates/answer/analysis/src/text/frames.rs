@@ -5,7 +5,7 @@ use std::io::{Result, Write};
 use stackloom_model::Nanos;
 
 use super::{Detail, Table, count, counted, duration, percent, seconds, write_line};
-use crate::frames::{ChainFigures, Frames, FramesChange, Pacing, Swapchain};
+use crate::frames::{ChainFigures, Frames, FramesChange, Latency, Pacing, Swapchain};
 
 const PLOT_ROWS: u64 = 6;
 /// The table of frames gets this part of the rows that other tables do.
@@ -81,6 +81,14 @@ fn write_figures(out: &mut dyn Write, chain: &Swapchain) -> Result<()> {
         }),
     ];
     writeln!(out, "  {}", facts.into_iter().flatten().collect::<Vec<_>>().join("; "))?;
+    write_generation(out, chain)?;
+    for (what, latency) in [("input", chain.input_latency), ("click", chain.click_latency)] {
+        if let Some(Latency { count, mean_ns, max_ns }) = latency {
+            let [mean, max] = [mean_ns, max_ns].map(duration);
+            let frames = counted(count, "frame");
+            writeln!(out, "  from {what} to display: {mean} (max {max}), over {frames}")?;
+        }
+    }
     let thread = chain.mean_thread_time;
     let means = [
         (thread.map(|time| time.cpu_ns), "on the CPU"),
@@ -96,6 +104,22 @@ fn write_figures(out: &mut dyn Write, chain: &Swapchain) -> Result<()> {
         means if means.is_empty() => Ok(()),
         means => writeln!(out, "  a mean frame: {means}"),
     }
+}
+
+fn write_generation(out: &mut dyn Write, chain: &Swapchain) -> Result<()> {
+    if chain.generated > 0 {
+        let generated = counted(chain.generated, "generated frame");
+        writeln!(out, "  {generated} between the program's own; they count only as displayed")?;
+    }
+    if chain.in_bursts > 0 {
+        let presents = count(chain.in_bursts);
+        writeln!(
+            out,
+            "  {presents} presents came at once after another, as with frame generation;"
+        )?;
+        writeln!(out, "  each such burst counts as one frame in the search for stutters")?;
+    }
+    Ok(())
 }
 
 fn write_plot(out: &mut dyn Write, chain: &Swapchain) -> Result<()> {

@@ -15,7 +15,7 @@ use crate::Record;
 use crate::cursor::{Cursor, utf16};
 use crate::decoder::python::{self, PythonFunction};
 use crate::kernel::{self, StackBody, StackRecord};
-use crate::providers::{Edge, Role};
+use crate::providers::{Edge, RecordKind};
 use crate::schema::{Carried, Schema};
 use crate::timeline::{Found, Mapping, Mappings, Timeline};
 
@@ -147,13 +147,13 @@ impl RawStacks {
 impl Catalog {
     /// Takes in what the record defines, if anything. False if it could not be decoded.
     pub fn learn(&mut self, record: &Record) -> bool {
-        self.learn_as(Role::of(&record.descriptor), record).is_some()
+        self.learn_as(RecordKind::of(&record.descriptor), record).is_some()
     }
 
-    fn learn_as(&mut self, role: Role, record: &Record) -> Option<()> {
+    fn learn_as(&mut self, record_kind: RecordKind, record: &Record) -> Option<()> {
         let (time, mut cursor) = (record.time(), record.cursor());
-        match role {
-            Role::Process(edge) => {
+        match record_kind {
+            RecordKind::Process(edge) => {
                 let process = kernel::Process::of(record)?;
                 let name = String::from_utf8_lossy(process.name);
                 self.processes.insert(process.pid, time, name.into());
@@ -163,31 +163,31 @@ impl Catalog {
                     _ => {}
                 }
             }
-            Role::ManifestProcess(_) => {
+            RecordKind::ManifestProcess(_) => {
                 let fields = Schema::built_in(&record.descriptor)?.read(record);
                 let (pid, path) = (fields.number("ProcessID")?, fields.text("ImageName")?);
                 self.manifest_processes.insert(pid as u32, time, file_name(&path).into());
             }
-            Role::Thread(edge) => self.learn_thread(edge, record)?,
-            Role::ThreadName => self.learn_thread(Edge::StillThere, record)?,
-            Role::Image(edge) => self.learn_image(edge, record)?,
-            Role::ImageStamp => {
+            RecordKind::Thread(edge) => self.learn_thread(edge, record)?,
+            RecordKind::ThreadName => self.learn_thread(Edge::StillThere, record)?,
+            RecordKind::Image(edge) => self.learn_image(edge, record)?,
+            RecordKind::ImageStamp => {
                 let (base, pid) = (cursor.pointer()?, cursor.skip_pointers(1)?.u32()?);
                 self.image_stamps.insert(image_key(pid, base), time, cursor.u32()?);
             }
-            Role::ImagePdb => {
+            RecordKind::ImagePdb => {
                 let (base, pid) = (cursor.pointer()?, cursor.u32()?);
                 let pdb = PdbId::new(cursor.guid()?, cursor.u32()?, &cursor.text());
                 self.image_pdbs.insert(image_key(pid, base), time, pdb);
             }
-            Role::Method(edge) => {
+            RecordKind::Method(edge) => {
                 let (start, size) = (cursor.skip(16)?.u64()?, cursor.u32()?.into());
                 let names = cursor.skip(8)?.rest;
                 let len = cursor.wide().len() + 2 + cursor.wide().len();
                 let what = Code::Method(Method(names.get(..len)?.into()));
                 self.code.insert(record.pid?, start, time, Mapping { edge, size, what });
             }
-            Role::Python if python::defines_function(record) => {
+            RecordKind::Python if python::defines_function(record) => {
                 let (pid, function) = (record.pid?, Arc::new(PythonFunction::of(record)?));
                 self.python_functions.insert((pid, function.id), time, function.clone());
                 let Range { start, end } = function.thunk;
@@ -198,11 +198,11 @@ impl Catalog {
                     self.python_processes.insert(pid, 0, ());
                 }
             }
-            Role::Volume if self.volumes.len() < MOST_VOLUMES => {
+            RecordKind::Volume if self.volumes.len() < MOST_VOLUMES => {
                 self.volumes.insert(cursor.wide_text(), cursor.wide_text());
             }
-            Role::Computer => self.host = cursor.skip(20)?.wide_text(),
-            Role::FileName => {
+            RecordKind::Computer => self.host = cursor.skip(20)?.wide_text(),
+            RecordKind::FileName => {
                 let (key, path) = kernel::file_name(record)?;
                 let path = self.text(path);
                 self.file_names.insert(key, time, path);
@@ -210,24 +210,24 @@ impl Catalog {
                     self.file_ends.insert(key, time, ());
                 }
             }
-            Role::EventInfo => self.carried.learn_event_info(record.payload)?,
-            Role::ValueMap => self.carried.learn_value_map(record.payload)?,
-            Role::Manifest => self.carried.learn_manifest_chunk(record)?,
-            Role::SampleInterval => {
+            RecordKind::EventInfo => self.carried.learn_event_info(record.payload)?,
+            RecordKind::ValueMap => self.carried.learn_value_map(record.payload)?,
+            RecordKind::Manifest => self.carried.learn_manifest_chunk(record)?,
+            RecordKind::SampleInterval => {
                 // Other sources are hardware counters.
                 if let (0, interval @ 1..) = (cursor.u32()?, cursor.u32()?) {
                     self.sample_intervals.insert((), time, 100 * Nanos::from(interval));
                 }
             }
-            Role::SwitchBatch => {
+            RecordKind::SwitchBatch => {
                 let (ticks, switch) = kernel::compact_switches(record).next()?;
                 self.batch_openers.insert(record.cpu, record.clock.time(ticks), switch.old_tid);
             }
-            Role::KeyDefinition => {
+            RecordKind::KeyDefinition => {
                 let (key, stack) = (cursor.pointer()?, self.raw_stacks.read(cursor));
                 self.stack_keys.insert(key, time, stack);
             }
-            Role::Stack if StackRecord::is_late(record) => {
+            RecordKind::Stack if StackRecord::is_late(record) => {
                 let stack = StackRecord::of(record)?;
                 let body = self.keep(stack.body);
                 self.late_stacks.insert((stack.owner_time, time, stack.tid), (stack.pid, body));

@@ -3,6 +3,7 @@
 mod naming;
 pub mod python;
 mod queue;
+mod stacks;
 mod threads;
 mod types;
 
@@ -10,13 +11,13 @@ use std::ops::RangeInclusive;
 
 use rustc_hash::FxHashMap;
 use stackloom_model::{
-    ByteRange, Collector, Event, Gil, Interner, Kind, Loss, Nanos, Needs, Phase, Present, StackId,
-    Tables, Tagged, TaskId, ThreadId, Translator, TypeId, Value, WaitReason, Waker,
+    ByteRange, Collector, Event, Gil, Interner, Kind, Loss, Nanos, Needs, Phase, Present, Tables,
+    Tagged, TaskId, ThreadId, Translator, TypeId, Value, WaitReason, Waker,
 };
 use stackloom_symbols::pe::PeSearch;
 use uuid::Uuid;
 
-use self::naming::{Namer, Place};
+use self::naming::Namer;
 use self::python::PythonEvents;
 use self::queue::{Held, Queue};
 use self::threads::Threads;
@@ -24,13 +25,10 @@ use self::types::Types;
 use crate::catalog::RawStackId;
 use crate::cursor::utf16;
 use crate::graphics::Presents;
-use crate::kernel::{self, STACK_PATIENCE, StackBody, StackRecord};
-use crate::providers::{Edge, Role};
+use crate::kernel;
+use crate::providers::{Edge, RecordKind};
 use crate::record::TypeKey;
 use crate::{Catalog, Record};
-
-/// Windows stops walking a stack here.
-const DEEPEST_WALK: usize = 192;
 
 pub struct Decoder {
     /// A live source teaches it each record before pushing that.
@@ -93,11 +91,11 @@ impl Decoder {
             self.namer.forget();
         }
         self.release(time, out);
-        let decoded = match Role::of(&record.descriptor) {
-            Role::KeyDefinition => Some(()),
-            Role::Stack => self.take_stack(record, time, out),
-            Role::DotnetStack => self.take_dotnet_stack(record),
-            role => self.take_event(record, role, time, out),
+        let decoded = match RecordKind::of(&record.descriptor) {
+            RecordKind::KeyDefinition => Some(()),
+            RecordKind::Stack => self.take_stack(record, time, out),
+            RecordKind::DotnetStack => self.take_dotnet_stack(record),
+            record_kind => self.take_event(record, record_kind, time, out),
         };
         if decoded.is_none() {
             out.lose(Loss::Undecodable, 1, time, time);
@@ -138,8 +136,7 @@ impl Decoder {
         self.queue.events().for_each(|event| ids.event(event, old, names));
         self.types.ids().for_each(|id| *id = ids.event_type(*id, old, names));
         self.python.move_names(|name| ids.string(name, old, names));
-        self.threads.forget();
-        self.namer.start_generation();
+        // These hold the numbers of raw stacks, which change below.
         self.keys.clear();
         self.catalog.forget_before(time);
         self.catalog.keep_stacks(self.queue.stacks());
@@ -175,13 +172,13 @@ impl Decoder {
     fn take_event(
         &mut self,
         record: &Record,
-        role: Role,
+        record_kind: RecordKind,
         time: Nanos,
         out: &mut Collector,
     ) -> Option<()> {
         let mut meaning =
             Meaning { kind: Kind::Generic, pid: record.pid, tid: record.tid, address: 0 };
-        let mut decoded = self.understand(record, role, time, &mut meaning, out);
+        let mut decoded = self.understand(record, record_kind, time, &mut meaning, out);
 
         let (items, carried) = (&record.items, &mut self.catalog.carried);
         let known = self.types.of(
@@ -191,7 +188,7 @@ impl Decoder {
             carried,
             &mut out.names,
         );
-        if role == Role::Python {
+        if record_kind == RecordKind::Python {
             let kind = self.python.kind(record, &known.schema, &self.catalog, &mut out.names);
             (meaning.kind, decoded) = (kind.unwrap_or_default(), kind.map(drop));
         }
@@ -199,9 +196,9 @@ impl Decoder {
         let thread = self.threads.of(pid, tid, time, &self.catalog, &mut out.names);
         let mut event = Event { time, thread, cpu: Some(record.cpu), ..Event::default() };
 
-        if role == Role::Graphics {
+        if record_kind == RecordKind::Graphics {
             let before = self.presents.begun();
-            decoded = self.presents.follow(record, &known.schema.read(record));
+            decoded = self.presents.follow(record, &known.schema);
             for _ in before..self.presents.begun() {
                 let event = Event { kind: Kind::Present { swapchain: 0 }, ..event };
                 self.queue.push(Held { event, tid, ..Held::default() }, &[]);
@@ -225,7 +222,10 @@ impl Decoder {
         }
         (event.event_type, event.kind) = (known.id, kind);
         // A process or a thread is started by another, to which the stack belongs.
-        let is_about_another = matches!(role, Role::Process(_) | Role::Thread(_) | Role::Image(_));
+        let is_about_another = matches!(
+            record_kind,
+            RecordKind::Process(_) | RecordKind::Thread(_) | RecordKind::Image(_)
+        );
         let tid = if is_about_another { record.tid } else { tid };
         let mut held = Held { event, tid, address, ..Held::default() };
         if let Some(frames) = items.stack.filter(|_| self.needs.stacks) {
@@ -235,12 +235,12 @@ impl Decoder {
         decoded
     }
 
-    /// `None` if the payload is too short for its role, which leaves the event generic.
+    /// `None` if the payload is too short for its kind, which leaves the event generic.
     #[inline]
     fn understand(
         &mut self,
         record: &Record,
-        role: Role,
+        record_kind: RecordKind,
         time: Nanos,
         meaning: &mut Meaning,
         out: &mut Collector,
@@ -250,8 +250,8 @@ impl Decoder {
             0 => ThreadId::NONE,
             _ => self.threads.of(None, Some(tid), time, catalog, names),
         };
-        match role {
-            Role::Sample => {
+        match record_kind {
+            RecordKind::Sample => {
                 let sample = kernel::Sample::of(record)?;
                 (meaning.pid, meaning.tid) = (None, Some(sample.tid));
                 if time >= self.interval.1 {
@@ -267,7 +267,7 @@ impl Decoder {
                     self.queue.leave_kernel(sample.tid, time, RawStackId::default());
                 }
             }
-            Role::Switch => {
+            RecordKind::Switch => {
                 let switch = kernel::Switch::of(record)?;
                 let (from, to) = (thread(switch.old_tid), thread(switch.new_tid));
                 let (state, reason) = switch.meaning();
@@ -278,7 +278,7 @@ impl Decoder {
                     Kind::Switch { from, to, state, reason, gil, task, step: 0, weight: 1 };
                 (meaning.pid, meaning.tid) = (None, Some(switch.new_tid));
             }
-            Role::Ready => {
+            RecordKind::Ready => {
                 let ready = kernel::Ready::of(record)?;
                 meaning.tid = record.tid.or_else(|| self.running.get(&record.cpu).copied());
                 let by = match (meaning.tid, ready.from_dpc) {
@@ -290,7 +290,7 @@ impl Decoder {
                 };
                 meaning.kind = Kind::Wake { target: thread(ready.tid), by };
             }
-            Role::Process(edge) => {
+            RecordKind::Process(edge) => {
                 let process = kernel::Process::of(record)?;
                 (meaning.pid, meaning.tid) = (Some(process.pid), None);
                 meaning.kind = match edge {
@@ -302,7 +302,7 @@ impl Decoder {
                     Edge::End => Kind::ProcessEnd { status: process.exit_status, signal: 0 },
                 };
             }
-            Role::Thread(edge) => {
+            RecordKind::Thread(edge) => {
                 let thread = kernel::Thread::of(record)?;
                 (meaning.pid, meaning.tid) = (Some(thread.pid), Some(thread.tid));
                 if edge == Edge::Start {
@@ -312,11 +312,11 @@ impl Decoder {
                     meaning.kind = Kind::ThreadEnd;
                 }
             }
-            Role::ThreadName => {
+            RecordKind::ThreadName => {
                 let thread = kernel::Thread::of(record)?;
                 (meaning.pid, meaning.tid) = (Some(thread.pid), Some(thread.tid));
             }
-            Role::Image(edge) => {
+            RecordKind::Image(edge) => {
                 let image = kernel::Image::of(record)?;
                 let (pid, start, size) = (image.pid, image.base, image.size);
                 (meaning.pid, meaning.tid) =
@@ -334,7 +334,7 @@ impl Decoder {
                     Edge::End => Kind::ModuleUnload { module, start },
                 };
             }
-            Role::Mark => {
+            RecordKind::Mark => {
                 let name = names.string(&record.cursor().text());
                 meaning.kind =
                     Kind::Mark { name, phase: Phase::Instant, range: 0, task: TaskId::NONE };
@@ -346,80 +346,6 @@ impl Decoder {
             }
         }
         Some(())
-    }
-
-    fn take_stack(&mut self, record: &Record, time: Nanos, out: &mut Collector) -> Option<()> {
-        let stack = StackRecord::of(record)?;
-        if self.needs.stacks && time <= stack.owner_time + STACK_PATIENCE {
-            let body = self.catalog.keep(stack.body);
-            self.join(stack.owner_time, (stack.pid, stack.tid), body, time, out);
-        }
-        Some(())
-    }
-
-    fn take_dotnet_stack(&mut self, record: &Record) -> Option<()> {
-        let mut frames = record.cursor();
-        let count = frames.skip(4)?.u32()? as usize;
-        frames.rest = frames.rest.get(..count.saturating_mul(frames.pointer_size))?;
-        let is_bare = |held: &&mut Held| held.event.kind == Kind::Generic && held.user.is_empty();
-        if let Some(held) = self.queue.latest_of(record.tid).filter(is_bare) {
-            held.user = self.catalog.raw_stacks.read(frames);
-        }
-        Some(())
-    }
-
-    #[inline]
-    fn join_late_stacks(&mut self, now: Nanos, out: &mut Collector) {
-        while let Some(late) = self.catalog.late_stacks.first_entry()
-            && late.key().0 + STACK_PATIENCE < now
-        {
-            let ((owner_time, time, tid), (pid, body)) = late.remove_entry();
-            self.join(owner_time, (pid, tid), body, time, out);
-        }
-    }
-
-    /// `time` is the stack record's own.
-    fn join(
-        &mut self,
-        owner_time: Nanos,
-        (pid, tid): (u32, u32),
-        body: StackBody<RawStackId>,
-        time: Nanos,
-        out: &mut Collector,
-    ) {
-        let stack = match body {
-            StackBody::Frames(stack) => Some(stack),
-            StackBody::Key(key) => self.defined(key, time),
-        };
-        let Some(stack) = stack else {
-            out.lose(Loss::MissingStack, 1, owner_time, owner_time);
-            // Whichever half this was, the next user half is another stack's.
-            return self.queue.leave_kernel(tid, time, RawStackId::default());
-        };
-        let Some(held) = self.queue.join((owner_time, time), (pid, tid), stack, &mut self.catalog)
-        else {
-            return;
-        };
-        // The stack record knows the thread even where the trace does not describe it.
-        let thread = held.event.thread;
-        if thread.is_none() || out.names[thread].pid == threads::UNKNOWN_PID {
-            held.tid = Some(tid);
-            held.event.thread =
-                self.threads.of(Some(pid), Some(tid), owner_time, &self.catalog, &mut out.names);
-            if let Kind::Switch { to, .. } = &mut held.event.kind {
-                *to = held.event.thread;
-            }
-        }
-    }
-
-    /// A key means the stack of its next definition: that is written when the key is evicted.
-    fn defined(&mut self, key: u64, time: Nanos) -> Option<RawStackId> {
-        if let Some((_, stack)) = self.keys.get(&key).filter(|known| known.0.contains(&time)) {
-            return Some(*stack);
-        }
-        let (until, &stack) = self.catalog.stack_keys.after(key, time.saturating_sub(1)).next()?;
-        self.keys.insert(key, (time..=until, stack));
-        Some(stack)
     }
 
     fn release_oldest(&mut self, out: &mut Collector) -> Option<()> {
@@ -434,37 +360,6 @@ impl Decoder {
         }
         out.push(event);
         Some(())
-    }
-
-    #[inline]
-    fn stack(&mut self, held: &Held, out: &mut Collector) -> StackId {
-        let &Held { kernel, user, address, .. } = held;
-        if kernel.is_empty() && user.is_empty() && address == 0 {
-            return StackId::NONE;
-        }
-        let (catalog, time) = (&self.catalog, held.event.time);
-        let place =
-            Place { catalog, pid: held.pid.unwrap_or(out.names[held.event.thread].pid), time };
-        let [inner, outer] = [kernel, user].map(|half| catalog.raw_stacks.get(half));
-        let mut stack = StackId::NONE;
-        if inner.len().max(outer.len()) >= DEEPEST_WALK || inner.len() + outer.len() == DEEPEST_WALK
-        {
-            out.lose(Loss::CutStack, 1, time, time);
-            let cut = out.names.cut_frame();
-            stack = out.names.stack([cut]);
-        }
-        for half in [user, kernel] {
-            stack = self.namer.extend(stack, half, place, &mut out.names);
-        }
-        // A sample's own address stands in for the half that it lies in.
-        let has_leaf = inner
-            .first()
-            .or(outer.first())
-            .is_some_and(|&leaf| catalog.is_kernel(leaf) || !catalog.is_kernel(address));
-        if address != 0 && !has_leaf {
-            stack = self.namer.call(stack, address, false, place, &mut out.names).1;
-        }
-        stack
     }
 }
 

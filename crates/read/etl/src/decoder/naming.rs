@@ -4,7 +4,8 @@ use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 use stackloom_model::{
-    Frame, FrameId, Function, FunctionKind, Interner, ModuleId, Nanos, Needs, Site, Stack, StackId,
+    Frame, FrameId, Function, FunctionKind, Interner, ModuleId, Nanos, Needs, PerGeneration, Site,
+    Stack, StackId,
 };
 use stackloom_symbols::pe::{PeFrame, PeIdentity, PeSearch, PeSymbols};
 
@@ -18,10 +19,20 @@ const UNKNOWN_FOR: Nanos = 1_000_000_000;
 pub struct Namer {
     needs: Needs,
     pub search: PeSearch,
-    /// Each file that has been met, with its symbols if they were found.
-    files: FxHashMap<PeIdentity, (ModuleId, Option<PeSymbols>)>,
+    files: PerGeneration<Files>,
+    named: PerGeneration<Named>,
+}
+
+/// Each file that has been met, with its symbols if they were found.
+#[derive(Default)]
+struct Files {
+    current: FxHashMap<PeIdentity, (ModuleId, Option<PeSymbols>)>,
     /// Those of the last generation, whose ids are void.
-    earlier_files: FxHashMap<PeIdentity, (ModuleId, Option<PeSymbols>)>,
+    earlier: FxHashMap<PeIdentity, (ModuleId, Option<PeSymbols>)>,
+}
+
+#[derive(Default)]
+struct Named {
     /// By pid, address and whether that is a return address: until when which of `frames` hold.
     addresses: FxHashMap<(u32, u64, bool), (Nanos, Range<usize>)>,
     frames: Vec<FrameId>,
@@ -29,9 +40,9 @@ pub struct Namer {
     stacks: FxHashMap<(StackId, u32, RawStackId), (Nanos, StackId)>,
 }
 
-/// Whose address is meant, and when.
+/// A process's memory at one time.
 #[derive(Clone, Copy)]
-pub struct Place<'a> {
+pub struct AddressSpace<'a> {
     pub catalog: &'a Catalog,
     pub pid: u32,
     pub time: Nanos,
@@ -39,20 +50,16 @@ pub struct Place<'a> {
 
 impl Namer {
     pub fn new(needs: Needs, search: PeSearch) -> Self {
-        let (files, earlier_files, addresses, stacks) = Default::default();
-        Self { needs, search, files, earlier_files, addresses, frames: Vec::new(), stacks }
+        Self { needs, search, files: PerGeneration::default(), named: PerGeneration::default() }
     }
 
     pub fn forget(&mut self) {
-        self.addresses.clear();
-        self.frames.clear();
-        self.stacks.clear();
+        self.named = PerGeneration::default();
     }
 
     /// Symbols that no stack needs for a whole generation are let go.
-    pub fn start_generation(&mut self) {
-        self.forget();
-        self.earlier_files = std::mem::take(&mut self.files);
+    fn files(&mut self, names: &Interner) -> &mut Files {
+        self.files.get_or_renew(names, |files| files.earlier = std::mem::take(&mut files.current))
     }
 
     /// Puts the frames of `raw` on top of `callers`.
@@ -61,25 +68,25 @@ impl Namer {
         &mut self,
         callers: StackId,
         raw: RawStackId,
-        place: Place,
+        space: AddressSpace,
         names: &mut Interner,
     ) -> StackId {
         if raw.is_empty() {
             return callers;
         }
-        let key = (callers, place.pid, raw);
-        if let Some(&(until, stack)) = self.stacks.get(&key)
-            && place.time < until
+        let key = (callers, space.pid, raw);
+        if let Some(&(until, stack)) = self.named.get(names).stacks.get(&key)
+            && space.time < until
         {
             return stack;
         }
         let (mut until, mut stack) = (Nanos::MAX, callers);
-        for (depth, &address) in place.catalog.raw_stacks.get(raw).iter().enumerate().rev() {
+        for (depth, &address) in space.catalog.raw_stacks.get(raw).iter().enumerate().rev() {
             let holds_until;
-            (holds_until, stack) = self.call(stack, address, depth > 0, place, names);
+            (holds_until, stack) = self.call(stack, address, depth > 0, space, names);
             until = until.min(holds_until);
         }
-        self.stacks.insert(key, (until, stack));
+        self.named.get(names).stacks.insert(key, (until, stack));
         stack
     }
 
@@ -89,22 +96,25 @@ impl Namer {
         callers: StackId,
         address: u64,
         is_return: bool,
-        mut place: Place,
+        mut space: AddressSpace,
         names: &mut Interner,
     ) -> (Nanos, StackId) {
-        if place.catalog.is_kernel(address) {
-            place.pid = 0;
+        if space.catalog.is_kernel(address) {
+            space.pid = 0;
         }
-        let key = (place.pid, address, is_return);
-        let known = self.addresses.get(&key).filter(|known| place.time < known.0).cloned();
+        let key = (space.pid, address, is_return);
+        let known =
+            self.named.get(names).addresses.get(&key).filter(|known| space.time < known.0).cloned();
         let (until, frames) = known.unwrap_or_else(|| {
-            let start = self.frames.len();
-            let until = self.look_up(address, is_return, place, names);
-            let found = (until, start..self.frames.len());
-            self.addresses.insert(key, found.clone());
+            let mut frames = std::mem::take(&mut self.named.get(names).frames);
+            let start = frames.len();
+            let until = self.look_up(address, is_return, space, &mut frames, names);
+            let found = (until, start..frames.len());
+            self.named.get(names).frames = frames;
+            self.named.get(names).addresses.insert(key, found.clone());
             found
         });
-        let frames = self.frames[frames].iter();
+        let frames = self.named.get(names).frames[frames].iter();
         (until, frames.fold(callers, |caller, &frame| names.intern(Stack { caller, frame })))
     }
 
@@ -113,10 +123,11 @@ impl Namer {
         &mut self,
         address: u64,
         is_return: bool,
-        place: Place,
+        space: AddressSpace,
+        frames: &mut Vec<FrameId>,
         names: &mut Interner,
     ) -> Nanos {
-        let Place { catalog, pid, time } = place;
+        let AddressSpace { catalog, pid, time } = space;
         let life = catalog.life(pid, time);
         let kind =
             if catalog.is_kernel(address) { FunctionKind::Kernel } else { FunctionKind::Native };
@@ -143,12 +154,13 @@ impl Namer {
                     self.frame(function, Frame::default(), site, names)
                 }
             };
-            self.frames.push(frame);
+            frames.push(frame);
             return code.until;
         }
 
         let offset = address - site.map_start;
-        let symbols = identity.and_then(|identity| self.files[&identity].1.as_ref());
+        let symbols =
+            identity.and_then(|identity| self.files.current(names)?.current[&identity].1.as_ref());
         let found = symbols.map(|symbols| symbols.frames(offset, is_return)).unwrap_or_default();
         let has_python = catalog.python_processes.at(pid, time).is_some();
         let is_plumbing =
@@ -159,7 +171,7 @@ impl Namer {
             function.name = names.string(&format!("{module}+{offset:#x}"));
             let function = Function { unnamed: true, plumbing: is_plumbing(None), ..function };
             let frame = self.frame(function, Frame::default(), site, names);
-            self.frames.push(frame);
+            frames.push(frame);
         }
         for (depth, PeFrame { name, file, line, code }) in found.iter().enumerate() {
             let (file, line) = if self.needs.lines { (&file[..], *line) } else { ("", 0) };
@@ -170,7 +182,7 @@ impl Namer {
             site.symbol_offset = offset.saturating_sub(code.start);
             let frame = Frame { line, inlined: depth > 0, ..Frame::default() };
             let frame = self.frame(function, frame, site, names);
-            self.frames.push(frame);
+            frames.push(frame);
         }
         until
     }
@@ -183,13 +195,13 @@ impl Namer {
 
     /// Looks for the file's symbols when a stack first passes through it.
     fn module(&mut self, identity: &PeIdentity, names: &mut Interner) -> ModuleId {
-        if let Some(known) = self.files.get(identity) {
+        if let Some(known) = self.files(names).current.get(identity) {
             return known.0;
         }
         let module = names.module(&identity.path, &identity.build_id());
-        let earlier = self.earlier_files.remove(identity);
+        let earlier = self.files(names).earlier.remove(identity);
         let symbols = earlier.map_or_else(|| self.search.find(identity), |earlier| earlier.1);
-        self.files.insert(identity.clone(), (module, symbols));
+        self.files(names).current.insert(identity.clone(), (module, symbols));
         module
     }
 }

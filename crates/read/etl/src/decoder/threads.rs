@@ -1,7 +1,7 @@
 //! The model's thread for a tid at a time.
 
 use rustc_hash::FxHashMap;
-use stackloom_model::{Interner, Nanos, ThreadId};
+use stackloom_model::{Interner, Nanos, PerGeneration, ThreadId};
 
 use crate::Catalog;
 
@@ -11,7 +11,7 @@ pub const UNKNOWN_PID: u32 = u32::MAX;
 #[derive(Default)]
 pub struct Threads {
     /// By tid: the pid, and until when the thread is right.
-    known: FxHashMap<u32, (u32, Nanos, ThreadId)>,
+    known: PerGeneration<FxHashMap<u32, (u32, Nanos, ThreadId)>>,
 }
 
 impl Threads {
@@ -27,7 +27,7 @@ impl Threads {
     ) -> ThreadId {
         // Pids and tids come from one table, so a pid can stand for a process as a whole.
         let Some(tid) = tid.or(pid) else { return ThreadId::NONE };
-        match self.known.get(&tid) {
+        match self.known.get(names).get(&tid) {
             Some(&(known, until, thread)) if time < until && pid.is_none_or(|pid| pid == known) => {
                 thread
             }
@@ -57,12 +57,13 @@ impl Threads {
         let thread = names.thread(pid, tid, &process, name.unwrap_or(&process));
         // An event can be about another process than its thread's, which says nothing of later ones.
         if described.is_none_or(|thread| thread.0 == pid) {
-            self.known.insert(tid, (pid, until.min(catalog.life(pid, time).end), thread));
+            let until = until.min(catalog.life(pid, time).end);
+            self.known.get(names).insert(tid, (pid, until, thread));
         }
         thread
     }
 
     pub fn forget(&mut self) {
-        self.known.clear();
+        self.known = PerGeneration::default();
     }
 }

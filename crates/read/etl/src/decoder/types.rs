@@ -7,7 +7,7 @@ use uuid::Uuid;
 
 use crate::Descriptor;
 use crate::cursor::Cursor;
-use crate::providers::Role;
+use crate::providers::RecordKind;
 use crate::record::TypeKey;
 use crate::schema::{Carried, Schema, provider_name, shortened};
 
@@ -80,7 +80,7 @@ impl Types {
             guid: Some(guid),
             id: id.map(u32::from),
             opcode: Some(opcode),
-            is_sample: Role::of(descriptor) == Role::Sample,
+            is_sample: RecordKind::of(descriptor) == RecordKind::Sample,
             ..EventType::default()
         });
         KnownType { id, schema, events: 0 }

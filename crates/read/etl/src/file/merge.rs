@@ -16,7 +16,7 @@ use stackloom_model::{Nanos, Needs};
 use super::headers::{Records, write_switch};
 use super::log::{Log, Room};
 use super::survey::Visit;
-use crate::providers::Role;
+use crate::providers::RecordKind;
 use crate::timeline::Timeline;
 use crate::{Record, kernel};
 
@@ -136,9 +136,9 @@ impl Run {
         let (mut bytes, mut records) = (Vec::with_capacity(len), Vec::new());
         let mut stored = log.records(&visit.buffer, &room.bytes[..len]);
         while let Some((record, own_bytes)) = stored.advance() {
-            match Role::of(&record.descriptor) {
-                role if !role.is_wanted(record, needs) => {}
-                Role::SwitchBatch => {
+            match RecordKind::of(&record.descriptor) {
+                kind if !kind.is_wanted(record, needs) => {}
+                RecordKind::SwitchBatch => {
                     let mut switches = kernel::compact_switches(record).peekable();
                     let opened = switches.peek().map_or(0, |first| log.clock.time(first.0));
                     while let Some((ticks, mut switch)) = switches.next() {

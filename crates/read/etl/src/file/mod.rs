@@ -26,7 +26,7 @@ use self::log::{Log, Room};
 use self::merge::Merge;
 use self::survey::Survey;
 use crate::clock::unix_nanos;
-use crate::providers::{Role, STACK_WALK};
+use crate::providers::{RecordKind, STACK_WALK};
 use crate::{Catalog, Decoder, Record};
 
 const BATCH_EVENTS: usize = 8192;
@@ -124,7 +124,8 @@ fn header(logs: &[Log], survey: &Survey, catalog: &Catalog) -> Header {
     let start = survey.span.map_or(origin, |span| span.0);
     let wall = unix_nanos(first.start_time) + i128::from(start) - i128::from(origin);
     let raw = Some(clock.reading(start));
-    let has_samples = survey.types.keys().any(|key| Role::of(&key.descriptor) == Role::Sample);
+    let has_samples =
+        survey.types.keys().any(|key| RecordKind::of(&key.descriptor) == RecordKind::Sample);
     Header {
         format: Format::Etl,
         capture: Some(CaptureKind::Etw),

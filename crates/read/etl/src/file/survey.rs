@@ -9,7 +9,7 @@ use rustc_hash::FxBuildHasher;
 use stackloom_model::{Nanos, Needs};
 
 use super::log::{Buffer, Log, Room};
-use crate::providers::Role;
+use crate::providers::RecordKind;
 use crate::record::TypeKey;
 use crate::{Catalog, Record, kernel};
 
@@ -32,7 +32,7 @@ pub struct Survey {
 }
 
 pub struct Tally {
-    role: Role,
+    kind: RecordKind,
     pub count: u64,
     /// The pointers that would fit into the payloads, which gives the frames of stack records.
     pub pointers: u64,
@@ -107,8 +107,8 @@ impl Survey {
             let tally = &mut self.types[*slot];
             tally.count += 1;
             tally.pointers += (record.payload.len() >> record.pointer_size.ilog2()) as u64;
-            let earliest = match tally.role {
-                Role::SwitchBatch => {
+            let earliest = match tally.kind {
+                RecordKind::SwitchBatch => {
                     switch_bytes += record.payload.len();
                     kernel::compact_switches(record).next().map(|s| s.0)
                 }
@@ -116,11 +116,11 @@ impl Survey {
             };
             let earliest = earliest.map_or(record.ticks, |ticks| ticks.min(record.ticks));
             (first, last) = (first.min(earliest), last.max(record.ticks));
-            if tally.role.teaches(record, needs) {
+            if tally.kind.teaches(record, needs) {
                 lessons.push(own_bytes);
             }
             if first_wanted.is_none_or(|ticks| earliest < ticks)
-                && tally.role.is_wanted(record, needs)
+                && tally.kind.is_wanted(record, needs)
             {
                 first_wanted = Some(earliest);
             }
@@ -156,7 +156,7 @@ impl Survey {
             return slot;
         }
         let tally = Tally {
-            role: Role::of(&key.descriptor),
+            kind: RecordKind::of(&key.descriptor),
             count: 0,
             pointers: 0,
             schema: record.items.schema.into(),

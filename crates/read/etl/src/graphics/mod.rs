@@ -2,15 +2,16 @@
 //!
 //! Events find their present by its thread at first, and later by a submit sequence, a history
 //! token or a composition token. This file keeps the presents in flight and settles their fates;
-//! `events.rs` says what each event does to them.
+//! `events.rs` reads each event, and `steps.rs` says what it does to them.
 
 mod events;
 mod gpu;
+mod steps;
 
 use std::collections::VecDeque;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use stackloom_model::{Fate, Nanos, Present, PresentMode, Runtime};
+use stackloom_model::{Fate, FrameType, Nanos, Present, PresentMode, Runtime};
 
 pub use self::events::follows;
 use self::gpu::Gpu;
@@ -98,6 +99,8 @@ pub struct Presents {
     /// Those that the compositor's next flip will carry.
     for_compositor: Vec<Id>,
     compositor_tid: Option<u32>,
+    /// By tid: the type of the thread's next present.
+    announced_types: FxHashMap<u32, FrameType>,
     has_shown_one: bool,
     last_input: Option<Nanos>,
     /// By pid: the latest input that it has fetched, and whether a present has taken that.
@@ -150,7 +153,9 @@ impl Presents {
 
     fn begin(&mut self, mut flight: Flight) -> Id {
         let id = self.begun();
-        if let Some((time, taken @ false)) = self.fetched_input.get_mut(&flight.pid) {
+        if flight.present.frame_type == FrameType::Application
+            && let Some((time, taken @ false)) = self.fetched_input.get_mut(&flight.pid)
+        {
             (flight.present.since_input, *taken) =
                 (flight.since_start(*time).map(|ago| -ago), true);
         }

@@ -38,6 +38,11 @@ const PROVIDERS: &[(Uuid, &str, &[Layout])] = &[
     (DXGKRNL, "Microsoft-Windows-DxgKrnl", DXGKRNL_LAYOUTS),
     (WIN32K, "Microsoft-Windows-Win32k", WIN32K_LAYOUTS),
     (DWM, "Microsoft-Windows-Dwm-Core", DWM_LAYOUTS),
+    (
+        INTEL_PRESENTMON,
+        "Intel-PresentMon",
+        &[(&[(1, "PresentFrameType")], 0, "FrameId:u32 FrameType:u8")],
+    ),
 ];
 
 pub fn provider_name(provider: Uuid) -> Option<&'static str> {

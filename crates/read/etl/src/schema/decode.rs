@@ -20,18 +20,32 @@ pub struct Decoded(Vec<u8>);
 
 impl Decoded {
     pub fn number(&self, name: &str) -> Option<u64> {
-        Fields::tagged(&self.0).get(name)?.as_u64()
+        as_number(&Fields::tagged(&self.0).get(name)?)
     }
 
     pub fn numbers(&self, name: &str) -> Option<Vec<u64>> {
         match Fields::tagged(&self.0).get(name)? {
-            Value::List(items) => items.iter().map(Value::as_u64).collect(),
-            _ => None,
+            Value::List(items) => items.iter().map(as_number).collect(),
+            single => Some(vec![as_number(&single)?]),
         }
     }
 
     pub fn text(&self, name: &str) -> Option<String> {
         Fields::tagged(&self.0).get(name)?.as_str().map(String::from)
+    }
+}
+
+/// Windows describes some numbers as a struct of two halves, or as an array of one.
+fn as_number(value: &Value) -> Option<u64> {
+    match value {
+        Value::List(items) if items.len() == 1 => as_number(&items[0]),
+        Value::Record(members) => match &members[..] {
+            [(_, whole)] => as_number(whole),
+            [(_, low), (_, high)] => Some(low.as_u64()? & 0xffff_ffff | high.as_u64()? << 32),
+            _ => None,
+        },
+        Value::Bytes(bytes) => Some(u64::from_le_bytes((*bytes).try_into().ok()?)),
+        plain => plain.as_u64(),
     }
 }
 
