@@ -146,6 +146,7 @@ impl Event {
             Kind::Waiting { .. } => "waiting",
             Kind::Wake { .. } => "wake",
             Kind::Mark { .. } => "mark",
+            Kind::Outbound { .. } => "outbound",
             Kind::Call { .. } => "call",
             Kind::Return => "return",
             Kind::Present { .. } => "present",

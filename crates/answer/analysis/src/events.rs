@@ -117,6 +117,10 @@ impl<'a> KindFields<'a> {
                 }
                 self
             }
+            Kind::Outbound { operation, peer, duration, task } => {
+                self.text("operation", &tables[operation]).text("peer", &tables[peer]);
+                self.number("duration_ns", duration).python(task, Gil::Unknown)
+            }
             Kind::Call { frame } => {
                 let function = tables.function_of(frame);
                 self.text("function", &tables[function.name]).text("file", &tables[function.file])

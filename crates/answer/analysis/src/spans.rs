@@ -106,12 +106,12 @@ impl MarkLanes {
     /// Returns the range that `event` ends or the instant that it is, and its lane.
     #[inline]
     pub fn step(&mut self, tables: &Tables, event: &Event) -> Option<(MarkRange, usize)> {
-        let Kind::Mark { name, phase, task, .. } = event.kind else { return None };
-        let (thread, time) = (event.thread, event.time);
+        let Kind::Mark { phase, .. } = event.kind else { return None };
+        let thread = event.thread;
         if phase == Phase::Instant {
             let lanes = self.lanes.get(&tables[thread].tid);
             let lane = lanes.map_or(0, |(count, free)| *free.first().unwrap_or(count));
-            return Some((MarkRange { name, thread, task, start: time, end: time }, lane));
+            return Some((MarkRange::at(event)?, lane));
         }
         let take_lane = |_: &MarkRange| {
             let (count, free) = self.lanes.entry(tables[thread].tid).or_default();

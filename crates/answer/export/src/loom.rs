@@ -51,6 +51,7 @@ fn of_selected_thread(event: &Event, scope: &Scope, has_all_samples: bool) -> Op
         | Kind::Sample { .. }
         | Kind::WaitSample { .. }
         | Kind::TaskSample { .. }
+        | Kind::Outbound { .. }
         | Kind::Present { .. } => scope.admits(event).then_some(*event),
         _ => is_own.then_some(*event),
     }

@@ -108,10 +108,21 @@ pub enum Kind {
     },
     /// `range` pairs a `Begin` with its `End` within one process. `task` is the asyncio task or
     /// greenlet that made the mark, if one did.
+    ///
+    /// A request that a process served is a range too, with a number from
+    /// [`crate::MarkRange::FIRST_REQUEST`] up. Its task may be known only at its `End`.
     Mark {
         name: StringId,
         phase: Phase,
         range: u64,
+        task: TaskId,
+    },
+    /// A call to another server has ended, after `duration`. The thread, the stack and the task are
+    /// those that made it. `operation` is the shape of what was asked, if that could be read.
+    Outbound {
+        operation: StringId,
+        peer: StringId,
+        duration: Nanos,
         task: TaskId,
     },
     Call {
@@ -149,6 +160,15 @@ pub enum Kind {
         module: ModuleId,
         start: u64,
     },
+}
+
+impl Kind {
+    /// Whether it begins or ends a request.
+    #[inline]
+    pub fn is_request(&self) -> bool {
+        matches!(*self, Self::Mark { phase: Phase::Begin | Phase::End, range, .. }
+            if range >= crate::MarkRange::FIRST_REQUEST)
+    }
 }
 
 /// What a thread does after it leaves a CPU.

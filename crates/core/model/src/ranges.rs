@@ -12,14 +12,20 @@ pub struct MarkRange {
     pub task: TaskId,
     pub start: Nanos,
     pub end: Nanos,
+    /// The recorder made it of a request that the process served.
+    pub is_request: bool,
 }
 
 impl MarkRange {
+    /// A program numbers its own ranges below this, and the recorder its requests from here.
+    pub const FIRST_REQUEST: u64 = 1 << 62;
+
     /// What a mark covers by itself: no time.
     #[inline]
-    fn at(event: &Event) -> Option<Self> {
+    pub fn at(event: &Event) -> Option<Self> {
         let Kind::Mark { name, task, .. } = event.kind else { return None };
-        Some(Self { name, thread: event.thread, task, start: event.time, end: event.time })
+        let is_request = event.kind.is_request();
+        Some(Self { name, thread: event.thread, task, start: event.time, end: event.time, is_request })
     }
 
     #[inline]
@@ -73,7 +79,7 @@ impl<T> OpenRanges<T> {
         event: &Event,
         begin: impl FnOnce(&MarkRange) -> Option<T>,
     ) -> Option<(MarkRange, T)> {
-        let Kind::Mark { phase, range: number, .. } = event.kind else { return None };
+        let Kind::Mark { phase, range: number, task, .. } = event.kind else { return None };
         let pid = tables[event.thread].pid;
         match phase {
             Phase::Instant => None,
@@ -88,7 +94,8 @@ impl<T> OpenRanges<T> {
             Phase::End => {
                 let (range, value) = self.processes.get_mut(&pid)?.remove(&number)?;
                 self.len -= 1;
-                Some((range.until(event.time), value))
+                let task = if range.task.is_none() { task } else { range.task };
+                Some((MarkRange { task, ..range.until(event.time) }, value))
             }
         }
     }

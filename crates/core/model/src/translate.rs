@@ -56,6 +56,11 @@ impl Translator {
                 *name = self.string(*name, from, to);
                 *task = self.task(*task, from, to);
             }
+            Kind::Outbound { operation, peer, task, .. } => {
+                *operation = self.string(*operation, from, to);
+                *peer = self.string(*peer, from, to);
+                *task = self.task(*task, from, to);
+            }
             Kind::ProcessStart { command, .. } => *command = self.string(*command, from, to),
             Kind::Call { frame } => *frame = self.frame(*frame, from, to),
             Kind::ModuleLoad { module, .. } | Kind::ModuleUnload { module, .. } => {

@@ -48,7 +48,10 @@ const MARK_TASK: usize = 32;
 const SIGNAL: usize = 33;
 const COUNTER: usize = 34;
 const VALUE: usize = 35;
-const COUNT: usize = 36;
+const OPERATION: usize = 36;
+const PEER: usize = 37;
+const LENGTH: usize = 38;
+const COUNT: usize = 39;
 
 const NEW_THREAD: u8 = 1;
 const NEW_CPU: u8 = 2;
@@ -203,6 +206,9 @@ impl EventColumns {
                 put!(12, STATUS = status as u32, SIGNAL = signal)
             }
             Kind::Counter { counter, value } => put!(17, COUNTER = counter.code(), VALUE = value),
+            Kind::Outbound { operation, peer, duration, task } => {
+                put!(18, OPERATION = operation.0, PEER = peer.0, LENGTH = duration, MARK_TASK = task.0)
+            }
             Kind::ThreadStart => 13,
             Kind::ThreadEnd => 14,
             Kind::ModuleLoad { module, start, size } => {
@@ -301,6 +307,12 @@ pub fn decode(body: &[u8], tables: &Tables, batch: &mut Batch) -> Result<()> {
                 Kind::ModuleUnload { module, start: get!(ADDRESS) }
             }
             17 => Kind::Counter { counter: get!(COUNTER as enum), value: get!(VALUE) },
+            18 => Kind::Outbound {
+                operation: get!(OPERATION, StringId in strings),
+                peer: get!(PEER, StringId in strings),
+                duration: get!(LENGTH),
+                task: get!(MARK_TASK, TaskId in tasks),
+            },
             _ => Kind::Generic,
         };
         if flags & NEW_THREAD != 0 {

@@ -130,8 +130,16 @@ impl Redacted {
     }
 
     fn event(&mut self, event: &mut Event, bytes: &[u8]) {
+        let is_request = event.kind.is_request();
         match &mut event.kind {
             Kind::ProcessStart { command, .. } => *command = StringId::NONE,
+            Kind::Outbound { operation, peer, .. } => {
+                *operation = StringId::NONE;
+                *peer = StringId::NONE;
+            }
+            Kind::Mark { name, .. } if is_request => {
+                *name = self.strings.string(method(&self.original[*name]));
+            }
             Kind::Mark { name, .. } => self.label(Named::Mark, name),
             _ => {}
         }
@@ -153,6 +161,13 @@ impl Redacted {
             ByteRange { start: start as u32, len: (self.spare_bytes.len() - start) as u32 };
         event.attributes = ByteRange::default();
     }
+}
+
+/// All that is kept of a request's name.
+fn method(name: &str) -> &'static str {
+    const METHODS: [&str; 7] = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"];
+    let first_word = name.split(' ').next();
+    METHODS.into_iter().find(|method| first_word == Some(method)).unwrap_or("request")
 }
 
 /// A rule is a kind, then perhaps a name after `:`, then perhaps a threshold after `>`.

@@ -156,7 +156,7 @@ impl Generator {
             Other, Sleep, Lock, reason, Io, Network, Pipe, Poll, Child, PageFault, Preempted,
         ]);
         let (duration, step, start) = (self.large(), self.random.u16(..), self.small().into());
-        match self.random.u32(..18) {
+        match self.random.u32(..19) {
             0 => Kind::Generic,
             1 => Kind::Sample { duration, period: self.large(), task: self.task(), gil, step },
             2 => Kind::WaitSample { duration, state, reason, task: self.task(), gil, step },
@@ -187,6 +187,12 @@ impl Generator {
             16 => Kind::Counter {
                 counter: self.one_of(&[Counter::CpuQuota, Counter::ResidentPeak]),
                 value: self.large(),
+            },
+            17 => Kind::Outbound {
+                operation: self.string(),
+                peer: self.string(),
+                duration,
+                task: self.task(),
             },
             _ => Kind::ModuleUnload { module: self.module(), start },
         }
