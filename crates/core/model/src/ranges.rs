@@ -25,7 +25,14 @@ impl MarkRange {
     pub fn at(event: &Event) -> Option<Self> {
         let Kind::Mark { name, task, .. } = event.kind else { return None };
         let is_request = event.kind.is_request();
-        Some(Self { name, thread: event.thread, task, start: event.time, end: event.time, is_request })
+        Some(Self {
+            name,
+            thread: event.thread,
+            task,
+            start: event.time,
+            end: event.time,
+            is_request,
+        })
     }
 
     #[inline]

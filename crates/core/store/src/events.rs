@@ -207,7 +207,13 @@ impl EventColumns {
             }
             Kind::Counter { counter, value } => put!(17, COUNTER = counter.code(), VALUE = value),
             Kind::Outbound { operation, peer, duration, task } => {
-                put!(18, OPERATION = operation.0, PEER = peer.0, LENGTH = duration, MARK_TASK = task.0)
+                put!(
+                    18,
+                    OPERATION = operation.0,
+                    PEER = peer.0,
+                    LENGTH = duration,
+                    MARK_TASK = task.0
+                )
             }
             Kind::ThreadStart => 13,
             Kind::ThreadEnd => 14,
