@@ -427,6 +427,26 @@ def test_import_is_light_and_touches_nothing(python):
     assert loaded == ["stackloom", "stackloom._provider", "stackloom._ranges"]
 
 
+def test_a_range_belongs_to_its_greenlet(capture):
+    support.package("gevent")
+    source = """
+        import gevent, time, stackloom
+        def work():
+            for _ in range(15):
+                end = time.thread_time() + 0.005
+                while time.thread_time() < end: pass
+                gevent.sleep(0)
+        def first():
+            with stackloom.mark_range("a"): work()
+        def second(): work()
+        gevent.joinall([gevent.spawn(first), gevent.spawn(second)])
+    """
+    record(source, "--capture", capture, profile="Default")
+    functions = support.run_json("report", "--view", "cpu", "--mark", "a")["functions"]
+    names = {function["name"] for function in functions if function["total_ns"] > 20e6}
+    assert names & {"first", "second"} == {"first"}
+
+
 def test_a_loop_declares_its_frames():
     record("""
         import stackloom

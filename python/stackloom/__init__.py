@@ -15,6 +15,8 @@ from ._ranges import mark_range
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from typing import Any
+
     from ._error import Error
     from ._native import Event
     from ._native import __version__ as __version__
@@ -61,6 +63,14 @@ _HOMES = {
 }
 
 _hide(__path__[0])
+
+
+def load_ipython_extension(shell: "Any") -> None:
+    """What `%load_ext stackloom` calls."""
+    from ._magics import StackloomMagics
+
+    shell.register_magics(StackloomMagics)
+
 
 if not TYPE_CHECKING:
 

@@ -11,6 +11,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Literal
 
 from . import _provider
+from ._cells import cell_names
 from ._error import Error
 from ._tracers import InstrumentedTracer, StackSamplingTracer
 
@@ -65,6 +66,7 @@ class Recording:
         self._tracer = tracer
         self._warnings: list[str] = []
         flags = [f"--pid={self._pid}", f"--output={self.path}", "--quiet", *flags]
+        flags += [f"--show-file={name}={file}" for file, name in cell_names().items()]
         program = command()
         _provider.allow_recorder(True)
         # In a session of its own, it is not ended by the Ctrl-C that interrupts this program.
@@ -119,7 +121,7 @@ class Recording:
         output, complaints = (
             data.decode(errors="replace") for data in self._recorder.communicate(b"\n")
         )
-        self._warnings = [text.strip() for text in f"\n{output}".split("\nwarning: ")[1:]]
+        self._warnings = [line.removeprefix("warning: ") for line in output.splitlines()]
         if not _running:
             _provider.allow_recorder(False)
         return complaints.strip().removeprefix("stackloom: ").removeprefix("error: ")

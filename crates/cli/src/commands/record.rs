@@ -22,6 +22,9 @@ pub struct Args {
     /// and then print "warning: TEXT" for each note and loss
     #[arg(long, conflicts_with = "command")]
     control_stdio: bool,
+    /// For programs: give a source file another name in the trace, as for a notebook's cell
+    #[arg(long, hide = true, value_name = "NAME=PATH", requires = "control_stdio")]
+    show_file: Vec<String>,
     #[command(flatten)]
     flags: CaptureFlags,
     #[command(flatten)]
@@ -36,6 +39,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     }
     let mut options = args.flags.options(&args.target, Mode::File)?;
     options.output = Some(args.output);
+    let renamed = args.show_file.iter().filter_map(|pair| pair.split_once('='));
+    options.file_names = renamed.map(|(name, path)| (path.into(), name.into())).collect();
     let (profiles, rate) = (options.profiles.ids.clone(), options.rate);
     let announce = |started: &_| {
         if !args.quiet {

@@ -79,6 +79,9 @@ pub(super) fn stalls(reports: &Reports, found: &mut Found) {
     let is_of_its_own = |frame: &str| frame == GC_FRAME || frame.starts_with("_find_and_load ");
     let stalls = reports.tasks.stalls.iter();
     let stalls = stalls.filter(|stall| !stall.location.stack.iter().any(|at| is_of_its_own(at)));
+    // A notebook's kernel runs each cell as one step of its loop, which is meant to wait for it.
+    let is_cell = |frame: &str| frame.contains("run_code (") && frame.contains("interactiveshell.py");
+    let stalls = stalls.filter(|stall| !stall.location.stack.iter().any(|at| is_cell(at)));
     let groups = grouped(stalls, |stall| stall.location.line(), |stall| stall.duration_ns);
     for (total_ns, stalls) in groups.into_iter().take_while(|group| group.0 >= LEAST_STALLED) {
         let Some(longest) = stalls.iter().max_by_key(|stall| stall.duration_ns) else { continue };

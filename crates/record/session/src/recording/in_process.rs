@@ -32,7 +32,7 @@ pub fn start_in_process(python: &[Provider], options: &RecordOptions) -> Result<
     }
     let RecordOptions { instrument, frames, .. } = *options;
     InProcess::start(stackloom_provider::Options {
-        targets: Vec::from_iter(options.target.pid()),
+        targets: options.targets().iter().filter_map(|target| target.pid()).collect(),
         token: options.token.clone(),
         events,
         stacks,

@@ -1,6 +1,6 @@
 //! What to record, and where to.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -56,6 +56,8 @@ pub struct RecordOptions {
     /// Which calls a launched command traces, with `instrument`.
     pub calls: Instrument,
     pub frames: bool,
+    /// What to call source files that have no telling path, such as a notebook's cells, by that path.
+    pub file_names: HashMap<String, String>,
     /// Set by [`crate::launch_environment`].
     pub token: Option<String>,
 }
@@ -80,6 +82,7 @@ impl RecordOptions {
             instrument: false,
             calls: Instrument::default(),
             frames: false,
+            file_names: HashMap::new(),
             token: None,
         }
     }

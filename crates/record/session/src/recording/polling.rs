@@ -172,6 +172,11 @@ impl Poller<'_> {
     }
 
     fn deliver(&self, mut batch: Batch, ends_generation: bool) {
+        for text in &mut batch.definitions.strings {
+            if let Some(name) = self.options.file_names.get(&**text) {
+                *text = name.as_str().into();
+            }
+        }
         // While the captures were starting, the trace had not begun and providers were not yet off.
         if batch.events.first().is_some_and(|event| event.time < self.start) {
             batch.events.retain_mut(|event| {
