@@ -102,9 +102,6 @@ fn send<'a>(
     // All that can run Python code comes before the stack, which belongs to the very next event.
     let (name, mut encoded) = (name.text()?, Vec::new());
     let task = if phase == Phase::Begin { tasks::running() } else { None };
-    if let Some(task) = &task {
-        Tagged(&mut encoded).text("AsyncioTask", task);
-    }
     for (key, value) in fields {
         const ROOM_FOR_NOTICE: usize = 32;
         let before = encoded.len();
