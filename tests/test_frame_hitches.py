@@ -15,7 +15,7 @@ from test_top import terminal  # noqa: F401
 from test_viewer import ask, viewing
 
 # These figures come from samples, and a moment of load on the machine can spoil one run.
-pytestmark = pytest.mark.flaky(reruns=2)
+sampled = pytest.mark.flaky(reruns=2)
 
 CALM = [*GAME, "pyglet", "--work", 0.001, "--rest", 0.004]
 
@@ -31,6 +31,7 @@ def played(request, x11, tmp_path_factory):
     return trace, {name: index + 1 for name, index in hitches.items()}
 
 
+@sampled
 def test_the_hitches_are_the_longest_frames(played):
     trace, hitches = played
     (chain,) = run_json("report", trace, "--view", "frames")["swapchains"]
@@ -47,6 +48,7 @@ def main_cause(trace, frame):
     return cause, " ".join(cause["stack"])
 
 
+@sampled
 def test_why_names_each_cause(played):
     trace, hitches = played
     cause, stack = main_cause(trace, hitches["plan_routes"])
