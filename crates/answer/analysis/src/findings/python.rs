@@ -80,7 +80,8 @@ pub(super) fn stalls(reports: &Reports, found: &mut Found) {
     let stalls = reports.tasks.stalls.iter();
     let stalls = stalls.filter(|stall| !stall.location.stack.iter().any(|at| is_of_its_own(at)));
     // A notebook's kernel runs each cell as one step of its loop, which is meant to wait for it.
-    let is_cell = |frame: &str| frame.contains("run_code (") && frame.contains("interactiveshell.py");
+    let is_cell =
+        |frame: &str| frame.contains("run_code (") && frame.contains("interactiveshell.py");
     let stalls = stalls.filter(|stall| !stall.location.stack.iter().any(|at| is_cell(at)));
     let groups = grouped(stalls, |stall| stall.location.line(), |stall| stall.duration_ns);
     for (total_ns, stalls) in groups.into_iter().take_while(|group| group.0 >= LEAST_STALLED) {
