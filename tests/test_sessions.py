@@ -391,3 +391,64 @@ def test_rules_that_need_no_marks(spawn, capture):
     assert (stall["tid"], wait["tid"]) == (job.pid, job.pid)
     assert 0.3e9 < stall["duration_ns"] < 0.8e9 < wait["duration_ns"]
     assert memory["pid"] == killed["pid"] != job.pid
+
+
+TICKS = """
+import os, stackloom, time
+input("up\\n")
+with stackloom.mark_range("whole"):
+    for number in range(100):
+        for _ in range(20):
+            stackloom.mark("tick", number=number, pad=os.urandom(200))
+        time.sleep(0.015)
+"""
+
+
+def ticks(source):
+    return [e["fields"]["number"] for e in events(source) if e["fields"].get("Mark") == "tick"]
+
+
+def test_rotated_traces_are_whole_and_their_folder_is_one_source(spawn, capture):
+    start_program(spawn, TICKS, "--rotate", 0.4, "-o", "out", "--capture", capture)
+    until(lambda: not run_json("status"))
+    files = sorted(Path("out").iterdir())
+    assert len(files) >= 4 and all(file.suffix == ".loom" for file in files)
+    infos = [run_json("info", file) for file in files]
+    assert all(info["complete"] and info["processes"] for info in infos)
+    assert {info["duration_ns"] for info in infos[:-1]} == {400_000_000}
+    whole = run_json("info", "out")
+    for key in "duration_ns", "samples":
+        assert whole[key] == sum(info[key] for info in infos)
+    assert whole["complete"]
+    assert (
+        ticks("out")
+        == [tick for file in files for tick in ticks(file)]
+        == sorted([*range(100)] * 20)
+    )
+    assert run_json("why", "out", "--mark", "whole")["duration_ns"] >= 1.5e9
+    inside = run_json("why", files[2], "--mark", "whole")
+    assert (inside["time_ns"], inside["unfinished"]) == (0, True)
+
+
+def test_a_budget_removes_the_oldest_traces_and_nothing_else(spawn):
+    os.mkdir("out")
+    Path("out/s-000001.loom").write_text("precious")
+    Path("out/other.loom").write_bytes(A_TRACE)
+    for _ in range(2):
+        start_program(spawn, TICKS, "--rotate", 60, "-o", "out", "--keep", 0.3)
+        until(lambda: not run_json("status"))
+    precious, *own = sorted(Path("out").glob("s-*"))
+    assert precious.read_text() == "precious" and Path("out/other.loom").exists()
+    assert 0.1 < sum(file.stat().st_size for file in own) / 2**20 <= 0.3
+    kept = ticks("out")
+    assert 0 < len(kept) < 2000 and kept == sorted([*range(100)] * 20)[-len(kept) :]
+
+
+def test_cancel_and_a_failed_start_leave_no_rotated_trace(spinner):
+    run("start", "s", "--rotate", 0.1, "-o", "out", "--", "./absent", status=1)
+    assert os.listdir("out") == []
+    run("start", "s", "--rotate", 0.1, "-o", "out", "--pid", spinner)
+    until(lambda: len(os.listdir("out")) > 2)
+    assert "writes a folder" in run("stop", "s", "-o", "copy.loom", status=1).stderr
+    run("cancel", "s")
+    assert os.listdir("out") == []

@@ -7,6 +7,7 @@
 mod answer;
 mod diff;
 mod flags;
+mod focus;
 mod reading;
 mod report;
 mod selection;

@@ -7,7 +7,7 @@ use stackloom_analysis::Analysis;
 use stackloom_model::{Event, Kind, Needs, Phase, Reader, Source};
 use stackloom_open::{DEFAULT_SOURCE, live_name};
 
-use crate::{Frontend, ReadFlags, Reading};
+use crate::{Frontend, ReadFlags, Reading, focus};
 
 #[derive(Clone, clap::Args)]
 pub struct Selection {
@@ -54,9 +54,11 @@ impl Selection {
         options.etl.more_files.extend_from_slice(&self.more);
         let mut source = frontend.open(&self.source, &options)?;
         let filter = filter.placed_in(source.header())?;
+        let (from, to) = filter.bounds(source.header());
         if stateless && filter.mark.is_none() {
-            let (from, to) = filter.bounds(source.header());
             source.narrow(from, to);
+        } else {
+            focus::on_times(&mut source, (from, to), || frontend.open(&self.source, &options))?;
         }
         Ok(source)
     }
@@ -77,11 +79,13 @@ impl Selection {
     /// An exact name wins over a pattern, which takes a reading of its own to know. What can be
     /// read only once gets the pattern, which fits that name too.
     fn has_range_named(&self, frontend: &mut dyn Frontend, wanted: &str) -> Result<bool> {
-        if !self.source.is_file() {
+        if !self.source.is_file() && !self.source.is_dir() {
             return Ok(false);
         }
         let needs = Needs { stacks: false, ..Needs::STACKS };
-        let mut reader = Reader::new(self.open_source(frontend, needs, false)?);
+        let mut source = self.open_source(frontend, needs, false)?;
+        focus::skim(&mut *source);
+        let mut reader = Reader::new(source);
         while let Some((trace, batch)) = reader.next_batch()? {
             let has_name = |event: &Event| {
                 matches!(event.kind, Kind::Mark { name, phase: Phase::Begin, .. }

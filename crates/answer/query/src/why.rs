@@ -3,10 +3,10 @@
 use anyhow::Result;
 use stackloom_analysis::text;
 use stackloom_analysis::why::{FrameChoice, FrameWhyAnalysis, WhyAnalysis};
-use stackloom_model::Needs;
+use stackloom_model::{Needs, Source};
 
 use crate::answer::answer;
-use crate::{Answer, DetailFlags, Frontend, Selection, wrong_call};
+use crate::{Answer, DetailFlags, Frontend, Selection, focus, wrong_call};
 
 #[derive(clap::Args)]
 pub struct WhyQuery {
@@ -35,12 +35,37 @@ impl WhyQuery {
                 "say what to explain: --mark TEXT, --frame worst, or one --tid with --from and --to",
             ));
         }
-        let reading = self.selection.open(frontend, Needs { fields: true, ..Needs::STACKS })?;
+        let is_of_range = self.frame.is_none() && (filter.mark.is_some() || filter.tids.is_empty());
+        let source = self.open_source(frontend, is_of_range)?;
+        let reading = self.selection.read(frontend, source)?;
         let (why, _) = match self.frame {
             Some(frame) => reading.analyse(FrameWhyAnalysis::new(frame, self.swapchain))?,
             None => reading.analyse(WhyAnalysis::default())?,
         };
         let detail = self.detail.detail();
         Ok(answer(why?, move |out, why| text::write_why(out, why, detail)))
+    }
+
+    /// In a long trace, a range is first chosen from the marks alone, and only its time is read.
+    fn open_source(
+        &self,
+        frontend: &mut dyn Frontend,
+        is_of_range: bool,
+    ) -> Result<Box<dyn Source>> {
+        let needs = Needs { fields: true, ..Needs::STACKS };
+        let mut skimmed = self.selection.open_source(frontend, needs, false)?;
+        if !(is_of_range && focus::skim(&mut *skimmed)) {
+            return Ok(skimmed);
+        }
+        let mut source = self.selection.open_source(frontend, needs, false)?;
+        let mut unwarned = focus::Unwarned(frontend);
+        // What is wrong with the question is said by the reading that follows.
+        if let Ok((Ok(why), trace)) =
+            self.selection.read(&mut unwarned, skimmed)?.analyse(WhyAnalysis::default())
+        {
+            let start = trace.header.start.saturating_add(why.time_ns);
+            source.focus(start, start.saturating_add(why.duration_ns));
+        }
+        Ok(source)
     }
 }

@@ -9,7 +9,8 @@ use stackloom_session::{Element, Support};
 use stackloom_wprp::{BUILT_IN_PROFILES, Detail, Mode, Profile, ProfileFile};
 
 use crate::printing::{print, say};
-use crate::recording::messages::{account, capture_name, size};
+use crate::recording::messages::{account, capture_name};
+use stackloom_analysis::text::bytes;
 
 /// List profiles, resolved, and what this machine can record of each
 #[derive(clap::Args)]
@@ -56,7 +57,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         writeln!(out, "With the {} capture, which this user has here:", capture_name(capture))?;
         for Listing { id, description, buffer_bytes, elements, .. } in listings {
             writeln!(out, "\n{}  {}", printable(id), printable(description))?;
-            writeln!(out, "  buffers: at most {}", size(*buffer_bytes))?;
+            writeln!(out, "  buffers: at most {}", bytes(*buffer_bytes))?;
             for line in account(elements, usize::MAX) {
                 writeln!(out, "  {}", printable(&line))?;
             }

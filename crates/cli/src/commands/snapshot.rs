@@ -1,10 +1,11 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use stackloom_analysis::text::bytes;
 use stackloom_session::{DEFAULT_SOURCE, Session, StagedFile};
 
 use crate::printing::say;
-use crate::recording::messages::{short, size};
+use crate::recording::messages::short;
 
 /// Save a session's ring, and keep recording
 #[derive(clap::Args)]
@@ -21,7 +22,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         session.snapshot(std::io::stdout().lock())?;
     } else {
         let path = StagedFile::create(&args.output)?.fill(|file| session.snapshot(file))?;
-        say(format!("wrote {} ({})", short(&path), size(path.metadata()?.len())));
+        say(format!("wrote {} ({})", short(&path), bytes(path.metadata()?.len())));
     }
     Ok(ExitCode::SUCCESS)
 }

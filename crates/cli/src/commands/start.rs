@@ -2,7 +2,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use stackloom_session::{Rule, Snapshots};
+use stackloom_session::{Rotate, Rule, Snapshots};
 use stackloom_wprp::Mode;
 
 use crate::printing::{say, wrong_call};
@@ -10,13 +10,21 @@ use crate::recording::background::{Job, start_session};
 use crate::recording::{CaptureFlags, TargetFlags, messages};
 use crate::units::{megabytes, seconds};
 
+const SHORTEST_PERIOD: Duration = Duration::from_millis(100);
+
 /// Start a named session in the background, which readers can follow as live:NAME
 #[derive(clap::Args)]
 pub struct Args {
     name: String,
-    /// Write this trace; with --memory, save the ring there at the end
+    /// Write this trace; with --memory, save the ring there at the end; with --rotate, a folder
     #[arg(long, short, value_name = "FILE")]
     output: Option<PathBuf>,
+    /// Write one whole trace for each period into the folder -o, which readers take as one source
+    #[arg(long, value_name = "SECONDS", value_parser = seconds, conflicts_with = "memory")]
+    rotate: Option<Duration>,
+    /// The most that those traces may take; the oldest are removed
+    #[arg(long, value_name = "MB", value_parser = megabytes, requires_all = ["rotate", "output"])]
+    keep: Option<u64>,
     /// Keep the newest events in a ring, for `snapshot` and `stop` to save
     #[arg(long)]
     memory: bool,
@@ -60,8 +68,20 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             limit: args.snapshot_limit,
         });
     }
-    (options.output, options.providers_off) = (args.output, args.providers_off);
-    (options.memory, options.ring_size) = (args.memory, args.ring_size);
+    match (args.rotate, args.output) {
+        (None, output) => options.output = output,
+        (Some(period), _) if period < SHORTEST_PERIOD => {
+            return Err(wrong_call("--rotate must be at least 0.1"));
+        }
+        (Some(_), None) => return Err(wrong_call("--rotate needs a folder; name one with -o")),
+        (Some(period), Some(folder)) => {
+            let (folder, name) = (std::path::absolute(folder)?, args.name.clone());
+            options.rotate = Some(Rotate { folder, name, period, keep: args.keep });
+        }
+    }
+    options.providers_off = args.providers_off;
+    options.memory = args.memory;
+    options.ring_size = args.ring_size;
 
     let (name, profiles, rate) = (args.name, options.profiles.ids.clone(), options.rate);
     let announce = |started: &_| messages::started(started, &profiles, rate);

@@ -1,11 +1,11 @@
 use std::io::Write;
 use std::process::ExitCode;
 
-use stackloom_analysis::text::{Table, count, duration};
+use stackloom_analysis::text::{Table, bytes, count, duration};
 use stackloom_session::{Latency, Session, SessionMode, Status};
 
 use crate::printing::{print, say};
-use crate::recording::messages::{capture_name, losses, size};
+use crate::recording::messages::{capture_name, losses};
 
 /// Show the running sessions: their buffers, losses and latency
 #[derive(clap::Args)]
@@ -63,7 +63,7 @@ fn write_status(out: &mut dyn Write, status: &Status) -> std::io::Result<()> {
         match (status.mode, file) {
             (SessionMode::Memory, None) => "a ring".into(),
             (SessionMode::Memory, Some(file)) => format!("a ring, and at the end {file}"),
-            (_, Some(file)) => format!("{file} ({})", size(status.file_bytes)),
+            (_, Some(file)) => format!("{file} ({})", bytes(status.file_bytes)),
             (_, None) => "live readers only".into(),
         },
     );
@@ -76,7 +76,7 @@ fn write_status(out: &mut dyn Write, status: &Status) -> std::io::Result<()> {
     }
     row("events", format!("{} in {}", count(status.events), duration(status.duration_ns)));
     let (used, total, each) = (status.buffers_in_use, status.buffers_total, status.buffer_bytes);
-    row("buffers", format!("{used} of {total} in use, {} each", size(each)));
+    row("buffers", format!("{used} of {total} in use, {} each", bytes(each)));
     row(
         "lost",
         format!("{} events, {} buffers", count(status.lost_events), count(status.lost_buffers)),

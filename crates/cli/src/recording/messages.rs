@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use stackloom_analysis::text::{count, duration};
+use stackloom_analysis::text::{bytes, count, duration};
 use stackloom_model::CaptureKind;
 use stackloom_session::{Element, Started, Status, Support};
 
@@ -10,13 +10,6 @@ use crate::printing::say;
 
 pub fn capture_name(capture: CaptureKind) -> String {
     format!("{capture:?}").to_lowercase()
-}
-
-pub fn size(bytes: u64) -> String {
-    match bytes {
-        ..1_000_000 => format!("{} KB", bytes.div_ceil(1 << 10)),
-        _ => format!("{:.1} MB", bytes as f64 / f64::from(1 << 20)),
-    }
 }
 
 /// Relative to the working folder, if it is in there.
@@ -81,7 +74,11 @@ pub fn ended(status: &Status) {
     let reason = status.ended.as_deref().unwrap_or_default();
     say(match &status.file {
         Some(file) => {
-            format!("wrote {} ({}): {events}, until {reason}", short(file), size(status.file_bytes))
+            format!(
+                "wrote {} ({}): {events}, until {reason}",
+                short(file),
+                bytes(status.file_bytes)
+            )
         }
         None => format!("recorded {events}, until {reason}"),
     });

@@ -55,6 +55,16 @@ pub trait Source: Send {
     /// Says that the consumer ignores events outside `from..=to`, but for those of processes and
     /// modules, so the source may leave them out. Not for one that follows waits, marks or calls.
     fn narrow(&mut self, _from: Nanos, _to: Nanos) {}
+
+    /// Says that the consumer tells only of `from..=to`, though it follows what goes on into that
+    /// time and out of it. Elsewhere the source may give no more than marks, presents, counters,
+    /// lifetimes, and the ends of such waits and calls. Call it before the first read.
+    ///
+    /// Returns whether the source will do that, in place of any earlier focus. Such a source can
+    /// be opened again. One that would spare little reading declines, and stays as it was.
+    fn focus(&mut self, _from: Nanos, _to: Nanos) -> bool {
+        false
+    }
 }
 
 /// One producer of a running recording. Several share a [`Collector`].

@@ -1,6 +1,6 @@
 //! Writes a large made-up trace for the benchmarks, and prints how many seconds the store took.
 //!
-//! `synthesize samples|switches|calls|snapshot EVENTS FILE`
+//! `synthesize samples|switches|requests|calls|snapshot EVENTS FILE`
 
 use std::fs::File;
 use std::time::{Duration, Instant};
@@ -20,6 +20,8 @@ struct Program {
     frames: Vec<FrameId>,
     stacks: Vec<StackId>,
     running: usize,
+    batches: usize,
+    slow_batch: Option<usize>,
 }
 
 impl Program {
@@ -39,7 +41,17 @@ impl Program {
                 (stacks[random.usize(..stacks.len())], frames[random.usize(..frames.len())]);
             stacks.push(names.intern(Stack { caller, frame }));
         }
-        Self { out, random, time: 0, threads, frames, stacks, running: 0 }
+        Self {
+            out,
+            random,
+            time: 0,
+            threads,
+            frames,
+            stacks,
+            running: 0,
+            batches: 0,
+            slow_batch: None,
+        }
     }
 
     /// A few are far more common than the rest.
@@ -76,6 +88,24 @@ impl Program {
         self.running = next;
     }
 
+    /// Ends a range and begins the next. The one in the middle of the trace is twice as long.
+    fn request(&mut self, events_left: usize) {
+        self.batches += 1;
+        if self.batches == *self.slow_batch.get_or_insert(events_left / 8192 / 2) {
+            return;
+        }
+        let (name, running) = (self.out.names.string("request"), self.running);
+        self.running = 0;
+        for phase in [Phase::End, Phase::Begin] {
+            self.push(
+                1..2,
+                StackId::NONE,
+                Kind::Mark { name, phase, range: 1, task: TaskId::NONE },
+            );
+        }
+        self.running = running;
+    }
+
     fn call(&mut self, depth: u32) {
         let frame = self.frames[self.random.usize(..40)];
         self.push(10..60, StackId::NONE, Kind::Call { frame });
@@ -98,10 +128,13 @@ fn main() -> Result<()> {
     while left > 0 {
         while program.out.pending() < left.min(8192) {
             match kind.as_str() {
-                "switches" => program.switch(),
+                "switches" | "requests" => program.switch(),
                 "calls" => program.call(8),
                 _ => program.sample(),
             }
+        }
+        if kind == "requests" {
+            program.request(left);
         }
         program.out.drain(Nanos::MAX, &mut batch);
         left = left.saturating_sub(batch.events.len());

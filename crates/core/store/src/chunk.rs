@@ -8,7 +8,8 @@ use stackloom_model::{Header, Nanos};
 
 const MAGIC: [u8; 8] = *b"\x89LOOM\r\n\x1a";
 const VERSION: u32 = 1;
-const HEAD_LEN: usize = 36;
+pub(crate) const SIGNATURE_LEN: usize = 12;
+pub(crate) const HEAD_LEN: usize = 36;
 const CHECKSUM_AT: usize = 32;
 const MAX_BODY: usize = 64 << 20;
 /// A reader keeps all but the events, so their expansion bounds its memory by the file's size.
@@ -21,6 +22,8 @@ pub(crate) mod kind {
     pub const REMARKS: u8 = 4;
     pub const GENERATION: u8 = 5;
     pub const END: u8 = 6;
+    pub const DIGEST: u8 = 7;
+    pub const PART: u8 = 8;
 }
 
 const STORED: u8 = 0;
@@ -35,8 +38,11 @@ pub fn is_loom(start: &[u8]) -> bool {
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Head {
     pub kind: u8,
-    /// Some event tells of a process or a module, and matters after its own time.
+    /// Some event tells of a process or a module, and matters after its own time. A digest with
+    /// this flag is empty, since too much of its segment does.
     pub lasting: bool,
+    /// It repeats what the previous file of a series has said.
+    pub restated: bool,
     pub events: u32,
     pub first: Nanos,
     pub reached: Nanos,
@@ -45,6 +51,24 @@ pub(crate) struct Head {
 impl Head {
     pub fn of(kind: u8) -> Self {
         Self { kind, ..Self::default() }
+    }
+
+    /// Also gives the length of the body as stored.
+    pub fn parse(bytes: &[u8]) -> (Self, usize) {
+        let head = Self {
+            kind: bytes[0],
+            lasting: bytes[2] & 1 != 0,
+            restated: bytes[2] & 2 != 0,
+            events: u32::from_le_bytes(field(bytes, 12)),
+            first: u64::from_le_bytes(field(bytes, 16)),
+            reached: u64::from_le_bytes(field(bytes, 24)),
+        };
+        (head, length(bytes, 4))
+    }
+
+    /// Whether the next digest can stand in for it.
+    pub fn is_of_segment(self) -> bool {
+        self.kind == kind::EVENTS && !self.restated
     }
 }
 
@@ -96,7 +120,7 @@ impl Chunk {
 
     fn framed(head: Head, codec: u8, body: &[u8], unpacked_len: usize) -> Self {
         let mut bytes = Vec::with_capacity(HEAD_LEN + body.len());
-        bytes.extend([head.kind, codec, head.lasting.into(), 0]);
+        bytes.extend([head.kind, codec, u8::from(head.lasting) | u8::from(head.restated) << 1, 0]);
         bytes.extend((body.len() as u32).to_le_bytes());
         bytes.extend((unpacked_len as u32).to_le_bytes());
         bytes.extend(head.events.to_le_bytes());
@@ -147,7 +171,8 @@ impl Packer {
 }
 
 fn may_expand(head: Head, packed_len: usize, unpacked_len: usize) -> bool {
-    head.kind == kind::EVENTS || unpacked_len <= packed_len.saturating_mul(MAX_EXPANSION)
+    matches!(head.kind, kind::EVENTS | kind::DIGEST)
+        || unpacked_len <= packed_len.saturating_mul(MAX_EXPANSION)
 }
 
 #[derive(Default)]
@@ -188,8 +213,9 @@ impl<R: Read> Splitter<R> {
     /// Reads the signature and the header.
     pub fn open(input: R) -> Result<(Self, Header)> {
         const CUT: &str = "the trace ends inside its header, so nothing was recorded";
-        let mut splitter = Self { input, chunk: Vec::new(), whole: true, position: 12 };
-        ensure!(splitter.fill(12)?, CUT);
+        let mut splitter =
+            Self { input, chunk: Vec::new(), whole: true, position: SIGNATURE_LEN as u64 };
+        ensure!(splitter.fill(SIGNATURE_LEN)?, CUT);
         ensure!(is_loom(&splitter.chunk), "this is not a .loom trace");
         let version = u32::from_le_bytes(field(&splitter.chunk, 8));
         ensure!(
@@ -211,7 +237,7 @@ impl<R: Read> Splitter<R> {
         if !self.fill(HEAD_LEN)? {
             return Ok(None);
         }
-        let len = length(&self.chunk, 4);
+        let (parsed, len) = Head::parse(&self.chunk);
         ensure!(len <= MAX_BODY, "a chunk is too large");
         if !self.fill(HEAD_LEN + len)? {
             return Ok(None);
@@ -220,13 +246,7 @@ impl<R: Read> Splitter<R> {
         ensure!(checksum(head, body).to_le_bytes() == field(head, CHECKSUM_AT), "wrong checksum");
         self.whole = true;
         self.position += self.chunk.len() as u64;
-        Ok(Some(Head {
-            kind: head[0],
-            lasting: head[2] & 1 != 0,
-            events: u32::from_le_bytes(field(head, 12)),
-            first: u64::from_le_bytes(field(head, 16)),
-            reached: u64::from_le_bytes(field(head, 24)),
-        }))
+        Ok(Some(parsed))
     }
 
     /// The buffer grows with the bytes that arrive, not with the length that a file claims.

@@ -21,6 +21,8 @@ pub struct Encoder {
     max_events: u32,
     sealed_time: Nanos,
     sealed_at: Instant,
+    /// Whether what is sealed now repeats the previous file of a series.
+    pub is_restating: bool,
     /// Finished chunks, for the owner to take.
     pub ready: Vec<Chunk>,
 }
@@ -40,6 +42,7 @@ impl Encoder {
             max_events: (capacity / 512).clamp(16, u64::from(MAX_EVENTS) / 4) as u32,
             sealed_time: 0,
             sealed_at: Instant::now(),
+            is_restating: false,
             ready: Vec::new(),
         })
     }
@@ -79,15 +82,28 @@ impl Encoder {
             self.ready.push(self.packer.pack(Head::of(kind::DEFINITIONS), &body)?);
         }
         if self.remarks.len() > 0 {
-            self.ready.push(self.packer.pack(Head::of(kind::REMARKS), &self.remarks.take())?);
+            let head = Head { restated: self.is_restating, ..Head::of(kind::REMARKS) };
+            self.ready.push(self.packer.pack(head, &self.remarks.take())?);
         }
         if self.events.head.events > 0 || self.events.head.reached > self.sealed_time {
             let (head, body) = self.events.take();
-            self.ready.push(self.packer.pack(head, &body)?);
+            self.ready.push(self.packer.pack(Head { restated: self.is_restating, ..head }, &body)?);
             self.sealed_time = head.reached;
         }
         self.sealed_at = Instant::now();
         Ok(())
+    }
+
+    /// The chunk that stands in for a segment with these times.
+    pub fn digest(
+        &mut self,
+        digest: &Batch,
+        (first, reached): (Nanos, Nanos),
+    ) -> io::Result<Chunk> {
+        let mut columns = EventColumns::default();
+        digest.events.iter().for_each(|event| columns.push(event, &digest.bytes));
+        let (Head { events, .. }, body) = columns.take();
+        self.packer.pack(Head { events, first, reached, ..Head::of(kind::DIGEST) }, &body)
     }
 
     pub fn seal_if_due(&mut self) -> io::Result<()> {

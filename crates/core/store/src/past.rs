@@ -48,12 +48,29 @@ impl Default for Past {
 
 impl Past {
     pub fn absorb(&mut self, batch: &Batch) {
-        self.tables.extend(&batch.definitions);
-        self.notes.extend(batch.notes.iter().take(MAX_NOTES - self.notes.len()).cloned());
+        self.define(batch);
+        self.keep_notes(batch);
+        self.advance(batch, &batch.events);
         self.reached = self.reached.max(batch.reached);
-        for event in &batch.events {
+    }
+
+    pub fn define(&mut self, batch: &Batch) {
+        self.tables.extend(&batch.definitions);
+    }
+
+    pub fn keep_notes(&mut self, batch: &Batch) {
+        self.notes.extend(batch.notes.iter().take(MAX_NOTES - self.notes.len()).cloned());
+    }
+
+    /// `events` are some of `batch`, whose definitions it has.
+    pub fn advance(&mut self, batch: &Batch, events: &[Event]) {
+        for event in events {
             self.open.absorb(&self.tables, batch, event);
         }
+    }
+
+    pub fn tables(&self) -> &Tables {
+        &self.tables
     }
 
     pub fn absorb_chunk(
@@ -94,7 +111,7 @@ impl Past {
     pub fn preamble(&self, header: &Header) -> io::Result<Vec<Chunk>> {
         let mut encoder = Encoder::new()?;
         encoder.ready.push(Chunk::opening(header)?);
-        let restated = self.restated(header.start);
+        let restated = self.restated(header.start, &mut Interner::default());
         encoder.push(&restated)?;
         if !restated.events.is_empty() {
             encoder.start_generation()?;
@@ -104,11 +121,10 @@ impl Past {
         Ok(encoder.ready)
     }
 
-    /// The notes and what is open, with ids of their own.
-    fn restated(&self, start: Nanos) -> Batch {
-        let mut names = Interner::default();
+    /// The notes and what is open, with the ids of `names`.
+    pub fn restated(&self, start: Nanos, names: &mut Interner) -> Batch {
         let mut batch = Batch { notes: self.notes.clone(), ..Batch::default() };
-        self.open.clone().restate(&self.tables, start, &mut names, &mut batch);
+        self.open.clone().restate(&self.tables, start, names, &mut batch);
         names.flush(&mut batch.definitions);
         batch
     }

@@ -26,6 +26,8 @@ pub struct Loom<R> {
     /// Once the consumer's ids differ from the file's, as from the second generation on: those
     /// ids, and the way into them.
     rejoined: Option<(Interner, Translator)>,
+    /// Whether the present segment's own events have come, so that its digest is not needed.
+    has_segment: bool,
     audit: CpuAudit,
     /// What the trace itself counts as [`Loss::UnaccountedCpu`].
     stated_gap: u64,
@@ -44,6 +46,7 @@ impl<R: Read> Loom<R> {
             window: (0, Nanos::MAX),
             tables: Tables::initial(),
             rejoined: None,
+            has_segment: false,
             audit: CpuAudit::default(),
             stated_gap: 0,
             reached: 0,
@@ -115,7 +118,12 @@ impl<R: Read> Loom<R> {
                 definitions::decode_news(body, tables, &mut batch.definitions)?;
             }
             kind::REMARKS => remarks::decode(unpacker.unpack(head, chunk)?, tables, batch)?,
+            kind::DIGEST if !std::mem::take(&mut self.has_segment) => {
+                events::decode(unpacker.unpack(head, chunk)?, tables, batch)?;
+                batch.reached = batch.reached.max(head.reached);
+            }
             kind::EVENTS => {
+                self.has_segment |= head.is_of_segment();
                 let is_wanted = head.first <= self.window.1 && head.reached >= self.window.0;
                 let first_event = batch.events.len();
                 if is_wanted || head.lasting {
@@ -127,6 +135,7 @@ impl<R: Read> Loom<R> {
                 batch.reached = batch.reached.max(head.reached);
             }
             kind::GENERATION => {
+                self.has_segment = false;
                 let old = std::mem::replace(tables, Tables::initial());
                 let names = match self.rejoined.take() {
                     Some((names, _)) => names,

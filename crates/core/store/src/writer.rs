@@ -2,22 +2,36 @@
 
 use std::io::{self, Write};
 
-use stackloom_model::{Batch, Header};
+use stackloom_model::{Batch, Header, Nanos};
 
-use crate::chunk::Chunk;
+use crate::chunk::{Chunk, Head, kind};
+use crate::digest::{Digest, SEGMENT_EVENTS, SMALLEST_SEGMENT_EVENTS};
 use crate::encoder::Encoder;
+
+/// A digest may add this part to the size of its segment.
+const DIGEST_SIZE_DIVISOR: u64 = 8;
+
+/// The events since the last digest.
+#[derive(Default)]
+struct Segment {
+    digest: Digest,
+    bytes: u64,
+    times: Option<(Nanos, Nanos)>,
+}
 
 /// It writes whole chunks, so `W` needs no buffer.
 pub struct Writer<W> {
     out: W,
     encoder: Encoder,
     written: u64,
+    segment: Segment,
 }
 
 impl<W: Write> Writer<W> {
     /// Writes the header at once.
     pub fn new(out: W, header: &Header) -> io::Result<Self> {
-        let mut writer = Self { out, encoder: Encoder::new()?, written: 0 };
+        let mut writer =
+            Self { out, encoder: Encoder::new()?, written: 0, segment: Segment::default() };
         writer.encoder.ready.push(Chunk::opening(header)?);
         writer.send()?;
         Ok(writer)
@@ -26,12 +40,43 @@ impl<W: Write> Writer<W> {
     /// Given a batch at least every 100 ms, if only an empty one, it flushes every half second.
     pub fn write(&mut self, batch: &Batch) -> io::Result<()> {
         self.encoder.push(batch)?;
+        batch.events.iter().for_each(|event| self.segment.digest.absorb(event, &batch.bytes));
+        if self.segment.digest.segment_events >= SEGMENT_EVENTS {
+            self.end_segment()?;
+        }
         self.encoder.seal_if_due()?;
         self.send()
     }
 
+    /// Comes first in a file of a series: its place there, and what was open as it began.
+    pub(crate) fn write_preamble(&mut self, part: Chunk, restated: &Batch) -> io::Result<()> {
+        self.encoder.ready.push(part);
+        self.encoder.is_restating = true;
+        self.encoder.push(restated)?;
+        self.flush()?;
+        self.encoder.is_restating = false;
+        Ok(())
+    }
+
+    fn end_segment(&mut self) -> io::Result<()> {
+        self.flush()?;
+        let Segment { digest, bytes, times } = std::mem::take(&mut self.segment);
+        if digest.segment_events < SMALLEST_SEGMENT_EVENTS {
+            return Ok(());
+        }
+        let chunk =
+            digest.finish().map(|batch| self.encoder.digest(&batch, times.unwrap_or_default()));
+        let chunk = chunk
+            .transpose()?
+            .filter(|chunk| chunk.bytes().len() as u64 <= bytes / DIGEST_SIZE_DIVISOR);
+        let no_digest = || Chunk::stored(Head { lasting: true, ..Head::of(kind::DIGEST) }, &[]);
+        self.encoder.ready.push(chunk.unwrap_or_else(no_digest));
+        Ok(())
+    }
+
     /// The ids of later batches count from 1 again.
     pub fn start_generation(&mut self) -> io::Result<()> {
+        self.end_segment()?;
         self.encoder.start_generation()
     }
 
@@ -50,7 +95,7 @@ impl<W: Write> Writer<W> {
 
     /// Writes the last chunk. `complete` is false if the events are known to be cut short.
     pub fn end(&mut self, complete: bool) -> io::Result<()> {
-        self.encoder.seal()?;
+        self.end_segment()?;
         self.encoder.ready.push(Chunk::end(complete));
         self.send()
     }
@@ -65,6 +110,12 @@ impl<W: Write> Writer<W> {
         for chunk in self.encoder.ready.drain(..) {
             self.out.write_all(chunk.bytes())?;
             self.written += chunk.bytes().len() as u64;
+            if chunk.head.is_of_segment() {
+                let (first, reached) = chunk.times();
+                let earliest = self.segment.times.map_or(first, |times| times.0.min(first));
+                self.segment.times = Some((earliest, reached));
+                self.segment.bytes += chunk.bytes().len() as u64;
+            }
         }
         self.out.flush()
     }

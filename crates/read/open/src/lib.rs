@@ -14,7 +14,7 @@ use anyhow::{Context, Result, bail};
 use stackloom_framelog::FrameLog;
 use stackloom_model::{Needs, Source};
 use stackloom_perfdata::PerfData;
-use stackloom_store::Loom;
+use stackloom_store::{Loom, LoomFiles};
 
 pub use crate::etl::EtlOptions;
 pub use crate::input::HEAD_BYTES;
@@ -60,6 +60,9 @@ fn open_stored(path: &Path, options: &OpenOptions) -> Result<Box<dyn Source>> {
     if path.join("data").is_file() {
         return Ok(Box::new(PerfData::open_folder(path, options.needs, &options.perf)?));
     }
+    if path.is_dir() {
+        return Ok(Box::new(LoomFiles::open_folder(path)?));
+    }
     let (head, input) = Input::open(path)?;
     match head.as_slice() {
         [] => bail!("it is empty"),
@@ -70,10 +73,7 @@ fn open_stored(path: &Path, options: &OpenOptions) -> Result<Box<dyn Source>> {
             bail!("only .etl files can be read together; give one SOURCE")
         }
         head if stackloom_store::is_loom(head) => Ok(match input {
-            Input::File(file) => {
-                let size = file.metadata()?.len();
-                Box::new(Loom::open(file, Some(size))?)
-            }
+            Input::File(file) => Box::new(LoomFiles::open(file)?),
             Input::Pipe(pipe) => Box::new(Loom::open(pipe, None)?),
         }),
         head if stackloom_perfdata::is_perf_data(head) => Ok(Box::new(match input {

@@ -33,7 +33,7 @@ impl Folder {
 }
 
 /// `path` is in a [`Folder`].
-pub fn entry(path: &Path) -> Result<Entry> {
+pub fn entry(path: &Path, _link_target: Option<&Path>) -> Result<Entry> {
     let is_stream = match cfg!(windows) {
         true => path.as_os_str().eq_ignore_ascii_case(r"\\.\NUL"),
         false => path.symlink_metadata().is_ok_and(|entry| !entry.is_file() && !entry.is_symlink()),

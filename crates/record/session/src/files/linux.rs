@@ -6,7 +6,7 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 use nix::fcntl::{AT_FDCWD, AtFlags, readlinkat};
 use nix::sys::statfs::{PROC_SUPER_MAGIC, fstatfs};
 
@@ -57,20 +57,14 @@ impl Folder {
 
 /// Opens one step of `path` at a time, from `folder`, which people know as `shown`.
 fn walk(mut folder: File, shown: &Path, path: &Path, links_left: &mut usize) -> Result<File> {
-    let sudoer = std::env::var("SUDO_UID").ok().and_then(|uid| uid.parse().ok());
     let mut shown = shown.to_owned();
     for step in path.components() {
         let open = |flags| handle_at(&folder, step.as_ref(), flags);
         let next = open(libc::O_NOFOLLOW)?;
         let entry = next.metadata()?;
+        refuse_planted(&entry, &shown.join(step))?;
         folder = if !entry.is_symlink() {
             next
-        } else if !is_trusted(&entry) && Some(entry.uid()) != sudoer {
-            let link = shown.join(step);
-            bail!(
-                "{} is another user's link, which root does not follow; name the real place",
-                link.display()
-            );
         } else if is_in_proc(&next) {
             open(0)?
         } else {
@@ -82,10 +76,22 @@ fn walk(mut folder: File, shown: &Path, path: &Path, links_left: &mut usize) -> 
     Ok(folder)
 }
 
-/// `path` is in a [`Folder`].
-pub fn entry(path: &Path) -> Result<Entry> {
+/// Fails if `entry` is a link by which another user would choose where root writes.
+fn refuse_planted(entry: &Metadata, shown: &Path) -> Result<()> {
+    let sudoer = std::env::var("SUDO_UID").ok().and_then(|uid| uid.parse().ok());
+    ensure!(
+        user() != 0 || !entry.is_symlink() || is_trusted(entry) || Some(entry.uid()) == sudoer,
+        "{} is another user's link, which root does not follow; name the real place",
+        shown.display()
+    );
+    Ok(())
+}
+
+/// `path` is in a [`Folder`]. `link_target` is how people know it, if a link has led there.
+pub fn entry(path: &Path, link_target: Option<&Path>) -> Result<Entry> {
     let Ok(found) = handle(path, libc::O_NOFOLLOW) else { return Ok(Entry::Plain) };
     let (entry, Ok(target)) = (found.metadata()?, path.metadata()) else { return Ok(Entry::Plain) };
+    link_target.map_or(Ok(()), |shown| refuse_planted(&entry, shown))?;
     if entry.is_file() || !is_trusted(&entry) {
         return Ok(Entry::Plain);
     }

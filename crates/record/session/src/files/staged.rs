@@ -105,14 +105,14 @@ impl StagedFile {
     fn follow(path: &Path) -> Result<Self> {
         const MOST_LINKS: usize = 40;
         let mut path = path.to_owned();
-        for _ in 0..MOST_LINKS {
+        for links in 0..MOST_LINKS {
             ensure!(!path.is_dir(), "it is a folder; name a file in it");
             ensure!(
                 !path.to_string_lossy().ends_with(std::path::is_separator),
                 "there is no such folder"
             );
             let destination = Destination::new(&path)?;
-            match os::entry(&destination.held())? {
+            match os::entry(&destination.held(), (links > 0).then_some(&path))? {
                 Entry::Plain => return destination.stage(),
                 Entry::Stream(file) => return Ok(Self { file, destination, stage: Stage::Direct }),
                 Entry::Link(target) => path = destination.shown.with_file_name(target),

@@ -155,6 +155,7 @@ impl Session {
             _ => None,
         };
         ensure!(path.is_none() || mode != SessionMode::Live, KEEPS_NOTHING);
+        ensure!(path.is_none() || !file.as_deref().is_some_and(Path::is_dir), ROTATES);
         let staged = path.map(StagedFile::create).transpose()?;
         self.ask::<Status>(&Request::Halt)?;
         let saved = staged.map(|staged| staged.fill(|file| self.snapshot(file))).transpose()?;
@@ -175,6 +176,8 @@ impl Session {
     }
 }
 
+const ROTATES: &str =
+    "the session writes a folder; stop it without -o, and `export --format loom` that";
 const KEEPS_NOTHING: &str = "the session keeps no events to save; stop it without -o";
 
 fn is_same_path(path: &Path, other: &Option<std::path::PathBuf>) -> bool {

@@ -19,7 +19,7 @@ pub(crate) use captures::{Captures, KindFilter};
 pub use in_process::launch_environment;
 pub(crate) use in_process::{is_python, provider_name, start_in_process};
 pub(crate) use monitor::{Monitor, Wanted};
-pub use options::{RecordOptions, Snapshots, Target};
+pub use options::{RecordOptions, Rotate, Snapshots, Target};
 pub use recorder::{Control, Recorder};
 pub use rules::Rule;
 pub use start::available_capture;

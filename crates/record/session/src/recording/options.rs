@@ -30,7 +30,7 @@ impl Target {
     }
 }
 
-/// With neither `output` nor `memory`, the recording only serves live readers.
+/// With none of `output`, `rotate` and `memory`, the recording only serves live readers.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RecordOptions {
     pub target: Target,
@@ -46,6 +46,8 @@ pub struct RecordOptions {
     pub duration: Option<Duration>,
     /// With `memory`, the ring is saved here at the end.
     pub output: Option<PathBuf>,
+    /// In place of `output`.
+    pub rotate: Option<Rotate>,
     pub memory: bool,
     /// In bytes, in place of the profiles' buffer sizes.
     pub ring_size: Option<u64>,
@@ -75,6 +77,7 @@ impl RecordOptions {
             rate: Self::DEFAULT_RATE,
             duration: None,
             output: None,
+            rotate: None,
             memory: false,
             ring_size: None,
             snapshots: None,
@@ -119,4 +122,16 @@ pub struct Snapshots {
     pub interval: Duration,
     /// The most that all of them may take, in bytes.
     pub limit: u64,
+}
+
+/// One whole trace for each period.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Rotate {
+    /// An absolute path. It is made if need be.
+    pub folder: PathBuf,
+    /// The files are named `NAME-000001.loom` and so on.
+    pub name: String,
+    pub period: Duration,
+    /// The most that all of them may take, in bytes. The oldest are removed.
+    pub keep: Option<u64>,
 }

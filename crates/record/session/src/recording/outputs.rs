@@ -40,7 +40,11 @@ impl Outputs {
             capture: header.capture,
             profiles: options.profiles.ids.clone(),
             buffer_bytes: buffer_kb.max(1) * 1024,
-            file: places.output.as_ref().map(|staged| staged.path().into()),
+            file: places
+                .output
+                .as_ref()
+                .map(|staged| staged.path().into())
+                .or(options.rotate.as_ref().map(|rotate| rotate.folder.clone())),
             ..Status::default()
         };
         Ok(Self {
@@ -137,11 +141,11 @@ impl Outputs {
         }
     }
 
-    /// Removes a finished file.
+    /// Removes the finished files.
     pub fn discard(&mut self) -> Result<()> {
         match (self.kept()?, &self.committed) {
             (Some(Contents::File(file)), Some(committed)) => committed.undo(&file),
-            _ => Ok(()),
+            _ => Ok(self.sink.iter_mut().try_for_each(|sink| sink.discard())?),
         }
     }
 

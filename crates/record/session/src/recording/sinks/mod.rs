@@ -1,6 +1,7 @@
-//! What keeps a recording's batches: a file of one kind or another, a ring, or nothing.
+//! What keeps a recording's batches: a file, a folder of them, a ring, or nothing.
 
 mod file;
+mod folder;
 mod ring;
 mod snapshots;
 
@@ -41,6 +42,11 @@ pub trait Sink: Send {
     /// `None` if it has nothing to give now.
     fn contents(&mut self) -> io::Result<Option<Contents>>;
 
+    /// Removes what it has finished, unless that is its [`Self::contents`].
+    fn discard(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+
     fn describe(&self, status: &mut Status);
 }
 
@@ -67,6 +73,7 @@ impl Contents {
 pub struct Places {
     pub output: Option<StagedFile>,
     snapshot_stem: Option<Destination>,
+    folder_stem: Option<Destination>,
 }
 
 impl Places {
@@ -80,7 +87,8 @@ impl Places {
             writable(stem).with_context(|| cannot_write(&stem.with_added_extension("loom")))
         });
         let output = options.output.as_deref().map(StagedFile::create).transpose()?;
-        Ok(Self { output, snapshot_stem: stem.transpose()? })
+        let folder_stem = options.rotate.as_ref().map(folder::open).transpose()?;
+        Ok(Self { output, folder_stem, snapshot_stem: stem.transpose()? })
     }
 
     /// `None` if the recording only serves live readers. A file gets its header, but has yet to be
@@ -90,6 +98,10 @@ impl Places {
             let settings = options.snapshots.clone().zip(self.snapshot_stem.clone());
             let saver = settings.map(|(settings, stem)| snapshots::Saver::new(&settings, stem));
             return Ok(Some(Box::new(ring::RingSink::new(header, options.ring_bytes(), saver)?)));
+        }
+        if let (Some(settings), Some(stem)) = (&options.rotate, &self.folder_stem) {
+            let sink = folder::FolderSink::new(settings, stem.clone(), header);
+            return Ok(Some(Box::new(sink.with_context(|| cannot_write(&settings.folder))?)));
         }
         let Some(staged) = &self.output else { return Ok(None) };
         let sink = file::sink(staged, header, &options.profiles.plan);
