@@ -38,6 +38,8 @@ pub struct Cpu {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub threads: Option<Vec<ThreadTime>>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    pub processes: Option<Vec<ProcessTime>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub modules: Option<Vec<ModuleTime>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tags: Option<Vec<TagTime>>,
@@ -73,6 +75,8 @@ pub struct LineTime {
     /// Its text, for the heaviest lines of own code whose file is at hand and unchanged.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub source: Option<String>,
+    /// The part of its self time that pools of threads or processes spent on its behalf.
+    pub on_behalf_ns: Nanos,
     #[serde(flatten)]
     pub function: FunctionTime,
 }
@@ -81,6 +85,17 @@ pub struct LineTime {
 pub struct ThreadTime {
     #[serde(flatten)]
     pub thread: ThreadName,
+    pub total_ns: Nanos,
+    pub samples: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub total_amount: Option<u64>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct ProcessTime {
+    pub pid: u32,
+    pub name: Arc<str>,
+    pub command: String,
     pub total_ns: Nanos,
     pub samples: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -103,6 +118,7 @@ pub enum Grouping {
     Line,
     OwnLine,
     Thread,
+    Process,
     Module,
 }
 
@@ -117,7 +133,9 @@ pub struct CpuAnalysis {
 
 impl CpuAnalysis {
     pub fn new(weight: Weight, grouping: Grouping) -> Self {
-        Self { profiler: Profiler::new(weight), grouping, tags: None }
+        let profiler = Profiler::new(weight);
+        let profiler = if grouping == Grouping::OwnLine { profiler.with_askers() } else { profiler };
+        Self { profiler, grouping, tags: None }
     }
 
     pub fn needs(&self) -> Needs {
@@ -160,6 +178,7 @@ impl Cpu {
             lines: (grouping == Grouping::Line).then(|| rows.lines()),
             own_lines: (grouping == Grouping::OwnLine).then(|| rows.own_lines()),
             threads: (grouping == Grouping::Thread).then(|| rows.threads()),
+            processes: (grouping == Grouping::Process).then(|| rows.processes()),
             modules: (grouping == Grouping::Module).then(|| rows.modules()),
             tags: None,
         }
@@ -245,9 +264,14 @@ impl<'a> Rows<'a> {
     fn lines_of(&self, is_wanted: impl Fn(FrameId) -> bool, rest: &str) -> Vec<LineTime> {
         let tables = self.tables;
         let is_collection = |frame| *tables[tables.function_of(frame).name] == *GC_FRAME;
-        let by_line = ProfileTree::new(&self.profile.paths, self.profile.costs(), |frame| {
-            (is_wanted(frame) || is_collection(frame)).then(|| line_key(tables, frame))
-        });
+        let key_of =
+            |frame| (is_wanted(frame) || is_collection(frame)).then(|| line_key(tables, frame));
+        let paths = &self.profile.paths;
+        let by_line = ProfileTree::new(paths, self.profile.costs_by_asker().into_iter(), key_of);
+        let mut on_behalf = OrderedMap::<_, Cost>::default();
+        for work in &self.profile.delegated {
+            *on_behalf.entry(paths.frames(work.asker).find_map(key_of)).or_default() += work.cost;
+        }
         let rows = by_line.rows().into_iter().enumerate().map(|(rank, (frame, cost))| {
             let mut function = self.function(frame, cost);
             if frame.is_none() {
@@ -256,7 +280,8 @@ impl<'a> Rows<'a> {
             let line = tables[frame].line;
             let is_quoted = function.is_own && rank < QUOTED_LINES;
             let source = || SourceFiles::Python.line(&self.trace.header, &function.file, line);
-            LineTime { line, source: is_quoted.then(source).flatten(), function }
+            let on_behalf_ns = on_behalf.get(&key_of(frame)).map_or(0, |cost| cost.amount);
+            LineTime { line, source: is_quoted.then(source).flatten(), on_behalf_ns, function }
         });
         rows.collect()
     }
@@ -281,6 +306,28 @@ impl<'a> Rows<'a> {
             times: self.times(cost),
         };
         modules.into_iter().map(row).collect()
+    }
+
+    fn processes(&self) -> Vec<ProcessTime> {
+        let tables = self.tables;
+        let mut costs = OrderedMap::default();
+        for row in &self.profile.rows {
+            let key = (tables[row.thread].pid, tables[row.thread].process);
+            costs.entry(key).or_insert((Cost::default(), row.thread)).0 += row.cost;
+        }
+        costs.sort_by(|_, a, _, b| b.0.cmp(&a.0));
+        let rows = costs.into_iter().map(|((pid, name), (cost, thread))| {
+            let times = Times::new(cost, cost, self.profile.unit);
+            ProcessTime {
+                pid,
+                name: tables[name].clone(),
+                command: self.profile.commands.of(tables, thread).into(),
+                total_ns: times.total_ns,
+                samples: cost.samples,
+                total_amount: times.total_amount,
+            }
+        });
+        rows.collect()
     }
 
     fn threads(&self) -> Vec<ThreadTime> {

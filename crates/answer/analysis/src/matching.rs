@@ -17,7 +17,9 @@ use crate::{NO_STACK, OrderedMap, module_name};
 /// The functions of two traces, numbered so that those that match have one number.
 pub struct Matching {
     /// For each trace, by function id.
-    groups: [Vec<Group>; 2],
+    groups: Vec<Vec<Group>>,
+    /// How many of the traces are earlier ones.
+    earlier: usize,
     /// By group. A group whose function was matched with another's is in no trace.
     pub functions: Vec<MatchedFunction>,
 }
@@ -33,12 +35,16 @@ pub struct MatchedFunction {
 }
 
 impl Matching {
-    pub fn new(traces: [&Trace; 2]) -> Self {
+    pub fn new([before, after]: [&Trace; 2]) -> Self {
+        Self::of_runs(&[before], &[after])
+    }
+
+    pub fn of_runs(before: &[&Trace], after: &[&Trace]) -> Self {
         let mut functions = OrderedMap::<_, MatchedFunction>::default();
-        let groups = [0, 1].map(|side| {
-            let tables = &traces[side].tables;
+        let groups = before.iter().chain(after).enumerate().map(|(index, trace)| {
+            let (tables, side) = (&trace.tables, usize::from(index >= before.len()));
             let mut homes = PortableNames::default();
-            homes.learn(traces[side]);
+            homes.learn(trace);
             let numbered = tables.functions.iter().enumerate().map(|(id, function)| {
                 let name = if id == 0 { NO_STACK.into() } else { tables[function.name].clone() };
                 let home = homes.entry(tables, function);
@@ -56,16 +62,17 @@ impl Matching {
             });
             numbered.collect()
         });
-        let mut matching = Self { groups, functions: functions.into_values().collect() };
+        let groups = groups.collect();
+        let mut matching = Self { groups, earlier: before.len(), functions: functions.into_values().collect() };
         matching.match_leftovers(|it| (it.name.clone(), it.kind, it.module.clone()));
         matching.match_leftovers(|it| (it.name.clone(), it.kind));
         matching.name_ambiguous_modules();
         matching
     }
 
-    /// `side` is 0 for the earlier trace, and 1 for the later.
-    pub fn group(&self, side: usize, function: FunctionId) -> Group {
-        self.groups[side][function.index()]
+    /// Traces count from 0, the earlier ones first.
+    pub fn group(&self, trace: usize, function: FunctionId) -> Group {
+        self.groups[trace][function.index()]
     }
 
     /// Matches two functions if each is the only unmatched one of its trace with their key.
@@ -87,7 +94,7 @@ impl Matching {
                 self.functions[after].is_in = [true; 2];
             }
         }
-        self.groups[0].iter_mut().for_each(|group| *group = successors[*group as usize]);
+        self.groups[..self.earlier].iter_mut().flatten().for_each(|group| *group = successors[*group as usize]);
     }
 
     fn name_ambiguous_modules(&mut self) {

@@ -1,5 +1,10 @@
 //! Costs by thread and stack: what flame graphs and function tables are made from.
 
+mod commands;
+mod delegation;
+
+pub use commands::{Commands, short_command};
+use delegation::Delegation;
 use stackloom_model::{Batch, Event, Kind, Layout, Nanos, Tables, ThreadId, Trace};
 
 use crate::costs::{Cost, Costs};
@@ -17,6 +22,8 @@ pub struct Profiler {
     tracker: Tracker,
     /// By event type: whether the weight counts it.
     counted_types: Vec<bool>,
+    delegation: Option<Delegation>,
+    commands: Commands,
 }
 
 #[derive(Clone, Debug)]
@@ -26,6 +33,19 @@ pub struct Profile {
     pub paths: Paths,
     /// One for each pair of a thread and a path.
     pub rows: Vec<ProfileRow>,
+    /// The parts of the rows that pools spent for own lines, if the profiler looked for them.
+    pub delegated: Vec<Delegated>,
+    pub commands: Commands,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Delegated {
+    /// Where the pool's thread was.
+    pub path: PathId,
+    /// Where the thread that asked for the work was meanwhile.
+    pub asker: PathId,
+    pub asker_thread: ThreadId,
+    pub cost: Cost,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,6 +62,10 @@ impl Analysis for Profiler {
 
     fn feed(&mut self, trace: &Trace, batch: &Batch, scope: &Scope) {
         self.costs.make_room(&trace.tables);
+        self.commands.feed(&trace.tables, batch);
+        if let Some(delegation) = &mut self.delegation {
+            delegation.feed(trace, batch, scope);
+        }
         if let Weight::OffCpu | Weight::Wall = self.weight {
             self.tracker.feed(trace, batch, |interval| add_wait(&mut self.costs, interval, scope));
         }
@@ -85,7 +109,14 @@ impl Profiler {
             costs: Costs::default(),
             tracker: Tracker::default(),
             counted_types: Vec::new(),
+            delegation: None,
+            commands: Commands::default(),
         }
+    }
+
+    /// Also finds the own lines on whose behalf pools used the CPU.
+    pub fn with_askers(self) -> Self {
+        Self { delegation: (self.weight == Weight::Cpu).then(Delegation::default), ..self }
     }
 
     pub fn weight(&self) -> &Weight {
@@ -147,7 +178,16 @@ impl Profiler {
             };
             ProfileRow { thread, path, cost, count }
         });
-        Profile { rows: rows.collect(), weight: self.weight, unit, paths }
+        let rows = rows.collect();
+        let charges = self.delegation.map(|delegation| delegation.finish(trace, scope));
+        let delegated = charges.into_iter().flatten().map(|charge| Delegated {
+            path: paths.of(&trace.tables, charge.stack),
+            asker: paths.of(&trace.tables, charge.asker),
+            asker_thread: charge.asker_thread,
+            cost: charge.cost,
+        });
+        let delegated = delegated.filter(|_| unit == Unit::Nanoseconds).collect();
+        Profile { rows, delegated, commands: self.commands, weight: self.weight, unit, paths }
     }
 }
 
@@ -158,5 +198,21 @@ impl Profile {
 
     pub fn costs(&self) -> impl Iterator<Item = (PathId, Cost)> {
         self.rows.iter().map(|row| (row.path, row.cost))
+    }
+
+    /// As [`Self::costs`], but with a pool's work at the stack that asked for it.
+    pub fn costs_by_asker(&self) -> Vec<(PathId, Cost)> {
+        if self.delegated.is_empty() {
+            return self.costs().collect();
+        }
+        let mut costs = OrderedMap::<PathId, Cost>::default();
+        self.costs().for_each(|(path, cost)| *costs.entry(path).or_default() += cost);
+        for work in &self.delegated {
+            let left = costs.entry(work.path).or_default();
+            left.amount = left.amount.saturating_sub(work.cost.amount);
+            left.samples = left.samples.saturating_sub(work.cost.samples);
+            *costs.entry(work.asker).or_default() += work.cost;
+        }
+        costs.into_iter().filter(|(_, cost)| !cost.is_zero()).collect()
     }
 }

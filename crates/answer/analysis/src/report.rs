@@ -1,5 +1,8 @@
 //! The summary: the findings, and every view that a trace has something for, from one reading.
 
+mod main_thread;
+
+pub use main_thread::{MainThread, WallLine};
 use serde::Serialize;
 use stackloom_model::{Batch, Nanos, Trace};
 
@@ -25,6 +28,8 @@ pub struct Summary {
     pub findings: Vec<Finding>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cpu: Option<Cpu>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub main_thread: Option<MainThread>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub gc: Option<Collections>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -62,7 +67,7 @@ pub struct SummaryAnalysis {
 impl SummaryAnalysis {
     pub fn new(tasks: TaskTotals) -> Self {
         Self {
-            profiler: Profiler::new(Weight::Cpu),
+            profiler: Profiler::new(Weight::Cpu).with_askers(),
             gc: GcAnalysis::default(),
             processes: ProcessesAnalysis::default(),
             states: Tracked::new((WaitTotals::default(), (GilTotals::default(), tasks))),
@@ -113,6 +118,7 @@ impl Analysis for SummaryAnalysis {
             duration_ns: trace.duration(),
             findings,
             cpu: Some(cpu).filter(|cpu| !cpu.functions.is_empty()),
+            main_thread: MainThread::of(&profile, &waits, &trace.tables),
             gc,
             waits: Some(waits).filter(|waits| !waits.waits.is_empty()),
             gil: Some(gil).filter(|gil| !gil.threads.is_empty()),

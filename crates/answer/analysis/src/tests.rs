@@ -100,7 +100,7 @@ impl Analysis for KeptTrace {
 
 fn diff(a: &(Profile, Trace), b: &(Profile, Trace), limit_percent: Option<f64>) -> Diff {
     let [a, b] = [a, b].map(|(profile, trace)| Side { profile, trace });
-    Diff::new(a, b, limit_percent)
+    Diff::new(&[a], &[b], limit_percent)
 }
 
 #[test]

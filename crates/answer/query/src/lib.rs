@@ -15,7 +15,7 @@ mod why;
 
 pub use answer::{Answer, DetailFlags};
 use anyhow::Result;
-pub use diff::{Comparison, DiffQuery};
+pub use diff::{Comparison, DiffFlags, DiffQuery};
 pub use flags::ReadFlags;
 pub use reading::{Frontend, Reading};
 pub use report::{InfoQuery, ReportQuery, summary_analysis};

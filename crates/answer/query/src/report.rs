@@ -73,6 +73,8 @@ enum By {
     /// The lines of your own Python, each with the libraries that it called
     OwnLine,
     Thread,
+    /// Each process, with its command line
+    Process,
     Module,
     Tag,
 }
@@ -146,6 +148,7 @@ impl ReportQuery {
             Some(By::Line) => Grouping::Line,
             Some(By::OwnLine) => Grouping::OwnLine,
             Some(By::Thread) => Grouping::Thread,
+            Some(By::Process) => Grouping::Process,
             Some(By::Module) => Grouping::Module,
         };
         let mut cpu = CpuAnalysis::new(self.weight.clone().unwrap_or_default(), grouping);

@@ -7,12 +7,15 @@ use crate::gc::is_collector;
 use crate::imports::is_import;
 use crate::names::Names;
 use crate::own_lines::{OwnLine, is_interpreter};
+use crate::profile::short_command;
 use crate::text::{count, duration, grouped, sum};
-use crate::{Location, OrderedMap, Unit};
+use crate::{Location, OrderedMap, ProfileRow, Unit};
 
 /// A line with this part of the CPU stands alone. Lesser ones count with their function's others.
 const LINE_PERCENT: u64 = 10;
 const MOST_LINES: usize = 3;
+/// Fewer are a program and its launcher.
+const LEAST_PROGRAMS: usize = 3;
 
 pub(super) struct HotLine {
     pub location: Location,
@@ -22,6 +25,8 @@ pub(super) struct HotLine {
     /// The package or native function that took most of its time.
     inside: Option<String>,
     is_python: bool,
+    /// The part of the total that pools spent for it.
+    on_behalf: Nanos,
 }
 
 impl Reports<'_> {
@@ -38,8 +43,10 @@ pub(super) fn hot_lines(reports: &Reports) -> Vec<HotLine> {
         return Vec::new();
     }
     let collecting = paths.holding(tables, is_collector);
-    let rows = profile.rows.iter().filter(|row| !collecting[row.path.index()]);
-    let mut lines = paths.by_own_line(tables, rows.map(|row| (row.path, row.cost.amount)));
+    let costs = profile.costs_by_asker().into_iter().filter(|(path, _)| !collecting[path.index()]);
+    let mut lines = paths.by_own_line(tables, costs.map(|(path, cost)| (path, cost.amount)));
+    let asked = profile.delegated.iter().map(|work| (work.asker, work.cost.amount));
+    let asked = paths.by_own_line(tables, asked);
     if reports.has_slow_imports() {
         lines.iter_mut().for_each(|line| line.leave_out(tables, is_import));
     }
@@ -68,6 +75,7 @@ pub(super) fn hot_lines(reports: &Reports) -> Vec<HotLine> {
             has_others: is_python && !is_at_least(lines[0].total, 80, total),
             inside: heaviest.filter(|&(_, time)| time > total / 2).map(|(name, _)| name.into()),
             is_python,
+            on_behalf: sum(asked.iter().filter(|it| lines.iter().any(|line| line.frame == it.frame)), |it| it.total),
         }
     };
     let mut hot = Vec::new();
@@ -118,6 +126,9 @@ fn by_library(
 
 pub(super) fn cpu(reports: &Reports, lines: &[HotLine], found: &mut Found) {
     let has_own = lines.iter().any(|line| line.location.is_own);
+    if !has_own && programs(reports, found) {
+        return;
+    }
     for line in lines {
         let (location, total_ns) = (&line.location, line.total);
         let is_outside = has_own && !location.is_own;
@@ -132,7 +143,10 @@ pub(super) fn cpu(reports: &Reports, lines: &[HotLine], found: &mut Found) {
             text += &format!(", mostly in {inside}");
         }
         text.push('.');
-        if let Some(wait) = reports.brief_waits_at(location).filter(|_| !found.explains(location))
+        if is_at_least(line.on_behalf, LINE_PERCENT, total_ns) {
+            let time = duration(line.on_behalf);
+            text += &format!(" Other threads did {time} of that on its behalf (inferred).");
+        } else if let Some(wait) = reports.brief_waits_at(location).filter(|_| !found.explains(location))
             && is_at_least(wait.blocked_ns, LINE_PERCENT, total_ns)
         {
             let at_least = if reports.waits.sampled { "at least " } else { "" };
@@ -152,4 +166,34 @@ pub(super) fn cpu(reports: &Reports, lines: &[HotLine], found: &mut Found) {
         let rank = if is_outside { Rank::Background } else { Rank::ByTime };
         found.add(rank, Finding { kind: FindingKind::Cpu, text, total_ns, stack, command });
     }
+}
+
+/// Where many programs run, as in a build, the command says more than a function inside it.
+/// Returns whether that is so.
+fn programs(reports: &Reports, found: &mut Found) -> bool {
+    let (tables, profile, cpu) = (&reports.trace.tables, reports.profile, reports.cpu_time());
+    let names = grouped(&profile.rows, |row| tables[row.thread].process, |_| 0);
+    if names.len() < LEAST_PROGRAMS || profile.unit != Unit::Nanoseconds {
+        return false;
+    }
+    let command = |row: &ProfileRow| profile.commands.of(tables, row.thread);
+    let commands = grouped(&profile.rows, |row| command(row), |row| row.cost.amount);
+    let mut names = Names::new(tables, false);
+    for (rank, (total_ns, rows)) in commands.into_iter().take(MOST_LINES).enumerate() {
+        if rank > 0 && !is_at_least(total_ns, LINE_PERCENT, cpu) {
+            break;
+        }
+        let (program, part) = (short_command(command(rows[0])), share(total_ns, cpu));
+        let mut text = format!("{program} used {part} of the CPU ({})", duration(total_ns));
+        let times = rows.iter().map(|row| (row.path, row.cost.amount));
+        let hottest = &profile.paths.by_own_line(tables, times)[0];
+        let location = names.location_in(&profile.paths, hottest.path);
+        if is_at_least(hottest.total, 50, total_ns) && !location.place.is_empty() {
+            text += &format!(", mostly in {}", location.line());
+        }
+        text.push('.');
+        let (stack, command) = (location.stack, "report --by process".into());
+        found.add(Rank::ByTime, Finding { kind: FindingKind::Cpu, text, total_ns, stack, command });
+    }
+    true
 }

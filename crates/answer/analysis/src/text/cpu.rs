@@ -7,6 +7,7 @@ use stackloom_model::FunctionKind;
 use super::{Detail, Table, amount, bar, count, counted, duration, percent, sum, write_line};
 use crate::calls::Calls;
 use crate::cpu::{Cpu, FunctionTime, LineTime, TreeNode};
+use crate::profile::short_command;
 use crate::{Times, Unit, Weight};
 
 /// C++ and Rust names can fill a screen.
@@ -36,10 +37,12 @@ impl Scale {
     }
 
     fn row(self, table: &mut Table, times: &Times, names: impl IntoIterator<Item = String>) {
-        let (own, whole) = (times.own(), self.whole);
-        let figures =
-            [percent(own, whole), self.amount(own), bar(own, whole), percent(times.total(), whole)];
-        table.row(figures.into_iter().chain(names));
+        let total = percent(times.total(), self.whole);
+        table.row(self.figures(times.own()).into_iter().chain([total]).chain(names));
+    }
+
+    fn figures(self, value: u64) -> [String; 3] {
+        [percent(value, self.whole), self.amount(value), bar(value, self.whole)]
     }
 }
 
@@ -100,13 +103,19 @@ pub fn write_cpu(out: &mut dyn Write, cpu: &Cpu, detail: Detail) -> Result<()> {
         for module in modules.iter().take(detail.rows) {
             scale.row(&mut table, &module.times, [module.module.clone()]);
         }
+    } else if let Some(processes) = &cpu.processes {
+        (table, rows) = (Table::new(&[">total", ">", "", ">pid", "command"]), processes.len());
+        for row in processes.iter().take(detail.rows) {
+            let figures = scale.figures(row.total_amount.unwrap_or(row.total_ns));
+            let command = if detail.stacks { row.command.clone() } else { short_command(&row.command) };
+            table.row(figures.into_iter().chain([row.pid.to_string(), command]));
+        }
     } else if let Some(threads) = &cpu.threads {
         table = Table::new(&[">total", ">", "", ">pid", ">tid", "process", "thread"]);
         rows = threads.len();
         for row in threads.iter().take(detail.rows) {
             let (value, name) = (row.total_amount.unwrap_or(row.total_ns), &row.thread);
-            let figures =
-                [percent(value, scale.whole), scale.amount(value), bar(value, scale.whole)];
+            let figures = scale.figures(value);
             let names = [name.process.to_string(), name.thread.to_string()];
             table.row(
                 figures
@@ -144,14 +153,19 @@ pub fn write_cpu(out: &mut dyn Write, cpu: &Cpu, detail: Detail) -> Result<()> {
 
 fn line_table(lines: &[&LineTime], scale: Scale) -> Table {
     const LINE_COLUMN: usize = 4;
-    let mut table = Scale::table(&["line", "function"]);
-    for LineTime { line, source, function } in lines {
+    let mut table = Scale::table(&["line", "function", ""]);
+    for LineTime { line, source, on_behalf_ns, function } in lines {
         let file = match function.kind {
             FunctionKind::Python => &function.module,
             _ => function.file.rsplit(['/', '\\']).next().unwrap_or_default(),
         };
         let at = if *line == 0 { file.into() } else { format!("{file}:{line}") };
-        scale.row(&mut table, &function.times, [at, short_name(&function.name, function.kind)]);
+        let on_behalf = match *on_behalf_ns {
+            time if time > function.times.own() / 20 => format!("{} on its behalf", duration(time)),
+            _ => String::new(),
+        };
+        let names = [at, short_name(&function.name, function.kind), on_behalf];
+        scale.row(&mut table, &function.times, names);
         if let Some(source) =
             source.as_ref().filter(|_| function.times.own() > scale.whole / QUOTED_SHARE)
         {

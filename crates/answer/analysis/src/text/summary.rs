@@ -1,7 +1,7 @@
 use std::io::{Result, Write};
 
-use super::{Detail, counted, duration, percent, write_line};
-use crate::report::Summary;
+use super::{Detail, Table, counted, duration, percent, write_line};
+use crate::report::{MainThread, Summary, WallLine};
 
 /// Without `rows`, each view gets its part of one screen.
 pub fn write_summary(
@@ -55,6 +55,16 @@ pub fn write_summary(
             duration(gc.longest.duration_ns)
         )?;
     }
+    // Where the thread only computes, the lines above have said it all.
+    let differs = |line: &WallLine, whole: u64| {
+        line.wall_ns > whole / 10 && !(0.75..1.25).contains(&line.cores)
+    };
+    if let Some(main) = &summary.main_thread
+        && main.lines.iter().any(|line| differs(line, main.wall_ns))
+    {
+        writeln!(out)?;
+        write_main_thread(out, main, detail(4, 3))?;
+    }
     if let Some(waits) = waits {
         begin(out, "waits")?;
         super::write_waits(out, waits, detail(5, 3))?;
@@ -95,4 +105,15 @@ pub fn write_summary(
         return Ok(());
     }
     writeln!(out, "\nMore: stackloom report --view {}", views.join("|"))
+}
+
+fn write_main_thread(out: &mut dyn Write, main: &MainThread, detail: Detail) -> Result<()> {
+    writeln!(out, "The main thread's {}, by your own line:", duration(main.wall_ns))?;
+    let mut table = Table::new(&[">wall", ">", ">cores", "line"]);
+    for line in main.lines.iter().take(detail.rows) {
+        let (share, cores) = (percent(line.wall_ns, main.wall_ns), format!("{:.1}", line.cores));
+        table.row([&share, &duration(line.wall_ns), &cores, &line.place]);
+    }
+    table.write(out)?;
+    detail.write_rest(out, main.lines.len())
 }
