@@ -7,10 +7,11 @@ use stackloom_model::{Batch, FrameId, FunctionKind, GC_FRAME, Nanos, Needs, Tabl
 
 use crate::call_tree::GroupCost;
 use crate::identity::home;
+use crate::imports::FoldedImports;
 use crate::tags::{StackTags, TagTime};
 use crate::{
     Analysis, Cost, FileLabels, NO_STACK, OrderedMap, PathId, Paths, Profile, ProfileTree,
-    Profiler, Scope, SourceFiles, ThreadName, Times, Unit, Weight, line_key, thread_name,
+    Profiler, Scope, SourceFiles, ThreadName, Times, Unit, Weight, function_key, line_key, thread_name,
 };
 
 /// Of the lines with the greatest self time, this many get their source text.
@@ -174,7 +175,7 @@ impl Cpu {
             unit: profile.unit,
             total_amount: whole.total_amount,
             functions: rows.functions(&by_function),
-            tree: (grouping == Grouping::Tree).then(|| rows.tree(&by_function)),
+            tree: (grouping == Grouping::Tree).then(|| rows.tree()),
             lines: (grouping == Grouping::Line).then(|| rows.lines()),
             own_lines: (grouping == Grouping::OwnLine).then(|| rows.own_lines()),
             threads: (grouping == Grouping::Thread).then(|| rows.threads()),
@@ -235,11 +236,20 @@ impl<'a> Rows<'a> {
         rows.collect()
     }
 
-    fn tree(&self, by_function: &ProfileTree) -> Vec<TreeNode> {
-        let ProfileTree { tree, costs, .. } = by_function;
+    fn tree(&self) -> Vec<TreeNode> {
+        let tables = self.tables;
+        let folded = FoldedImports::new(self.profile, tables);
+        let by_function = ProfileTree::new(&folded.paths, folded.costs.iter().copied(), |frame| {
+            Some(function_key(tables, frame))
+        });
+        let ProfileTree { tree, costs, .. } = &by_function;
         let nodes = tree.greatest_first(costs).map(|node| {
             let cost = GroupCost { own: costs.own[node], total: costs.total[node] };
-            let function = self.function(by_function.frame(node), cost);
+            let frame = by_function.frame(node);
+            let mut function = self.function(frame, cost);
+            if let Some(name) = folded.name(tables, frame) {
+                function.name = name.into();
+            }
             TreeNode { depth: tree.depth(node) - 1, function }
         });
         nodes.collect()

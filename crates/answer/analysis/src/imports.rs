@@ -2,11 +2,12 @@
 
 use std::cmp::Reverse;
 
+use rustc_hash::FxHashSet;
 use serde::Serialize;
-use stackloom_model::{Batch, Function, FunctionKind, LibraryFile, Nanos, Tables, Trace};
+use stackloom_model::{Batch, FrameId, FunctionId, import_path, Function, FunctionKind, LibraryFile, Nanos, Tables, Trace};
 
 use crate::names::Names;
-use crate::{Analysis, Location, OrderedMap, PathId, Profile, Profiler, Scope, Weight};
+use crate::{Analysis, Cost, Paths, Location, OrderedMap, PathId, Profile, Profiler, Scope, Weight};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Imports {
@@ -134,11 +135,9 @@ fn steps<'a>(profile: &Profile, tables: &'a Tables) -> Vec<Step<'a>> {
     for path in (1..paths.count() as u32).map(PathId) {
         let (caller, function) = (paths.caller(path), tables.function_of(paths.leaf(path)));
         let outer = step_of[caller.index()];
-        let is_body =
-            function.kind == FunctionKind::Python && &*tables[function.name] == "<module>";
         let step = if is_import(tables, function) {
             Step { outer, asker: caller, is_call: true, ..Step::default() }
-        } else if is_body && steps[outer].is_call {
+        } else if is_body(tables, function) && steps[outer].is_call {
             let package = Some(package_of(tables, function));
             Step { outer, asker: steps[outer].asker, package, ..Step::default() }
         } else {
@@ -162,6 +161,52 @@ fn steps<'a>(profile: &Profile, tables: &'a Tables) -> Vec<Step<'a>> {
         }
     }
     steps
+}
+
+/// A profile without importlib's own frames, whose time falls to the module that imports.
+pub(crate) struct FoldedImports {
+    pub paths: Paths,
+    pub costs: Vec<(PathId, Cost)>,
+    bodies: FxHashSet<FunctionId>,
+}
+
+impl FoldedImports {
+    pub fn new(profile: &Profile, tables: &Tables) -> Self {
+        let old = &profile.paths;
+        let mut paths = Paths::new(old.shows_plumbing());
+        let mut bodies = FxHashSet::default();
+        // By old path: the new one, and whether importlib is at work there.
+        let mut folded = vec![(PathId::ROOT, false)];
+        for path in (1..old.count() as u32).map(PathId) {
+            let (frame, (caller, was_loading)) = (old.leaf(path), folded[old.caller(path).index()]);
+            let function = tables.function_of(frame);
+            let is_loading = match function.kind {
+                _ if old.shows_plumbing() => false,
+                FunctionKind::Python => tables[function.file].starts_with("<frozen importlib"),
+                _ => was_loading,
+            };
+            if was_loading && is_body(tables, function) {
+                bodies.insert(tables[frame].function);
+            }
+            let path = if is_loading { caller } else { paths.child(tables, caller, frame) };
+            folded.push((path, is_loading));
+        }
+        let costs = profile.costs().map(|(path, cost)| (folded[path.index()].0, cost)).collect();
+        Self { paths, costs, bodies }
+    }
+
+    /// Such as `import pandas.core`, for the body of a module that was imported.
+    pub fn name(&self, tables: &Tables, frame: FrameId) -> Option<String> {
+        let body = tables.function_of(frame);
+        self.bodies.get(&tables[frame].function)?;
+        let path = import_path(&tables[body.file]).unwrap_or(package_of(tables, body).name);
+        let module = path.trim_end_matches(".py").replace(['/', '\\'], ".");
+        Some(format!("import {}", module.trim_end_matches(".__init__")))
+    }
+}
+
+fn is_body(tables: &Tables, function: &Function) -> bool {
+    function.kind == FunctionKind::Python && &*tables[function.name] == "<module>"
 }
 
 fn package_of<'a>(tables: &'a Tables, module: &Function) -> Package<'a> {

@@ -99,6 +99,10 @@ impl Paths {
         PathId(index as u32)
     }
 
+    pub fn shows_plumbing(&self) -> bool {
+        self.plumbing
+    }
+
     /// How many nodes there are, the root included.
     pub fn count(&self) -> usize {
         self.frames.len()

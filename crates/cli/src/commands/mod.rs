@@ -23,6 +23,7 @@ macro_rules! commands {
 
 #[cfg(target_os = "linux")]
 mod cancel;
+mod compare;
 mod completions;
 mod diff;
 #[cfg(target_os = "linux")]
@@ -65,6 +66,7 @@ commands! {
     Report => report,
     Why => why,
     Diff => diff,
+    Compare => compare,
     Script => script,
     Export => export,
     View => view,

@@ -3,8 +3,9 @@
 use stackloom_model::{Nanos, WaitReason};
 
 use super::cpu::HotLine;
-use super::{Finding, FindingKind, Found, MS, Rank, Reports, is_at_least, listed};
+use super::{Finding, FindingKind, Found, MS, Rank, Reports, is_at_least, listed, share};
 use crate::Location;
+use crate::names::Names;
 use crate::tasks::{AwaitKind, AwaitPlace};
 use crate::text::{count, counted, duration, grouped, sum};
 use crate::waits::WaitPlace;
@@ -132,6 +133,9 @@ fn wait<'a>(
     if !reports.matters(total_ns, is_long) {
         return None;
     }
+    if let Some(finding) = starved_loop(reports, total_ns, first) {
+        return Some((&first.location, finding));
+    }
     let reasons = grouped(places, |place| place.reason, |place| place.blocked_ns);
     let reasons = reasons.iter().take(2).filter(|(time, _)| is_at_least(*time, 5, total_ns));
     let reasons: Vec<_> = reasons
@@ -166,6 +170,33 @@ fn wait<'a>(
     let command = command.unwrap_or_else(|| "report --view waits".into());
     let stack = first.location.stack.clone();
     Some((&first.location, Finding { kind: FindingKind::Wait, text, total_ns, stack, command }))
+}
+
+/// A loop that waits for the batches of PyTorch's `DataLoader`.
+fn starved_loop(reports: &Reports, total_ns: Nanos, place: &WaitPlace) -> Option<Finding> {
+    let location = &place.location;
+    location.stack.iter().find(|frame| frame.contains("_get_data (dataloader.py:"))?;
+    let (tables, paths) = (&reports.trace.tables, &reports.profile.paths);
+    let is_worker = |location: &Location| {
+        location.is_own && location.stack.iter().any(|frame| frame.contains("fetch (fetch.py:"))
+    };
+    let mut names = Names::new(tables, false);
+    let rows = reports.profile.rows.iter().filter(|row| tables[row.thread].pid != place.thread.pid);
+    let lines = paths.by_own_line(tables, rows.map(|row| (row.path, row.cost.amount)));
+    let computed = lines.iter().map(|line| (names.location_in(paths, line.path), line.total));
+    let waited = reports.chosen_waits().map(|wait| (wait.location.clone(), wait.blocked_ns));
+    let work: Vec<_> = computed.chain(waited).filter(|(at, _)| is_worker(at)).collect();
+    let mut text = format!(
+        "{} is starved by its DataLoader: it waited {} for batches.",
+        location.line(),
+        duration(total_ns)
+    );
+    if let Some((time, slowest)) = grouped(&work, |it| it.0.line(), |it| it.1).first() {
+        let part = share(*time, sum(&work, |it| it.1));
+        text += &format!(" The workers spend {part} of their time in {}.", slowest[0].0.line());
+    }
+    let (stack, command) = (location.stack.clone(), "report --by own-line --weight wall".into());
+    Some(Finding { kind: FindingKind::Wait, text, total_ns, stack, command })
 }
 
 fn awaited<'a>(

@@ -82,6 +82,8 @@ struct ProcessState {
     askers: Vec<Asker>,
 }
 
+type ByAskers = FxHashMap<Box<[Asker]>, Cost>;
+
 /// Makes the [`Charge`]s.
 #[derive(Clone, Debug, Default)]
 pub struct Delegation {
@@ -94,7 +96,7 @@ pub struct Delegation {
     threads: ByThread<ThreadState>,
     processes: ByThread<ProcessState>,
     /// By the worker, its stack, and those who may have asked.
-    worked: OrderedMap<(ThreadId, StackId), FxHashMap<Box<[Asker]>, Cost>>,
+    worked: OrderedMap<(ThreadId, StackId), ByAskers>,
     candidates: Vec<Asker>,
 }
 

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use serde::Serialize;
-use stackloom_model::{Nanos, Tables};
+use stackloom_model::{Nanos, Tables, ThreadId};
 
 use crate::names::Names;
 use crate::text::{grouped, sum};
@@ -32,7 +32,7 @@ impl MainThread {
     /// Of the first process whose main thread spends most of its time in own code. A server has none.
     pub(super) fn of(profile: &Profile, waits: &Waits, tables: &Tables) -> Option<Self> {
         let is_own = profile.paths.holding(tables, |_, function| function.is_own());
-        let is_main = |thread| tables[thread].tid == tables[thread].pid;
+        let is_main = |thread: ThreadId| tables[thread].tid == tables[thread].pid;
         let working = profile.rows.iter().filter(|row| is_own[row.path.index()] && is_main(row.thread));
         let main = working.map(|row| row.thread).min()?;
         let tid = tables[main].tid;

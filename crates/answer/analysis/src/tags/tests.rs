@@ -39,7 +39,7 @@ fn tags_of(file: &[u8], stack: &str) -> anyhow::Result<Vec<String>> {
         count: 1,
     }];
     let times =
-        tags.times(&Profile { weight: Weight::Cpu, unit: Unit::Nanoseconds, paths, rows }, &tables);
+        tags.times(&Profile { weight: Weight::Cpu, unit: Unit::Nanoseconds, paths, rows, delegated: vec![], commands: Default::default() }, &tables);
     assert_eq!(times.iter().map(|tag| tag.times.self_ns).sum::<u64>(), 5);
     Ok(times.into_iter().map(|tag| tag.tag).collect())
 }
