@@ -154,8 +154,8 @@ def test_each_pool_works_for_the_thread_that_is_inside_its_library():
     program.run(0, 300, "polars/sort", program.worker(2))
     program.run(0, 100, "duckdb/scan", program.worker(3))
     program.run(0, 50, "zmq/poll", program.worker(4))
-    program.run(400, 450, "polars/spin", program.worker(2))
     program.run(400, 450, "rank:22")
+    program.run(400, 450, "polars/spin", program.worker(2))
     program.write("trace.loom")
     lines = support.run_json("report", "--by", "own-line")["own_lines"]
     assert {row["line"]: (row["self_ns"] / MS, row["on_behalf_ns"] / MS) for row in lines} == {
