@@ -11,7 +11,8 @@ use crate::imports::FoldedImports;
 use crate::tags::{StackTags, TagTime};
 use crate::{
     Analysis, Cost, FileLabels, NO_STACK, OrderedMap, PathId, Paths, Profile, ProfileTree,
-    Profiler, Scope, SourceFiles, ThreadName, Times, Unit, Weight, function_key, line_key, thread_name,
+    Profiler, Scope, SourceFiles, ThreadName, Times, Unit, Weight, function_key, line_key,
+    thread_name,
 };
 
 /// Of the lines with the greatest self time, this many get their source text.
@@ -135,7 +136,8 @@ pub struct CpuAnalysis {
 impl CpuAnalysis {
     pub fn new(weight: Weight, grouping: Grouping) -> Self {
         let profiler = Profiler::new(weight);
-        let profiler = if grouping == Grouping::OwnLine { profiler.with_askers() } else { profiler };
+        let profiler =
+            if grouping == Grouping::OwnLine { profiler.with_askers() } else { profiler };
         Self { profiler, grouping, tags: None }
     }
 

@@ -4,10 +4,15 @@ use std::cmp::Reverse;
 
 use rustc_hash::FxHashSet;
 use serde::Serialize;
-use stackloom_model::{Batch, FrameId, FunctionId, import_path, Function, FunctionKind, LibraryFile, Nanos, Tables, Trace};
+use stackloom_model::{
+    Batch, FrameId, Function, FunctionId, FunctionKind, LibraryFile, Nanos, Tables, Trace,
+    import_path,
+};
 
 use crate::names::Names;
-use crate::{Analysis, Cost, Paths, Location, OrderedMap, PathId, Profile, Profiler, Scope, Weight};
+use crate::{
+    Analysis, Cost, Location, OrderedMap, PathId, Paths, Profile, Profiler, Scope, Weight,
+};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Imports {

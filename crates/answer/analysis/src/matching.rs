@@ -63,7 +63,8 @@ impl Matching {
             numbered.collect()
         });
         let groups = groups.collect();
-        let mut matching = Self { groups, earlier: before.len(), functions: functions.into_values().collect() };
+        let mut matching =
+            Self { groups, earlier: before.len(), functions: functions.into_values().collect() };
         matching.match_leftovers(|it| (it.name.clone(), it.kind, it.module.clone()));
         matching.match_leftovers(|it| (it.name.clone(), it.kind));
         matching.name_ambiguous_modules();
@@ -94,7 +95,10 @@ impl Matching {
                 self.functions[after].is_in = [true; 2];
             }
         }
-        self.groups[..self.earlier].iter_mut().flatten().for_each(|group| *group = successors[*group as usize]);
+        self.groups[..self.earlier]
+            .iter_mut()
+            .flatten()
+            .for_each(|group| *group = successors[*group as usize]);
     }
 
     fn name_ambiguous_modules(&mut self) {

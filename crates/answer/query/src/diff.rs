@@ -86,11 +86,13 @@ impl Run {
         let targets = self.processes.processes.iter().filter(|it| it.parent_pid.is_none());
         let mut statuses = targets.filter_map(|target| Some(target.ending.as_ref()?.status));
         // Other tools' traces hold whatever else ran on the machine.
-        let has_target = self.trace.header.capture.is_some() && !self.trace.header.command.is_empty();
+        let has_target =
+            self.trace.header.capture.is_some() && !self.trace.header.command.is_empty();
         if let Some(status) = statuses.find(|&status| status > 0 && has_target) {
             return Some(format!("the run in {path} failed, with status {status}"));
         }
-        let is_whole = self.trace.complete && !self.trace.losses.contains_key(&Loss::UnaccountedCpu);
+        let is_whole =
+            self.trace.complete && !self.trace.losses.contains_key(&Loss::UnaccountedCpu);
         (!is_whole).then(|| format!("{path} does not hold its whole run"))
     }
 }
@@ -119,7 +121,11 @@ impl DiffQuery {
 
 impl DiffFlags {
     /// Each side has one path or more.
-    pub fn compare(&self, frontend: &mut dyn Frontend, paths: [&[PathBuf]; 2]) -> Result<Comparison> {
+    pub fn compare(
+        &self,
+        frontend: &mut dyn Frontend,
+        paths: [&[PathBuf]; 2],
+    ) -> Result<Comparison> {
         if paths.into_iter().flatten().filter(|path| **path == *"-").count() > 1 {
             return Err(wrong_call("only one of the traces can come from standard input"));
         }
@@ -142,8 +148,14 @@ impl DiffFlags {
         if !self.all {
             diff.drop_noise();
         }
-        let mut comparison =
-            Comparison { before, after, diff, by: self.by, rows: self.limit, markdown: self.markdown };
+        let mut comparison = Comparison {
+            before,
+            after,
+            diff,
+            by: self.by,
+            rows: self.limit,
+            markdown: self.markdown,
+        };
         if let Err(error) = comparison.require_profiles() {
             // Frame logs have no samples, and are compared by their frames alone.
             let diff = &mut comparison.diff;
@@ -210,7 +222,9 @@ impl Comparison {
         }
         answer(diff, move |out, diff| match markdown {
             true => diff.write_markdown(out, rows),
-            false => text::write_diff(out, diff, text::Detail { rows, stacks: false, brief: false }),
+            false => {
+                text::write_diff(out, diff, text::Detail { rows, stacks: false, brief: false })
+            }
         })
     }
 }

@@ -30,7 +30,8 @@ impl Line {
     fn likeness(&self, other: &Self) -> f64 {
         let total = |line: &Self| line.callees.values().sum::<f64>();
         let shared = self.callees.iter();
-        let shared = shared.filter_map(|(callee, time)| Some(time.min(*other.callees.get(callee)?)));
+        let shared =
+            shared.filter_map(|(callee, time)| Some(time.min(*other.callees.get(callee)?)));
         let heaviest = |line: &Self| {
             let heaviest = line.callees.iter().max_by(|a, b| a.1.total_cmp(b.1));
             heaviest.map(|(&callee, _)| callee)
@@ -84,7 +85,8 @@ impl Lines {
                 }
                 _ => same_offsets(lines(&before), lines(&after)),
             };
-            successors.extend(pairs.into_iter().map(|(a, b)| ((*group, *before[a].0), *after[b].0)));
+            successors
+                .extend(pairs.into_iter().map(|(a, b)| ((*group, *before[a].0), *after[b].0)));
         }
         successors
     }

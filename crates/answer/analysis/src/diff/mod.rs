@@ -126,7 +126,8 @@ impl Diff {
         let limit = limit_percent.map_or(f64::INFINITY, |limit| limit / 100.0 * a_total);
         let has_interval = a.len() > 1 && b.len() > 1;
         let interval = |verdict: Verdict| {
-            has_interval.then(|| [-1.0, 1.0].map(|sign| (verdict.change + sign * verdict.margin) as i64))
+            has_interval
+                .then(|| [-1.0, 1.0].map(|sign| (verdict.change + sign * verdict.margin) as i64))
         };
         let is_over = |verdict: Verdict| verdict.is_sure && verdict.change > limit;
 
@@ -254,7 +255,8 @@ impl Runs<'_> {
                 0 => successors.get(&(function, number)).copied(),
                 _ => Some(number),
             };
-            let line = OwnLine { function, number: after.unwrap_or(number), is_gone: after.is_none() };
+            let line =
+                OwnLine { function, number: after.unwrap_or(number), is_gone: after.is_none() };
             run.is_own(frame).then_some(line)
         })
     }

@@ -75,7 +75,10 @@ pub(super) fn hot_lines(reports: &Reports) -> Vec<HotLine> {
             has_others: is_python && !is_at_least(lines[0].total, 80, total),
             inside: heaviest.filter(|&(_, time)| time > total / 2).map(|(name, _)| name.into()),
             is_python,
-            on_behalf: sum(asked.iter().filter(|it| lines.iter().any(|line| line.frame == it.frame)), |it| it.total),
+            on_behalf: sum(
+                asked.iter().filter(|it| lines.iter().any(|line| line.frame == it.frame)),
+                |it| it.total,
+            ),
         }
     };
     let mut hot = Vec::new();
@@ -146,7 +149,8 @@ pub(super) fn cpu(reports: &Reports, lines: &[HotLine], found: &mut Found) {
         if is_at_least(line.on_behalf, LINE_PERCENT, total_ns) {
             let time = duration(line.on_behalf);
             text += &format!(" Other threads did {time} of that on its behalf (inferred).");
-        } else if let Some(wait) = reports.brief_waits_at(location).filter(|_| !found.explains(location))
+        } else if let Some(wait) =
+            reports.brief_waits_at(location).filter(|_| !found.explains(location))
             && is_at_least(wait.blocked_ns, LINE_PERCENT, total_ns)
         {
             let at_least = if reports.waits.sampled { "at least " } else { "" };

@@ -7,8 +7,8 @@
 
 use rustc_hash::FxHashMap;
 use stackloom_model::{
-    Batch, Event, Function, FunctionKind, Kind, LibraryFile, Nanos, StackId, Tables, ThreadId, Trace,
-    Waker,
+    Batch, Event, Function, FunctionKind, Kind, LibraryFile, Nanos, StackId, Tables, ThreadId,
+    Trace, Waker,
 };
 
 use crate::by_thread::ByThread;
@@ -110,12 +110,14 @@ impl Delegation {
             self.stacks.push(Contents::default());
         }
         for stack in &tables.stacks[self.stacks.len()..] {
-            let (function, outer) = (tables[stack.frame].function, self.stacks[stack.caller.index()]);
+            let (function, outer) =
+                (tables[stack.frame].function, self.stacks[stack.caller.index()]);
             self.stacks.push(match tables[function].is_own() {
                 true => Contents { libraries: 0, is_own: true },
-                false => {
-                    Contents { libraries: outer.libraries | self.functions[function.index()], ..outer }
-                }
+                false => Contents {
+                    libraries: outer.libraries | self.functions[function.index()],
+                    ..outer
+                },
             });
         }
     }
@@ -184,7 +186,8 @@ impl Delegation {
         for generation in 0..MOST_GENERATIONS {
             let Some(ProcessState { parent, askers }) = process else { break };
             if generation > 0 || is_pooled {
-                let is_inside = |asker: &&Asker| self.stacks[asker.stack.index()].libraries & wanted != 0;
+                let is_inside =
+                    |asker: &&Asker| self.stacks[asker.stack.index()].libraries & wanted != 0;
                 self.candidates.extend(askers.iter().filter(is_inside));
             }
             if !self.candidates.is_empty() {
@@ -195,9 +198,7 @@ impl Delegation {
         }
         match self.candidates[..] {
             [] => return,
-            [only] => {
-                self.threads.of(event.thread, worker.tid).client.meet(Client::Only(only.tid))
-            }
+            [only] => self.threads.of(event.thread, worker.tid).client.meet(Client::Only(only.tid)),
             _ => self.candidates.sort_unstable(),
         }
         let cost = Cost { amount: duration, samples: 1 };

@@ -33,7 +33,8 @@ impl MainThread {
     pub(super) fn of(profile: &Profile, waits: &Waits, tables: &Tables) -> Option<Self> {
         let is_own = profile.paths.holding(tables, |_, function| function.is_own());
         let is_main = |thread: ThreadId| tables[thread].tid == tables[thread].pid;
-        let working = profile.rows.iter().filter(|row| is_own[row.path.index()] && is_main(row.thread));
+        let working =
+            profile.rows.iter().filter(|row| is_own[row.path.index()] && is_main(row.thread));
         let main = working.map(|row| row.thread).min()?;
         let tid = tables[main].tid;
 
@@ -55,7 +56,8 @@ impl MainThread {
         }
         let waited = Vec::from_iter(waits.waits.iter().filter(|wait| wait.thread.tid == tid));
         let in_own_code = waited.iter().filter(|wait| wait.location.is_own);
-        for (time, waits) in grouped(in_own_code, |wait| wait.location.line(), |wait| wait.total_ns) {
+        for (time, waits) in grouped(in_own_code, |wait| wait.location.line(), |wait| wait.total_ns)
+        {
             let (wall, _) = lines.entry(waits[0].location.line().into()).or_default();
             *wall = wall.saturating_add(time);
         }

@@ -38,8 +38,17 @@ fn tags_of(file: &[u8], stack: &str) -> anyhow::Result<Vec<String>> {
         cost: Cost { amount: 5, samples: 1 },
         count: 1,
     }];
-    let times =
-        tags.times(&Profile { weight: Weight::Cpu, unit: Unit::Nanoseconds, paths, rows, delegated: vec![], commands: Default::default() }, &tables);
+    let times = tags.times(
+        &Profile {
+            weight: Weight::Cpu,
+            unit: Unit::Nanoseconds,
+            paths,
+            rows,
+            delegated: vec![],
+            commands: Default::default(),
+        },
+        &tables,
+    );
     assert_eq!(times.iter().map(|tag| tag.times.self_ns).sum::<u64>(), 5);
     Ok(times.into_iter().map(|tag| tag.tag).collect())
 }

@@ -107,7 +107,8 @@ pub fn write_cpu(out: &mut dyn Write, cpu: &Cpu, detail: Detail) -> Result<()> {
         (table, rows) = (Table::new(&[">total", ">", "", ">pid", "command"]), processes.len());
         for row in processes.iter().take(detail.rows) {
             let figures = scale.figures(row.total_amount.unwrap_or(row.total_ns));
-            let command = if detail.stacks { row.command.clone() } else { short_command(&row.command) };
+            let command =
+                if detail.stacks { row.command.clone() } else { short_command(&row.command) };
             table.row(figures.into_iter().chain([row.pid.to_string(), command]));
         }
     } else if let Some(threads) = &cpu.threads {

@@ -26,7 +26,8 @@ pub(super) fn growth(a: Nanos, b: Nanos) -> String {
 
 /// In percent of `before`.
 fn interval(interval: Option<[i64; 2]>, before: Nanos) -> Option<String> {
-    let [low, high] = interval.filter(|_| before > 0)?.map(|end| 100.0 * end as f64 / before as f64);
+    let [low, high] =
+        interval.filter(|_| before > 0)?.map(|end| 100.0 * end as f64 / before as f64);
     Some(format!("{low:+.0}% to {high:+.0}%"))
 }
 
@@ -70,7 +71,8 @@ fn sections(diff: &Diff, rows: usize) -> impl Iterator<Item = Section<'_>> {
     // Unless the user asked for more than a screen.
     let is_detail = !diff.own_lines.is_empty() && rows <= 25;
     let rows = if is_detail { rows.min(FUNCTIONS_BELOW_LINES) } else { rows };
-    let functions = Section { title: "By function:", place: "module", changes: &diff.functions, rows };
+    let functions =
+        Section { title: "By function:", place: "module", changes: &diff.functions, rows };
     [lines, functions].into_iter().filter(|section| !section.changes.is_empty())
 }
 
@@ -120,7 +122,8 @@ pub fn write_diff(out: &mut dyn Write, diff: &Diff, detail: Detail) -> Result<()
     writeln!(out, "{}", sentences(diff).join("\n"))?;
     for Section { title, place, changes, rows } in sections(diff, detail.rows) {
         writeln!(out, "\n{title}")?;
-        let headings = [">self", ">total", ">", ">total in A", ">total in B", "function", place, ""];
+        let headings =
+            [">self", ">total", ">", ">total in A", ">total in B", "function", place, ""];
         let mut table = Table::new(&headings);
         for change in changes.iter().take(rows) {
             table.row(figures(change).into_iter().chain(names(change)).chain([remark(change)]));
@@ -145,7 +148,10 @@ impl Diff {
         writeln!(out, "{}", sentences(self).join("\n\n"))?;
         for Section { title, place, changes, rows } in sections(self, rows) {
             writeln!(out, "\n{title}\n")?;
-            writeln!(out, "| self | total | change | total in A | total in B | function | {place} | |")?;
+            writeln!(
+                out,
+                "| self | total | change | total in A | total in B | function | {place} | |"
+            )?;
             writeln!(out, "|--:|--:|--:|--:|--:|---|---|---|")?;
             for change in changes.iter().take(rows) {
                 let names = names(change).map(|name| code(&name));
