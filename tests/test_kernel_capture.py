@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 import support
+from kernel_support import stingy_kernel
 
 
 @pytest.fixture(autouse=True)
@@ -237,12 +238,6 @@ def test_a_thousand_threads_keep_their_names_and_stacks():
 
 def losses():
     return support.run_json("info")["losses"]
-
-
-def stingy_kernel(**variables):
-    source = support.ROOT / "tests" / "programs" / "stingy_bpf.c"
-    library = support.compile_program("stingy.so", source, "-shared", "-fPIC")
-    return {**os.environ, "LD_PRELOAD": str(library), **variables}
 
 
 @pytest.mark.parametrize("offset", [86_400, -5])

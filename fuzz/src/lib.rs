@@ -42,6 +42,7 @@ targets!(
     loom,
     pe,
     perfdata,
+    protocols,
     ring,
     tracepoint,
     wprp

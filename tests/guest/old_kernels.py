@@ -67,6 +67,24 @@ def test_a_recording_has_the_time_and_the_wait(name):
     assert sum(wait["total_ns"] for wait in naps) == pytest.approx(1e9, rel=0.3)
 
 
+@needs_kernel_capture
+def test_a_request_is_found_at_both_ends():
+    program = """if True:
+        import socket
+        listener = socket.create_server(("127.0.0.1", 0))
+        client = socket.create_connection(listener.getsockname())
+        server, _ = listener.accept()
+        client.sendall(b"GET /orders/7 HTTP/1.1\\r\\n\\r\\n")
+        server.recv(99)
+        server.sendmsg([b"HTTP/1.1 204 No Content\\r\\n", b"\\r\\n"])
+        client.recv(99)
+    """
+    support.run("record", "--capture", "kernel", *SLOW_RATE, "--", PYTHON, "-c", program)
+    found = [event for event in support.events() if event["provider"] == "Requests"]
+    assert [event["name"] for event in found] == ["Request", "Request", "Outbound"]
+    assert found[0]["fields"]["name"] == "GET /orders/{id}" and found[2]["fields"]["status"] == 204
+
+
 @pytest.mark.skipif(HAS_KERNEL_CAPTURE, reason="needs a kernel before 5.15")
 def test_an_old_kernel_gets_the_portable_capture_and_is_told_why():
     said = support.run("record", "--", "true").stderr

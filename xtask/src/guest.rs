@@ -38,10 +38,13 @@ pub fn test(only: Option<Linux>, pytest: &[String]) -> Result<()> {
         "this needs Debian on x86-64, and `apt-get install {PACKAGES}`"
     );
     test_venv()?;
-    run(&mut cargo("build -p stackloom"))?;
+    let built = match std::env::var_os("STACKLOOM_TEST_COMMAND") {
+        Some(command) => command,
+        None => run(&mut cargo("build -p stackloom")).map(|()| "target/debug/stackloom".into())?,
+    };
     // A build on the host must not change it under the guest's cache.
     let stackloom = fresh_folder(root().join("target/guest/bin"))?.join("stackloom");
-    fs::copy("target/debug/stackloom", &stackloom)?;
+    fs::copy(built, &stackloom)?;
     let mut command = vec![
         "env".into(),
         format!("STACKLOOM_TEST_COMMAND={}", stackloom.display()),
@@ -70,7 +73,7 @@ pub fn test(only: Option<Linux>, pytest: &[String]) -> Result<()> {
 /// Unpacks the suite's kernel into `folder/kernel`. The machine's own apt lists stay as they are.
 fn fetch_kernel(suite: &str, folder: &Path) -> Result<()> {
     let downloads = fresh_folder(folder.join("apt"))?;
-    fs::create_dir(downloads.join("partial"))?;
+    fs::create_dir_all(downloads.join("lists/partial"))?;
     let own_sources = ["indextargets", "--format", "$(REPO_URI)", "Label: Debian"];
     let mirrors = output(Command::new("apt-get").args(own_sources))?;
     let mirror = mirrors.lines().next().context("apt knows no mirror; run `apt-get update`")?;
@@ -80,9 +83,9 @@ fn fetch_kernel(suite: &str, folder: &Path) -> Result<()> {
         let mut command = Command::new(program);
         command.current_dir(&downloads).args([
             format!("-oDir::Etc::SourceList={here}/sources.list"),
-            format!("-oDir::State::Lists={here}"),
+            format!("-oDir::State::Lists={here}/lists"),
             format!("-oDir::Cache={here}"),
-            "-oDir::Etc::SourceParts=-".into(),
+            "-oDir::Etc::SourceParts=/dev/null".into(),
             "-oDir::State::Status=/dev/null".into(),
         ]);
         command

@@ -9,9 +9,11 @@ use anyhow::{Context, Result, bail, ensure};
 use crate::resolve::Resolver;
 use crate::{Detail, Mode, Plan, Profile, document, suggestion};
 
-/// The text of the `Default`, `Minimal` and `ARM64` profiles.
+/// The text of the `Default`, `Requests`, `Minimal` and `ARM64` profiles.
 pub const BUILT_IN_PROFILES: &str = include_str!("../profiles/stackloom.wprp");
 const WPR_STAND_INS: &str = include_str!("../profiles/wpr.wprp");
+const USUAL_PROFILES: &[&str] =
+    if cfg!(target_os = "linux") { &["Default", "Requests"] } else { &["Default"] };
 const MAX_FILE_BYTES: u64 = 4 << 20;
 
 pub struct ProfileFile {
@@ -95,10 +97,11 @@ pub struct Selection {
 }
 
 /// Merges profiles, each a built-in name or `file.wprp[!Name[.Verbose|.Light]]`. None at all
-/// means `Default`.
+/// means `Default` and, where that can be recorded, `Requests`.
 pub fn select(specs: &[String], mode: Mode) -> Result<Selection> {
     let mut selection = Selection::default();
-    for spec in specs.iter().map(String::as_str).chain(specs.is_empty().then_some("Default")) {
+    let usual = if specs.is_empty() { USUAL_PROFILES } else { &[] };
+    for spec in specs.iter().map(String::as_str).chain(usual.iter().copied()) {
         let (file, wanted) = open(spec)?;
         let profile = file.choose(wanted, mode).with_context(|| {
             let mut names: Vec<_> = file.profiles.iter().map(Profile::spelling).collect();

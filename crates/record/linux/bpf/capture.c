@@ -1,16 +1,12 @@
 // The kernel capture's hooks. `cargo xtask bpf` compiles this file.
 #include "cpu_buffers.h"
+#include "sockets.h"
 
 char program_license[] SEC("license") = "Dual MIT/GPL";
 
 // A wait this long always gets its waker's stack.
 #define LONG_WAIT 20000000
 #define MAX_COMMAND 4096
-
-INLINE u32 features(void) {
-    struct control *settings = row(&control, 0);
-    return settings ? settings->features : 0;
-}
 
 SEC("perf_event")
 int on_sample(void *ctx) {
@@ -48,7 +44,7 @@ int on_tracepoint(void *ctx) {
     head->detail = -size & 7;
     probe_read_kernel(head + 1, size, ctx);
     *(u64 *)(head + 1) = cookie;
-    send_scratch(ctx, index, scratch, probe->stack);
+    send_scratch(ctx, index, scratch, probe->stack ? WHOLE_STACK : NO_STACK);
     return 1;
 }
 
@@ -76,6 +72,18 @@ int on_present(void *ctx) {
     return 0;
 }
 
+// On `sock_send_length` and `sock_recv_length`, which Linux has from 6.3.
+SEC("raw_tp")
+int on_socket_transfer(u64 *arguments) {
+    return follow_transfer(arguments, (void *)arguments[0], (i32)arguments[1]);
+}
+
+// In their place on older kernels, where every system call of every process pays a little for it.
+SEC("raw_tp/sys_exit")
+int on_call_exit(u64 *arguments) {
+    return follow_transfer(arguments, 0, arguments[1]);
+}
+
 // How many short waits this one's stack will stand for, or 0 if it gets none. The recorder sets
 // the interval; the ring's level guards against a burst that it has not yet seen.
 INLINE u32 draw_stack_weight(void) {
@@ -91,13 +99,9 @@ INLINE u64 file_type(struct task_struct *task, struct call *call) {
     u64 descriptor = call->arguments[0];
     if (is_poll(call->number))
         descriptor = (u32)user_word(descriptor);
-    struct fdtable *table = task->files->fdt;
-    if (descriptor >= table->max_fds)
-        return 0;
-    struct file **files = KERNEL(table->fd);
-    struct file *file = KERNEL(files[descriptor]);
+    struct file *file = open_file(task, descriptor);
     struct inode *inode = KERNEL(file->f_inode);
-    return KERNEL(inode->i_mode) & 0170000;
+    return KERNEL(inode->i_mode) & S_IFMT;
 }
 
 INLINE void name_untraced(struct task_struct *task, u32 *pid, u32 *tid, char *name) {
@@ -273,7 +277,7 @@ INLINE int follow_exec(u64 *arguments, int stacks) {
     head.body += (size + 7) & ~7;
     head.detail = -size & 7;
     *(struct head *)scratch->record = head;
-    send_scratch(arguments, index, scratch, stacks && features() & PROCESS_STACKS);
+    send_scratch(arguments, index, scratch, stacks && features() & PROCESS_STACKS ? WHOLE_STACK : NO_STACK);
     scratch->busy = 0;
     return 0;
 }

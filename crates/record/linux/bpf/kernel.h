@@ -59,8 +59,15 @@ struct ns_common { u32 inum; };
 struct pid_namespace { struct ns_common ns; };
 struct upid { int nr; struct pid_namespace *ns; };
 struct pid { u32 level; struct upid numbers[1]; };
-struct inode { u16 i_mode; };
-struct file { struct inode *f_inode; };
+struct inode { u16 i_mode; u64 i_ino; };
+struct file { struct inode *f_inode; void *private_data; };
+struct in6_addr { u8 bytes[16]; };
+struct sock_common { u16 skc_family, skc_dport; u32 skc_daddr; struct in6_addr skc_v6_daddr; };
+struct sock { struct sock_common __sk_common; u32 sk_max_ack_backlog; };
+struct socket { short type; struct sock *sk; };
+struct sockaddr_un { u16 sun_family; };
+struct unix_address { int len; struct sockaddr_un name[0]; };
+struct unix_sock { struct unix_address *addr; struct sock *peer; };
 struct fdtable { u32 max_fds; struct file **fd; };
 struct files_struct { struct fdtable *fdt; };
 struct mm_struct { u64 start_stack, arg_start, arg_end; };
@@ -68,7 +75,7 @@ typedef struct { int counter; } atomic_t;
 struct signal_struct { atomic_t live; };
 #ifdef TARGET_x86_64
 struct thread_struct { u64 fsbase; };
-struct pt_regs { u64 ip, sp, bp, di, si, orig_ax; };
+struct pt_regs { u64 ip, sp, bp, di, si, dx, r10, orig_ax; };
 #else
 struct thread_struct { struct { u64 tp_value; } uw; };
 struct pt_regs { u64 regs[31], sp, pc, orig_x0; i32 syscallno; };
@@ -86,6 +93,8 @@ struct task_struct {
 };
 #pragma clang attribute pop
 
+// Whether the running kernel has the field.
+#define EXISTS(field) __builtin_preserve_field_info(field, 2)
 #define KERNEL(field)                                       \
     ({                                                      \
         typeof(field) value_;                               \
@@ -121,6 +130,27 @@ INLINE void read_user_mode(struct task_struct *task, struct registers *to, struc
     *call = (struct call){from->syscallno, {from->orig_x0, from->regs[1]}};
 #endif
 }
+
+// The third or the fourth argument of the thread's system call, counted from 0.
+INLINE u64 later_argument(struct task_struct *task, int number) {
+    struct pt_regs *from = task_pt_regs(task);
+#ifdef TARGET_x86_64
+    u64 third = from->dx, fourth = from->r10;
+#else
+    u64 third = from->regs[2], fourth = from->regs[3];
+#endif
+    OPAQUE(third);
+    OPAQUE(fourth);
+    return number == 2 ? third : fourth;
+}
+
+#ifdef TARGET_x86_64
+enum { SYS_read = 0, SYS_write = 1, SYS_readv = 19, SYS_writev = 20, SYS_sendfile = 40 };
+enum { SYS_sendto = 44, SYS_recvfrom = 45, SYS_sendmsg = 46, SYS_recvmsg = 47 };
+#else
+enum { SYS_read = 63, SYS_write = 64, SYS_readv = 65, SYS_writev = 66, SYS_sendfile = 71 };
+enum { SYS_sendto = 206, SYS_recvfrom = 207, SYS_sendmsg = 211, SYS_recvmsg = 212 };
+#endif
 
 INLINE int is_poll(i64 call) {
 #ifdef TARGET_x86_64

@@ -2,7 +2,7 @@
 #pragma once
 #include "kernel.h"
 
-enum kind { SAMPLE = 1, SWITCH, WAKE, FORK, EXEC, EXIT, TRACEPOINT, CODE, PRESENT };
+enum kind { SAMPLE = 1, SWITCH, WAKE, FORK, EXEC, EXIT, TRACEPOINT, CODE, PRESENT, SOCKET };
 
 // A record is a head, `body` bytes that depend on its kind, and perhaps a stack.
 struct head {
@@ -69,6 +69,20 @@ struct present_record {
     u64 swapchain;
 };
 
+// One send or receive. Followed by its first `copied` bytes, and padding.
+struct socket_record {
+    struct head head;
+    u64 inode;
+    u32 descriptor, size;
+    u16 call, copied;
+    // The server's, on a client's side. The port is big-endian.
+    u16 family, port;
+    // The transfer's last bytes.
+    u8 end[8];
+    u8 end_size, is_send, is_accepted;
+    u8 address[109];
+};
+
 // Followed by the name, the file name and the line table. `detail` is 1 if a part is missing.
 struct code_record {
     struct head head;
@@ -78,13 +92,16 @@ struct code_record {
     u32 name_size, name_width, file_size, file_width, table_size, unused;
 };
 
+enum stack_kind { NO_STACK, WHOLE_STACK, PYTHON_FRAMES };
+
 // Followed by the kernel's return addresses, the Python frames and the bytes of the user stack.
 struct stack_head {
     struct registers registers;
     // Python's state for the thread and its GIL, where they lie.
     u64 thread_state, gil;
     u16 kernel_frames, python_frames;
-    u8 has_user_mode, python_cut;
+    // The `enum stack_kind` of what was taken in user mode.
+    u8 user_mode, python_cut;
     // Changes with each callback of an event loop.
     u16 step;
 };
@@ -104,6 +121,7 @@ enum feature {
     WAKE_STACKS = 1 << 3,
     PROCESS_STACKS = 1 << 4,
     THREAD_STACKS = 1 << 5,
+    REQUESTS = 1 << 6,
 };
 
 // What the recorder may change while it runs.

@@ -11,7 +11,7 @@
 #define MAX_LINE_TABLE (16 << 10)
 
 // Hooks that can interrupt one another have a slot each, on each CPU.
-enum slot { PERF_SLOT, SCHEDULER_SLOT, PROCESS_SLOT, SLOTS };
+enum slot { PERF_SLOT, SCHEDULER_SLOT, PROCESS_SLOT, SOCKET_SLOT, SLOTS };
 
 // The state of a walk over Python's threads or frames.
 struct walk {

@@ -44,7 +44,7 @@ GLOBAL int copy_user_stack(u32 index, u64 sp) {
 }
 
 // Appends the stack of the user mode, and fills in its head at offset `at` of the record.
-GLOBAL int append_user_stack(u32 index, u64 at) {
+GLOBAL int append_user_stack(u32 index, u64 at, u32 kind) {
     struct task_struct *task = get_current_task_btf();
     u64 key = (u64)task, mm = (u64)KERNEL(task->mm);
     struct scratch *scratch = row(&scratches, index);
@@ -67,30 +67,30 @@ GLOBAL int append_user_stack(u32 index, u64 at) {
     struct stack_head *stack = (void *)&scratch->record[at_most(at, MAX_BODY + 64)];
     struct call call;
     read_user_mode(task, &stack->registers, &call);
-    stack->has_user_mode = 1;
+    stack->user_mode = kind;
     stack->thread_state = thread->state;
     stack->gil = thread->gil;
     stack->step = scratch->walk.step;
     stack->python_frames = scratch->walk.frames;
     stack->python_cut = scratch->walk.cut;
-    return copy_user_stack(index, stack->registers.sp);
+    return kind == WHOLE_STACK ? copy_user_stack(index, stack->registers.sp) : 0;
 }
 
 // Sends the record that stands at the start of the scratch space.
-INLINE void send_scratch(void *ctx, u32 index, struct scratch *scratch, int with_stack) {
+INLINE void send_scratch(void *ctx, u32 index, struct scratch *scratch, enum stack_kind kind) {
     struct head *head = (void *)scratch->record;
     u64 at = sizeof *head + at_most(head->body, MAX_BODY);
     scratch->size = at;
     scratch->walk.code_flags = 0;
-    if (with_stack) {
+    if (kind != NO_STACK) {
         struct stack_head *stack = (void *)&scratch->record[at];
         __builtin_memset(stack, 0, sizeof *stack);
-        long size = get_stack(ctx, stack + 1, MAX_KERNEL_FRAMES * 8, 0);
+        long size = kind == WHOLE_STACK ? get_stack(ctx, stack + 1, MAX_KERNEL_FRAMES * 8, 0) : 0;
         if (size < 0)
             size = 0;
         stack->kernel_frames = (u64)size / 8;
         scratch->size += sizeof *stack + size;
-        append_user_stack(index, at);
+        append_user_stack(index, at, kind);
     }
     u64 filled = at_most(scratch->size, sizeof scratch->record);
     if (send(head, filled, scratch->walk.code_flags & CO_COROUTINE))
@@ -111,7 +111,7 @@ INLINE void send_record(void *ctx, enum slot slot, struct head *head, u32 size, 
         scratch = claim(index);
     if (scratch) {
         __builtin_memcpy(scratch->record, head, size);
-        send_scratch(ctx, index, scratch, 1);
+        send_scratch(ctx, index, scratch, WHOLE_STACK);
         scratch->busy = 0;
     } else if (send(head, size, 0)) {
         count(RING_WAS_FULL);

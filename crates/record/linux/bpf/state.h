@@ -53,6 +53,11 @@ INLINE void *row(void *array, u32 index) {
     return map_lookup(array, &index);
 }
 
+INLINE u32 features(void) {
+    struct control *settings = row(&control, 0);
+    return settings ? settings->features : 0;
+}
+
 INLINE void count(enum count what) {
     u64 *totals = row(&counts, 0);
     if (totals)

@@ -13,7 +13,9 @@ mod system_events;
 mod thread_copy;
 mod waits;
 
-pub use kernel::{KernelCapture, Obstacle, print_present_functions, tracepoints_matching};
+pub use kernel::{
+    KernelCapture, Obstacle, REQUESTS_PROVIDER, print_present_functions, tracepoints_matching,
+};
 pub use options::{Counter, Options, Stacks, Target, Tracepoints};
 pub use portable::{PortableCapture, dump};
 pub use system_events::{SYSTEM_PROVIDER, SystemEvent, SystemTypes};

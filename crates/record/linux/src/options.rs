@@ -33,6 +33,8 @@ pub struct Options {
     pub counters: Vec<Counter>,
     /// Probe the present calls of GL and Vulkan programs. Only the kernel capture can.
     pub presents: bool,
+    /// Find served requests and outbound calls in the traffic of sockets. Only the kernel capture can.
+    pub requests: bool,
     /// The most that the kernel's buffers may take, in bytes.
     pub buffer_ceiling: u64,
 }

@@ -31,6 +31,15 @@ pub enum Missing {
     PythonFrames,
 }
 
+/// The last time that a thread lost its CPU within a system call.
+#[derive(Clone, Copy, Default)]
+pub struct Preemption {
+    pub call: i64,
+    pub first_argument: u64,
+    pub from: Nanos,
+    pub until: Nanos,
+}
+
 /// What woke a thread.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Cause {

@@ -2,11 +2,13 @@
 
 use stackloom_model::{Collector, Event, Kind, Loss, Nanos, PerGeneration, StackId, TypeId, Waker};
 
-use super::activity::Cause;
+use super::activity::{Cause, Preemption};
 use super::family::Family;
 use super::presents::{self, Presents};
 use super::probes::{Probe, ProbeKind};
-use super::records::{Body, CopiedStack, Head, Record};
+use super::records::{Body, CopiedStack, Head, Record, SocketBody};
+use super::request_tasks::RequestTasks;
+use super::requests::{Requests, Sender, Traffic};
 use super::scheduling::Scheduling;
 use super::stacks::StackNamer;
 use crate::exit::process_end;
@@ -16,6 +18,8 @@ use crate::{Options, Stacks, SystemEvent};
 const BRIEF_PROGRAM: Nanos = 40_000_000;
 /// After one new thread or task, others are expected for this long.
 const MORE_TO_COME: Nanos = 1_000_000_000;
+/// A send that was preempted returns within this time of getting a CPU again.
+const REST_OF_SEND: Nanos = 200_000;
 /// The functions that run bytecode.
 const EVALUATOR_PREFIXES: [&str; 2] = ["_PyEval_EvalFrameDefault", "_TAIL_CALL_"];
 
@@ -25,6 +29,8 @@ pub struct Decoder {
     pub scheduling: Scheduling,
     pub probes: Vec<Probe>,
     pub presents: Presents,
+    pub requests: Requests,
+    request_tasks: RequestTasks,
     /// With what `set_enabled` has changed.
     pub options: Options,
     /// Until when there may be things that must be read while they last: a brief program, a new
@@ -42,6 +48,8 @@ impl Decoder {
             scheduling: Scheduling::default(),
             probes,
             presents: Presents::default(),
+            requests: Requests::default(),
+            request_tasks: RequestTasks::default(),
             options,
             attentive_until: 0,
             probe_types: PerGeneration::default(),
@@ -55,6 +63,7 @@ impl Decoder {
             Body::Exit { .. } if !self.family.processes.contains_key(&pid) => return,
             Body::Exec { command } => {
                 self.attentive_until = self.attentive_until.max(time + BRIEF_PROGRAM);
+                self.requests.end_process(pid, time, out);
                 // The stack must be read against the new program, so its start is recorded after.
                 let stack = stack
                     .map(|copied| self.stacks.position(head, &copied, &mut self.family, out).stack);
@@ -72,8 +81,9 @@ impl Decoder {
             self.family.thread(pid, tid, time, out);
             self.stacks.position(head, copied, &mut self.family, out)
         });
-        let lacks_python =
-            stack.is_some_and(|copied| self.lacks_python(pid, &copied, position.stack, out));
+        let lacks_python = stack
+            .as_ref()
+            .is_some_and(|copied| self.lacks_python(pid, copied, position.stack, out));
         // The frames of a wait can still be read.
         if lacks_python && !matches!(body, Body::Switch(_)) {
             out.lose(Loss::MissingPythonFrames, 1, time, time);
@@ -110,6 +120,9 @@ impl Decoder {
             }
             Body::Exit { code } => {
                 let thread = self.family.thread(pid, tid, time, out).id;
+                if head.detail != 0 {
+                    self.requests.end_process(pid, time, out);
+                }
                 self.family.end_thread(tid, time, stack_for(self.options.threads), out);
                 if head.detail != 0 {
                     self.family.end_process(pid, time, out);
@@ -130,8 +143,42 @@ impl Decoder {
                 }
             }
             Body::Present { swapchain } => presents::push(head, swapchain, &mut self.family, out),
+            Body::Socket(socket, bytes) => {
+                self.socket(head, socket, bytes, stack.map(|_| position), out)
+            }
             Body::Exec { .. } | Body::Code(..) => {}
         }
+    }
+
+    fn socket(
+        &mut self,
+        head: &Head,
+        socket: &SocketBody,
+        bytes: &[u8],
+        position: Option<Position>,
+        out: &mut Collector,
+    ) {
+        // The hook runs as the call ends. A server that it woke may have had the CPU meanwhile.
+        let was_in_this_send = |preemption: &Preemption| {
+            socket.is_send != 0
+                && preemption.call == i64::from(socket.call)
+                && preemption.first_argument as u32 == socket.descriptor
+                && head.time < preemption.until + REST_OF_SEND
+        };
+        let preemption = self.family.thread(head.pid, head.tid, head.time, out).preemption.take();
+        let began = preemption.filter(was_in_this_send).map_or(head.time, |it| it.from);
+
+        let coroutine = position.and_then(|_| self.stacks.last_coroutine(&self.family));
+        let sender = position.map(|Position { stack, task, .. }| {
+            let task = coroutine.map_or(task, |frame| {
+                self.request_tasks.task(head.pid, &frame, task, &mut out.names)
+            });
+            Sender { tid: head.tid, stack, task, generation: out.names.generation() }
+        });
+        if let (Some(frame), true) = (coroutine, socket.is_accepted != 0) {
+            self.request_tasks.has_answered(head.pid, &frame, &out.names);
+        }
+        self.requests.follow(Traffic { head, socket, bytes, began, sender }, out);
     }
 
     /// Whether the thread ran Python code of which the hook found no frame, as happens until the

@@ -8,7 +8,7 @@ use stackloom_model::{Collector, Event, Generation, Kind, Nanos, StackId, Thread
 use stackloom_resolve::linux::Files;
 use stackloom_resolve::{Mapped, Resolver};
 
-use super::activity::Activity;
+use super::activity::{Activity, Preemption};
 use super::sideband::Notice;
 use super::targets::Targets;
 use crate::{SystemEvent, SystemTypes, procfs};
@@ -39,6 +39,7 @@ pub struct Thread {
     /// When to ask Python for its name next, and how long ago that was last asked.
     pub name_due: (Nanos, Nanos),
     pub activity: Activity,
+    pub preemption: Option<Preemption>,
     pub map_call: StackId,
 }
 

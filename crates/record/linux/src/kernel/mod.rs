@@ -14,6 +14,8 @@ mod presents;
 mod probes;
 mod program;
 mod records;
+mod request_tasks;
+mod requests;
 mod requirements;
 mod scheduling;
 mod sideband;
@@ -41,6 +43,7 @@ use perf::Waiter;
 use probes::Attached;
 use program::Program;
 use records::{Control, Record, feature};
+pub use requests::REQUESTS_PROVIDER;
 pub use requirements::Obstacle;
 use sideband::{Notice, NoticeReader, Sideband};
 use stacks::StackNamer;
@@ -102,10 +105,12 @@ impl KernelCapture {
         let ring_size = ring_size(options, perf::online_cpus()?.len() as u64);
         let (mut program, maps) =
             Program::load(targets.contains(&Target::System), ring_size as u32, probes.len())?;
-        program.prepare(match options.switches.or(options.wakes) {
-            Some(_) => &["on_fork", "on_sample", "on_switch", "on_waking"],
-            None => &["on_fork", "on_sample"],
-        });
+        let mut hooks = vec!["on_fork", "on_sample"];
+        if options.switches.or(options.wakes).is_some() {
+            hooks.extend(["on_switch", "on_waking"]);
+        }
+        hooks.extend(options.requests.then_some("on_socket_transfer"));
+        program.prepare(&hooks);
         program
             .follow_processes([options.processes, options.threads].contains(&Some(Stacks::With)))?;
         let shared_targets = maps.targets.try_clone()?;
@@ -198,6 +203,12 @@ impl KernelCapture {
             }));
             program.follow_wakes()?;
         }
+        if options.requests
+            && let Err(error) = program.follow_sockets()
+        {
+            options.requests = false;
+            self.notes.push(format!("requests and outbound calls are not recorded: {error:#}"));
+        }
         self.attach_probes()?;
         self.write_control()
     }
@@ -238,7 +249,8 @@ impl KernelCapture {
             | flag(options.switches == with, feature::SWITCH_STACKS)
             | flag(options.wakes == with, feature::WAKE_STACKS)
             | flag(options.processes == with, feature::PROCESS_STACKS)
-            | flag(options.threads == with, feature::THREAD_STACKS);
+            | flag(options.threads == with, feature::THREAD_STACKS)
+            | flag(options.requests, feature::REQUESTS);
         Ok(self.control.set(0, Control { features, stack_interval: self.stack_interval }, 0)?)
     }
 
@@ -313,6 +325,9 @@ impl KernelCapture {
         {
             out.note(format!("a CPU that came online is not sampled: {error:#}"));
         }
+        if new.ring_was_full > 0 || !self.decoder.options.requests {
+            self.decoder.requests.end_all(time, out);
+        }
         if new.ring_was_full + new.hotplug_steps > 0 {
             self.catch_up_at.get_or_insert(time + CATCH_UP_INTERVAL);
         }
@@ -361,7 +376,7 @@ impl Capture for KernelCapture {
         }
         self.account_for_losses(now(), out)?;
         self.notes.drain(..).for_each(|note| out.note(note));
-        Ok(reached.saturating_sub(LATENESS))
+        Ok(self.decoder.requests.settle(reached.saturating_sub(LATENESS), out))
     }
 
     fn set_enabled(&mut self, provider: &str, enabled: bool) -> Result<bool> {
@@ -381,6 +396,7 @@ impl Capture for KernelCapture {
                 options.switches = setting(self.asked.switches, Stacks::With);
             }
             "readythread" => options.wakes = setting(self.asked.wakes, Stacks::With),
+            "requests" => options.requests = enabled,
             "loader" => options.modules = setting(self.asked.modules, Stacks::Without),
             "processthread" => {
                 options.processes = setting(self.asked.processes, Stacks::Without);
@@ -406,7 +422,7 @@ impl Capture for KernelCapture {
         self.set_presents(false);
         let options = &mut self.decoder.options;
         (options.switches, options.wakes) = (None, None);
-        self.write_control()?;
+        self.control.set(0, Control { features: 0, stack_interval: 1 }, 0)?;
         for (index, probe) in self.decoder.probes.iter_mut().enumerate() {
             probe.settings.enabled = 0;
             self.probe_settings.set(index as u32, probe.settings, 0)?;
@@ -415,6 +431,7 @@ impl Capture for KernelCapture {
         while self.drained.records >= MAX_RECORDS {
             self.poll(out, Duration::ZERO)?;
         }
+        self.decoder.requests.finish(now(), out);
         Ok(())
     }
 }
@@ -431,6 +448,7 @@ fn shown(options: &Options) -> Shown {
 fn ring_size(options: &Options, cpus: u64) -> u64 {
     const MEGABYTE: u64 = 1 << 20;
     let busy = options.samples.or(options.switches).or(options.wakes).is_some()
+        || options.requests
         || !options.tracepoints.is_empty()
         || !options.counters.is_empty();
     let wanted = if busy { (2 * cpus).clamp(16, 32) * MEGABYTE } else { 2 * MEGABYTE };

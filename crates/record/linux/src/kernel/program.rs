@@ -21,7 +21,7 @@ const OBJECT: &[u8] = aya::include_bytes_aligned!("../../bpf/capture-x86_64.o");
 const OBJECT: &[u8] = aya::include_bytes_aligned!("../../bpf/capture-aarch64.o");
 
 /// `SLOTS` in `bpf/scratch.h`.
-const SCRATCH_SLOTS: u32 = 3;
+const SCRATCH_SLOTS: u32 = 4;
 /// The kernel's `PROC_PID_INIT_INO`.
 const INITIAL_PID_NAMESPACE: u64 = 0xEFFF_FFFC;
 
@@ -178,6 +178,16 @@ impl Program {
             if is_optional { unless_absent(hooked)? } else { hooked? }
         }
         unless_absent(self.hook("on_local_packet", "netif_rx"))
+    }
+
+    pub fn follow_sockets(&mut self) -> Result<()> {
+        match self.hook("on_socket_transfer", "sock_send_length") {
+            Ok(()) => self.hook("on_socket_transfer", "sock_recv_length"),
+            Err(error) if errno_of(&error) == Some(libc::ENOENT) => {
+                self.hook("on_call_exit", "sys_exit")
+            }
+            Err(error) => Err(error),
+        }
     }
 
     pub fn follow_cpus(&mut self) -> Result<()> {

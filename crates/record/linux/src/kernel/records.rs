@@ -27,13 +27,17 @@ shared_with_bpf! {
         registers: UserRegisters,
     }
     pub struct WakeBody { target: Other, name: [u8; 16] }
+    pub struct SocketBody {
+        inode: u64, descriptor: u32, size: u32, call: u16, copied: u16, family: u16, port: u16,
+        end: [u8; 8], end_size: u8, is_send: u8, is_accepted: u8, address: [u8; 109],
+    }
     pub struct CodeBody {
         key: u64, address: u64, first_line: i32, flags: u32, name_size: u32, name_width: u32,
         file_size: u32, file_width: u32, table_size: u32, unused: u32,
     }
     pub struct StackHead {
         registers: UserRegisters, thread_state: u64, gil: u64, kernel_frames: u16, python_frames: u16,
-        has_user_mode: u8, python_cut: u8, step: u16,
+        user_mode: u8, python_cut: u8, step: u16,
     }
     pub struct Frame { code: u64, offset: i32, gc: u32, address: u64, entry: u64 }
     pub struct Control { features: u32, stack_interval: u32 }
@@ -48,6 +52,11 @@ pub mod leaving {
     pub const RUNNABLE: u8 = 1;
 }
 
+pub mod stack_kind {
+    pub const NO_STACK: u8 = 0;
+    pub const WHOLE_STACK: u8 = 1;
+}
+
 pub mod feature {
     pub const SWITCHES: u32 = 1 << 0;
     pub const WAKES: u32 = 1 << 1;
@@ -55,6 +64,7 @@ pub mod feature {
     pub const WAKE_STACKS: u32 = 1 << 3;
     pub const PROCESS_STACKS: u32 = 1 << 4;
     pub const THREAD_STACKS: u32 = 1 << 5;
+    pub const REQUESTS: u32 = 1 << 6;
 }
 
 pub struct Record<'a> {
@@ -73,6 +83,7 @@ pub enum Body<'a> {
     Tracepoint { probe: u64, payload: &'a [u8] },
     Code(&'a CodeBody, &'a [u8]),
     Present { swapchain: u64 },
+    Socket(&'a SocketBody, &'a [u8]),
 }
 
 pub struct CopiedStack<'a> {
@@ -113,6 +124,10 @@ impl<'a> Record<'a> {
             7 => Body::Tracepoint { payload: unpadded(body)?, probe: *take(&mut body)? },
             8 => Body::Code(take(&mut body)?, body),
             9 => Body::Present { swapchain: *take(&mut body)? },
+            10 => {
+                let socket: &SocketBody = take(&mut body)?;
+                Body::Socket(socket, body.get(..socket.copied.into())?)
+            }
             _ => return None,
         };
         Some(Self { head, body, stack: CopiedStack::parse(bytes) })

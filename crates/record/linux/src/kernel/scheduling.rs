@@ -7,7 +7,7 @@ use stackloom_model::{
 };
 use stackloom_resolve::Registers;
 
-use super::activity::{Activity, Cause, Missing};
+use super::activity::{Activity, Cause, Missing, Preemption};
 use super::clock::LATENESS;
 use super::family::Family;
 use super::records::{Head, Other, SwitchBody, WakeBody, leaving, text};
@@ -113,6 +113,13 @@ impl Scheduling {
                 out.lose(Loss::MissingPythonFrames, 1, time, time);
             }
             let thread = family.thread(head.pid, head.tid, time, out);
+            let preemption = Preemption {
+                call: body.call,
+                first_argument: body.arguments[0],
+                from: time,
+                until: time,
+            };
+            thread.preemption = (state == State::Runnable).then_some(preemption);
             thread.activity = match (state, thread.activity) {
                 (State::Runnable, _) => Activity::Runnable { since: time },
                 (_, Activity::Running { early_wake }) => {
@@ -135,6 +142,9 @@ impl Scheduling {
         } else {
             let thread = family.thread(body.next.pid, body.next.tid, time, out);
             let target = thread.id;
+            if let Some(preemption) = &mut thread.preemption {
+                preemption.until = time;
+            }
             let before = thread.activity.change(Activity::RUNNING, time, out);
             if let Activity::Blocked { early_wake: Some(Cause { by, thread, stack, .. }), .. } =
                 before

@@ -11,7 +11,7 @@ use stackloom_resolve::{Code, CodeKey, PythonFrame, RawStack, RawStr};
 
 use super::family::Family;
 use super::program::KernelSymbols;
-use super::records::{CodeBody, CopiedStack, Head};
+use super::records::{CodeBody, CopiedStack, Head, stack_kind};
 use crate::observer::Observer;
 use crate::remote::Remote;
 use crate::thread_copy::Position;
@@ -100,10 +100,11 @@ impl StackNamer {
             entry: frame.entry,
         }));
         let mut position = Position { gil: head.gil(), ..Position::default() };
-        if copied.head.has_user_mode != 0 {
+        if copied.head.user_mode != stack_kind::NO_STACK {
             let raw = RawStack {
                 pid: head.pid,
-                registers: Some(copied.head.registers.into()),
+                registers: (copied.head.user_mode == stack_kind::WHOLE_STACK)
+                    .then(|| copied.head.registers.into()),
                 stack: copied.user,
                 python: &self.python,
                 python_cut: copied.head.python_cut != 0,
@@ -118,6 +119,11 @@ impl StackNamer {
         }
         position.stack = self.add_kernel_frames(position.stack, copied.kernel, &mut out.names);
         position
+    }
+
+    /// The outermost coroutine of the last position, if that had one.
+    pub fn last_coroutine(&self, family: &Family) -> Option<PythonFrame> {
+        family.resolver.outermost_coroutine(&self.python)
     }
 
     fn learn_of_thread(

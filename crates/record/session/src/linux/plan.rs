@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Result, anyhow, bail, ensure};
-use stackloom_linux::{Counter, Options, Stacks, Tracepoints, tracepoints_matching};
+use stackloom_linux::{
+    Counter, Options, REQUESTS_PROVIDER, Stacks, Tracepoints, tracepoints_matching,
+};
 use stackloom_model::{CaptureKind, Kind};
 use stackloom_provider::PYTHON_PROVIDER as PYTHON;
 use stackloom_wprp::{CollectorKind, EventDescriptor, HardwareCounter, Plan, Provider, suggestion};
@@ -60,6 +62,7 @@ pub fn nothing(rate: u32, buffer_ceiling: u64) -> Options {
         tracepoints: Vec::new(),
         counters: Vec::new(),
         presents: false,
+        requests: false,
         buffer_ceiling,
     }
 }
@@ -271,6 +274,12 @@ impl Compiler<'_> {
     }
 
     fn provider(&mut self, provider: &Provider) -> Outcome {
+        if provider.name.eq_ignore_ascii_case(REQUESTS_PROVIDER) {
+            self.need_kernel()?;
+            self.out.system.requests = true;
+            self.out.providers.insert(REQUESTS_PROVIDER.into());
+            return Ok(String::new());
+        }
         ensure!(is_python(provider) || provider.name.contains(':'), "it is a Windows provider");
         ensure!(!provider.capture_state_only, "it has no state to capture");
         if is_python(provider) {

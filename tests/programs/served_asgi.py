@@ -1,0 +1,42 @@
+"""An event loop on which each request makes as many queries as its route says."""
+
+import asyncio
+import contextlib
+
+import asyncpg
+import fastapi
+
+
+@contextlib.asynccontextmanager
+async def lifespan(application):
+    async def keep_as_it_is(connection):
+        pass
+
+    async with asyncpg.create_pool(database="postgres", reset=keep_as_it_is) as pool:
+        application.state.pool = pool
+        yield
+
+
+application = fastapi.FastAPI(lifespan=lifespan)
+
+
+@application.get("/healthy")
+def healthy():
+    return "ok"
+
+
+@application.get("/orders/{number}")
+async def order(number: int):
+    return fastapi.Response("planted" * 3000, 200 if number % 2 else 404)
+
+
+@application.get("/one")
+async def one():
+    await application.state.pool.execute("SELECT price FROM items WHERE id = 1")
+
+
+@application.get("/three")
+async def three():
+    for _ in range(3):
+        await application.state.pool.execute("SELECT id FROM items WHERE price = 2")
+        await asyncio.sleep(0.002)
