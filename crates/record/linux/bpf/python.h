@@ -141,9 +141,15 @@ GLOBAL u64 copy_text(u32 index, u64 text, u64 at) {
     return width << 32 | size;
 }
 
-// Says whether the ring took it.
+// Sends the last frame's code, unless the recorder has it.
 GLOBAL int send_code(u32 index) {
     OPEN_WALK(index);
+    struct bucket *sent = row(&sent_code, walk->code_key % CODE_BUCKETS);
+    if (!sent)
+        return 0;
+    for (int way = 0; way < 4; way++)
+        if (sent->keys[way] == walk->code_key)
+            return 0;
     struct code_record *code = &scratch->code;
     code->head = *(struct head *)scratch->record;
     code->head.kind = CODE;
@@ -168,7 +174,9 @@ GLOBAL int send_code(u32 index) {
     code->table_size = size;
     size = sizeof *code + at + at_most(size, MAX_LINE_TABLE);
     code->head.body = size - sizeof code->head;
-    return !send(&code->head, size, 0);
+    if (!send(&code->head, size, 0))
+        *sent = (struct bucket){{walk->code_key, sent->keys[0], sent->keys[1], sent->keys[2]}};
+    return 0;
 }
 
 INLINE u64 mix(u64 hash, u64 word) {
@@ -178,7 +186,7 @@ INLINE u64 mix(u64 hash, u64 word) {
 
 // A freed code object's address is reused at once, and so are those of its strings. The key
 // therefore takes in co_version or, before 3.12, the hashes of the names' text.
-INLINE int identify_code(u32 index, struct walk *walk, struct layout *layout) {
+INLINE int identify_code(struct walk *walk, struct layout *layout) {
     u64 size = layout->code_bytecode != ABSENT ? layout->code_bytecode : 160;
     if (probe_read_user(walk->code_bytes, at_most(size, 256), walk->code))
         return 0;
@@ -193,18 +201,12 @@ INLINE int identify_code(u32 index, struct walk *walk, struct layout *layout) {
     walk->code_key = mix(key, file) >> 1;
     walk->code_flags |= CODE_FIELD(u32, code_flags);
     walk->tlbc = CODE_FIELD(u64, code_tlbc);
-    struct bucket *sent = row(&sent_code, walk->code_key % CODE_BUCKETS);
-    if (!sent)
-        return 0;
-    for (int way = 0; way < 4; way++)
-        if (sent->keys[way] == walk->code_key)
-            return 1;
-    if (send_code(index))
-        *sent = (struct bucket){{walk->code_key, sent->keys[0], sent->keys[1], sent->keys[2]}};
     return 1;
 }
 
-// Appends the next frame to the record, and says whether there are more.
+enum step { MORE_FRAMES = 1 << 0, OTHER_CODE = 1 << 1 };
+
+// Appends the next frame to the record, and returns flags of `enum step`.
 GLOBAL int frame_step(u32 index) {
     OPEN_WALK(index);
     u64 address = walk->frame;
@@ -218,15 +220,16 @@ GLOBAL int frame_step(u32 index) {
         if (walk->frames && !last->entry)
             last->entry = address;
         walk->frame = previous;
-        return previous != 0;
+        return previous ? MORE_FRAMES : 0;
     }
 
     u64 code = FRAME_FIELD(u64, frame_code) & ~(u64)layout->frame_code_tags;
     if (!code || walk->frames >= MAX_PYTHON_FRAMES)
         return 0;
-    if (code != walk->code) {
+    int outcome = code != walk->code ? OTHER_CODE : 0;
+    if (outcome) {
         walk->code = code;
-        if (!identify_code(index, walk, layout))
+        if (!identify_code(walk, layout))
             return 0;
     }
     frame->code = walk->code_key;
@@ -250,13 +253,18 @@ GLOBAL int frame_step(u32 index) {
     scratch->size += sizeof *frame;
     walk->frames++;
     walk->frame = previous;
-    return previous != 0;
+    return previous ? outcome | MORE_FRAMES : outcome;
 }
 
+// The code is sent from here, since older kernels allow a chain of calls only 512 bytes of stack.
 GLOBAL int frame_block(u32 index) {
-    for (int step = 0; step < 64; step++)
-        if (!frame_step(index))
+    for (int step = 0; step < 64; step++) {
+        int outcome = frame_step(index);
+        if (outcome & OTHER_CODE)
+            send_code(index);
+        if (!(outcome & MORE_FRAMES))
             return 0;
+    }
     return 1;
 }
 
