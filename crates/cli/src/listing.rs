@@ -1,5 +1,6 @@
 //! What `dump` prints.
 
+use std::collections::HashMap;
 use std::io::{self, Write};
 
 use indexmap::IndexMap;
@@ -7,7 +8,7 @@ use serde::Serialize;
 use stackloom_analysis::Paths;
 use stackloom_analysis::events::Word;
 use stackloom_analysis::states::Reasons;
-use stackloom_model::{Dump, Gil, TaskId, WaitReason, printable};
+use stackloom_model::{Dump, DumpedProcess, Gil, Tables, TaskId, WaitReason, printable};
 
 #[derive(Serialize)]
 pub struct Process<'a> {
@@ -17,6 +18,7 @@ pub struct Process<'a> {
     python: Option<&'a str>,
     threads: Vec<Thread<'a>>,
     tasks: Vec<Task<'a>>,
+    children: Vec<Process<'a>>,
 }
 
 #[derive(Serialize)]
@@ -38,14 +40,35 @@ struct Task<'a> {
 }
 
 impl<'a> Process<'a> {
-    pub fn new(pid: u32, dump: &'a Dump, plumbing: bool) -> Self {
-        let (tables, mut paths) = (&dump.tables, Paths::new(plumbing));
+    /// The first process of the dump, with its descendants inside it.
+    pub fn tree(dump: &'a Dump, plumbing: bool) -> Option<Self> {
+        let mut paths = Paths::new(plumbing);
+        let mut reasons = Reasons::default();
+        let mut children = HashMap::<u32, Vec<Self>>::new();
+        let mut first = None;
+        for (index, dumped) in dump.processes.iter().enumerate().rev() {
+            let mut process = Self::new(dumped, &dump.tables, &mut paths, &mut reasons);
+            process.children = children.remove(&dumped.pid).unwrap_or_default();
+            process.children.sort_by_key(|child| child.pid);
+            match index {
+                0 => first = Some(process),
+                _ => children.entry(dumped.parent).or_default().push(process),
+            }
+        }
+        first
+    }
+
+    fn new(
+        dump: &'a DumpedProcess,
+        tables: &'a Tables,
+        paths: &mut Paths,
+        reasons: &mut Reasons,
+    ) -> Self {
         let mut text = |stack| {
             let path = paths.of(tables, stack);
             paths.text(tables, path)
         };
         let task_name = |task: TaskId| (!task.is_none()).then(|| &*tables[tables[task].name]);
-        let mut reasons = Reasons::default();
         let threads = dump.threads.iter().map(|thread| Thread {
             tid: thread.tid,
             name: &thread.name,
@@ -68,14 +91,35 @@ impl<'a> Process<'a> {
             awaited_by: task_name(tables[task].awaited_by),
             stack: text(stack),
         });
-        let (name, command, python) = (&dump.name, &dump.command, dump.python.as_deref());
-        Self { pid, name, command, python, threads, tasks: tasks.collect() }
+        Self {
+            pid: dump.pid,
+            name: &dump.name,
+            command: &dump.command,
+            python: dump.python.as_deref(),
+            threads,
+            tasks: tasks.collect(),
+            children: Vec::new(),
+        }
     }
 }
 
 pub fn write(out: &mut dyn Write, process: &Process) -> io::Result<()> {
+    write_family(out, process, None)
+}
+
+fn write_family(out: &mut dyn Write, process: &Process, parent: Option<u32>) -> io::Result<()> {
+    write_process(out, process, parent)?;
+    for child in &process.children {
+        writeln!(out)?;
+        write_family(out, child, Some(process.pid))?;
+    }
+    Ok(())
+}
+
+fn write_process(out: &mut dyn Write, process: &Process, parent: Option<u32>) -> io::Result<()> {
+    let parent = parent.map(|pid| format!(", child of {pid}")).unwrap_or_default();
     let python = process.python.map(|version| format!(" (Python {version})")).unwrap_or_default();
-    writeln!(out, "Process {}{python}: {}", process.pid, printable(process.command))?;
+    writeln!(out, "Process {}{python}{parent}: {}", process.pid, printable(process.command))?;
     let threads = process.threads.iter().map(|thread| {
         let mut state = thread.state.to_owned();
         state.extend(thread.reason.map(|reason| format!(" ({})", reason.word())));

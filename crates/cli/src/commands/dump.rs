@@ -3,7 +3,7 @@ use std::process::ExitCode;
 /// Show every thread's stack and state now, as for a process that hangs
 #[derive(clap::Args)]
 pub struct Args {
-    /// The process to look at
+    /// The process to look at, with its descendants
     #[arg(long)]
     pid: u32,
     /// Print JSON, with each stack root first
@@ -28,7 +28,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     #[cfg(windows)]
     let dump = stackloom_session::dump(args.pid)?;
     dump.notes.iter().for_each(printing::say);
-    let process = listing::Process::new(args.pid, &dump, args.plumbing);
+    let process = listing::Process::tree(&dump, args.plumbing);
+    let process = process.ok_or_else(|| anyhow::anyhow!("process {} has ended", args.pid))?;
     printing::print(&process, args.json, listing::write)?;
     Ok(ExitCode::SUCCESS)
 }

@@ -34,8 +34,6 @@ mod dump;
 mod enable;
 mod events;
 mod export;
-#[cfg(all(windows, target_arch = "x86_64"))]
-mod guardian;
 mod info;
 #[cfg(target_os = "linux")]
 mod mark;
@@ -46,6 +44,8 @@ mod record;
 #[cfg(target_os = "linux")]
 mod recorder;
 mod report;
+#[cfg(all(windows, target_arch = "x86_64"))]
+mod resumer;
 mod script;
 #[cfg(target_os = "linux")]
 mod snapshot;
@@ -95,6 +95,6 @@ commands! {
     #[cfg(target_os = "linux")]
     PresentFunctions => present_functions,
     #[cfg(all(windows, target_arch = "x86_64"))]
-    Guardian => guardian,
+    Resumer => resumer,
     Completions => completions,
 }

@@ -18,7 +18,7 @@ impl Signals {
         #[cfg(windows)]
         {
             stop_at_console_events();
-            start_guardian().context("cannot start the process that guards the recording")?;
+            start_resumer().context("cannot start the process that guards the recording")?;
         }
         Ok(Self)
     }
@@ -51,15 +51,15 @@ pub fn status_number(status: ExitStatus) -> i32 {
 
 /// It ends by itself, just after this process.
 #[cfg(windows)]
-fn start_guardian() -> std::io::Result<()> {
+fn start_resumer() -> std::io::Result<()> {
     use std::os::windows::process::CommandExt;
     use std::process::Stdio;
 
     use windows_sys::Win32::System::Threading::DETACHED_PROCESS;
 
-    let mut guardian = Command::new(std::env::current_exe()?);
-    guardian.arg("guardian").arg(std::process::id().to_string()).creation_flags(DETACHED_PROCESS);
-    guardian.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().map(drop)
+    let mut resumer = Command::new(std::env::current_exe()?);
+    resumer.arg("resumer").arg(std::process::id().to_string()).creation_flags(DETACHED_PROCESS);
+    resumer.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().map(drop)
 }
 
 #[cfg(windows)]

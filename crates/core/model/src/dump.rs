@@ -1,8 +1,18 @@
-//! Every thread of a process at one moment.
+//! Every thread of some processes at one moment.
 
 use crate::{Collector, Gil, Nanos, StackId, Tables, TaskId, WaitReason};
 
 pub struct Dump {
+    /// The one that was asked for and its descendants, each after its parent.
+    pub processes: Vec<DumpedProcess>,
+    pub tables: Tables,
+    pub notes: Vec<String>,
+}
+
+#[derive(Default)]
+pub struct DumpedProcess {
+    pub pid: u32,
+    pub parent: u32,
     pub name: String,
     pub command: String,
     /// Such as `3.14t`.
@@ -10,8 +20,6 @@ pub struct Dump {
     pub threads: Vec<DumpedThread>,
     /// The suspended asyncio tasks.
     pub tasks: Vec<(TaskId, StackId)>,
-    pub tables: Tables,
-    pub notes: Vec<String>,
 }
 
 pub struct DumpedThread {

@@ -35,7 +35,7 @@ pub use checkpoint::Checkpoint;
 pub use collector::Collector;
 pub use counter::Counter;
 pub use cursor::Cursor;
-pub use dump::{Dump, DumpedThread, Position};
+pub use dump::{Dump, DumpedProcess, DumpedThread, Position};
 pub use event::{ByteRange, Event, Gil, Kind, Phase, State, WaitReason, Waker};
 pub use fields::{Fields, Tagged, Value};
 pub use frames::{FrameSpan, OpenFrames, Presented, Sequences};

@@ -1,7 +1,7 @@
 //! The clock, processes and threads of Windows, for the recorder and for traced programs alike.
 #![cfg(windows)]
 
-mod census;
+mod listing;
 mod process;
 
 use std::io;
@@ -9,7 +9,7 @@ use std::os::windows::io::{AsRawHandle, FromRawHandle, OwnedHandle};
 use std::sync::OnceLock;
 use std::time::Duration;
 
-pub use census::{Census, ProcessEntry};
+pub use listing::{Listing, ProcessEntry};
 pub use process::Process;
 use windows_sys::Win32::Foundation::{FILETIME, HANDLE, INVALID_HANDLE_VALUE, WAIT_OBJECT_0};
 use windows_sys::Win32::System::Performance::{QueryPerformanceCounter, QueryPerformanceFrequency};

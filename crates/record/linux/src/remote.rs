@@ -4,13 +4,18 @@
 //! the blocks that it touched are fetched together next time, and only the rest one by one.
 
 use std::cell::RefCell;
+use std::fs::File;
 use std::io::IoSliceMut;
 use std::ops::Range;
+use std::os::unix::fs::FileExt;
 
+use nix::errno::Errno;
 use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use nix::unistd::Pid;
 use rustc_hash::FxHashMap;
 use stackloom_cpython::Memory;
+
+use crate::procfs;
 
 const BLOCK: usize = 512;
 /// A miss fetches this much, which is never more than a page, and so is all mapped or all not.
@@ -34,7 +39,9 @@ pub struct Remote(RefCell<Blocks>);
 
 #[derive(Default)]
 struct Blocks {
-    pid: i32,
+    pid: u32,
+    /// Open where `process_vm_readv` cannot be used, as in gVisor and under some seccomp filters.
+    file: Option<File>,
     bytes: Vec<u8>,
     used: usize,
     work: u32,
@@ -50,7 +57,9 @@ struct Blocks {
 impl Remote {
     pub fn begin(&mut self, pid: u32) -> &Self {
         let blocks = self.0.get_mut();
-        (blocks.pid, blocks.work) = (pid.cast_signed(), 0);
+        blocks.pid = pid;
+        blocks.file = None;
+        blocks.work = 0;
         blocks.clear();
         self
     }
@@ -111,8 +120,24 @@ impl Blocks {
         if self.bytes.len() < end {
             self.bytes.resize(end, 0);
         }
-        let into = IoSliceMut::new(&mut self.bytes[self.used..end]);
-        process_vm_readv(Pid::from_raw(self.pid), &mut [into], &self.runs).unwrap_or(0)
+        let into = &mut self.bytes[self.used..end];
+        if let Some(file) = &self.file {
+            return read_runs(file, &self.runs, into);
+        }
+        let pid = Pid::from_raw(self.pid.cast_signed());
+        match process_vm_readv(pid, &mut [IoSliceMut::new(into)], &self.runs) {
+            Ok(read) => return read,
+            Err(Errno::ENOSYS | Errno::EPERM) => {
+                let Ok(file) = File::open(format!("/proc/{pid}/mem")) else { return 0 };
+                self.file = Some(file);
+            }
+            Err(Errno::ESRCH) => match procfs::live_thread(self.pid) {
+                Some(tid) if tid != self.pid => self.pid = tid,
+                _ => return 0,
+            },
+            Err(_) => return 0,
+        }
+        self.fetch()
     }
 
     #[inline]
@@ -146,6 +171,19 @@ impl Blocks {
         }
         Some(())
     }
+}
+
+/// As `process_vm_readv`, from a process's `mem` file.
+fn read_runs(file: &File, runs: &[RemoteIoVec], into: &mut [u8]) -> usize {
+    let mut total = 0;
+    for run in runs.iter().filter(|run| run.len > 0) {
+        let read = file.read_at(&mut into[total..][..run.len], run.base as u64).unwrap_or(0);
+        total += read;
+        if read < run.len {
+            break;
+        }
+    }
+    total
 }
 
 impl Memory for Remote {

@@ -9,6 +9,7 @@ use stackloom_cpython::{Inspector, Memory};
 use stackloom_model::Nanos;
 use stackloom_resolve::Mapped;
 use stackloom_resolve::windows::Files;
+use stackloom_sampler::{Fact, Outbox};
 use stackloom_win32::{Process, text};
 use windows_sys::Wdk::System::Threading::{NtQueryInformationProcess, ProcessBasicInformation};
 use windows_sys::Win32::System::Threading::{
@@ -58,8 +59,8 @@ const WAITS: [&str; 8] = [
 
 pub struct Traced {
     pub handle: Process,
-    /// Its pid, and the id of its first thread.
-    pub ids: (u32, u32),
+    pub pid: u32,
+    pub first_thread: u32,
     pub inspector: Option<Inspector>,
     environment_block: u64,
     /// The head of the loader's list, once there is one.
@@ -102,18 +103,20 @@ impl Traced {
         if is_32_bit != 0 {
             return Err(io::Error::new(io::ErrorKind::Unsupported, "it is a 32-bit program"));
         }
-        let (inspector, list, seen, modules) = Default::default();
-        let (ids, environment_block) = ((pid, pid), basics[1]);
-        Ok(Self { handle, ids, inspector, environment_block, list, seen, modules })
+        Ok(Self {
+            handle,
+            pid,
+            first_thread: pid,
+            inspector: None,
+            environment_block: basics[1],
+            list: None,
+            seen: (0, 0),
+            modules: FxHashMap::default(),
+        })
     }
 
     /// Reports the modules that are new. If there are none, it costs one read.
-    pub fn refresh(
-        &mut self,
-        time: Nanos,
-        files: &Files,
-        mut report: impl FnMut(Mapped),
-    ) -> Option<()> {
+    pub fn refresh(&mut self, time: Nanos, files: &Files, out: &mut Outbox) -> Option<()> {
         let live = Live(&self.handle);
         if self.list.is_none() {
             let loader =
@@ -141,7 +144,7 @@ impl Traced {
                 if NEEDED_TO_SAMPLE.iter().any(|part| name.contains(part)) {
                     mapped = files.open(&mapped);
                 }
-                report(mapped.clone());
+                out.push_at(time, self.pid, self.first_thread, Fact::Mapped(mapped.clone()));
                 Some(mapped)
             });
             modules.extend(mapped.map(|mapped| (start, mapped)));

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use stackloom_model::Nanos;
 use stackloom_resolve::Registers;
-use stackloom_win32::{Census, is_signalled, owned, ticks};
+use stackloom_win32::{Listing, is_signalled, owned, ticks};
 use windows_sys::Win32::Foundation::FILETIME;
 use windows_sys::Win32::System::Console::SetConsoleCtrlHandler;
 use windows_sys::Win32::System::Diagnostics::Debug::{
@@ -17,7 +17,7 @@ use windows_sys::Win32::System::Threading::{
     THREAD_GET_CONTEXT, THREAD_QUERY_INFORMATION, THREAD_SUSPEND_RESUME, THREAD_SYNCHRONIZE,
 };
 
-use crate::guardian;
+use crate::resumer;
 
 /// While it is open, no other thread can get its id.
 pub struct ThreadHandle(OwnedHandle, (u32, u32));
@@ -77,7 +77,7 @@ impl ThreadHandle {
 
     /// `None` if it is ending.
     pub fn suspend(&self) -> Option<Suspension<'_>> {
-        guardian::tell(Some(self.1));
+        resumer::tell(Some(self.1));
         // SAFETY: the thread is another process's, so it holds none of this one's locks.
         let earlier = unsafe { SuspendThread(self.0.as_raw_handle()) };
         (earlier != u32::MAX).then(|| Suspension { thread: self, is_nested: earlier > 0 })
@@ -107,13 +107,13 @@ impl Suspension<'_> {
 impl Drop for Suspension<'_> {
     fn drop(&mut self) {
         self.thread.resume();
-        guardian::tell(None);
+        resumer::tell(None);
     }
 }
 
 /// Lets a process run that was created suspended.
 pub fn resume_new_process(pid: u32) -> io::Result<()> {
-    let threads = Census::take(true)?.threads;
+    let threads = Listing::take(true)?.threads;
     let (_, first) = threads.iter().find(|ids| ids.0 == pid).ok_or(io::ErrorKind::NotFound)?;
     ThreadHandle::open(pid, *first).map(|thread| thread.resume())
 }

@@ -4,17 +4,16 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use stackloom_cpython::ThreadClues;
-use stackloom_model::Nanos;
+use stackloom_model::{Nanos, WaitReason};
+use stackloom_resolve::Registers;
 use stackloom_resolve::windows::Files;
-use stackloom_win32::now;
+use stackloom_sampler::clock::now;
+use stackloom_sampler::{Fact, Outbox, ThreadCopy};
 
-use crate::facts::{Fact, Outbox, Spent, ThreadCopy};
 use crate::memory::{Cached, Live};
 use crate::process::{Call, Traced};
 use crate::suspension::ThreadHandle;
 
-/// Native frames further than this from the innermost are cut, and counted.
-const MAX_STACK_BYTES: u64 = 256 << 10;
 /// The clock tick, by which a thread's CPU time may lag.
 const TICK: i64 = 16_000_000;
 /// A thread in a wait is looked at again after this part of the wait so far, up to the longest.
@@ -25,13 +24,32 @@ const LOOK_COST_FRACTION: i64 = 16;
 const LONGEST_NAME_LIFE: Nanos = 2_000_000_000;
 
 struct Wait {
-    copy: Arc<ThreadCopy>,
+    registers: Registers,
     since: Nanos,
+}
+
+/// What was learned of a thread while it was suspended.
+struct Sighting {
+    copy: ThreadCopy,
+    registers: Registers,
+    /// Somebody else had it suspended, as before it starts.
+    was_suspended: bool,
+    /// From when it had stopped until it was resumed.
+    held: Range<Nanos>,
+}
+
+/// How a thread spent the time since the last look at it.
+struct Spent {
+    running: Nanos,
+    runnable: Nanos,
+    blocked: Nanos,
 }
 
 pub struct Thread {
     pub handle: ThreadHandle,
-    pub ids: (u32, u32),
+    pub pid: u32,
+    pub tid: u32,
+    pub has_been_seen: bool,
     /// Its time up to here has been reported.
     pub looked_at: Nanos,
     found_at: Nanos,
@@ -49,22 +67,22 @@ pub struct Thread {
 }
 
 impl Thread {
-    pub fn new(handle: ThreadHandle, ids: (u32, u32), time: Nanos) -> Self {
-        let (credit, wait, stack, name, name_due) = Default::default();
-        let (cpu_time, looked_at, found_at) = (handle.cpu_time(), time, time);
+    pub fn new(handle: ThreadHandle, pid: u32, tid: u32, time: Nanos) -> Self {
         Self {
+            cpu_time: handle.cpu_time(),
             handle,
-            ids,
-            looked_at,
-            found_at,
+            pid,
+            tid,
+            has_been_seen: false,
+            looked_at: time,
+            found_at: time,
             resumed_at: time,
-            cpu_time,
-            credit,
+            credit: 0,
             allowance: TICK,
-            wait,
-            stack,
-            name,
-            name_due,
+            wait: None,
+            stack: 0..0,
+            name: None,
+            name_due: 0,
         }
     }
 
@@ -76,39 +94,60 @@ impl Thread {
 
     /// Leaves out the time since the last look.
     pub fn skip(&mut self, time: Nanos) {
-        (self.looked_at, self.cpu_time) = (time, self.handle.cpu_time());
-        (self.credit, self.wait) = (0, None);
+        self.looked_at = time;
+        self.cpu_time = self.handle.cpu_time();
+        self.credit = 0;
+        self.wait = None;
     }
 
-    /// `period` is the time between the sampler's rounds.
-    pub fn look(&mut self, process: &mut Traced, period: Nanos, files: &Files, out: &Outbox) {
-        let copy = process.has_started().then(|| self.copy(process)).flatten();
-        let Some(copy) = copy.filter(|copy| !copy.was_suspended).map(Arc::new) else {
+    pub fn look(&mut self, process: &mut Traced, is_dump: bool, files: &Files, out: &mut Outbox) {
+        let sighting = process.has_started().then(|| self.copy(process)).flatten();
+        let Some(sighting) = sighting.filter(|it| is_dump || !it.was_suspended) else {
             return self.skip(now());
         };
-        let (time, resumed_at, ids) = (copy.held.start, copy.held.end, process.ids);
-        process.refresh(time, files, |mapped| out.send(time, ids, Fact::Mapped(mapped)));
+        let Sighting { copy, registers, was_suspended, held } = sighting;
+        let time = held.start;
+        process.refresh(time, files, out);
         for (key, code) in process.inspector.iter_mut().flat_map(|it| it.take_new_code()) {
-            out.send(time, self.ids, Fact::Code(key, code));
+            self.report(time, Fact::Code(key, code), out);
         }
-        if copy.has_state && time >= self.name_due {
+        if copy.state.is_some() && time >= self.name_due {
             self.rename(process, time, out);
         }
 
         let mut elapsed = time - std::mem::replace(&mut self.looked_at, time);
-        let is_in = |wait: &Wait| wait.copy.registers == copy.registers;
         // A wait that has ended did so, on average, halfway through the rest that it was given.
-        if let Some(wait) = self.wait.take_if(|wait| !is_in(wait)).filter(|_| elapsed > period) {
-            let blocked = (elapsed - period) / 2;
+        if self.wait.take_if(|wait| wait.registers != registers).is_some() && elapsed > out.period {
+            let blocked = (elapsed - out.period) / 2;
             elapsed -= blocked;
-            let spent = Spent { blocked, ..Spent::default() };
-            out.send(time - elapsed, self.ids, Fact::Seen(wait.copy, spent));
+            self.report(time - elapsed, Fact::Waited(blocked), out);
         }
-        let free = elapsed.min(time - std::mem::replace(&mut self.resumed_at, resumed_at));
-        let spent = self.spend(elapsed, free, process.call_at(copy.registers.ip));
+        let free = elapsed.min(time - std::mem::replace(&mut self.resumed_at, held.end));
+        let call = process.call_at(registers.ip);
+        let Spent { running, runnable, blocked } = self.spend(elapsed, free, call);
         let since = self.wait.take().map_or(time, |wait| wait.since);
-        self.wait = (spent.blocked == elapsed).then(|| Wait { copy: copy.clone(), since });
-        out.send(time, self.ids, Fact::Seen(copy, spent));
+        self.wait = (blocked > 0 && blocked == elapsed).then_some(Wait { registers, since });
+
+        let copy = Some(Arc::new(copy));
+        self.has_been_seen = true;
+        if blocked > 0 || is_dump && (was_suspended || call != Call::None) {
+            // The analysis reads the reason for a wait from its stack.
+            let reason = WaitReason::Other;
+            self.report(
+                time,
+                Fact::Waiting { copy: copy.clone(), reason, is_stopped: was_suspended },
+                out,
+            );
+            self.report(time - running, Fact::Waited(blocked), out);
+        }
+        if running + runnable > 0 {
+            self.report(time, Fact::Running(copy), out);
+            self.report(time, Fact::Ran { running, runnable }, out);
+        }
+    }
+
+    fn report(&self, time: Nanos, fact: Fact, out: &mut Outbox) {
+        out.push_at(time, self.pid, self.tid, fact);
     }
 
     /// Windows does not say whether a thread is running. But it cannot have run for longer than
@@ -138,45 +177,38 @@ impl Thread {
         }
     }
 
-    pub fn copy(&mut self, process: &mut Traced) -> Option<ThreadCopy> {
+    fn copy(&mut self, process: &mut Traced) -> Option<Sighting> {
         let suspension = self.handle.suspend()?;
         let (registers, live) = (suspension.registers()?, Live(&process.handle));
         let (stopped_at, was_suspended) = (now(), suspension.is_nested);
         if !self.stack.contains(&registers.sp) {
             self.stack = live.region(registers.sp);
         }
-        let length = self.stack.end.saturating_sub(registers.sp).min(MAX_STACK_BYTES);
+        let length = self.stack.end.saturating_sub(registers.sp).min(ThreadCopy::MAX_STACK_BYTES);
         let stack = live.bytes(registers.sp, length).unwrap_or_default();
-        let mut copy = ThreadCopy { registers, was_suspended, ..ThreadCopy::default() };
+        let mut copy = ThreadCopy { registers: Some(registers), ..ThreadCopy::default() };
         let memory = Cached::new(&process.handle, (registers.sp, &stack));
         if let Some(inspector) = &mut process.inspector {
-            let clues = ThreadClues { pointer: Some(self.ids.1.into()), ..ThreadClues::default() };
-            if let Some(state) = inspector.thread(&memory, &clues) {
-                copy.has_state = true;
-                copy.walk = inspector.walk(&memory, state, &mut copy.python);
-                copy.gil = inspector.gil(&memory, state);
-                copy.step = copy.walk.coroutine.map_or(0, |_| inspector.step(&memory, state));
-            }
+            let clues = ThreadClues { pointer: Some(self.tid.into()), ..ThreadClues::default() };
+            copy.read_python(&memory, inspector, &clues);
         }
-        copy.held = stopped_at..now();
+        let held = stopped_at..now();
         drop(suspension);
-        if let Some((inspector, frame)) = process.inspector.as_mut().zip(copy.walk.coroutine) {
-            copy.task = inspector.task_of(&memory, &frame);
+        if let Some(inspector) = &mut process.inspector {
+            copy.find_task(&memory, inspector);
         }
-        Some(ThreadCopy { stack, ..copy })
-    }
-
-    pub fn python_name(&self, process: &mut Traced) -> Option<String> {
-        let memory = Cached::new(&process.handle, (0, &[]));
-        process.inspector.as_mut()?.thread_name(&memory, self.ids.1.into())
+        Some(Sighting { copy: ThreadCopy { stack, ..copy }, registers, was_suspended, held })
     }
 
     /// Python names a thread soon after it starts, and seldom later.
-    fn rename(&mut self, process: &mut Traced, time: Nanos, out: &Outbox) {
+    fn rename(&mut self, process: &mut Traced, time: Nanos, out: &mut Outbox) {
         self.name_due = time + (time - self.found_at).min(LONGEST_NAME_LIFE);
-        let name = self.python_name(process);
+        let memory = Cached::new(&process.handle, (0, &[]));
+        let name =
+            process.inspector.as_mut().and_then(|it| it.thread_name(&memory, self.tid.into()));
         if let Some(name) = name.filter(|name| Some(name) != self.name.as_ref()) {
-            out.send(time, self.ids, Fact::Renamed(self.name.insert(name).clone()));
+            self.name = Some(name.clone());
+            self.report(time, Fact::ThreadRenamed(name), out);
         }
     }
 }

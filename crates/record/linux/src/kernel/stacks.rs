@@ -143,8 +143,12 @@ impl StackNamer {
         if head.time < due {
             return;
         }
-        let name =
-            self.observer.thread_name(&mut family.resolver, head.pid, copied.head.thread_state);
+        let name = self.observer.thread_name(
+            &mut family.resolver,
+            head.pid,
+            head.tid,
+            copied.head.thread_state,
+        );
         // A new thread may get its name and then block for good within a few microseconds.
         let (factor, least) = if name.is_some() { (16, SHORTEST_NAME_INTERVAL) } else { (2, 1000) };
         let interval = (interval * factor).clamp(least, LONGEST_NAME_INTERVAL);

@@ -9,7 +9,7 @@ use std::ptr::null_mut;
 use nix::errno::Errno;
 use stackloom_model::Nanos;
 
-use crate::now;
+use stackloom_sampler::clock::now;
 
 /// It goes on ringing this often, in case a ring came just before the wait began.
 const REPEAT: Nanos = 2_000_000;
@@ -20,7 +20,7 @@ pub struct Alarm {
     is_armed: bool,
 }
 
-pub fn signal() -> i32 {
+fn signal() -> i32 {
     libc::SIGRTMIN() + 4
 }
 

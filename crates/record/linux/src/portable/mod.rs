@@ -1,180 +1,107 @@
 //! The capture that needs no privilege: it reads `/proc`, and briefly stops running threads.
 //!
-//! A thread of its own keeps the pace and only copies. The thread that polls names what was copied,
-//! so that loading a library's symbols delays no sample and holds no thread stopped.
+//! [`threads`] is what `stackloom-sampler` drives, in a [`sampling_process`]. A [`look`] at a thread
+//! decides whether to stop it, and the [`tracer`] makes good the system call that a stop has met.
 
+mod access;
+mod account;
 mod alarm;
 #[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
 #[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
 mod arch;
-
-mod dump;
-mod events;
-mod facts;
-mod family;
+mod call;
+mod channel;
+mod descriptor;
+mod discovery;
+mod exec;
 mod look;
+mod notes;
+mod orphans;
+mod pidfd;
 mod process;
-mod sampler;
+mod ptrace;
+mod reaper;
+mod sampling_process;
 mod scheduling;
 mod thread;
+mod threads;
 mod tracer;
 mod transfer;
-mod undertaker;
 
-use std::os::unix::thread::JoinHandleExt;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, mpsc};
-use std::thread::JoinHandle;
-use std::time::Duration;
-
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::Result;
 use nix::sys::signal::SigSet;
-use stackloom_model::{Capture, Collector, Nanos};
+use stackloom_cpython::Memory;
+use stackloom_model::{Capture, Dump};
 use stackloom_resolve::Resolver;
 use stackloom_resolve::linux::Files;
+use stackloom_sampler::{Controls, PortableCapture, Processes, SamplingThread, sample};
 
-pub use self::dump::dump;
-use self::events::Events;
-use self::facts::{Dated, MAX_BACKLOG_BYTES, Shared};
-use self::sampler::Sampler;
-use crate::procfs::{self, Gauge, Status};
-use crate::{Options, Target, now};
+use self::discovery::Scope;
+use self::orphans::Orphans;
+use self::sampling_process::SamplingProcess;
+use self::threads::LinuxThreads;
+use crate::remote::Remote;
+use crate::{Options, Stacks, Target};
 
-pub struct PortableCapture {
-    shared: Arc<Shared>,
-    sampler: Option<JoinHandle<()>>,
-    events: Events,
-    facts: Vec<Dated>,
+struct LinuxProcesses {
+    memory: Remote,
+    orphans: Option<Orphans>,
 }
 
-impl PortableCapture {
-    pub fn start(target: Target, options: &Options) -> Result<Self> {
-        if let Target::Running(pid) | Target::Launched(pid) = target {
-            check_access(pid)?;
-        }
-
-        let (shared, files) = (Arc::new(Shared::default()), Files::default());
-        shared.samples.store(options.samples.is_some(), Relaxed);
-        shared.waits.store(options.switches.is_some(), Relaxed);
-        let events = Events::new(Resolver::new(files.clone()), options);
-
-        let (started, outcome) = mpsc::channel();
-        let (options, samplers) = (options.clone(), shared.clone());
-        let sampler = std::thread::Builder::new().name("sampler".into()).spawn(move || {
-            let _ = SigSet::all().thread_block();
-            scheduling::be_punctual();
-            match Sampler::new(target, &options, files, samplers) {
-                Ok(sampler) => {
-                    let _ = started.send(Ok(()));
-                    sampler.run();
-                }
-                Err(error) => drop(started.send(Err(error))),
-            }
-        })?;
-        outcome.recv()??;
-        Ok(Self { shared, sampler: Some(sampler), events, facts: Vec::new() })
+impl Processes for LinuxProcesses {
+    fn memory(&mut self, pid: u32) -> Option<impl Memory> {
+        self.memory.memory(pid)
     }
 
-    /// Records what the sampler has handed over, and gives its horizon.
-    fn record(&mut self, out: &mut Collector) -> Nanos {
-        let horizon = {
-            let mut queue = self.shared.queue();
-            std::mem::swap(&mut queue.facts, &mut self.facts);
-            queue.horizon
-        };
-        self.events.follow_generation(out);
-        for dated in self.facts.drain(..) {
-            self.shared.backlog_bytes.fetch_sub(dated.fact.bytes(), Relaxed);
-            self.events.record(dated, out);
-        }
-        self.shared.code_epoch.store(self.events.resolver.code_epoch(), Relaxed);
-        horizon
-    }
-
-    fn stop_sampler(&mut self) -> Result<()> {
-        let Some(sampler) = self.sampler.take() else { return Ok(()) };
-        self.shared.is_ending.store(true, Relaxed);
-        // The signal may come just before the sampler begins a wait, which at a low rate is long.
-        while !sampler.is_finished() {
-            // SAFETY: a thread's id is valid until it is joined, and the signal has a handler.
-            unsafe { libc::pthread_kill(sampler.as_pthread_t() as _, alarm::signal()) };
-            std::thread::sleep(Duration::from_micros(500));
-        }
-        sampler.join().map_err(|_| anyhow!("the sampling thread failed"))
+    fn keep_up(&mut self) {
+        self.orphans.iter_mut().for_each(Orphans::reap);
     }
 }
 
-impl Capture for PortableCapture {
-    fn poll(&mut self, out: &mut Collector, patience: Duration) -> Result<Nanos> {
-        std::thread::sleep(patience);
-        let horizon = self.record(out);
-        ensure!(
-            !self.sampler.as_ref().is_some_and(JoinHandle::is_finished),
-            "the sampling thread failed"
-        );
-        if self.events.wanted.waits {
-            self.events.sample_tasks(now(), out);
-        }
-        Ok(horizon)
-    }
-
-    fn set_enabled(&mut self, provider: &str, enabled: bool) -> Result<bool> {
-        let wanted = &mut self.events.wanted;
-        match provider.to_ascii_lowercase().as_str() {
-            "sampledprofile" => {
-                wanted.samples = enabled;
-                self.shared.samples.store(enabled, Relaxed);
-            }
-            "cswitch" => {
-                wanted.waits = enabled;
-                self.shared.waits.store(enabled, Relaxed);
-            }
-            "processthread" => (wanted.processes, wanted.threads) = (enabled, enabled),
-            "loader" => wanted.modules = enabled,
-            _ => return Ok(false),
-        }
-        Ok(true)
-    }
-
-    fn buffer_use(&self) -> (u64, u64) {
-        (self.shared.backlog_bytes.load(Relaxed), MAX_BACKLOG_BYTES)
-    }
-
-    fn finish(&mut self, out: &mut Collector) -> Result<()> {
-        let outcome = self.stop_sampler();
-        self.record(out);
-        outcome
-    }
-}
-
-impl Drop for PortableCapture {
-    fn drop(&mut self) {
-        let _ = self.stop_sampler();
-    }
-}
-
-/// Fails, with the remedy, unless this user may read the process.
-fn check_access(pid: u32) -> Result<()> {
-    let status = Status::read(pid).ok().with_context(|| format!("there is no process {pid}"))?;
-    ensure!(status.pid == pid, "{pid} is a thread of process {}; give that id", status.pid);
-    ensure!(pid != std::process::id(), "a process cannot stop its own threads");
-    let threads = procfs::threads(pid).into_iter();
-    let tid = threads.into_iter().find(|&tid| Status::read(tid).is_ok_and(|it| it.has_memory));
-    let tid = tid.with_context(|| format!("process {pid} has ended, or is a kernel thread"))?;
-    let Err(error) = Gauge::of_thread(pid, tid, "syscall").and_then(|file| file.blocked()) else {
-        return Ok(());
+pub fn start_portable(targets: &[Target], options: &Options) -> Result<impl Capture + use<>> {
+    let options = stackloom_sampler::Options {
+        rate: options.rate,
+        samples: options.samples.is_some(),
+        sample_stacks: options.samples != Some(Stacks::Without),
+        waits: options.switches.is_some(),
+        wait_stacks: options.switches != Some(Stacks::Without),
+        processes: options.processes.is_some(),
+        threads: options.threads.is_some(),
+        modules: options.modules.is_some(),
+        is_dump: false,
     };
-    let scope = std::fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope");
-    let is_own = std::fs::read(format!("/proc/{tid}/auxv")).is_ok();
-    match scope.as_deref().map(str::trim) {
-        Ok(scope @ ("1" | "2")) if is_own => bail!(
-            "cannot read process {pid}: kernel.yama.ptrace_scope is {scope}\n\
-             Run this as root, or allow it with `sudo sysctl kernel.yama.ptrace_scope=0`."
-        ),
-        _ => bail!(
-            "cannot read process {pid}: {error}\n\
-             Run this as that process's user, or as root (`record` takes --sudo). \
-             A container also needs --cap-add SYS_PTRACE."
-        ),
-    }
+    let mut scope = Scope::new(targets);
+    let orphans = scope.launched().and_then(Orphans::adopt);
+    scope.unadopted = orphans.as_ref().map(|orphans| orphans.unadopted.clone());
+    let files = Files::default();
+    let sampling = start_sampling(scope, options, files.clone())?;
+    let processes = LinuxProcesses { memory: Remote::default(), orphans };
+    Ok(PortableCapture::new(sampling, processes, Resolver::new(files), options))
+}
+
+/// Every thread of the process and of its descendants, as it is now.
+pub fn dump(pid: u32) -> Result<Dump> {
+    let files = Files::default();
+    let scope = Scope::new(&[Target::Running(pid)]);
+    let sampling = start_sampling(scope, stackloom_sampler::Options::DUMP, files.clone())?;
+    stackloom_sampler::dump(pid, sampling, Remote::default(), Resolver::new(files))
+}
+
+fn start_sampling(
+    scope: Scope,
+    options: stackloom_sampler::Options,
+    files: Files,
+) -> Result<SamplingThread> {
+    scope.roots().try_for_each(access::check)?;
+    SamplingThread::start(&options, move |mut queue, announce| {
+        SigSet::all().thread_block()?;
+        if let Some(process) = SamplingProcess::start(&scope, options) {
+            announce();
+            return process.relay(queue, &files, Controls::at_start(&options));
+        }
+        let (mut threads, out) = LinuxThreads::open(scope, options, files)?;
+        announce();
+        sample(&mut threads, &mut queue, out);
+        Ok(())
+    })
 }

@@ -3,66 +3,91 @@
 use std::fs;
 use std::io::{self, ErrorKind};
 
-use stackloom_cpython::Inspector;
+use rustc_hash::FxHashSet;
+use stackloom_cpython::{CodeKey, Inspector};
 use stackloom_model::Nanos;
 use stackloom_resolve::Mapped;
 use stackloom_resolve::linux::Files;
+use stackloom_sampler::clock::{MILLISECOND, SECOND, cpu_time, now};
+use stackloom_sampler::{Allowance, Budget, Fact, Outbox};
 
-use super::facts::{Fact, Outbox};
-use crate::budget::{Budget, cpu_time};
-use crate::now;
-use crate::procfs::{self, Gauge, Stat};
+use super::pidfd::PidFd;
+use super::thread::{NameChecks, STOPS};
+use crate::exit;
+use crate::procfs::{self, ProcFile, SpareDescriptor, Stat};
 
 /// A library that took the exact place of another changes no size.
-const MAPS_LIFE: Nanos = 1_000_000_000;
-/// An exec that begins while its thread is held gains no privileges. Most follow a fork at once,
-/// so a new fork is left alone for this long.
-const FORK_GRACE: Nanos = 3_000_000;
+const MAPS_LIFE: Nanos = SECOND;
+const MAPS_READINGS: Allowance = Allowance { one_part_in: 40, burst: 50 * MILLISECOND };
+/// For readings that only page faults called for, which any allocation brings too.
+const READINGS_AFTER_FAULTS: Allowance = Allowance { one_part_in: 100, burst: 10 * MILLISECOND };
+/// An exec that meets a stop may have to be repeated. Most follow a fork at once, so a new fork is
+/// left alone for this long.
+const FORK_GRACE: Nanos = 3 * MILLISECOND;
+
+/// An instruction of Python code.
+pub type Site = (CodeKey, i32);
 
 pub struct Process {
     pub pid: u32,
     pub threads: usize,
     pub inspector: Option<Inspector>,
-
     /// A launched command, before its exec.
     pub is_held_back: bool,
     pub stoppable_from: Nanos,
+    /// Those that have made a call which a stop could spoil.
+    pub fragile_sites: FxHashSet<Site>,
+    /// A stop of the thread that holds the GIL is a stop of all.
+    pub gil_stops: Budget,
     parent: u32,
-    statm: Gauge,
+    name: String,
+    name_checks: NameChecks,
+    handle: Option<(PidFd, SpareDescriptor)>,
+    statm: ProcFile,
     /// The pages of code and read-only data, which change with each library and each exec.
     sizes: [u64; 2],
     /// Holds addresses that each exec chooses anew.
     auxv: Option<Vec<u8>>,
     maps: Vec<Mapped>,
     maps_due: Nanos,
-    maps_budget: Budget<40, 50_000_000>,
+    maps_budget: Budget,
     /// What the last reading of the mappings took.
     maps_cost: Nanos,
     page_faults: Option<u64>,
-    /// For readings that only page faults called for, which any allocation brings too.
-    faults_budget: Budget<100, 10_000_000>,
+    faults_budget: Budget,
 }
 
 impl Process {
-    pub fn open(pid: u32, parent: u32, is_held_back: bool, out: &mut Outbox) -> io::Result<Self> {
+    /// `tid` is one of its threads that is alive.
+    pub fn open(
+        pid: u32,
+        tid: u32,
+        parent: u32,
+        is_held_back: bool,
+        out: &mut Outbox,
+    ) -> io::Result<Self> {
         let is_fork = Stat::read(pid, pid).is_some_and(|stat| stat.is_fork);
         let mut process = Self {
             pid,
             threads: 0,
             inspector: None,
-
             is_held_back,
             stoppable_from: if is_fork { now() + FORK_GRACE } else { 0 },
+            fragile_sites: FxHashSet::default(),
+            gil_stops: Budget::new(STOPS),
             parent,
-            statm: Gauge::open(&format!("/proc/{pid}/statm"))?,
+            name: String::new(),
+            name_checks: NameChecks::new(now()),
+            handle: SpareDescriptor::take().and_then(|spare| Some((PidFd::open(pid)?, spare))),
+            statm: ProcFile::open(&format!("/proc/{pid}/statm"))?,
             sizes: [0; 2],
-            auxv: read_auxv(pid).unwrap_or(Some(Vec::new())),
+            auxv: read_auxv(tid).unwrap_or(Some(Vec::new())),
             maps: Vec::new(),
             maps_due: 0,
-            maps_budget: Budget::default(),
+            maps_budget: Budget::new(MAPS_READINGS),
             maps_cost: 0,
             page_faults: None,
-            faults_budget: Budget::default(),
+            faults_budget: Budget::new(READINGS_AFTER_FAULTS),
         };
         if !is_held_back {
             process.begin_program(out);
@@ -72,11 +97,45 @@ impl Process {
 
     fn begin_program(&mut self, out: &mut Outbox) {
         let pid = self.pid;
-        (self.inspector, self.is_held_back) = (None, false);
-        (self.maps, self.maps_due, self.maps_budget) = Default::default();
-        let (name, command) =
-            (procfs::name(pid, pid).unwrap_or_default(), procfs::command_line(pid));
-        out.push(pid, pid, Fact::Program { parent: self.parent, name, command });
+        self.inspector = None;
+        self.is_held_back = false;
+        self.maps.clear();
+        self.maps_due = 0;
+        self.maps_budget = Budget::new(MAPS_READINGS);
+        self.name = procfs::name(pid, pid).unwrap_or_default();
+        self.name_checks = NameChecks::new(now());
+        let command = procfs::command_line(pid);
+        out.push(
+            pid,
+            pid,
+            Fact::ProcessStart { parent: self.parent, name: self.name.clone(), command },
+        );
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Follows a change of title, as by `setproctitle`. `tid` is a thread that is alive.
+    pub fn check_name(&mut self, tid: u32, out: &mut Outbox) {
+        if !self.is_held_back
+            && self.name_checks.is_due(out.time)
+            && let Some(name) = procfs::name(self.pid, self.pid).filter(|name| *name != self.name)
+            // An exec changes it too, and is reported as such.
+            && read_auxv(tid).is_some_and(|auxv| auxv == self.auxv)
+        {
+            self.name.clone_from(&name);
+            out.push(self.pid, self.pid, Fact::ProcessRenamed(name));
+        }
+    }
+
+    /// `shows_status` says whether the kernel shows that of a zombie.
+    pub fn end(self, shows_status: bool, out: &mut Outbox) {
+        let zombie =
+            Stat::read(self.pid, self.pid).filter(|stat| shows_status && stat.state == b'Z');
+        let reaped = self.handle.and_then(|(handle, _)| handle.exit_status());
+        let (status, signal) = exit::status_and_signal(reaped.or(zombie.map(|it| it.exit_status)));
+        out.push(self.pid, self.pid, Fact::ProcessEnd { status, signal });
     }
 
     /// Brings the mappings up to date, as seen by the thread `tid`. Says whether there was an exec.
@@ -87,7 +146,9 @@ impl Process {
         if sizes != self.sizes || start >= self.maps_due {
             let Some(auxv) = read_auxv(tid) else { return false };
             is_new_program = auxv != self.auxv;
-            (self.sizes, self.auxv, self.maps_due) = (sizes, auxv, 0);
+            self.sizes = sizes;
+            self.auxv = auxv;
+            self.maps_due = 0;
             if is_new_program {
                 self.stoppable_from = 0;
                 self.begin_program(out);
@@ -108,7 +169,7 @@ impl Process {
         for mapped in &maps {
             let old = self.maps.binary_search_by_key(&mapped.mapping.start, |it| it.mapping.start);
             if !old.is_ok_and(|index| self.maps[index].mapping == mapped.mapping) {
-                out.push(self.pid, self.pid, Fact::Mapped(mapped.clone()));
+                out.push(self.pid, tid, Fact::Mapped(mapped.clone()));
             }
         }
         let interpreters = || maps.iter().filter_map(Mapped::interpreter);

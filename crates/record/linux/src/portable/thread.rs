@@ -1,201 +1,193 @@
-//! One thread's account: what the time since the last look at it is counted as.
-//!
-//! A look stands for all the periods since the last, in the state that it finds. That is unbiased
-//! however seldom the looks are. The scheduler's totals then split the time of a thread that was
-//! found ready into running and runnable, and keep either from exceeding the truth.
+//! What is known of one thread, and the files that tell its state.
 
-use std::io;
+use std::io::{self, ErrorKind};
 
 use stackloom_model::Nanos;
+use stackloom_sampler::clock::{MILLISECOND, now};
+use stackloom_sampler::{Allowance, Budget};
 
-use super::facts::{Dated, Fact, Outbox};
-use crate::budget::Budget;
-use crate::procfs::{Blocked, Gauge, Schedule};
-use crate::thread_copy::Trail;
+use super::account::Account;
+use crate::procfs::{Blocked, ProcFile, Schedule, Stat, Status, Switches};
+use crate::thread_copy::Copier;
 
-/// A long wait is reported in pieces of this length.
-const WAIT_PIECE: Nanos = 250_000_000;
-/// A thread that has been in one wait for this long is looked at less often.
-const IDLE_AFTER: Nanos = 100_000_000;
+/// The time for which a thread may stand stopped.
+pub const STOPS: Allowance = Allowance { one_part_in: 14, burst: 5 * MILLISECOND };
+/// For a thread that was there before the recording, and may be in the middle of anything.
+const FIRST_WATCH: Nanos = 10 * MILLISECOND;
 const MAX_NAME_TRIES: u32 = 32;
-const MAX_NAME_LIFE: Nanos = 500_000_000;
+const MAX_NAME_LIFE: Nanos = 500 * MILLISECOND;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum State {
+    /// It runs, or is about to.
+    Ready,
+    /// `None` where the kernel does not show in what, as gVisor does not.
+    Blocked(Option<Blocked>),
+    /// This user may not read it.
+    Unreadable {
+        is_ready: bool,
+    },
+    /// It waits where it has no stack of the program's, as a worker of the kernel's does.
+    InKernel,
+    Ended,
+}
+
+/// A request to stop that has yet to be met.
+#[derive(Clone, Copy, Default)]
+pub struct StopRequest {
+    pub at: Nanos,
+    /// It is known that the thread was on a CPU just then.
+    pub is_fair: bool,
+}
 
 pub struct Thread {
     pub pid: u32,
     pub tid: u32,
-    syscall: Option<Gauge>,
-    schedstat: Option<Gauge>,
-    pub trail: Trail,
-    /// The end of the last period that has been counted.
-    pub counted_to: Nanos,
-    schedule: Schedule,
-    /// Time that the scheduler has counted and no sample has yet. A sample may overdraw it.
-    owed_running: i64,
-    owed_runnable: i64,
-    wait: Option<Wait>,
-    pub stop_budget: Budget<14, 5_000_000>,
-    /// When it was last asked to stop.
-    pub interrupted_at: Nanos,
+    syscall: Result<ProcFile, ErrorKind>,
+    schedstat: Option<ProcFile>,
+    /// Opened once the thread competes for CPUs.
+    sched: Option<ProcFile>,
+    pub account: Account,
+    pub copier: Copier,
+    pub is_kernel_worker: bool,
+    /// It is not stopped before this time, since it makes calls that a stop could spoil.
+    pub fragile_until: Nanos,
+    /// Before this time it is only watched, to see which calls it waits in.
+    pub watched_until: Nanos,
+    pub stops: Budget,
+    pub request: StopRequest,
     pub refusals: u32,
     /// The call that a stop last interrupted, which may go on as `restart_syscall`.
     pub interrupted_call: i64,
-    pub name: String,
+    /// Whether a stack of it has been reported.
+    pub has_been_seen: bool,
+    /// `None` while it goes by the name of its process.
+    pub name: Option<String>,
     pub has_python_name: bool,
-    found_at: Nanos,
-    name_due: Nanos,
+    pub name_checks: NameChecks,
     name_tries: u32,
-}
-
-struct Wait {
-    since: Nanos,
-    unreported: Nanos,
 }
 
 impl Thread {
     /// `is_new` says that all of its life lies within the recording.
-    pub fn open(pid: u32, tid: u32, own_tid: u32, from: Nanos, is_new: bool) -> io::Result<Self> {
-        let schedstat = Gauge::of_thread(pid, tid, "schedstat").ok();
-        let schedule = schedstat.as_ref().filter(|_| !is_new).and_then(|file| file.schedule().ok());
-        let syscall = match Gauge::of_thread(pid, tid, "syscall") {
-            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => None,
-            opened => Some(opened?),
+    pub fn open(tid: u32, status: &Status, from: Nanos, is_new: bool) -> io::Result<Self> {
+        let pid = status.pid;
+        let syscall = match ProcFile::of_thread(pid, tid, "syscall") {
+            Ok(file) => Ok(file),
+            Err(error) => match error.kind() {
+                kind @ (ErrorKind::PermissionDenied | ErrorKind::NotFound) => Err(kind),
+                _ => return Err(error),
+            },
         };
+        let stat = Stat::read(pid, tid).ok_or(ErrorKind::NotFound)?;
+        let schedstat = ProcFile::of_thread(pid, tid, "schedstat").ok();
+        let schedule = schedstat.as_ref().filter(|_| !is_new).and_then(|file| file.schedule().ok());
         Ok(Self {
             pid,
             tid,
             syscall,
             schedstat,
-            trail: Trail::new(pid, tid, own_tid),
-            counted_to: from,
-            schedule: schedule.unwrap_or_default(),
-            owed_running: 0,
-            owed_runnable: 0,
-            wait: None,
-            stop_budget: Budget::default(),
-            interrupted_at: 0,
+            sched: None,
+            account: Account::new(pid, tid, from, schedule.unwrap_or_default()),
+            copier: Copier::new(pid, tid, status.own_tid),
+            is_kernel_worker: stat.is_kernel_worker,
+            fragile_until: 0,
+            watched_until: if is_new { 0 } else { now() + FIRST_WATCH },
+            stops: Budget::new(STOPS),
+            request: StopRequest::default(),
             refusals: 0,
             interrupted_call: -1,
-            name: String::new(),
+            has_been_seen: false,
+            name: None,
             has_python_name: false,
-            found_at: from,
-            name_due: 0,
+            name_checks: NameChecks::new(from),
             name_tries: 0,
         })
     }
 
-    /// As [`Gauge::blocked`]. `None` if the thread has ended or may not be read.
-    pub fn blocked(&self) -> Option<Option<Blocked>> {
-        self.syscall.as_ref()?.blocked().ok()
+    pub fn state(&self) -> State {
+        let blocked = self.syscall.as_ref().map(ProcFile::blocked);
+        match blocked {
+            Ok(Ok(None)) => return State::Ready,
+            Ok(Ok(Some(blocked))) if blocked.sp != 0 && !self.is_kernel_worker => {
+                return State::Blocked(Some(blocked));
+            }
+            _ => {}
+        }
+        let is_ready = match Stat::read(self.pid, self.tid).map(|stat| stat.state) {
+            None | Some(b'Z' | b'X') => return State::Ended,
+            state => state == Some(b'R'),
+        };
+        match blocked {
+            Ok(Ok(_)) | Err(ErrorKind::NotFound) if is_ready => State::Ready,
+            Ok(Ok(_)) => State::InKernel,
+            Err(ErrorKind::NotFound) => State::Blocked(None),
+            _ => State::Unreadable { is_ready },
+        }
     }
 
-    pub fn is_idle(&self) -> bool {
-        self.wait.as_ref().is_some_and(|wait| self.counted_to - wait.since >= IDLE_AFTER)
+    /// Whether `/proc` tells as much of it as Linux's does.
+    pub fn has_full_proc(&self) -> bool {
+        !matches!(self.syscall, Err(ErrorKind::NotFound))
+    }
+
+    /// By a signal or a tracer.
+    pub fn is_stopped(&self) -> bool {
+        Stat::read(self.pid, self.tid).is_some_and(|stat| matches!(stat.state, b'T' | b't'))
     }
 
     /// Takes in the scheduler's totals, and gives how much they have grown. `None` without them.
     pub fn read_schedule(&mut self) -> Option<Schedule> {
         let new = self.schedstat.as_ref()?.schedule().ok().filter(|new| new.turns != 0)?;
-        let old = std::mem::replace(&mut self.schedule, new);
-        let growth = Schedule {
-            running: new.running.saturating_sub(old.running),
-            runnable: new.runnable.saturating_sub(old.runnable),
-            turns: new.turns.wrapping_sub(old.turns),
-        };
-        self.owed_running += growth.running.cast_signed();
-        self.owed_runnable += growth.runnable.cast_signed();
-        Some(growth)
+        Some(self.account.update(new))
     }
 
-    /// Whether it has not run since it was last found blocked. If it has, that wait is over.
-    pub fn still_waits(&mut self, out: &mut Outbox) -> bool {
-        if self.wait.is_none() {
-            return false;
+    pub fn switches(&mut self) -> Option<Switches> {
+        if self.sched.is_none() {
+            self.sched = ProcFile::of_thread(self.pid, self.tid, "sched").ok();
         }
-        if self.read_schedule().is_some_and(|growth| growth.turns == 0) {
-            return true;
-        }
-        // An idle thread may have woken at any time since the last look.
-        if self.is_idle() {
-            let period = out.period;
-            self.count_wait(
-                self.counted_to + (out.time - self.counted_to) / period / 2 * period,
-                out,
-            );
-        }
-        self.end_wait(out);
-        false
+        self.sched.as_ref()?.switches()
     }
 
-    pub fn begin_wait(&mut self) {
-        self.wait = Some(Wait { since: self.counted_to, unreported: 0 });
-        // The delay of each wake-up is counted as part of its wait.
-        self.owed_runnable = 0;
-    }
-
-    /// Counts the time up to `to` as part of the present wait.
-    pub fn count_wait(&mut self, to: Nanos, out: &mut Outbox) {
-        let from = std::mem::replace(&mut self.counted_to, to);
-        if let Some(wait) = &mut self.wait {
-            wait.unreported += to - from;
-            if wait.unreported >= WAIT_PIECE {
-                self.report_wait(out);
-            }
-        }
-    }
-
-    pub fn end_wait(&mut self, out: &mut Outbox) {
-        self.report_wait(out);
-        self.wait = None;
-    }
-
-    fn report_wait(&mut self, out: &mut Outbox) {
-        if let Some(wait) = self.wait.as_mut().filter(|wait| wait.unreported > 0) {
-            let fact = Fact::Waited { duration: std::mem::take(&mut wait.unreported) };
-            out.facts.push(Dated { time: self.counted_to, pid: self.pid, tid: self.tid, fact });
-        }
-    }
-
-    /// Counts the time up to `to` as that of a ready thread: how much it ran, and how much not.
-    ///
-    /// A thread that has `queued` for a CPU stops where it was preempted. That is no fair sample of
-    /// where it runs, so it stands for the queueing first.
-    pub fn count_ready(&mut self, to: Nanos, period: Nanos, queued: Nanos) -> (Nanos, Nanos) {
-        let mut left = to - std::mem::replace(&mut self.counted_to, to);
-        if self.schedule.turns == 0 {
-            return (left, 0);
-        }
-        let mut take = |owed: &mut i64| {
-            let taken = (*owed).max(0).cast_unsigned().next_multiple_of(period).min(left);
-            *owed -= taken.cast_signed();
-            left -= taken;
-            taken
-        };
-        let runnable = if queued > period / 4 { take(&mut self.owed_runnable) } else { 0 };
-        (take(&mut self.owed_running), runnable + take(&mut self.owed_runnable))
-    }
-
-    /// A thread mostly gets its name as it starts, so the looks at it grow rarer.
-    pub fn is_name_due(&mut self, now: Nanos) -> bool {
-        let is_due = now >= self.name_due;
-        if is_due {
-            self.name_due = now + (now.saturating_sub(self.found_at) / 4).min(MAX_NAME_LIFE);
-        }
-        is_due
-    }
-
-    /// A new thread may get its Python name and then block for good between two regular looks.
+    /// A new thread may get its Python name and then block for good between two regular checks.
     pub fn awaits_name(&mut self) -> bool {
         self.name_tries += u32::from(!self.has_python_name && self.name_tries < MAX_NAME_TRIES);
         !self.has_python_name && self.name_tries < MAX_NAME_TRIES
     }
 
     pub fn begin_program(&mut self, now: Nanos) {
-        self.trail = Trail::new(self.pid, self.tid, self.trail.clues.native_id);
-        (self.has_python_name, self.found_at, self.name_due) = (false, now, 0);
-        self.name.clear();
+        self.copier = Copier::new(self.pid, self.tid, self.copier.clues.native_id);
+        self.account.forget_sample();
+        self.fragile_until = 0;
+        self.watched_until = 0;
+        self.name = None;
+        self.has_python_name = false;
+        self.name_checks = NameChecks::new(now);
         // A setuid program may run one that can be read again.
-        if self.syscall.is_none() {
-            self.syscall = Gauge::of_thread(self.pid, self.tid, "syscall").ok();
+        if self.syscall.is_err()
+            && let Ok(file) = ProcFile::of_thread(self.pid, self.tid, "syscall")
+        {
+            self.syscall = Ok(file);
         }
+    }
+}
+
+/// A thread or a process mostly gets its name as it starts, so the checks of it grow rarer.
+pub struct NameChecks {
+    found_at: Nanos,
+    due: Nanos,
+}
+
+impl NameChecks {
+    pub fn new(found_at: Nanos) -> Self {
+        Self { found_at, due: 0 }
+    }
+
+    pub fn is_due(&mut self, now: Nanos) -> bool {
+        let is_due = now >= self.due;
+        if is_due {
+            self.due = now + (now.saturating_sub(self.found_at) / 4).min(MAX_NAME_LIFE);
+        }
+        is_due
     }
 }

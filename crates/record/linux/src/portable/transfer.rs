@@ -3,124 +3,254 @@
 //! The kernel ends a long transfer early when a signal is pending, and a request to stop counts as
 //! one. Many programs, and Python's unbuffered output, take a blocking write to be whole.
 //!
-//! The program's memory is never written to, so the rest of a vector goes one buffer at a time.
-
-use std::ffi::CString;
-use std::fs::{self, FileType};
-use std::os::unix::fs::FileTypeExt;
+//! The rest goes by the very call that the program made, since a seccomp filter may forbid any
+//! other. The program's own vectors are never written to. So the rest of one goes a buffer at a
+//! time, described below the thread's stack, where a signal's frame would lie.
+#![allow(non_upper_case_globals)]
 
 use libc::*;
 use stackloom_cpython::Memory;
 
+use super::arch::SHOWS_CALLS;
+use super::call::Call;
+use super::descriptor::Descriptor;
+use super::ptrace;
 use crate::remote::Remote;
 
 /// The kernel's `MAX_RW_COUNT`: no call transfers more.
 const MAX_BYTES: u64 = 0x7fff_f000;
 const MAX_PIECES: u64 = UIO_MAXIOV as u64;
+/// How far below the stack pointer a vector and a message are put: past the 128 bytes of red zone.
+const SCRATCH_DEPTH: u64 = 128 + (size_of::<iovec>() + size_of::<msghdr>()) as u64;
+const IO_EVENT_BYTES: u64 = 32;
+const IORING_ENTER_GETEVENTS: u64 = 1;
+const IORING_ENTER_REGISTERED_RING: u64 = 1 << 4;
+const SYS_io_pgetevents: i64 = if cfg!(target_arch = "x86_64") { 333 } else { 292 };
 
+/// A call that does some of the rest.
 #[derive(Clone, Copy)]
-pub struct Call {
-    pub number: i64,
-    pub arguments: [u64; 6],
-}
-
-/// A call that transfers some of the rest, and its result if it transfers all that it is given.
 pub struct Part {
     pub call: Call,
-    pub size: u64,
+    /// Its result if it transfers all that it is given. `None` for a mere wait, whose result does
+    /// not count.
+    pub size: Option<u64>,
 }
 
-/// What comes after `done` bytes or messages, if the call would have gone on undisturbed.
-#[allow(non_upper_case_globals)]
-pub fn next_part(tid: u32, call: Call, done: u64) -> Option<Part> {
-    let [first, second, third, fourth, _, sixth] = call.arguments;
-    let file = |fd: u64| Descriptor { tid, fd: fd as u32 };
-    let rest_of = |size: u64| size.min(MAX_BYTES).checked_sub(done).filter(|&rest| rest > 0);
-    let buffer = || rest_of(third).map(|size| (second.wrapping_add(done), size));
-    let plain = |number, (address, size), flags: u64| Part {
-        call: Call { number, arguments: [first, address, size, flags, 0, 0] },
-        size,
-    };
-    // The kernel has moved on the offsets that such a call points to.
-    let again = |count: usize| {
-        let (mut call, size) = (call, rest_of(call.arguments[count])?);
-        call.arguments[count] = size;
-        Some(Part { call, size })
-    };
-    let send = |piece, flags: u64| {
-        // What was to happen once has happened, and an error is for the program's next call.
-        let flags = flags & !((MSG_FASTOPEN | MSG_ZEROCOPY) as u64) | MSG_NOSIGNAL as u64;
-        file(first).waits(flags).then(|| plain(SYS_sendto, piece, flags))
-    };
-    let wants_all = |flags: u64| flags as i32 & (MSG_WAITALL | MSG_PEEK) == MSG_WAITALL;
-    let receive = |piece, flags| {
-        let is_whole = wants_all(flags) && file(first).waits(flags) && file(first).is_stream();
-        is_whole.then(|| plain(SYS_recvfrom, piece, flags))
-    };
+/// A call that has returned `done`, in a thread that is stopped at its end.
+pub struct Transfer {
+    pub tid: u32,
+    pub sp: u64,
+    pub call: Call,
+    pub done: u64,
+}
 
+/// What is left of one buffer.
+#[derive(Clone, Copy)]
+struct Piece {
+    address: u64,
+    size: u64,
+}
+
+impl Transfer {
+    /// What comes next, if the call would have gone on undisturbed.
+    pub fn next_part(&self) -> Option<Part> {
+        let [first, second, third, fourth, _, sixth] = self.call.arguments;
+        let file = self.file(first);
+        match self.call.number {
+            SYS_io_uring_enter => self.rest_of_completions(),
+            _ if self.done == 0 => None,
+            SYS_getrandom => self.rest_of_buffer(0, second),
+            SYS_read | SYS_pread64 => self.rest_of_buffer(1, self.whole_read(third, 0)?),
+            SYS_recvfrom => self.rest_of_buffer(1, self.whole_read(third, fourth)?),
+            SYS_preadv2 | SYS_pwritev2 if sixth as i32 & RWF_NOWAIT != 0 => None,
+            SYS_readv | SYS_preadv | SYS_preadv2 => {
+                self.by_vector(self.piece_of(second, third, self.whole_read(MAX_BYTES, 0)?)?)
+            }
+            SYS_write => self.rest_of_buffer(1, third).filter(|_| file.takes_all()),
+            SYS_writev | SYS_pwritev2 => self
+                .by_vector(self.piece_of(second, third, MAX_BYTES).filter(|_| file.takes_all())?),
+            SYS_sendto => {
+                self.rest_of_buffer(1, third).filter(|_| file.waits(fourth)).map(sent_once)
+            }
+            SYS_sendmsg => {
+                let message = Message::read(self.tid, second)?;
+                let piece = self.piece_of(message.vector, message.count, MAX_BYTES)?;
+                self.by_message(file.waits(third).then_some(piece)?).map(sent_once)
+            }
+            SYS_recvmsg => {
+                let whole = self.whole_read(MAX_BYTES, third)?;
+                let message =
+                    Message::read(self.tid, second).filter(|it| !it.takes_descriptors(file))?;
+                self.by_message(self.piece_of(message.vector, message.count, whole)?)
+            }
+            SYS_sendmmsg | SYS_recvmmsg => self.rest_of_batch(),
+            SYS_io_getevents | SYS_io_pgetevents => {
+                let least = self.rest_of(second)?;
+                let events = fourth.wrapping_add(self.done * IO_EVENT_BYTES);
+                Some(self.with(&[(1, least), (2, third - self.done), (3, events)], least))
+            }
+            // The kernel has moved on the offsets that these calls point to.
+            SYS_sendfile => {
+                self.rest_of_count(3).filter(|_| self.file(second).is_file() && file.drains())
+            }
+            SYS_copy_file_range => self.rest_of_count(4),
+            // It moves all that the pipe holds, and waits for no more.
+            SYS_splice => {
+                let mut part = self.rest_of_count(4).filter(|_| self.file(third).drains())?;
+                part.call.arguments[5] |= u64::from(SPLICE_F_NONBLOCK);
+                Some(part)
+            }
+            _ => None,
+        }
+    }
+
+    fn file(&self, fd: u64) -> Descriptor {
+        Descriptor { tid: self.tid, fd: fd as u32 }
+    }
+
+    fn rest_of(&self, whole: u64) -> Option<u64> {
+        whole.min(MAX_BYTES).checked_sub(self.done).filter(|&rest| rest > 0)
+    }
+
+    /// The program's call, with the arguments at some positions changed.
+    fn with(&self, changes: &[(usize, u64)], size: u64) -> Part {
+        let mut call = self.call;
+        for &(position, value) in changes {
+            call.arguments[position] = value;
+        }
+        Part { call, size: Some(size) }
+    }
+
+    fn rest_of_count(&self, position: usize) -> Option<Part> {
+        let rest = self.rest_of(self.call.arguments[position])?;
+        Some(self.with(&[(position, rest)], rest))
+    }
+
+    /// For a call whose buffer is the argument at `position`, and its size the next.
+    fn rest_of_buffer(&self, position: usize, whole: u64) -> Option<Part> {
+        let rest = self.rest_of(whole)?;
+        let address = self.call.arguments[position].wrapping_add(self.done);
+        Some(self.with(&[(position, address), (position + 1, rest)], rest))
+    }
+
+    /// How much an undisturbed read of `wanted` bytes gives at least, if that is more than it has.
+    fn whole_read(&self, wanted: u64, flags: u64) -> Option<u64> {
+        self.rest_of(wanted).filter(|_| flags as i32 & (MSG_PEEK | MSG_DONTWAIT) == 0)?;
+        let file = self.file(self.call.arguments[0]);
+        let least = match flags as i32 & MSG_WAITALL {
+            0 if file.is_endless() => return Some(wanted),
+            0 => file.least_read().min(wanted),
+            _ => file.is_stream().then_some(wanted)?,
+        };
+        (least > self.done && file.waits(flags)).then_some(least)
+    }
+
+    /// What is left of the vector's next buffer, within the first `whole` bytes.
+    fn piece_of(&self, vector: u64, count: u64, whole: u64) -> Option<Piece> {
+        let mut remote = Remote::default();
+        let memory = remote.begin(self.tid);
+        let mut skipped = self.done;
+        for index in 0..count.min(MAX_PIECES) {
+            let [address, size]: [u64; 2] =
+                bytemuck::cast(memory.array::<16>(vector.wrapping_add(16 * index))?);
+            if skipped < size {
+                let size = self.rest_of(whole)?.min(size - skipped);
+                return Some(Piece { address: address.wrapping_add(skipped), size });
+            }
+            skipped -= size;
+        }
+        None
+    }
+
+    /// Describes the piece as an `iovec`, followed by a `msghdr`, and gives the address.
+    fn describe(&self, Piece { address, size }: Piece) -> Option<u64> {
+        let vector = self.sp.checked_sub(SCRATCH_DEPTH)? & !7;
+        ptrace::write(self.tid, vector, &[address, size, 0, 0, vector, 1, 0, 0, 0]).ok()?;
+        Some(vector)
+    }
+
+    fn by_vector(&self, piece: Piece) -> Option<Part> {
+        Some(self.with(&[(1, self.describe(piece)?), (2, 1)], piece.size))
+    }
+
+    fn by_message(&self, piece: Piece) -> Option<Part> {
+        Some(self.with(&[(1, self.describe(piece)? + size_of::<iovec>() as u64)], piece.size))
+    }
+
+    fn rest_of_batch(&self) -> Option<Part> {
+        let [fd, messages, count, flags, timeout, _] = self.call.arguments;
+        let rest = self.rest_of(u64::from(count as u32).min(MAX_PIECES))?;
+        // The kernel has put the time that is left in the timeout's place.
+        let has_time = || Remote::default().begin(self.tid).array(timeout) != Some([0; 16]);
+        let is_over = self.call.number == SYS_recvmmsg
+            && (flags as i32 & MSG_WAITFORONE != 0 || timeout != 0 && !has_time());
+        let goes_on = !is_over && self.file(fd).waits(flags) && !is_fragile(self.tid, self.call);
+        let next = messages.wrapping_add(self.done * size_of::<mmsghdr>() as u64);
+        goes_on.then(|| self.with(&[(1, next), (2, rest)], rest))
+    }
+
+    /// The call returns how much it has submitted, whether or not its wait has ended early.
+    fn rest_of_completions(&self) -> Option<Part> {
+        let submitted_all = self.done == u64::from(self.call.arguments[1] as u32);
+        let is_unfinished = match awaited_completions(self.call) {
+            0 => false,
+            1 => true,
+            _ => ring_lacks_timeout(self.tid, self.call) == Some(true),
+        };
+        (submitted_all && is_unfinished).then(|| Part { size: None, ..self.with(&[(1, 0)], 0) })
+    }
+}
+
+/// What was to happen once for the call has happened.
+fn sent_once(mut part: Part) -> Part {
+    let flags = if part.call.number == SYS_sendmsg { 2 } else { 3 };
+    part.call.arguments[flags] &= !((MSG_FASTOPEN | MSG_ZEROCOPY) as u64);
+    part
+}
+
+fn awaited_completions(call: Call) -> u32 {
+    let [_, _, least, flags, ..] = call.arguments;
+    if flags & IORING_ENTER_GETEVENTS == 0 { 0 } else { least as u32 }
+}
+
+fn ring_lacks_timeout(tid: u32, call: Call) -> Option<bool> {
+    let [fd, _, _, flags, ..] = call.arguments;
+    let ring = Descriptor { tid, fd: fd as u32 };
+    (flags & IORING_ENTER_REGISTERED_RING == 0).then(|| ring.lacks_timeout())?
+}
+
+/// Whether a stop could end the call early in a way that nothing can make good.
+pub fn is_fragile(tid: u32, call: Call) -> bool {
+    let [fd, second, third, fourth, ..] = call.arguments;
+    let file = Descriptor { tid, fd: fd as u32 };
+    let waits_for_all = |flags: u64| flags as i32 & MSG_WAITALL != 0 && file.waits(flags);
     match call.number {
-        SYS_getrandom => {
-            let mut part = again(1)?;
-            part.call.arguments[0] = first.wrapping_add(done);
-            Some(part)
+        _ if !SHOWS_CALLS => may_end_early(call.number),
+        // A second call would have to wait for what the first has already seen.
+        SYS_recvfrom if fourth as i32 & MSG_PEEK != 0 => waits_for_all(fourth) && file.is_stream(),
+        SYS_recvmsg if waits_for_all(third) && file.is_stream() => {
+            third as i32 & MSG_PEEK != 0
+                || Message::read(tid, second).is_some_and(|message| message.takes_descriptors(file))
         }
-        SYS_read | SYS_pread64 => {
-            buffer().filter(|_| file(first).is_endless()).map(|piece| plain(SYS_read, piece, 0))
-        }
-        SYS_readv | SYS_preadv | SYS_preadv2 if file(first).is_endless() => {
-            Some(plain(SYS_read, piece_at(tid, second, third, done)?, 0))
-        }
-        SYS_write => {
-            buffer().filter(|_| file(first).takes_all()).map(|piece| plain(SYS_write, piece, 0))
-        }
-        SYS_pwritev2 if sixth as i32 & RWF_NOWAIT != 0 => None,
-        SYS_writev | SYS_pwritev2 => {
-            let piece = piece_at(tid, second, third, done).filter(|_| file(first).takes_all())?;
-            Some(plain(SYS_write, piece, 0))
-        }
-        SYS_sendto => send(buffer()?, fourth),
-        SYS_sendmsg => send(Message::read(tid, second)?.piece_at(tid, done)?, third),
-        SYS_recvfrom => receive(buffer()?, fourth),
-        // With a buffer for descriptors, a read ends where some arrive, and `recvfrom` drops them.
-        SYS_recvmsg if wants_all(third) => {
-            let message = Message::read(tid, second).filter(|message| message.control == 0)?;
-            receive(message.piece_at(tid, done)?, third)
-        }
-        SYS_recvmmsg if fourth as i32 & MSG_WAITFORONE != 0 || call.arguments[4] != 0 => None,
         // On a stream the last message may be cut too, and its length lies in the program's memory.
-        SYS_sendmmsg | SYS_recvmmsg => {
-            let mut call = call;
-            let size = rest_of(u64::from(third as u32).min(MAX_PIECES))?;
-            call.arguments[1] = second.wrapping_add(done * size_of::<mmsghdr>() as u64);
-            call.arguments[2] = size;
-            (file(first).waits(fourth) && !file(first).is_stream()).then_some(Part { call, size })
+        SYS_sendmmsg => file.is_stream() && file.waits(fourth),
+        SYS_recvmmsg => waits_for_all(fourth) && file.is_stream(),
+        SYS_read | SYS_readv => file.is_timed_terminal(),
+        SYS_io_uring_enter => {
+            awaited_completions(call) > 1 && ring_lacks_timeout(tid, call).is_none()
         }
-        SYS_sendfile => again(3).filter(|_| file(second).is_file() && file(first).drains()),
-        SYS_copy_file_range => again(4),
-        // It moves all that the pipe holds, and waits for no more.
-        SYS_splice => {
-            let mut part = again(4).filter(|_| file(third).drains())?;
-            part.call.arguments[5] |= u64::from(SPLICE_F_NONBLOCK);
-            Some(part)
-        }
-        _ => None,
+        _ => false,
     }
 }
 
-/// The address and the size of what is left, after `done` bytes, of the vector's next buffer.
-fn piece_at(tid: u32, vector: u64, count: u64, done: u64) -> Option<(u64, u64)> {
-    let mut remote = Remote::default();
-    let (memory, mut skipped) = (remote.begin(tid), done);
-    for index in 0..count.min(MAX_PIECES) {
-        let [address, size]: [u64; 2] =
-            bytemuck::cast(memory.array::<16>(vector.wrapping_add(16 * index))?);
-        if skipped < size {
-            let size = (size - skipped).min(MAX_BYTES.saturating_sub(done));
-            return (size > 0).then_some((address.wrapping_add(skipped), size));
-        }
-        skipped -= size;
-    }
-    None
+/// Whether the kernel itself would not always restart a call of this number.
+pub fn may_end_early(number: i64) -> bool {
+    let sends = [SYS_write, SYS_writev, SYS_sendto, SYS_sendmsg, SYS_sendmmsg, SYS_sendfile];
+    let receives = [SYS_recvfrom, SYS_recvmsg, SYS_recvmmsg, SYS_getrandom];
+    let copies = [SYS_splice, SYS_copy_file_range, SYS_fallocate];
+    let polls = [SYS_epoll_pwait, SYS_epoll_pwait2, SYS_io_uring_enter, SYS_io_getevents];
+    let others = [SYS_io_pgetevents, SYS_rt_sigtimedwait, SYS_semop, SYS_semtimedop];
+    [&sends[..], &receives, &copies, &polls, &others].iter().any(|calls| calls.contains(&number))
 }
 
 /// Of a `msghdr`.
@@ -137,61 +267,8 @@ impl Message {
         Some(Self { vector, count, control })
     }
 
-    fn piece_at(&self, tid: u32, done: u64) -> Option<(u64, u64)> {
-        piece_at(tid, self.vector, self.count, done)
-    }
-}
-
-struct Descriptor {
-    tid: u32,
-    fd: u32,
-}
-
-impl Descriptor {
-    fn path(&self) -> String {
-        format!("/proc/{}/fd/{}", self.tid, self.fd)
-    }
-
-    fn is(&self, test: impl Fn(FileType) -> bool) -> bool {
-        fs::metadata(self.path()).is_ok_and(|facts| test(facts.file_type()))
-    }
-
-    fn is_file(&self) -> bool {
-        self.is(|kind| kind.is_file() || kind.is_block_device())
-    }
-
-    fn is_endless(&self) -> bool {
-        let file = fs::read_link(self.path()).unwrap_or_default();
-        matches!(file.to_str(), Some("/dev/urandom" | "/dev/random" | "/dev/zero"))
-    }
-
-    /// Whether a call with these `MSG_` flags blocks.
-    fn waits(&self, flags: u64) -> bool {
-        let mode = || {
-            let facts =
-                fs::read_to_string(format!("/proc/{}/fdinfo/{}", self.tid, self.fd)).ok()?;
-            let mode = facts.lines().find_map(|line| line.strip_prefix("flags:"))?;
-            i32::from_str_radix(mode.trim(), 8).ok()
-        };
-        flags as i32 & MSG_DONTWAIT == 0 && mode().is_some_and(|mode| mode & O_NONBLOCK == 0)
-    }
-
-    /// Whether a write is whole unless a signal comes. No signal shortens one to a file.
-    fn takes_all(&self) -> bool {
-        self.waits(0) && self.is(|kind| kind.is_fifo() || kind.is_socket() || kind.is_char_device())
-    }
-
-    /// The same for splicing, of which a pipe takes only what it has room for.
-    fn drains(&self) -> bool {
-        self.waits(0) && self.is(|kind| !kind.is_fifo())
-    }
-
-    /// On any other socket, a short message is simply short.
-    fn is_stream(&self) -> bool {
-        let (path, mut protocol) = (CString::new(self.path()).unwrap_or_default(), [0_u8; 32]);
-        let (attribute, size) = (c"system.sockprotoname", protocol.len());
-        // SAFETY: both strings end in NUL, and the kernel writes at most `size` bytes.
-        unsafe { getxattr(path.as_ptr(), attribute.as_ptr(), protocol.as_mut_ptr().cast(), size) };
-        [&b"TCP"[..], b"MPTCP", b"UNIX-STREAM"].iter().any(|name| protocol.starts_with(name))
+    /// The kernel overwrites the size of the buffer for them, so no second call could take any.
+    fn takes_descriptors(&self, socket: Descriptor) -> bool {
+        self.control != 0 && socket.is_local()
     }
 }

@@ -2,10 +2,15 @@
 
 use stackloom_resolve::Registers;
 
-use super::transfer::Call;
+use super::call::Call;
 
-/// A result of the kernel's own, which makes it repeat the call unless a handler runs.
-const ERESTARTNOHAND: i64 = 514;
+/// Whether a stopped thread's registers tell all of the call that it is leaving.
+pub const SHOWS_CALLS: bool = true;
+/// `mov eax, SYS_execve; syscall; mov edi, 127; mov eax, SYS_exit_group; syscall`
+pub const EXEC_OR_EXIT: [u8; 24] = [
+    0xb8, 59, 0, 0, 0, 0x0f, 0x05, 0xbf, 127, 0, 0, 0, 0xb8, 231, 0, 0, 0, 0x0f, 0x05, 0, 0, 0, 0,
+    0,
+];
 const SYSCALL_INSTRUCTION_SIZE: u64 = 2;
 const CODE_SEGMENT_64: u64 = 0x33;
 
@@ -34,9 +39,22 @@ impl Context {
         self
     }
 
-    /// The call fails with `EINTR` if a signal handler runs first, and is else made again.
-    pub fn repeating(self) -> Self {
-        self.with_result(-ERESTARTNOHAND)
+    /// The number of a call that may have ended early, and that [`Self::call`] cannot show.
+    pub fn hidden_call(&self, _tid: u32) -> Option<i64> {
+        None
+    }
+
+    /// With the arguments that [`EXEC_OR_EXIT`] takes. `None` for a 32-bit program.
+    pub fn with_exec_arguments(
+        mut self,
+        path: u64,
+        arguments: u64,
+        variables: u64,
+    ) -> Option<Self> {
+        self.0.rdi = path;
+        self.0.rsi = arguments;
+        self.0.rdx = variables;
+        (self.0.cs == CODE_SEGMENT_64).then_some(self)
     }
 
     /// The thread steps back, and makes `call` in place of the one that it is leaving.
@@ -44,7 +62,8 @@ impl Context {
         let registers = &mut self.0;
         [registers.rdi, registers.rsi, registers.rdx, registers.r10, registers.r8, registers.r9] =
             call.arguments;
-        (registers.rax, registers.orig_rax) = (call.number.cast_unsigned(), u64::MAX);
+        registers.rax = call.number.cast_unsigned();
+        registers.orig_rax = u64::MAX;
         registers.rip = registers.rip.wrapping_sub(SYSCALL_INSTRUCTION_SIZE);
         self
     }

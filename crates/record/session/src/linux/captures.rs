@@ -3,7 +3,7 @@
 use anyhow::{Result, bail, ensure};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::unistd::{getegid, geteuid, gethostname, setfsgid, setfsuid};
-use stackloom_linux::{KernelCapture, PortableCapture};
+use stackloom_linux::{KernelCapture, start_portable};
 use stackloom_model::{Capture, CaptureKind, Header};
 use stackloom_provider::FRAMES_PROVIDER;
 use stackloom_wprp::{Collector, Plan, Provider};
@@ -103,10 +103,7 @@ fn start_system(
     let targets: Vec<_> = targets.collect();
     Ok(match capture {
         CaptureKind::Kernel => Box::new(KernelCapture::start(&targets, options)?),
-        CaptureKind::Portable => {
-            ensure!(targets.len() == 1, "the portable capture takes one --pid; add --sudo");
-            Box::new(PortableCapture::start(targets[0], options)?)
-        }
+        CaptureKind::Portable => Box::new(start_portable(&targets, options)?),
         CaptureKind::Etw => bail!("only Windows has ETW"),
     })
 }

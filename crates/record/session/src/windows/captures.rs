@@ -4,7 +4,7 @@ use std::time::SystemTime;
 
 use anyhow::{Context, Result, ensure};
 use stackloom_model::{CaptureKind, Clock, Header};
-use stackloom_windows::PortableCapture;
+use stackloom_windows::start_portable as start_sampler;
 use stackloom_wprp::Plan;
 
 use super::plan::{self, Compiled};
@@ -84,7 +84,7 @@ pub fn start_captures(capture: CaptureKind, options: &RecordOptions) -> Result<C
     let Compiled { system, python, providers, elements, refusals } =
         plan::compile(&options.profiles.plan, options.rate);
     check_plan(&refusals, &elements, !providers.is_empty())?;
-    let sampler = Box::new(PortableCapture::start(pid, &system)?);
+    let sampler = start_sampler(pid, system)?;
     let started = Started { capture, fallback: None, elements };
     Ok(Captures::new(sampler, start_in_process(&python, options)?, providers, started))
 }

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use stackloom_etw::{EtwCapture, LeftOut, Options, SessionPlan, Windows};
 use stackloom_model::{Capture, CaptureKind};
 use stackloom_provider::{PYTHON_GUID, PYTHON_PROVIDER};
-use stackloom_windows::PortableCapture;
+use stackloom_windows::start_portable as start_sampler;
 use stackloom_wprp::Plan;
 
 use super::{plan, total_memory};
@@ -57,7 +57,7 @@ pub fn start(session: SessionPlan, options: &RecordOptions) -> Result<Captures> 
             wait_stacks: true,
             ..portable.system
         };
-        sampler = Some(Box::new(PortableCapture::start(pid, &stacks)?));
+        sampler = Some(start_sampler(pid, stacks)?);
     }
     let capture =
         EtwCapture::start(Arc::new(Windows), session, target, sampler, Default::default())?;

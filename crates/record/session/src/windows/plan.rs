@@ -70,7 +70,10 @@ impl Compiled {
     fn keyword(&mut self, keyword: &str) -> (Support, &'static str) {
         let keyword = if keyword == "CompactCSwitch" { "CSwitch" } else { keyword };
         let (wanted, fate) = match keyword {
-            "ProcessThread" => (&mut self.system.lifetimes, HONOURED),
+            "ProcessThread" => {
+                self.system.threads = true;
+                (&mut self.system.processes, HONOURED)
+            }
             "Loader" => (&mut self.system.modules, HONOURED),
             "SampledProfile" => (&mut self.system.samples, HONOURED),
             "CSwitch" => (&mut self.system.waits, (Support::Approximated, "waits are sampled")),

@@ -11,7 +11,7 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
-use stackloom_win32::{Census, is_signalled};
+use stackloom_win32::{Listing, is_signalled};
 
 use super::handshake::{answer_name, endpoint_names};
 use super::{Event, Identity, Memory};
@@ -88,13 +88,13 @@ impl Search {
     }
 
     fn look_through_processes(&mut self, is_recording: bool) {
-        let Ok(census) = Census::take(false) else { return };
+        let Ok(listing) = Listing::take(false) else { return };
         self.opened.retain(|_, memory| memory.strong_count() > 0);
-        for pid in census.processes.iter().map(|entry| entry.pid) {
+        for pid in listing.processes.iter().map(|entry| entry.pid) {
             let answer = Event::open(&answer_name(&self.endpoint.name, pid));
             let targets = &self.targets;
             let descends =
-                || targets.is_empty() || census.lineage(pid).any(|it| targets.contains(&it));
+                || targets.is_empty() || listing.lineage(pid).any(|it| targets.contains(&it));
             let is_own = answer.is_some() && targets.len() <= 1;
             if !self.opened.contains_key(&pid)
                 && (is_own || (answer.is_some() || Memory::exists(pid)) && descends())

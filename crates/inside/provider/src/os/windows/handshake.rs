@@ -7,7 +7,7 @@
 use std::io;
 use std::time::{Duration, Instant};
 
-use stackloom_win32::{Census, is_signalled};
+use stackloom_win32::{Listing, is_signalled};
 
 use super::{Event, Memory};
 use crate::launch::TOKENS_VARIABLE;
@@ -29,7 +29,7 @@ pub fn answer_name(endpoint: &str, pid: u32) -> String {
 /// Lets every recorder of this process attach to its memory, or find that there is none.
 pub fn announce(_: Result<&Memory, &io::Error>) {
     let (tokens, pid) = (std::env::var(TOKENS_VARIABLE).unwrap_or_default(), std::process::id());
-    let lineage = Census::take(false).map_or(vec![pid], |census| census.lineage(pid).collect());
+    let lineage = Listing::take(false).map_or(vec![pid], |listing| listing.lineage(pid).collect());
     let pids = lineage.into_iter().chain([0]).map(|pid| pid.to_string());
     let endpoints =
         tokens.split_whitespace().map(String::from).chain(pids).flat_map(endpoint_names);

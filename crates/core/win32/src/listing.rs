@@ -19,13 +19,13 @@ pub struct ProcessEntry {
     pub parent: u32,
 }
 
-pub struct Census {
+pub struct Listing {
     pub processes: Vec<ProcessEntry>,
     /// Each pid and tid. Empty unless asked for.
     pub threads: Vec<(u32, u32)>,
 }
 
-impl Census {
+impl Listing {
     pub fn take(with_threads: bool) -> io::Result<Self> {
         let parts = TH32CS_SNAPPROCESS | if with_threads { TH32CS_SNAPTHREAD } else { 0 };
         // SAFETY: the call takes no pointers, and gives a new handle.

@@ -27,7 +27,7 @@ pub fn guard(recorder: u32) -> io::Result<()> {
     }
 }
 
-/// Tells a guardian, if this process has one, the pid and the id of the thread in hand.
+/// Tells a resumer, if this process has one, the pid and the id of the thread in hand.
 pub fn tell(thread: Option<(u32, u32)>) {
     static OWN: OnceLock<Option<&AtomicU64>> = OnceLock::new();
     if let Some(word) = OWN.get_or_init(|| word_of(std::process::id()).ok()) {

@@ -8,28 +8,28 @@ use std::io;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use super::tracer::reap;
+use super::ptrace::reap;
 
 /// The longest that an exec is held up.
 const ROUND: Duration = Duration::from_millis(20);
 
 #[derive(Default)]
-pub struct Undertaker {
+pub struct Reaper {
     watched: Mutex<Vec<u32>>,
 }
 
-impl Undertaker {
-    /// Its thread ends once the result is dropped. `launched` is as for [`reap`].
-    pub fn start(launched: Option<u32>) -> io::Result<Arc<Self>> {
-        let undertaker = Arc::<Self>::default();
-        let weak = Arc::downgrade(&undertaker);
-        std::thread::Builder::new().name("undertaker".into()).spawn(move || {
-            while let Some(undertaker) = weak.upgrade() {
-                undertaker.watched().retain(|&tid| !reap(tid, launched, libc::__WALL));
+impl Reaper {
+    /// Its thread ends once the result is dropped. `own_child` is as for [`reap`].
+    pub fn start(own_child: Option<u32>) -> io::Result<Arc<Self>> {
+        let reaper = Arc::<Self>::default();
+        let weak = Arc::downgrade(&reaper);
+        std::thread::Builder::new().name("reaper".into()).spawn(move || {
+            while let Some(reaper) = weak.upgrade() {
+                reaper.watched().retain(|&tid| !reap(tid, own_child, libc::__WALL));
                 std::thread::sleep(ROUND);
             }
         })?;
-        Ok(undertaker)
+        Ok(reaper)
     }
 
     pub fn during<T>(&self, held: impl Iterator<Item = u32>, attach: impl FnOnce() -> T) -> T {

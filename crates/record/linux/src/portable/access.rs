@@ -1,0 +1,39 @@
+//! Whether this process may read another, and if not, why.
+
+use std::fs::{self, File};
+use std::io::ErrorKind;
+
+use anyhow::{Context, Result, bail, ensure};
+
+use crate::procfs::{self, Status};
+
+/// Fails, with the remedy, unless this user may read the process.
+pub fn check(pid: u32) -> Result<()> {
+    let status = Status::read(pid).ok().with_context(|| format!("there is no process {pid}"))?;
+    ensure!(status.pid == pid, "{pid} is a thread of process {}; give that id", status.pid);
+    ensure!(pid != std::process::id(), "a process cannot stop its own threads");
+    let tid = procfs::live_thread(pid);
+    let tid = tid.with_context(|| format!("process {pid} has ended, or is a kernel thread"))?;
+    // Opening this takes the same permission as attaching.
+    let Err(error) = File::open(format!("/proc/{pid}/task/{tid}/mem")) else { return Ok(()) };
+    ensure!(error.kind() == ErrorKind::PermissionDenied, "cannot read process {pid}: {error}");
+    let scope = fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope");
+    let is_own = status.user == nix::unistd::geteuid().as_raw()
+        && fs::read(format!("/proc/{tid}/auxv")).is_ok();
+    match scope.as_deref().map(str::trim) {
+        Ok(scope @ ("1" | "2")) if is_own => bail!(
+            "cannot read process {pid}: kernel.yama.ptrace_scope is {scope}\n\
+             Run this as root, or allow it with `sudo sysctl kernel.yama.ptrace_scope=0`. \
+             A container also needs --cap-add SYS_PTRACE."
+        ),
+        Ok("3") => bail!(
+            "cannot read process {pid}: kernel.yama.ptrace_scope is 3, which only a reboot undoes\n\
+             Use the kernel capture, as root."
+        ),
+        _ => bail!(
+            "cannot read process {pid}: {error}\n\
+             Run this as that process's user, or as root (`record` takes --sudo). \
+             A container also needs --cap-add SYS_PTRACE."
+        ),
+    }
+}

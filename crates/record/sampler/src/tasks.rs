@@ -1,0 +1,75 @@
+//! Samples the tasks that are suspended, and so on no thread's stack.
+
+use rustc_hash::FxHashMap;
+use stackloom_model::{Collector, Event, Kind, Nanos, StackId, TaskId, TypeId};
+use stackloom_resolve::Resolver;
+
+use crate::budget::{Allowance, Budget};
+use crate::clock::{MILLISECOND, cpu_time};
+use crate::system::Processes;
+
+const INTERVAL: Nanos = 10 * MILLISECOND;
+const ALLOWANCE: Allowance = Allowance { one_part_in: 150, burst: 10 * MILLISECOND };
+
+pub struct TaskSampler {
+    /// The thread of each process that was last seen in a task.
+    loop_threads: FxHashMap<u32, u32>,
+    sampled_at: Option<Nanos>,
+    budget: Budget,
+}
+
+impl Default for TaskSampler {
+    fn default() -> Self {
+        Self {
+            loop_threads: FxHashMap::default(),
+            sampled_at: None,
+            budget: Budget::new(ALLOWANCE),
+        }
+    }
+}
+
+impl TaskSampler {
+    pub fn saw_task(&mut self, pid: u32, tid: u32) {
+        self.loop_threads.insert(pid, tid);
+    }
+
+    /// Pushes a sample of each suspended task of every process, if it is time for that.
+    pub fn sample(
+        &mut self,
+        processes: &mut impl Processes,
+        resolver: &mut Resolver,
+        out: &mut Collector,
+        event_type: TypeId,
+        now: Nanos,
+    ) {
+        if now < self.budget.open_at().max(self.sampled_at.unwrap_or(0) + INTERVAL) {
+            return;
+        }
+        let Some(since) = self.sampled_at.replace(now) else { return };
+        let used = cpu_time();
+        self.loop_threads.retain(|pid, _| resolver.interpreter(*pid).is_some());
+        for pid in resolver.python_processes() {
+            let loop_thread = self.loop_threads.get(&pid).and_then(|tid| out.threads.get(tid));
+            let Some(&thread) = loop_thread.or(out.threads.get(&pid)) else { continue };
+            for (task, stack) in suspended_tasks(processes, resolver, out, pid) {
+                let kind = Kind::TaskSample { duration: now - since, task };
+                out.push(Event { time: now, thread, stack, event_type, kind, ..Event::default() });
+            }
+        }
+        self.budget.spend(cpu_time() - used, now);
+    }
+}
+
+pub(crate) fn suspended_tasks(
+    processes: &mut impl Processes,
+    resolver: &mut Resolver,
+    out: &mut Collector,
+    pid: u32,
+) -> Vec<(TaskId, StackId)> {
+    let tasks =
+        resolver.inspect(pid, |inspector| Some(inspector.suspended_tasks(&processes.memory(pid)?)));
+    let named = tasks.flatten().into_iter().flatten().map(|(task, frames)| {
+        (resolver.task(pid, Some(&task), None, out), resolver.python_stack(pid, &frames, out))
+    });
+    named.collect()
+}
