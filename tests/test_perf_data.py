@@ -230,3 +230,22 @@ def test_every_public_recording_opens_with_the_counts_of_perf():
             counts[key] = counts.get(key, 0) + row["count"]
         assert all(counts.get(e["event"]) == e["samples"] for e in expected["events"] or []), name
         assert ("hardware trace" in result.stderr) == ("intel_pt" in name or "etm" in name), name
+
+
+def test_the_cache_changes_no_name_and_is_private(recording, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", "/dev/null")
+    expected = folded(recording("dwarf"))
+    monkeypatch.setenv("XDG_CACHE_HOME", os.path.abspath("cache"))
+    assert folded(recording("dwarf")) == expected
+    tables = Path("cache/stackloom/tables")
+    (kernel,) = tables.glob("kallsyms*")
+    assert all(path.stat().st_mode & 0o077 == 0 for path in [tables, *tables.iterdir()])
+    whole, inode = kernel.read_bytes(), kernel.stat().st_ino
+    assert folded(recording("dwarf")) == expected
+    # Any device that comes or goes meanwhile makes a new table.
+    assert kernel.stat().st_ino == inode or kernel.read_bytes() != whole
+
+    for path in tables.iterdir():
+        path.write_bytes(path.read_bytes().replace(b"sys", b"bad"))
+    assert folded(recording("dwarf")) == expected
+    assert b"do_badcall" not in kernel.read_bytes()

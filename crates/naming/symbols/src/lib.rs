@@ -6,6 +6,7 @@
 
 mod background;
 mod bytes;
+mod cache;
 mod compiled_python;
 mod curl;
 mod debug_files;

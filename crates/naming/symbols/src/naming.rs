@@ -9,6 +9,7 @@ use crate::dwarf::SourceFrame;
 use crate::image::{FileImage, Image, JitImage};
 use crate::jit::python_function;
 use crate::space::{AddressSpace, Region};
+use crate::table::Symbol;
 use crate::{Files, KERNEL_PID, Kallsyms, Mapping, Symbols, demangle, hex};
 
 /// The module of the kernel proper, under the name that perf gives it.
@@ -153,12 +154,20 @@ impl Symbols {
             return namer.unmapped(kind);
         };
         let in_module = &*mapping.path != KERNEL_PATH;
-        // Modules lie elsewhere after each boot, so a table from another boot cannot name them.
-        let found = kallsyms.filter(|it| it.shift == 0 || !in_module).and_then(|kallsyms| {
+        let listed = |kallsyms: &Kallsyms| {
             let symbol = kallsyms.table.find(address.wrapping_add(kallsyms.shift))?;
             let start = symbol.start.wrapping_sub(kallsyms.shift);
-            (start >= mapping.start).then(|| (symbol, start, kallsyms.table.name(&symbol)))
-        });
+            (start >= mapping.start).then(|| (symbol, start, kallsyms.table.name(&symbol).into()))
+        };
+        let found: Option<(_, _, String)> = if mapping.path.contains(['[', '/', '\\']) {
+            // Modules lie elsewhere after each boot, so a table from another boot cannot name them.
+            kallsyms.filter(|it| it.shift == 0 || !in_module).and_then(listed)
+        } else {
+            // A BPF program or a trampoline is one function, which its mapping is named for.
+            let Mapping { start, end, .. } = mapping;
+            let symbol = Symbol { start, end, name: 0, binding: 0, sized: true };
+            Some((symbol, start, mapping.path.to_string()))
+        };
         let Some((symbol, start, text)) = found else {
             return namer.without_symbols(&mapping, address - mapping.start, kind);
         };

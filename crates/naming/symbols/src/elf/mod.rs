@@ -15,14 +15,17 @@ use object::{CompressedData, CompressionFormat, Endian};
 
 use self::headers::{Headers, Section};
 pub use self::rebuild::rebuild_elf;
-use crate::Arch;
 use crate::bytes::{Bytes, Contents, c_string};
+use crate::cache::kept_or_made;
+use crate::{Arch, hex};
 
 /// A compressed section that claims to grow more than this is taken for damaged.
 const MAX_COMPRESSION_RATIO: u64 = 64;
 /// The size of `Elf64_Chdr`.
 const COMPRESSION_HEADER_BYTES: u64 = 24;
 const MAX_MINI_DEBUG_INFO_BYTES: u64 = 32 << 20;
+/// A smaller section is decompressed faster than it is found in the cache.
+const MIN_KEPT_BYTES: u64 = 128 << 10;
 
 /// Its addresses are those that the linker gave, before the loader added its bias.
 pub struct Binary {
@@ -188,22 +191,14 @@ impl Binary {
         if uncompressed_size > limit.min(section.size * MAX_COMPRESSION_RATIO) {
             return None;
         }
-        let data = match kind {
-            // Faster than the inflater that `object` comes with.
-            ELFCOMPRESS_ZLIB => {
-                let mut bytes = vec![0; usize::try_from(uncompressed_size).ok()?];
-                let (filled, code) =
-                    zlib_rs::decompress_slice(&mut bytes, data, Default::default());
-                let is_whole = filled.len() as u64 == uncompressed_size;
-                (is_whole && code == zlib_rs::ReturnCode::Ok).then_some(bytes)?
-            }
-            ELFCOMPRESS_ZSTD => {
-                let format = CompressionFormat::Zstandard;
-                CompressedData { format, data, uncompressed_size }.decompress().ok()?.into_owned()
-            }
-            _ => return None,
-        };
-        Some(Bytes::new(data))
+        let make = || decompress(kind, data, uncompressed_size);
+        // A running process's files are read by `open`, often as root, and leave nothing behind.
+        let is_mapped = matches!(self.contents, Contents::Memory(_));
+        if !is_mapped || self.build_id().is_empty() || uncompressed_size < MIN_KEPT_BYTES {
+            return make().map(Bytes::new);
+        }
+        let key = format!("{} {:x}", stored.len(), crc32fast::hash(&stored));
+        kept_or_made(&format!("{}{name}", hex(self.build_id())), key.as_bytes(), make)
     }
 
     /// The name of the separate debug file, and its checksum.
@@ -241,5 +236,22 @@ impl Binary {
 
     fn linked(&self, section: &Section) -> Option<&Section> {
         self.headers.sections.get(section.link as usize)
+    }
+}
+
+fn decompress(kind: u32, data: &[u8], uncompressed_size: u64) -> Option<Vec<u8>> {
+    match kind {
+        // Faster than the inflater that `object` comes with.
+        ELFCOMPRESS_ZLIB => {
+            let mut bytes = vec![0; usize::try_from(uncompressed_size).ok()?];
+            let (filled, code) = zlib_rs::decompress_slice(&mut bytes, data, Default::default());
+            let is_whole = filled.len() as u64 == uncompressed_size;
+            (is_whole && code == zlib_rs::ReturnCode::Ok).then_some(bytes)
+        }
+        ELFCOMPRESS_ZSTD => {
+            let format = CompressionFormat::Zstandard;
+            Some(CompressedData { format, data, uncompressed_size }.decompress().ok()?.into_owned())
+        }
+        _ => None,
     }
 }
