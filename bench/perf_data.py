@@ -52,8 +52,33 @@ def handlers(folder: Path) -> None:
         )
 
 
+def perf_module(folder: Path) -> None:
+    """perf has the module only from 7.4 on, so it runs a handler that prints the same."""
+    script = ["script", "-i", folder / "fp.data", "-s"]
+    for job, what, target in [
+        ("symbols", "counts symbols", 15),
+        ("depths", "also takes each chain's length and the thread's name", 8),
+        ("chains", "walks the call chains", 5),
+    ]:
+        compare(
+            f"A `perf.session` script that {what}, against a handler under perf",
+            [STACKLOOM, *script, HANDLERS / "module_jobs.py", job],
+            ["perf", *script, HANDLERS / "handler_jobs.py", job],
+            target,
+        )
+
+
+def tiny(folder: Path) -> None:
+    """The first run fills the cache with the kernel's symbols and libc's debug information."""
+    data = folder / "tiny.data"
+    run([*RECORD, "-g", "-o", data, "--", "ls", "-lR", "/usr/include"])
+    first, *later = (1000 * run([STACKLOOM, "report", data]).seconds for _ in range(16))
+    figure = f"{statistics.median(later):.0f} ms, after a first run of {first:.0f} ms"
+    row("`report` on a tiny recording", figure, "20 ms", statistics.median(later) <= 20)
+
+
 def reports(folder: Path) -> None:
-    for kind, target in ("fp", 5), ("dwarf", 12):
+    for kind, target, against_samply in ("fp", 8, 2), ("dwarf", 12, 3):
         data = folder / f"{kind}.data"
         report = [STACKLOOM, "report", data]
         compare(f"`report` on {kind}, against perf", report, [*PERF_REPORT, data], target)
@@ -62,8 +87,8 @@ def reports(folder: Path) -> None:
             continue
         samply = [SAMPLY, "import", "--save-only", "-o", folder / "profile.json.gz", data]
         folded = [STACKLOOM, "export", data, "--format", "folded", "-o", "-"]
-        compare(f"`report` on {kind}, against samply", report, samply, 2)
-        compare(f"Folded export of {kind}, against samply", folded, samply, 2)
+        compare(f"`report` on {kind}, against samply", report, samply, against_samply)
+        compare(f"Folded export of {kind}, against samply", folded, samply, against_samply)
 
 
 def growth(folder: Path) -> None:
@@ -103,8 +128,9 @@ def main() -> None:
     os.environ["STACKLOOM_PYTHON"] = "/usr/bin/python3"
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
+        os.environ["XDG_CACHE_HOME"] = str(folder / "cache")
         subprocess.run([MAKE_RECORDINGS, folder], check=True, stdout=sys.stderr)
-        for part in handlers, reports, growth, large_binary:
+        for part in tiny, handlers, perf_module, reports, growth, large_binary:
             part(folder)
 
 
