@@ -231,13 +231,26 @@ def test_the_commands_filters_apply_to_a_session(recording):
         ("perf.evsel(type=perf.TYPE_SOFTWARE).open()", "evsel.open needs live"),
         ("perf.parse_metrics('TopdownL1')", "parse_metrics needs live"),
         ("perf.session(perf.data('-'), itrace='cr')", "instruction traces"),
-        ("perf.session(perf.data('-'), call_return=print)", "instruction traces"),
         ("perf.session(perf.data('handler.py'))", "cannot read handler.py"),
     ],
 )
 def test_what_cannot_be_done_is_refused_in_one_line(call, message):
     error = run("script", "-s", handler(f"import perf\n{call}"), status=1).stderr
     assert message in error and error.count("\n") == 1
+
+
+def test_call_return_is_refused_only_for_an_instruction_trace(recording):
+    script = program("", "call_return=print")
+    assert run("script", "-i", recording("plain"), "-s", script).stdout == ""
+    traced = next(support.shared("corpus/perf-data").rglob("*intel_pt*"))
+    assert "instruction traces" in run("script", "-i", traced, "-s", script, status=1).stderr
+
+
+@pytest.mark.parametrize("job", ["symbols", "depths", "chains"])
+def test_the_benchmarks_two_scripts_print_the_same(recording, job):
+    expected = run("script", "-i", recording("fp"), "-s", HANDLERS / "handler_jobs.py", job).stdout
+    result = run("script", "-i", recording("fp"), "-s", HANDLERS / "module_jobs.py", job)
+    assert result.stdout == expected != ""
 
 
 def test_an_exception_or_an_interrupt_leaves_process_events(recording):

@@ -60,6 +60,11 @@ else:
 
 _DEFAULT_PATH = "perf.data"
 
+_NO_INSTRUCTION_TRACES = (
+    "stackloom does not decode instruction traces, which call_return and itrace are for; "
+    "`perf inject --itrace` turns such a trace into samples that it reads"
+)
+
 
 class data:
     """A source: a file of any kind, `-` for standard input, `live:NAME`, or the pipe `fd`."""
@@ -118,14 +123,12 @@ class session:
     ) -> None:
         if not hasattr(data, "_source"):
             raise TypeError(f"a session reads a perf.data object, not {type(data).__name__}")
-        if call_return is not None or itrace:
-            raise Unsupported(
-                "stackloom does not decode instruction traces, which call_return and itrace are "
-                "for; `perf inject --itrace` turns such a trace into samples that it reads"
-            )
+        if itrace:
+            raise Unsupported(_NO_INSTRUCTION_TRACES)
         if vmlinux or os.environ.get("PERF_SYMBOL_VMLINUX"):
             _warn("vmlinux is not read; kallsyms takes a copy of the kernel's /proc/kallsyms")
         self._callbacks = Callbacks(sample, stat, context_switch, all_events)
+        self._wants_calls = call_return is not None
         self._data = data
         self._kallsyms = kallsyms or os.environ.get("PERF_SYMBOL_KALLSYMS") or None
         self._symfs = symfs or os.environ.get("PERF_SYMBOL_SYMFS") or None
@@ -139,6 +142,9 @@ class session:
             self._open()
         self._is_used = True
         for warning in self._reading.run(self._callbacks):
+            # A script may offer `call_return` for any recording, as perf's database exports do.
+            if self._wants_calls and "hardware trace" in warning:
+                raise Unsupported(_NO_INSTRUCTION_TRACES)
             _warn(warning)
 
     def _open(self) -> None:
