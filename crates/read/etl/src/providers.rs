@@ -206,6 +206,3 @@ impl RecordKind {
         }
     }
 }
-
-/// The name under which the ETW capture still knows it.
-pub type Role = RecordKind;

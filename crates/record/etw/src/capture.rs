@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use anyhow::{Error, Result, ensure};
-use stackloom_etl::providers::{EVENT_TRACE, PERF_INFO, Role};
+use stackloom_etl::providers::{EVENT_TRACE, PERF_INFO, RecordKind};
 use stackloom_etl::{Catalog, Clock, Decoder, Descriptor, Record};
 use stackloom_model::{
     Batch, Capture, Collector, Event, Generation, Interner, Kind, Loss, Nanos, Needs, Tables,
@@ -219,13 +219,13 @@ impl EtwCapture {
     fn decode(&mut self, until: Nanos) {
         let Self { waiting, family, images, decoder, decoded, owes_samples, .. } = self;
         waiting.drain(until, |record| {
-            let role = Role::of(&record.descriptor);
-            match role {
-                Role::Image(_) => images.learn(record, family),
-                Role::Sample => *owes_samples = false,
+            let kind = RecordKind::of(&record.descriptor);
+            match kind {
+                RecordKind::Image(_) => images.learn(record, family),
+                RecordKind::Sample => *owes_samples = false,
                 _ => {}
             }
-            if family.follow(role, record) {
+            if family.follow(kind, record) {
                 // The decoder counts a record that cannot be read.
                 decoder.catalog.learn(record);
                 decoder.push(record, decoded);

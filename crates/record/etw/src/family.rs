@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use rustc_hash::FxHashMap;
-use stackloom_etl::providers::{Edge, Role};
+use stackloom_etl::providers::{Edge, RecordKind};
 use stackloom_etl::{Record, kernel};
 use stackloom_model::{Event, Interner, Kind, Nanos, StackId, ThreadId};
 
@@ -23,11 +23,11 @@ impl Family {
     }
 
     /// Follows the starts of processes, and says whether the record is worth decoding.
-    pub fn follow(&mut self, role: Role, record: &Record) -> bool {
+    pub fn follow(&mut self, kind: RecordKind, record: &Record) -> bool {
         let time = record.time();
-        match role {
-            Role::Stack => kernel::StackRecord::of(record).is_none_or(|of| self.has(of.pid, time)),
-            Role::Process(edge @ (Edge::Start | Edge::WasThere)) => {
+        match kind {
+            RecordKind::Stack => kernel::StackRecord::of(record).is_none_or(|of| self.has(of.pid, time)),
+            RecordKind::Process(edge @ (Edge::Start | Edge::WasThere)) => {
                 if let Some(process) = kernel::Process::of(record) {
                     self.add(process.pid, process.parent, edge == Edge::Start, time);
                 }
