@@ -26,7 +26,9 @@ impl Family {
     pub fn follow(&mut self, kind: RecordKind, record: &Record) -> bool {
         let time = record.time();
         match kind {
-            RecordKind::Stack => kernel::StackRecord::of(record).is_none_or(|of| self.has(of.pid, time)),
+            RecordKind::Stack => {
+                kernel::StackRecord::of(record).is_none_or(|of| self.has(of.pid, time))
+            }
             RecordKind::Process(edge @ (Edge::Start | Edge::WasThere)) => {
                 if let Some(process) = kernel::Process::of(record) {
                     self.add(process.pid, process.parent, edge == Edge::Start, time);

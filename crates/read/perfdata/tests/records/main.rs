@@ -70,7 +70,8 @@ fn a_bpf_program_has_its_recorded_name_and_not_that_of_a_later_one() {
     let listed = "ffffffff81000010 t own\nffffffffc0000000 t bpf_prog_later\t[bpf]\n";
     std::fs::write(&file, listed).unwrap();
     let start = 0xffff_ffff_c000_0000;
-    let loaded = record(17, 0, &[&words(&[start, 64]), b"bpf_prog_then\0\0\0", &words(&[IDS, 1, 2])]);
+    let loaded =
+        record(17, 0, &[&words(&[start, 64]), b"bpf_prog_then\0\0\0", &words(&[IDS, 1, 2])]);
     let records = [loaded, wake(60, 0, start + 8)].concat();
     let bytes = piped(&attr(2, 5, RAW, 2), &tracing_data(&[WAKING]), &records);
     let (events, Trace { tables, .. }) = read(bytes, &options).unwrap();
