@@ -11,7 +11,7 @@ pub fn test_venv() -> Result<Venv> {
     Venv::with("tests/requirements.txt")
 }
 
-pub fn test(pytest: &[String]) -> Result<()> {
+pub fn test(exhaustive: bool, pytest: &[String]) -> Result<()> {
     let venv = test_venv()?;
     if pytest.is_empty() {
         run(&mut cargo("test --workspace --exclude xtask"))?;
@@ -21,7 +21,7 @@ pub fn test(pytest: &[String]) -> Result<()> {
         }
     }
     run(Command::new("bash").arg("python/develop.sh"))?;
-    run(venv.python("-m pytest").args(pytest))
+    run(venv.python("-m pytest").args(exhaustive.then_some("--exhaustive")).args(pytest))
 }
 
 pub fn lint() -> Result<()> {

@@ -21,6 +21,9 @@ enum Task {
     Demo,
     /// Run the Rust and the end-to-end tests
     Test {
+        /// Also every supported interpreter and server, and the slow tests
+        #[arg(long)]
+        exhaustive: bool,
         /// Run only the end-to-end tests, with these arguments for pytest
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         pytest: Vec<String>,
@@ -75,7 +78,7 @@ fn main() -> Result<()> {
     std::env::set_current_dir(root())?;
     match Task::parse() {
         Task::Demo => demo(),
-        Task::Test { pytest } => checks::test(&pytest),
+        Task::Test { exhaustive, pytest } => checks::test(exhaustive, &pytest),
         Task::Venv => checks::test_venv().map(drop),
         Task::CrossTest { check, pytest } => cross::test(check, &pytest),
         Task::GuestTest { linux, pytest } => guest::test(linux, &pytest),
@@ -88,8 +91,8 @@ fn main() -> Result<()> {
 
 fn demo() -> Result<()> {
     let trace = "target/demo.loom";
-    let stackloom = || cargo("run --quiet --bin stackloom --");
-    run(&mut cargo("build"))?;
+    let stackloom = || Command::new("target/demo/stackloom");
+    run(&mut cargo("build --profile demo -p stackloom"))?;
     // A launcher such as pyenv's would put dozens of shell processes into the report.
     let asked = Command::new("python3").args(["-c", "import sys; print(sys.executable)"]).output();
     let python = String::from_utf8(asked.context("the demo needs python3 on PATH")?.stdout)?;

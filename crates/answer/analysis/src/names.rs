@@ -36,6 +36,9 @@ pub struct Location {
 }
 
 const CALLED: &str = " › ";
+const LOCAL: &str = ".<locals>.";
+/// A place names the function that these stand in.
+const COMPREHENSIONS: [&str; 4] = ["<listcomp>", "<dictcomp>", "<setcomp>", "<genexpr>"];
 
 impl Location {
     /// The place, without what it called.
@@ -172,7 +175,9 @@ impl FrameWords<'_> {
         let file = library.unwrap_or_else(|| {
             self.labels.get_or_init(|| FileLabels::new(tables)).of(tables, function)
         });
-        format!("{} ({file}:{})", tables[function.name], tables[frame].line)
+        let name = &*tables[function.name];
+        let outer = name.rsplit_once(LOCAL).filter(|(_, inner)| COMPREHENSIONS.contains(inner));
+        format!("{} ({file}:{})", outer.map_or(name, |(outer, _)| outer), tables[frame].line)
     }
 
     /// What the frame at `own` called, on the way to the leaf of `path`.
@@ -197,7 +202,8 @@ impl FrameWords<'_> {
         let callee = innermost.or_else(|| below().last())?;
         let name = &tables[callee.name];
         if let Some(file) = library(callee).filter(|_| function_at(own).is_own()) {
-            return Some(format!("{} {name}", file.package()));
+            let public = name.split(LOCAL).next().unwrap_or(name);
+            return Some(format!("{} {public}", file.package()));
         }
         // An address, the kernel's entry code, or libc straight below Python would add nothing.
         let in_python = function_at(own).kind == FunctionKind::Python;

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use stackloom_model::{CUT_FRAME, FrameId, Function, FunctionKind, LibraryFile, Nanos, Tables};
+use stackloom_model::{CUT_FRAME, FrameId, Function, FunctionId, StringId, FunctionKind, LibraryFile, Nanos, Tables};
 
 use crate::{OrderedMap, PathId, Paths};
 
@@ -90,8 +90,12 @@ impl Paths {
         let mut lines = OrderedMap::default();
         for (path, time) in times {
             let Gist { frame, callee, .. } = gists[path.index()];
-            let is_python = tables.function_of(frame).kind == FunctionKind::Python;
-            let key = (tables[frame].function, if is_python { tables[frame].line } else { 0 });
+            // A comprehension is a function of its own, on the line of another.
+            let function = tables.function_of(frame);
+            let key = match function.kind {
+                FunctionKind::Python => (FunctionId::NONE, function.file, tables[frame].line),
+                _ => (tables[frame].function, StringId::NONE, 0),
+            };
             let line = lines.entry(key).or_insert_with(|| OwnLine {
                 frame,
                 total: 0,

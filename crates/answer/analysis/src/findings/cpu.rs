@@ -127,12 +127,25 @@ fn by_library(
     times
 }
 
+/// A line that waits while its pool computes is short of CPU, and its wait is no second cause.
+pub(super) fn explain_pools(reports: &Reports, lines: &[HotLine], found: &mut Found) {
+    for line in lines.iter().filter(|line| line.on_behalf > 0) {
+        let waits = reports.chosen_waits().filter(|wait| wait.location.line() == line.location.line());
+        if is_at_least(line.on_behalf, 25, sum(waits, |wait| wait.blocked_ns)) {
+            found.explain(&line.location);
+        }
+    }
+}
+
 pub(super) fn cpu(reports: &Reports, lines: &[HotLine], found: &mut Found) {
     let has_own = lines.iter().any(|line| line.location.is_own);
     if !has_own && programs(reports, found) {
         return;
     }
-    for line in lines {
+    // Beside seconds of waiting, a few milliseconds of CPU are no news.
+    let busy = reports.busy_time();
+    let matters = |(rank, line): &(usize, &HotLine)| *rank == 0 || is_at_least(line.total, 5, busy);
+    for (_, line) in lines.iter().enumerate().filter(matters) {
         let (location, total_ns) = (&line.location, line.total);
         let is_outside = has_own && !location.is_own;
         let subject = match (is_outside, line.has_others) {

@@ -114,6 +114,7 @@ pub(crate) fn find(reports: &Reports) -> Vec<Finding> {
     python::imports(reports, &mut found);
     python::stalls(reports, &mut found);
     python::gil(reports, &mut found);
+    cpu::explain_pools(reports, &hot_lines, &mut found);
     waits::long_waits(reports, &mut found);
     cpu::cpu(reports, &hot_lines, &mut found);
 

@@ -86,19 +86,19 @@ pub(super) fn lack_of_cpu(reports: &Reports, hottest: Option<&HotLine>, found: &
         }
         _ if runnable / 2 > reports.cpu_time().max(LEAST_WAITED) && runnable > length / 2 => {
             let text = format!(
-                "Threads that were ready to run waited {} for a CPU, and got {} of it.",
+                "The machine was busy: threads ran for {1}, and waited {0} for a CPU.",
                 duration(runnable),
                 duration(reports.cpu_time()),
             );
-            (FindingKind::Wait, Rank::Background, runnable, text)
+            (FindingKind::Cpu, Rank::ByTime, runnable, text)
         }
         _ => return,
     };
-    let hottest = hottest.map(|line| &line.location);
-    if let Some(location) = hottest.filter(|location| location.is_own) {
-        text += &format!(" {} used most of what there was.", location.line());
+    if let Some(line) = hottest.filter(|line| line.location.is_own) {
+        let part = share(line.total, reports.cpu_time());
+        text += &format!(" {} used {part} of what there was.", line.location.line());
     }
-    let stack = hottest.map(|location| location.stack.clone()).unwrap_or_default();
+    let stack = hottest.map(|line| line.location.stack.clone()).unwrap_or_default();
     found.add(rank, Finding { kind, text, total_ns, stack, command: "report --view waits".into() });
 }
 
