@@ -164,6 +164,7 @@ pub(super) fn cpu(reports: &Reports, lines: &[HotLine], found: &mut Found) {
             text += &format!(" Other threads did {time} of that on its behalf (inferred).");
         } else if let Some(wait) =
             reports.brief_waits_at(location).filter(|_| !found.explains(location))
+            && !is_outside
             && is_at_least(wait.blocked_ns, LINE_PERCENT, total_ns)
         {
             let at_least = if reports.waits.sampled { "at least " } else { "" };

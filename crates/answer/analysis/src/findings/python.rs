@@ -83,6 +83,8 @@ pub(super) fn stalls(reports: &Reports, found: &mut Found) {
     let is_cell =
         |frame: &str| frame.contains("run_code (") && frame.contains("interactiveshell.py");
     let stalls = stalls.filter(|stall| !stall.location.stack.iter().any(|at| is_cell(at)));
+    // A library's own thread may run a task that only waits for work.
+    let stalls = stalls.filter(|stall| stall.location.is_own || stall.reason.is_none());
     let groups = grouped(stalls, |stall| stall.location.line(), |stall| stall.duration_ns);
     for (total_ns, stalls) in groups.into_iter().take_while(|group| group.0 >= LEAST_STALLED) {
         let Some(longest) = stalls.iter().max_by_key(|stall| stall.duration_ns) else { continue };
