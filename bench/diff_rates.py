@@ -25,7 +25,8 @@ def trial(folder: Path) -> tuple[bool, bool]:
     for run in range(RUNS):
         for side, scale in SCALES.items():
             trace = folder / f"{side}-{run}.loom"
-            harness.run([harness.STACKLOOM, "record", "-o", trace, "--", sys.executable, JOB, scale])
+            command = [sys.executable, JOB, scale]
+            harness.run([harness.STACKLOOM, "record", "-o", trace, "--", *command])
     changes = json.loads(diff(folder, "slower").stdout)["functions"]
     is_caught = any(row["name"] == "render" and row["total_delta_ns"] > 0 for row in changes)
     return diff(folder, "same").returncode != 0, is_caught

@@ -2,7 +2,9 @@
 
 use std::cmp::Reverse;
 
-use stackloom_model::{CUT_FRAME, FrameId, Function, FunctionId, StringId, FunctionKind, LibraryFile, Nanos, Tables};
+use stackloom_model::{
+    CUT_FRAME, FrameId, Function, FunctionId, FunctionKind, LibraryFile, Nanos, StringId, Tables,
+};
 
 use crate::{OrderedMap, PathId, Paths};
 

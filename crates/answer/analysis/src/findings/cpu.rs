@@ -130,7 +130,8 @@ fn by_library(
 /// A line that waits while its pool computes is short of CPU, and its wait is no second cause.
 pub(super) fn explain_pools(reports: &Reports, lines: &[HotLine], found: &mut Found) {
     for line in lines.iter().filter(|line| line.on_behalf > 0) {
-        let waits = reports.chosen_waits().filter(|wait| wait.location.line() == line.location.line());
+        let waits =
+            reports.chosen_waits().filter(|wait| wait.location.line() == line.location.line());
         if is_at_least(line.on_behalf, 25, sum(waits, |wait| wait.blocked_ns)) {
             found.explain(&line.location);
         }
