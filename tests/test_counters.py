@@ -5,9 +5,9 @@ import time
 
 import loomfile
 import pytest
-from cgroups import limited
+from cgroups import limited, remove
 from recording_support import NOBODY, PYTHON, as_guest, identity, status, until
-from support import STACKLOOM, events, interpreter, run, run_json
+from support import STACKLOOM, events, interpreter, package, run, run_json
 
 MB = 1 << 20
 CHARGED_CPU_TIME = 10
@@ -197,3 +197,28 @@ print(leaker)
     kills = [event for event in events() if event["fields"].get("counter") == "oom-killed"]
     assert [event["pid"] for event in kills] == [leaker]
     assert counters("memory-limit", pid=leaker)[-1] == 64 * MB
+
+
+def test_processes_are_selected_by_their_cgroup_container_and_unit(capture):
+    container = "0123456789abcdef" * 4
+    inside = 'echo $$ > "$0/cgroup.procs"; exec "$1" -c "$2"'
+    with limited("memory", [], 1 << 30) as group:
+        scope = group / f"docker-{container}.scope"
+        scope.mkdir()
+        try:
+            script = f"""sh -c '{inside}' "$0" "$1" "$2"; "$1" -c "$3" """
+            programs = [f"{BURN}def {name}(): burn(0.2)\n{name}()" for name in ("boxed", "loose")]
+            run("record", "--capture", capture, "--", "sh", "-c", script, scope, PYTHON, *programs)
+        finally:
+            until(lambda: remove(scope))
+    (boxed,) = (
+        process for process in run_json("info")["processes"] if process["container_id"] == container
+    )
+    assert boxed["cgroup"] == f"/{group.name}/{scope.name}" and boxed["systemd_unit"] == scope.name
+    for flag in ["--container", container[:12]], ["--cgroup", group.name], ["--unit", scope.name]:
+        names = {row["name"] for row in run_json("report", "--view", "cpu", *flag)["functions"]}
+        assert "boxed" in names and "loose" not in names
+    assert "no process of the trace" in run("report", "--container", "ffff", status=1).stderr
+    run("export", "-f", "parquet", "-o", "tables")
+    query = f"select pid from 'tables/processes/*.parquet' where container_id = '{container}'"
+    assert set(package("duckdb").sql(query).fetchall()) == {(boxed["pid"],)}

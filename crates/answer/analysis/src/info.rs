@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 use stackloom_model::{
-    Batch, CaptureKind, CpuAudit, Format, Kind, Loss, Nanos, Needs, ThreadId, Trace,
+    Batch, CaptureKind, CpuAudit, Format, Kind, Loss, Nanos, Needs, ProcessLabels, ThreadId, Trace,
 };
 use uuid::Uuid;
 
@@ -50,12 +50,16 @@ pub struct TriggerInfo {
     pub duration_ns: Nanos,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 pub struct ProcessInfo {
     pub pid: u32,
     pub name: String,
     #[serde(skip_serializing_if = "String::is_empty")]
     pub command: String,
+    /// Each is empty if it has none.
+    pub cgroup: String,
+    pub container_id: String,
+    pub systemd_unit: String,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -109,7 +113,13 @@ impl Analysis for Counter {
             if !event.thread.is_none() && scope.admits_thread(event.thread) {
                 let (pid, name) = (tables[event.thread].pid, &tables[tables[event.thread].process]);
                 let command = tables[command].to_string();
-                self.processes.insert(pid, ProcessInfo { pid, name: name.to_string(), command });
+                let ProcessLabels { cgroup, container_id, systemd_unit } =
+                    ProcessLabels::read(batch.fields(event, tables));
+                let name = name.to_string();
+                self.processes.insert(
+                    pid,
+                    ProcessInfo { pid, name, command, cgroup, container_id, systemd_unit },
+                );
             }
         }
     }
@@ -121,11 +131,10 @@ impl Analysis for Counter {
             if scope.admits_thread(ThreadId(index as u32))
                 && (!knows_all || self.processes.contains_key(&thread.pid))
             {
-                let process = self.processes.entry(thread.pid).or_insert_with(|| ProcessInfo {
-                    pid: thread.pid,
-                    name: String::new(),
-                    command: String::new(),
-                });
+                let process = self
+                    .processes
+                    .entry(thread.pid)
+                    .or_insert_with(|| ProcessInfo { pid: thread.pid, ..ProcessInfo::default() });
                 if process.name.is_empty() {
                     process.name = tables[thread.process].to_string();
                 }

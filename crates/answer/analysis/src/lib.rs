@@ -46,7 +46,7 @@ mod weight;
 pub mod why;
 
 pub use costs::{Cost, Times};
-pub use filter::{Filter, Scope, TimeOfDay};
+pub use filter::{Filter, LabelFilter, Scope, TimeOfDay};
 pub use identity::{FileLabels, FunctionKey, PortableNames, function_key, line_key};
 pub use names::{Location, StackText, ThreadName, final_threads, module_name, thread_name};
 pub use paths::{PathId, Paths};

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
-use stackloom_analysis::{Filter, TimeOfDay};
+use stackloom_analysis::{Filter, LabelFilter, TimeOfDay};
 use stackloom_model::{Nanos, Needs};
 use stackloom_open::{EtlOptions, OpenOptions};
 
@@ -29,6 +29,15 @@ struct FilterFlags {
     /// Only these threads
     #[arg(long, value_delimiter = ',')]
     tid: Vec<u32>,
+    /// Only the processes of this cgroup and of those below it
+    #[arg(long, value_name = "PATH")]
+    cgroup: Option<String>,
+    /// Only the processes of the container whose id starts with this
+    #[arg(long, value_name = "ID")]
+    container: Option<String>,
+    /// Only the processes of this systemd unit
+    #[arg(long, value_name = "NAME")]
+    unit: Option<String>,
     /// Begin this many seconds after the trace's start, or at a time of day such as 14:03:07.25
     #[arg(long, value_name = "TIME", value_parser = moment)]
     from: Option<Moment>,
@@ -95,6 +104,11 @@ impl ReadFlags {
         Ok(Filter {
             pids: flags.pid,
             tids: flags.tid,
+            labels: LabelFilter {
+                cgroup: flags.cgroup,
+                container: flags.container,
+                unit: flags.unit,
+            },
             from,
             to,
             from_time_of_day: flags.from.and_then(Moment::time_of_day),

@@ -31,8 +31,8 @@ pub struct Args {
     /// The most that the ring grows to, in place of the profile's buffers
     #[arg(long, value_name = "MB", value_parser = megabytes, requires = "memory")]
     ring_size: Option<u64>,
-    /// Save the ring at 'wait>1s', 'stall>100ms', 'killed', 'oom', 'memory>500MB', 'memory>90%',
-    /// 'mark:NAME>200ms', 'mark:NAME' or 'frame>50ms'; may be repeated
+    /// Save the ring at 'request>200ms', 'wait>1s', 'stall>100ms', 'killed', 'oom', 'memory>500MB',
+    /// 'memory>90%', 'mark:NAME>200ms', 'mark:NAME' or 'frame>50ms'; may be repeated
     #[arg(long, value_name = "RULE", requires = "memory")]
     snapshot_on: Vec<Rule>,
     /// Where those go, as NAME-0001.loom and so on [default: beside -o, else here]

@@ -39,6 +39,15 @@ impl Collector {
         }
     }
 
+    /// Adds entries to the tagged payload of the pending event at `index`.
+    pub fn extend_payload(&mut self, index: usize, write: impl FnOnce(&mut Tagged)) {
+        let ByteRange { start, len } = self.pending.events[index].payload;
+        self.pending.events[index].payload = self.tagged(|out| {
+            out.0.extend_from_within(start as usize..(start + len) as usize);
+            write(out);
+        });
+    }
+
     /// As [`Self::bytes`], for the payload of a [`crate::Kind::Present`].
     pub fn present(&mut self, present: &Present) -> ByteRange {
         self.tagged(|out| present.encode(out.0))

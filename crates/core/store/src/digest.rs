@@ -10,6 +10,8 @@ pub const SEGMENT_EVENTS: u32 = 256 << 10;
 pub const SMALLEST_SEGMENT_EVENTS: u32 = 8 << 10;
 const MAX_EVENTS: usize = 32 << 10;
 const MAX_PAYLOAD_BYTES: usize = 4 << 20;
+/// An outbound call is told at its end. One this long can reach back past a reader's margin.
+const LONG_CALL: Nanos = 100_000_000;
 /// A wait takes up to this many events: a switch, its description, a wake and another switch.
 const EVENTS_OF_A_WAIT: usize = 4;
 
@@ -49,7 +51,9 @@ impl Digest {
         let number = self.segment_events;
         self.segment_events += 1;
         match event.kind {
-            Kind::Generic | Kind::TaskSample { .. } => {}
+            Kind::Generic
+            | Kind::TaskSample { .. }
+            | Kind::Outbound { duration: ..LONG_CALL, .. } => {}
             Kind::Sample { .. } | Kind::WaitSample { .. } | Kind::Waiting { .. } => {
                 self.note(event.thread, number, event);
             }

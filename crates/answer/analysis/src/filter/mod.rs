@@ -1,14 +1,16 @@
 //! Which threads and times a reader looks at.
 
+mod labels;
 mod time_of_day;
 
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, bail, ensure};
-use rustc_hash::FxHashMap;
+pub use labels::LabelFilter;
+use rustc_hash::{FxHashMap, FxHashSet};
 use stackloom_model::{
-    Batch, Event, Header, Kind, MarkRange, Nanos, Needs, OpenRanges, Phase, StringId, Tables,
-    TaskId, ThreadId, Trace,
+    Batch, Event, Header, Kind, MarkRange, Nanos, Needs, OpenRanges, Phase, ProcessLabels,
+    StringId, Tables, TaskId, ThreadId, Trace,
 };
 pub use time_of_day::TimeOfDay;
 use wildmatch::WildMatch;
@@ -21,6 +23,8 @@ pub struct Filter {
     /// Empty for all.
     pub pids: Vec<u32>,
     pub tids: Vec<u32>,
+    #[serde(default, skip_serializing_if = "LabelFilter::is_empty")]
+    pub labels: LabelFilter,
     /// Counted from the trace's start.
     pub from: Option<Nanos>,
     pub to: Option<Nanos>,
@@ -98,6 +102,8 @@ pub struct Scope {
     to: Nanos,
     /// By thread id: the key of its windows, or `None` if the thread is left out.
     threads: Vec<Option<u32>>,
+    /// The processes that have started with the filter's labels.
+    labelled: FxHashSet<u32>,
     windows: FxHashMap<u32, Windows>,
     /// The same ranges by key and by the name of the task that opened them, if one did.
     task_windows: FxHashMap<Opener, Windows>,
@@ -158,6 +164,7 @@ impl Scope {
             field_patterns: filter.fields.iter().map(|field| WildMatch::new(&field.1)).collect(),
             filter,
             threads: Vec::new(),
+            labelled: FxHashSet::default(),
             windows: FxHashMap::default(),
             task_windows: FxHashMap::default(),
             tasks: Vec::new(),
@@ -179,6 +186,9 @@ impl Scope {
 
     /// Call this for each batch, before asking about its events.
     pub fn advance(&mut self, trace: &Trace, batch: &Batch) {
+        if !self.filter.labels.is_empty() {
+            self.meet_processes(&trace.tables, batch);
+        }
         self.meet_threads(&trace.tables);
         if self.filter.mark.is_none() {
             return;
@@ -243,11 +253,26 @@ impl Scope {
         })
     }
 
+    fn meet_processes(&mut self, tables: &Tables, batch: &Batch) {
+        for event in
+            batch.events.iter().filter(|event| matches!(event.kind, Kind::ProcessStart { .. }))
+        {
+            let pid = tables[event.thread].pid;
+            if self.filter.labels.admits(&ProcessLabels::read(batch.fields(event, tables)))
+                && self.labelled.insert(pid)
+            {
+                // A thread can be named before its process's start is told.
+                self.threads.clear();
+            }
+        }
+    }
+
     fn meet_threads(&mut self, tables: &Tables) {
         let listed = |ids: &[u32], id| ids.is_empty() || ids.contains(&id);
         for thread in &tables.threads[self.threads.len()..] {
-            let wanted =
-                listed(&self.filter.pids, thread.pid) && listed(&self.filter.tids, thread.tid);
+            let wanted = listed(&self.filter.pids, thread.pid)
+                && listed(&self.filter.tids, thread.tid)
+                && (self.filter.labels.is_empty() || self.labelled.contains(&thread.pid));
             let key = if self.filter.all_threads { 0 } else { thread.tid };
             self.threads.push(wanted.then_some(key));
         }
@@ -304,6 +329,10 @@ impl Scope {
     /// Once the trace is read: fails if the filter names a mark that it does not hold.
     pub fn check(&self, trace: &Trace) -> Result<()> {
         self.filter.clone().placed_in(&trace.header)?;
+        ensure!(
+            self.filter.labels.is_empty() || !self.labelled.is_empty(),
+            "no process of the trace is in that cgroup, container or unit\n`stackloom info` says where each runs."
+        );
         let Some(wanted) = self.filter.mark.as_ref().filter(|_| self.windows.is_empty()) else {
             return Ok(());
         };

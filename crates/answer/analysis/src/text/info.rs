@@ -3,7 +3,8 @@ use std::io::{Result, Write};
 use stackloom_model::{CaptureKind, Format, Loss};
 
 use super::{Table, count, duration};
-use crate::info::{Info, TriggerInfo};
+use crate::OrderedMap;
+use crate::info::{Info, ProcessInfo, TriggerInfo};
 
 pub fn write_info(out: &mut dyn Write, info: &Info) -> Result<()> {
     let mut facts = Table::new(&["", ""]);
@@ -52,6 +53,7 @@ pub fn write_info(out: &mut dyn Write, info: &Info) -> Result<()> {
         processes.row([&process.pid.to_string(), &process.name, &process.command]);
     }
     processes.write(out)?;
+    write_cgroups(out, &info.processes)?;
 
     writeln!(out, "\nEvents")?;
     let numbered = info.event_types.iter().any(|of| of.id.is_some() || of.opcode.is_some());
@@ -63,6 +65,24 @@ pub fn write_info(out: &mut dyn Write, info: &Info) -> Result<()> {
         types.row([&count(event_type.count), &event_type.provider, &event_type.name, &id, &opcode]);
     }
     types.write(out)
+}
+
+fn write_cgroups(out: &mut dyn Write, processes: &[ProcessInfo]) -> Result<()> {
+    const SHORT_ID_DIGITS: usize = 12;
+    let mut groups = OrderedMap::<&str, Vec<&ProcessInfo>>::default();
+    for process in processes.iter().filter(|process| !process.cgroup.is_empty()) {
+        groups.entry(&process.cgroup).or_default().push(process);
+    }
+    if groups.is_empty() {
+        return Ok(());
+    }
+    writeln!(out, "\nCgroups")?;
+    let mut table = Table::new(&[">processes", "container", "unit", "cgroup"]);
+    for (cgroup, members) in groups {
+        let container: String = members[0].container_id.chars().take(SHORT_ID_DIGITS).collect();
+        table.row([&count(members.len() as u64), &container, &members[0].systemd_unit, cgroup]);
+    }
+    table.write(out)
 }
 
 fn trigger(trigger: &TriggerInfo) -> String {

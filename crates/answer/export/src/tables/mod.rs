@@ -59,6 +59,7 @@ struct Process {
     /// The time, the parent and the command line.
     start: Option<(Nanos, u32, StringId)>,
     end: Option<(Nanos, i32)>,
+    labels: ProcessLabels,
 }
 
 pub struct Tabulator {
@@ -152,7 +153,8 @@ impl Tabulator {
         process.thread = event.thread;
         match event.kind {
             Kind::ProcessStart { parent, command } => {
-                process.start = Some((event.time, parent, command))
+                process.start = Some((event.time, parent, command));
+                process.labels = ProcessLabels::read(batch.fields(event, tables));
             }
             Kind::ProcessEnd { status, .. } => process.end = Some((event.time, status)),
             _ => {}
@@ -267,13 +269,18 @@ fn add_call(
     }
 }
 
-fn add_process(&Process { thread, start, end }: &Process, trace: &Trace, out: &mut Collected) {
+fn add_process(
+    &Process { thread, start, end, ref labels }: &Process,
+    trace: &Trace,
+    out: &mut Collected,
+) {
     let (tables, time) = (&trace.tables, |time| trace.since_start(time) as i64);
     out.add(Table::Processes, |row| {
         row.number(tables[thread].pid).text(&tables[tables[thread].process]);
         row.signed(start.map(|start| start.1.into()))
             .text(start.map_or("", |start| &tables[start.2]));
         row.signed(start.map(|start| time(start.0))).signed(end.map(|end| time(end.0)));
-        row.signed(end.map(|end| end.1.into()))
+        row.signed(end.map(|end| end.1.into()));
+        row.text(&labels.cgroup).text(&labels.container_id).text(&labels.systemd_unit)
     });
 }

@@ -46,7 +46,7 @@ tables! {
     Calls = "calls": [WHEN_AND_WHO, "$function $module depth duration_ns self_ns"],
     Presents = "presents": [WHEN_AND_WHO, "swapchain duration_ns"],
     Events = "events": [WHEN_AND_WHO, "cpu $provider $name stack_id $fields"],
-    Processes = "processes": ["pid $name parent_pid $command start_ns end_ns exit_status"],
+    Processes = "processes": ["pid $name parent_pid $command start_ns end_ns exit_status", "$cgroup $container_id $systemd_unit"],
     Traces = "traces": ["$label $command start_unix_ns duration_ns lost_events complete"],
 }
 

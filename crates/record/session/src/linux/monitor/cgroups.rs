@@ -162,6 +162,21 @@ pub struct Membership {
 }
 
 impl Membership {
+    pub fn is_listed_as(&self, listing: &str) -> bool {
+        self.listing == listing
+    }
+
+    /// The path by which people know its cgroup. `None` in the root.
+    pub fn path(&self) -> Option<&str> {
+        let path_in = |wanted: &str| {
+            let mut entries = self.listing.lines().filter_map(entry);
+            let (_, path) =
+                entries.find(|(names, _)| names.split(',').any(|name| name == wanted))?;
+            (path != "/").then_some(path)
+        };
+        ["", "name=systemd", "memory", "cpu"].into_iter().find_map(path_in)
+    }
+
     /// The tightest, in thousandths of a CPU. 0 is no limit.
     pub fn cpu_quota(&self) -> u64 {
         let quotas = self.groups.iter().filter_map(|group| group.quota.get());
@@ -213,16 +228,8 @@ impl Cgroups {
 
     /// `listing` is the text of the process's `/proc/PID/cgroup`.
     pub fn update(&mut self, membership: &mut Membership, listing: String) {
-        if listing == membership.listing {
-            return;
-        }
         let mut groups = Vec::new();
-        for line in listing.lines() {
-            let Some((names, path)) =
-                line.split_once(':').and_then(|(_, rest)| rest.split_once(':'))
-            else {
-                continue;
-            };
+        for (names, path) in listing.lines().filter_map(entry) {
             let unified = names.is_empty().then_some(Controller::Unified);
             for controller in Controller::among(names).chain(unified) {
                 self.add_ancestry(controller, Path::new(path), &mut groups);
@@ -265,6 +272,11 @@ impl Cgroups {
             group.known_oom_kills.set(group.known_oom_kills.get().max(earlier));
         }
     }
+}
+
+/// The controllers and the path on a line of `/proc/PID/cgroup`.
+fn entry(line: &str) -> Option<(&str, &str)> {
+    line.split_once(':')?.1.split_once(':')
 }
 
 /// What one line of `mountinfo` mounts.

@@ -68,16 +68,13 @@ impl BriefChildren {
 impl ProcMonitor {
     pub fn new(targets: &[Target]) -> Self {
         let mountinfo = std::fs::read("/proc/self/mountinfo").unwrap_or_default();
-        let mut cgroups = Cgroups::new(&String::from_utf8_lossy(&mountinfo));
+        let cgroups = Cgroups::new(&String::from_utf8_lossy(&mountinfo));
         let time = now();
         let mut processes = BTreeMap::new();
         // Found apart from the capture, so that one that it overlooks makes a gap.
         for pid in families(targets) {
             let mut process = Process::new(pid, time, Membership::default());
             process.is_recorded = targets != [Target::System];
-            if targets == [Target::Launched(pid)] {
-                process.read_cgroups(time, &mut cgroups);
-            }
             processes.insert(pid, process);
         }
         let oom_kills = readings::machine_oom_kills().unwrap_or(0);
@@ -199,6 +196,15 @@ impl ProcMonitor {
         }
     }
 
+    /// Says in the pending event at `index`, which starts a process, where that runs.
+    fn label(&mut self, pid: u32, index: usize, out: &mut Collector) {
+        let Some(process) = self.processes.get_mut(&pid) else { return };
+        process.read_cgroups(now(), &mut self.cgroups);
+        if let Some(labels) = process.cgroups.path().map(ProcessLabels::of_cgroup) {
+            out.extend_payload(index, |fields| labels.write(fields));
+        }
+    }
+
     /// The kernel counts its kills but does not name the victims. So a kill is put down to the
     /// next process of that cgroup to end by SIGKILL. If the capture does not know how a process
     /// ended, it must have been the largest, which is the one that the kernel chooses.
@@ -256,7 +262,11 @@ impl Monitor for ProcMonitor {
             let event = &events[index];
             let pid = || names[event.thread].pid;
             match event.kind {
-                Kind::ProcessStart { parent, .. } => self.meet(pid(), parent),
+                Kind::ProcessStart { parent, .. } => {
+                    let pid = pid();
+                    self.meet(pid, parent);
+                    self.label(pid, index, out);
+                }
                 Kind::Sample { .. }
                     if !self.processes.get(&pid()).is_some_and(|known| known.is_recorded) =>
                 {

@@ -99,9 +99,14 @@ impl Process {
 
     pub fn read_cgroups(&mut self, time: Nanos, cgroups: &mut Cgroups) {
         self.cgroups_read_at = time;
-        // One that is ending is shown in the root group.
-        if !self.has_ended
-            && let Some(listing) = readings::read(format!("/proc/{}/cgroup", self.pid))
+        let listing = readings::read(format!("/proc/{}/cgroup", self.pid));
+        // One that is ending is shown in the root group, and by then has let go of its memory.
+        let is_alive = || {
+            readings::read(format!("/proc/{}/statm", self.pid))
+                .is_some_and(|sizes| !sizes.starts_with("0 "))
+        };
+        if let Some(listing) =
+            listing.filter(|listing| !self.cgroups.is_listed_as(listing) && is_alive())
         {
             cgroups.update(&mut self.cgroups, listing);
         }

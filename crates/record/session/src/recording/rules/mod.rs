@@ -50,6 +50,7 @@ fn watcher(rule: &Rule) -> Box<dyn Watcher> {
     match *rule {
         Rule::Mark(ref name) => Box::new(Marks::new(name, None)),
         Rule::SlowRange(ref name, limit) => Box::new(Marks::new(name, Some(limit))),
+        Rule::SlowRequest(ref name, limit) => Box::new(Marks::of_requests(name.clone(), limit)),
         Rule::SlowFrame(limit) => Box::new(Frames::new(limit)),
         Rule::LongWait(limit) => Box::new(Stays::new(Subject::Wait, limit)),
         Rule::Stall(limit) => Box::new(Stays::new(Subject::Step, limit)),

@@ -12,6 +12,8 @@ pub enum Rule {
     Mark(String),
     /// `mark:NAME>200ms`: a range that takes longer.
     SlowRange(String, Nanos),
+    /// `request>200ms` or `request:NAME>200ms`: a request that takes longer.
+    SlowRequest(Option<String>, Nanos),
     /// `frame>50ms`: a longer frame.
     SlowFrame(Nanos),
     /// `wait>1s`: a longer wait in the user's own code.
@@ -28,7 +30,7 @@ pub enum Rule {
     OomKill,
 }
 
-const KINDS: &str = "a rule is 'wait>1s', 'stall>100ms', 'killed', 'oom', 'memory>500MB', \
+const KINDS: &str = "a rule is 'request>200ms', 'wait>1s', 'stall>100ms', 'killed', 'oom', 'memory>500MB', \
                      'memory>90%', 'mark:NAME>200ms', 'mark:NAME' or 'frame>50ms', in quotes";
 const MEGABYTE: f64 = (1 << 20) as f64;
 
@@ -41,9 +43,14 @@ impl std::str::FromStr for Rule {
             None => (text.trim(), None),
         };
         let mark = subject.strip_prefix("mark:").filter(|name| !name.is_empty());
+        let request = subject.strip_prefix("request:").filter(|name| !name.is_empty());
         Ok(match (subject, mark, limit) {
             (_, Some(name), Some(limit)) => Self::SlowRange(name.into(), time(limit)?),
             (_, Some(name), None) => Self::Mark(name.into()),
+            ("request", _, Some(limit)) => Self::SlowRequest(None, time(limit)?),
+            (_, _, Some(limit)) if request.is_some() => {
+                Self::SlowRequest(request.map(String::from), time(limit)?)
+            }
             ("frame", _, Some(limit)) => Self::SlowFrame(time(limit)?),
             ("wait", _, Some(limit)) => Self::LongWait(time(limit)?),
             ("stall", _, Some(limit)) => Self::Stall(time(limit)?),
@@ -61,6 +68,8 @@ impl fmt::Display for Rule {
         match self {
             Self::Mark(name) => write!(out, "mark:{name}"),
             Self::SlowRange(name, limit) => write!(out, "mark:{name}>{:?}", time(limit)),
+            Self::SlowRequest(None, limit) => write!(out, "request>{:?}", time(limit)),
+            Self::SlowRequest(Some(name), limit) => write!(out, "request:{name}>{:?}", time(limit)),
             Self::SlowFrame(limit) => write!(out, "frame>{:?}", time(limit)),
             Self::LongWait(limit) => write!(out, "wait>{:?}", time(limit)),
             Self::Stall(limit) => write!(out, "stall>{:?}", time(limit)),

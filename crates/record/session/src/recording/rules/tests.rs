@@ -103,6 +103,25 @@ fn only_long_ranges_of_the_name_match() {
 }
 
 #[test]
+fn a_rule_for_requests_leaves_out_the_programs_own_ranges() {
+    let found = |rule| {
+        let mut story = Story::new(rule);
+        let ranges = [
+            ("GET /a", MarkRange::FIRST_REQUEST),
+            ("GET /b", MarkRange::FIRST_REQUEST + 1),
+            ("GET /a", 1),
+        ];
+        for (ms, (name, number)) in (0..).step_by(1000).zip(ranges) {
+            story.mark(ms, name, Phase::Begin, number);
+            story.mark(ms + 300, name, Phase::End, number);
+        }
+        story.found
+    };
+    assert_eq!(found("request>200ms"), [(0, 300), (1000, 1300)]);
+    assert_eq!(found("request:GET /b>200ms"), [(1000, 1300)]);
+}
+
+#[test]
 fn what_hangs_matches_once() {
     for rule in ["mark:request>1s", "wait>1s"] {
         let mut story = Story::new(rule);
