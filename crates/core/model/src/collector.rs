@@ -14,7 +14,6 @@ pub struct Collector {
     pub threads: FxHashMap<u32, ThreadId>,
     pending: Batch,
     spare_bytes: Vec<u8>,
-    generation: u32,
 }
 
 impl Collector {
@@ -117,13 +116,9 @@ impl Collector {
         };
     }
 
-    /// Changes whenever all ids become void. A producer that caches ids compares it at each poll.
-    pub fn generation(&self) -> u32 {
-        self.generation
-    }
-
     /// Starts the tables afresh, so that an endless recording forgets the names that it no longer
     /// uses. Call it straight after a drain; later batches define their ids from 1 again.
+    /// Producers keep their ids in a [`crate::PerGeneration`], which notices.
     pub fn start_generation(&mut self) {
         let old = std::mem::take(&mut self.names).into_tables();
         let mut translator = Translator::default();
@@ -133,7 +128,6 @@ impl Collector {
         for thread in self.threads.values_mut() {
             *thread = translator.thread(*thread, &old, &mut self.names);
         }
-        self.generation += 1;
     }
 }
 
