@@ -2,11 +2,14 @@
 
 use std::ops::ControlFlow;
 use std::path::Path;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use signal_hook::consts::SIGINT;
+use signal_hook::flag;
 use stackloom_model::{Progress, Source};
 use stackloom_query::Frontend;
 pub use stackloom_query::ReadFlags;
@@ -23,6 +26,7 @@ pub struct Terminal {
     pub shows_progress: bool,
     /// Whether Ctrl-C ends only the reading of a live source, and not the command.
     pub catches_interrupt: bool,
+    is_interrupted: Arc<AtomicBool>,
     is_live: bool,
     began: Instant,
     bar: Option<ProgressBar>,
@@ -31,7 +35,14 @@ pub struct Terminal {
 impl Default for Terminal {
     fn default() -> Self {
         let began = Instant::now();
-        Self { shows_progress: true, catches_interrupt: true, is_live: false, began, bar: None }
+        Self {
+            shows_progress: true,
+            catches_interrupt: true,
+            is_interrupted: Arc::default(),
+            is_live: false,
+            began,
+            bar: None,
+        }
     }
 }
 
@@ -40,13 +51,16 @@ impl Frontend for Terminal {
         self.is_live = live_name(source).is_some();
         let source = stackloom_session::open(source, options)?;
         if self.is_live && self.catches_interrupt {
-            catch_interrupt();
+            // The first Ctrl-C ends the reading, and the second the command.
+            flag::register_conditional_default(SIGINT, Arc::clone(&self.is_interrupted))?;
+            flag::register(SIGINT, Arc::clone(&self.is_interrupted))?;
+            self.catches_interrupt = false;
         }
         Ok(source)
     }
 
     fn progress(&mut self, progress: Progress) -> Result<ControlFlow<()>> {
-        if INTERRUPTED.load(Ordering::Relaxed) {
+        if self.is_interrupted.load(Ordering::Relaxed) {
             return Ok(ControlFlow::Break(()));
         }
         if let Progress::More(share) = progress
@@ -74,17 +88,4 @@ fn progress_bar(live: bool, knows_share: bool) -> ProgressBar {
     };
     let style = ProgressStyle::with_template(template).expect("the templates are valid");
     ProgressBar::new(PROGRESS_STEPS).with_style(style).with_finish(ProgressFinish::AndClear)
-}
-
-static INTERRUPTED: AtomicBool = AtomicBool::new(false);
-
-/// The first Ctrl-C sets [`INTERRUPTED`], and the second ends the command.
-fn catch_interrupt() {
-    extern "C" fn note(_: libc::c_int) {
-        INTERRUPTED.store(true, Ordering::Relaxed);
-        // SAFETY: `signal` may be called in a handler, and the default action needs nothing.
-        unsafe { libc::signal(libc::SIGINT, libc::SIG_DFL) };
-    }
-    // SAFETY: the handler does only what is async-signal-safe.
-    unsafe { libc::signal(libc::SIGINT, note as *const () as libc::sighandler_t) };
 }

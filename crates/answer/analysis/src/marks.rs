@@ -42,7 +42,7 @@ impl Serialize for MarkFields {
 }
 
 /// A field's value as the user would type it: text as it is, and the rest as `events` shows it.
-pub(crate) fn value_text<'a>(value: &'a Value) -> Cow<'a, str> {
+pub fn value_text<'a>(value: &'a Value) -> Cow<'a, str> {
     match value {
         Value::Text(text) => Cow::Borrowed(text),
         _ => {
@@ -119,7 +119,7 @@ impl MarksAnalysis {
 }
 
 /// The duration of nearest rank, or 0 if there are none. This reorders them.
-pub(crate) fn percentile(durations: &mut [Nanos], percent: usize) -> Nanos {
+pub fn percentile(durations: &mut [Nanos], percent: usize) -> Nanos {
     match (durations.len() * percent).div_ceil(100) {
         0 => 0,
         rank => *durations.select_nth_unstable(rank - 1).1,

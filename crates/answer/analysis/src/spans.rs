@@ -1,13 +1,11 @@
-//! Single calls, frames and marks as stretches of time, for the consumers that draw or list each one.
+//! Single calls and marks as stretches of time, for the consumers that draw or list each one.
 
 use std::collections::BTreeSet;
 
 use rustc_hash::FxHashMap;
 use stackloom_model::{
-    Batch, Event, FrameId, Kind, MarkRange, Nanos, OpenRanges, Phase, Tables, ThreadId,
+    Event, FrameId, Kind, MarkRange, Nanos, OpenRanges, Phase, Tables, ThreadId,
 };
-
-use crate::frames::Sequences;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct CallSpan {
@@ -58,38 +56,6 @@ fn leave(open: &mut Vec<CallSpan>, time: Nanos) -> Option<CallSpan> {
         caller.inner = caller.inner.saturating_add(call.end - call.start);
     }
     Some(call)
-}
-
-/// A frame as the frames report counts it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct FrameSpan {
-    pub thread: ThreadId,
-    pub swapchain: u64,
-    /// Never before the end of the frame before, though a log's rounded `duration` may reach there.
-    pub start: Nanos,
-    pub end: Nanos,
-    pub duration: Nanos,
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct OpenFrames {
-    sequences: Sequences,
-    /// Of each sequence's latest frame.
-    ends: Vec<Nanos>,
-}
-
-impl OpenFrames {
-    /// Returns the frame that `event` ends, if any.
-    #[inline]
-    pub fn step(&mut self, tables: &Tables, batch: &Batch, event: &Event) -> Option<FrameSpan> {
-        let presented = self.sequences.step(tables, batch, event)?;
-        let (swapchain, duration) = (presented.swapchain, presented.frame_time?);
-        self.ends.resize(self.ends.len().max(presented.sequence + 1), 0);
-        let last_end = &mut self.ends[presented.sequence];
-        let start = event.time.saturating_sub(duration).max(*last_end);
-        *last_end = event.time.max(start);
-        Some(FrameSpan { thread: event.thread, swapchain, start, end: *last_end, duration })
-    }
 }
 
 /// Pairs marks, and gives each range the lowest lane of its thread that is free when it begins.

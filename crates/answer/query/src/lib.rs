@@ -10,6 +10,7 @@ mod flags;
 mod focus;
 mod reading;
 mod report;
+mod running;
 mod selection;
 mod why;
 
@@ -18,7 +19,8 @@ use anyhow::Result;
 pub use diff::{Comparison, DiffFlags, DiffQuery};
 pub use flags::ReadFlags;
 pub use reading::{Frontend, Reading};
-pub use report::{InfoQuery, ReportQuery, summary_analysis};
+pub use report::{InfoQuery, ReportQuery};
+pub use running::RunningSummary;
 pub use selection::Selection;
 pub use why::WhyQuery;
 

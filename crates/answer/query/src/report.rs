@@ -79,11 +79,6 @@ enum By {
     Tag,
 }
 
-/// What `report` runs when it is given no flags. `top` and the viewer take their findings from it.
-pub fn summary_analysis() -> SummaryAnalysis {
-    SummaryAnalysis::new(TaskTotals::new(DEFAULT_STALL))
-}
-
 impl ReportQuery {
     pub fn answer(&self, frontend: &mut dyn Frontend) -> Result<Box<dyn Answer>> {
         let tasks = TaskTotals::new(self.stall.saturating_mul(NANOS_PER_MILLI));

@@ -23,6 +23,55 @@ function clickable(tag, action, ...children) {
   return element;
 }
 
+/** Names a control, so that it gets the focus back when it is drawn anew. @type {(key: string, element: HTMLElement) => HTMLElement} */
+function keyed(key, element) {
+  element.dataset.key = key;
+  return element;
+}
+
+let isPointerDown = false;
+/** @type {Map<HTMLElement, HTMLElement[]>} */
+const postponed = new Map();
+
+/**
+ * Replaces an element's children, and keeps the focus. A click needs the same element under the
+ * pointer from its press to its release, so between those two nothing is replaced.
+ * @type {(parent: HTMLElement, children: HTMLElement[]) => void}
+ */
+function redraw(parent, children) {
+  if (isPointerDown) return void postponed.set(parent, children);
+  postponed.delete(parent);
+  const focused = /** @type {HTMLElement | null} */ (document.activeElement);
+  const hadFocus = focused !== parent && parent.contains(focused);
+  parent.replaceChildren(...children);
+  if (!hadFocus) return;
+  const controls = /** @type {HTMLElement[]} */ ([...parent.querySelectorAll("[data-key]")]);
+  (controls.find((control) => control.dataset.key === focused?.dataset.key) ?? parent).focus({ preventScroll: true });
+}
+
+function listenToPointer() {
+  addEventListener("pointerdown", (event) => (isPointerDown = event.button === 0), true);
+  const release = () => {
+    isPointerDown = false;
+    for (const [parent, children] of postponed) redraw(parent, children);
+  };
+  addEventListener("click", release, true);
+  // If there is a click, it comes just after the release.
+  for (const name of ["pointerup", "pointercancel"]) addEventListener(name, () => setTimeout(release), true);
+}
+
+/** `isDescending` is `null` unless the table is sorted by this column. @type {(tag: string, title: string, isDescending: boolean | null, choose: () => void) => HTMLElement} */
+function sortHeading(tag, title, isDescending, choose) {
+  const arrow = isDescending === null ? "" : isDescending ? " ▾" : " ▴";
+  return make(tag, keyed(`sort ${title}`, clickable("button", choose, title + arrow)));
+}
+
+/** @param {number} number */
+const count = (number) => number.toLocaleString("en");
+
+/** @param {number} left */
+const andMore = (left) => (left > 0 ? [make("p.faint", `… and ${count(left)} more`)] : []);
+
 /** @type {(value: number, low: number, high: number) => number} */
 const clamp = (value, low, high) => Math.max(low, Math.min(high, value));
 
@@ -38,13 +87,13 @@ function moment(nanos, resolution) {
   return `${(nanos / 1e9).toFixed(clamp(9 - Math.floor(Math.log10(resolution || 1)), 0, 9))} s`;
 }
 
-/** @type {(value: number, unit: "ns" | "samples") => string} */
-const amount = (value, unit) => (unit === "ns" ? duration(value) : value.toLocaleString("en"));
+/** @type {(value: number, unit: Unit) => string} */
+const amount = (value, unit) => (unit === "ns" ? duration(value) : count(value));
 
 /** @type {(part: number, whole: number) => string} */
 const percent = (part, whole) => `${((100 * part) / (whole || 1)).toFixed(1)}%`;
 
-/** An amount and its share, over a bar. @type {(part: number, whole: number, unit: "ns" | "samples") => HTMLElement} */
+/** An amount and its share, over a bar. @type {(part: number, whole: number, unit: Unit) => HTMLElement} */
 function share(part, whole, unit) {
   if (part === 0) return make("span.share.faint", "–");
   const element = make("span.share", amount(part, unit), make("span.faint", percent(part, whole)));
@@ -58,7 +107,7 @@ function functionButton({ id, name, kind, place }, withPlace = true) {
   const button = clickable("button.function.clip", () => update({ function: id }), badge, name);
   if (withPlace && kind !== "kernel") button.append(make("span.faint", place));
   button.title = `${name}\n${place}`;
-  return button;
+  return keyed(`function ${id}`, button);
 }
 
 /** @type {Map<string, string>} */

@@ -1,6 +1,11 @@
 // The mouse and the keyboard on the timeline.
 
 const SHORTEST_ZOOM = 100;
+/** Zooming in this part of a live timeline's width keeps its newest edge in view. */
+const NEWEST_PART = 0.2;
+
+/** Whether the timeline moves on with a live trace. */
+const isFollowing = () => summary.progress === "live" && shownRange()[1] >= summary.end;
 
 /** @type {(from: number, length: number) => void} */
 function zoomTo(from, length) {
@@ -14,7 +19,8 @@ function zoomTo(from, length) {
 function zoomBy(factor, x) {
   const [from, to] = shownRange();
   const length = Math.max(SHORTEST_ZOOM, (to - from) * factor);
-  zoomTo(timeAt(x) - (length * x) / plotWidth(), length);
+  const keepsEdge = isFollowing() && x > plotWidth() * (1 - NEWEST_PART);
+  zoomTo(keepsEdge ? summary.end : timeAt(x) - (length * x) / plotWidth(), length);
 }
 
 /** @param {number} pixels */
@@ -26,18 +32,35 @@ function panBy(pixels) {
 /** @param {Interval} interval */
 const zoomAround = ([from, to]) => zoomTo(from - (to - from) * 0.15, (to - from) * 1.3);
 
-/** Selects a span. One that a thread's time can be accounted for also selects its range. @type {(place: Place, reveal?: boolean) => Promise<void>} */
-async function chooseSpan(place, reveal = false) {
-  const found = await ask("span", place).catch(() => null);
-  update({ span: place, function: null });
-  if (!found || found.owner === null || found.end <= found.start) return;
-  update({ range: [found.start, found.end], tracks: [found.owner], focus: [] });
-  if (!reveal) return;
-  zoomAround([found.start, found.end]);
-  rows.find((row) => !row.isProcess && row.track.id === place.track)?.button.scrollIntoView({ block: "nearest" });
+/** Scrolls to a track, and first unfolds its process. @param {number} id */
+function revealTrack(id) {
+  const pid = summary.tracks.find((track) => track.id === id)?.pid;
+  update({ collapsed: view.collapsed.filter((other) => other !== pid) });
+  const row = rows.find((row) => !row.isProcess && row.track.id === id);
+  const scroller = byId("scroller");
+  if (row) scroller.scrollTop = Math.min(row.top, Math.max(scroller.scrollTop, row.top + row.height - scroller.clientHeight));
 }
 
-const clearSelection = () => update({ range: null, tracks: [], span: null, function: null, focus: [] });
+/** Selects a span. One that a thread's time can be accounted for also selects its range. @type {(place: SpanAddress, reveal?: boolean) => Promise<void>} */
+async function chooseSpan(place, reveal = false) {
+  const found = await ask("span", place).catch(() => null);
+  /** @type {Partial<View>} */
+  const change = { span: place, function: null };
+  if (found && found.owner !== null && found.end > found.start) Object.assign(change, { range: [found.start, found.end], tracks: [found.owner], focus: [] });
+  update(change);
+  if (!found || !reveal) return;
+  if (found.end > found.start) zoomAround([found.start, found.end]);
+  else panBy(xOf(found.start) - plotWidth() / 2);
+  revealTrack(place.track);
+}
+
+/** Many spans in one column are zoomed into. @type {(run: Run, place: SpanAddress, x: number) => void} */
+function chooseRun(run, place, x) {
+  if (run[2] < 0) zoomBy(0.1, x);
+  else if (place.lane[0] !== "memory") chooseSpan(place);
+}
+
+const clearSelection = () => update({ range: null, tracks: [], span: null, function: null, group: null, focus: [] });
 
 /** The run under the pointer, or one within a few pixels. @param {MouseEvent} event */
 function runUnder({ offsetX, offsetY }) {
@@ -58,15 +81,14 @@ function describeUnder(event) {
   const found = runUnder(event);
   const time = timeAt(event.offsetX);
   const gap = summary.gaps.some(([from, to]) => from <= time && time <= to) ? ["Events were lost about here."] : [];
-  if (!found) return showTip(event, ...gap);
-  const [start, end, kind, ...rest] = found.run;
-  if (kind >= 0) {
-    const label = timeline.answer?.labels[rest[0]] ?? "";
-    return showTip(event, label, `${duration(end - start)}, from ${moment(start, (end - start) / 100)}`, ...gap);
-  }
-  const classes = CLASSES[found.place.lane[0]];
-  const shares = rest.flatMap((percent, index) => (percent ? [`${percent}% ${classes[index].replace("-", " ")}`] : []));
-  showTip(event, shares.join(", "), "Too many to show apart: click to zoom in.", ...gap);
+  showTip(event, ...(found ? describeRun(found.run, found.place.lane) : []), ...gap);
+}
+
+/** @type {(run: Run, lane: LaneName) => string[]} */
+function describeRun([start, end, kind, ...rest], [laneKind]) {
+  if (kind >= 0) return [timeline.answer?.labels[rest[0]] ?? "", `${duration(end - start)}, from ${moment(start, (end - start) / 100)}`];
+  const shares = rest.flatMap((percent, index) => (percent ? [`${percent}% ${CLASSES[laneKind][index].replace("-", " ")}`] : []));
+  return [shares.join(", "), "Too many to show apart: click to zoom in."];
 }
 
 /**
@@ -91,8 +113,14 @@ function onDrag(id, moved, ended) {
   });
 }
 
-/** Where the keys zoom to. @type {number | null} */
+/** @type {number | null} */
 let pointerX = null;
+
+/** Where the keys zoom to. */
+function keyZoomX() {
+  if (cursor?.run) return clamp(xOf(cursor.run[0]), 0, plotWidth());
+  return pointerX ?? (isFollowing() ? plotWidth() : plotWidth() / 2);
+}
 
 function listenToTimeline() {
   onDrag("ruler", (event, _, previous) => panBy(previous.x - event.x));
@@ -111,11 +139,10 @@ function listenToTimeline() {
     (event, hasMoved) => {
       const [range, found] = [dragged, runUnder(event)];
       dragged = null;
-      if (range) update({ range: range[0] < range[1] ? range : null, span: null, focus: [] });
+      if (range) update({ range: range[0] < range[1] ? range : null, span: null, group: null, focus: [] });
       else if (hasMoved) return;
       else if (!found) clearSelection();
-      else if (found.run[2] < 0) zoomBy(0.1, event.offsetX);
-      else chooseSpan(found.place);
+      else chooseRun(found.run, found.place, event.offsetX);
     },
   );
   for (const canvas of [byId("ruler"), byId("lanes")]) {
@@ -139,8 +166,8 @@ function listenToTimeline() {
 
 /** @type {[keys: string[], action: () => void][]} */
 const KEYS = [
-  [["w", "+", "="], () => zoomBy(0.7, pointerX ?? plotWidth() / 2)],
-  [["s", "-"], () => zoomBy(1 / 0.7, pointerX ?? plotWidth() / 2)],
+  [["w", "+", "="], () => zoomBy(0.7, keyZoomX())],
+  [["s", "-"], () => zoomBy(1 / 0.7, keyZoomX())],
   [["a", "arrowleft"], () => panBy(-plotWidth() / 8)],
   [["d", "arrowright"], () => panBy(plotWidth() / 8)],
   [["f"], () => zoomAround(span.answer ? [span.answer.start, span.answer.end] : (view.range ?? [0, summary.end]))],

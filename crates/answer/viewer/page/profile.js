@@ -33,14 +33,23 @@ function focusedPart() {
   return focus ?? { left: 0, total: profile.answer?.total ?? 1, depth: -1 };
 }
 
-/** @param {NamedFunction} named */
-function isFound({ name, place }) {
-  return view.search !== "" && `${name} ${place}`.toLowerCase().includes(view.search.toLowerCase());
+/** As the Rust side searches. @param {{ name: string, place: string, file?: string }} named */
+function matchesSearch({ name, place, file = "" }) {
+  const wanted = view.search.toLowerCase();
+  // Every path of a library has “python” in it, so folders count only if the search has one.
+  const path = /[/\\]/.test(wanted) ? file : file.replace(/.*[/\\]/, "");
+  return `${name} ${place} ${path}`.toLowerCase().includes(wanted);
 }
+
+/** @param {NamedFunction} named */
+const isFound = (named) => view.search !== "" && matchesSearch(named);
+
+const showsProfile = () => view.tab === "flame" || view.tab === "functions";
 
 /** A saved page has nobody to ask, and may lack narrow boxes. It does know each function's total. */
 function foundText() {
   const { total = 0, functions = [], is_whole = true } = profile.answer ?? {};
+  if (search.answer?.function_count === 0 || (isSaved && !functions.some(isFound))) return "no match";
   if (!isSaved) return search.answer ? `${percent(search.answer.found, total)} matches` : "";
   let [drawn, end] = [0, 0];
   for (const box of boxes) {
@@ -57,8 +66,9 @@ let profileKey = "";
 function renderProfile() {
   profile.want({ selected: selected(), inverted: view.inverted });
   search.want(view.search && !isSaved ? { selected: selected(), text: view.search } : null);
+  changes.want(view.tab === "changes" ? {} : null);
   const { clientWidth, clientHeight } = byId("profile");
-  const key = canonical([{ ...view, zoom: null }, clientWidth, clientHeight, colour("page")]);
+  const key = canonical([{ ...view, zoom: null, scroll: null }, view.tab === "ranges" && summary.slowest, clientWidth, clientHeight, colour("page")]);
   if (key !== profileKey) drawProfile();
   profileKey = key;
 }
@@ -67,20 +77,21 @@ function drawProfile() {
   const { total = 0, unit = "ns" } = profile.answer ?? {};
   const threads = view.tracks.map((id) => summary.tracks.find((track) => track.id === id)?.name).join(", ");
   const [from, to] = view.range ?? [0, 0];
-  const when = view.range ? `${duration(to - from)} from ${moment(from, (to - from) / 100)}` : "the whole trace";
+  const when = view.range ? ` · ${duration(to - from)} from ${moment(from, (to - from) / 100)}` : summary.filter ? "" : " · the whole trace";
   const what = unit === "samples" ? "samples" : { cpu: "on the CPU", "off-cpu": "off the CPU", wall: "of wall time" }[view.weight];
-  byId("selected").textContent = `${profile.answer ? `${amount(total, unit)} ${what} · ` : ""}${threads || "all threads"} · ${when}`;
+  byId("selected").textContent = `${profile.answer ? `${amount(total, unit)} ${what} · ` : ""}${threads || (summary.filter ? `only ${summary.filter}` : "all threads")}${when}`;
   byId("clear").hidden = !view.range && !threads;
 
   byId("found").textContent = view.search && foundText();
 
   const nothing = view.weight === "off-cpu" ? "No waits were recorded in this selection." : "No samples fall in this selection.";
   byId("empty").textContent = profile.error || (profile.answer ? nothing : "");
-  byId("empty").hidden = total > 0;
+  byId("empty").hidden = total > 0 || !showsProfile();
   byId("flame").hidden = total === 0 || view.tab !== "flame";
   byId("functions").hidden = total === 0 || view.tab !== "functions";
-  if (view.tab === "flame") drawFlame();
-  else drawFunctions();
+  byId("ranges").hidden = view.tab !== "ranges";
+  byId("changes").hidden = view.tab !== "changes";
+  ({ flame: drawFlame, functions: drawFunctions, ranges: drawRangeGroups, changes: drawChanges })[view.tab]();
 }
 
 function drawFlame() {
@@ -134,13 +145,12 @@ function drawFunctions() {
   const { functions = [], function_count = 0 } = (view.search && search.answer) || profile.answer || {};
   const { sort, reversed } = view;
   const isText = sort === "name" || sort === "place";
-  const listed = functions.filter((cost) => !view.search || isFound(cost));
+  const listed = functions.filter(matchesSearch);
   listed.sort((a, b) => (reversed ? -1 : 1) * (isText ? a[sort].localeCompare(b[sort]) : b[sort] - a[sort]) || b.total - a.total);
 
   /** @type {(tag: string, key: View["sort"], title: string) => HTMLElement} */
   const heading = (tag, key, title) => {
-    const arrow = key !== sort ? "" : isText === reversed ? " ▾" : " ▴";
-    return make(tag, clickable("button", () => update({ sort: key, reversed: key === sort && !reversed }), title + arrow));
+    return sortHeading(tag, title, key === sort ? isText === reversed : null, () => update({ sort: key, reversed: key === sort && !reversed }));
   };
   const headings = [heading("th.cost", "own", "Self"), heading("th.cost", "total", "Total"), heading("th", "name", "Function"), heading("th.cost", "place", "Where")];
   const lines = listed.slice(0, TABLE_ROWS).map((cost) => {
@@ -149,8 +159,7 @@ function drawFunctions() {
     line.ariaSelected = `${cost.id === view.function}`;
     return line;
   });
-  byId("functions").replaceChildren(make("table", make("thead", make("tr", ...headings)), make("tbody", ...lines)));
+  const table = make("table", make("thead", make("tr", ...headings)), make("tbody", ...lines));
   const left = (view.search && !search.answer ? listed.length : function_count) - lines.length;
-  if (left > 0) byId("functions").append(make("p.faint", `\u2003… and ${left.toLocaleString("en")} more; search to see them.`));
-  if (lines.length === 0) byId("functions").replaceChildren(make("p.faint", `\u2003No function or file matches “${view.search}”.`));
+  redraw(byId("functions"), lines.length ? [table, ...andMore(left)] : [make("p.faint", `No function or file matches “${view.search}”.`)]);
 }

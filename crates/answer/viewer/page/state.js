@@ -14,7 +14,12 @@ const FIRST_VIEW = {
   reversed: false,
   span: null,
   function: null,
+  group: null,
+  order: "longest",
+  groupSort: "total",
+  groupsReversed: false,
   collapsed: [],
+  scroll: [],
   theme: null,
 };
 
@@ -31,7 +36,7 @@ const IS_VALID = {
   range: isInterval,
   tracks: isNumbers,
   weight: isOneOf("cpu", "off-cpu", "wall"),
-  tab: isOneOf("flame", "functions"),
+  tab: isOneOf("flame", "functions", "ranges", "changes"),
   inverted: isOneOf(true),
   focus: isNumbers,
   search: (value) => typeof value === "string",
@@ -39,7 +44,12 @@ const IS_VALID = {
   reversed: isOneOf(true),
   span: (value) => Array.isArray(value?.lane) && isNumbers([value.track, value.lane[1], value.start]),
   function: Number.isSafeInteger,
+  group: Number.isSafeInteger,
+  order: isOneOf("longest", "first"),
+  groupSort: isOneOf("name", "count", "total", "p50", "p99", "nanos"),
+  groupsReversed: isOneOf(true),
   collapsed: isNumbers,
+  scroll: isNumbers,
   theme: isOneOf("light", "dark"),
 };
 
@@ -60,17 +70,67 @@ function viewInAddress() {
 let view = viewInAddress();
 let addressTimer = 0;
 
+/** A change to one of these is a step that Back undoes. Zooming, scrolling and typing are not. */
+const STEPS = /** @type {const} */ (["range", "tracks", "weight", "tab", "inverted", "span", "function", "group"]);
+
+/** @type {(one: View, other: View) => boolean} */
+const isStepApart = (one, other) => STEPS.some((key) => canonical(one[key]) !== canonical(other[key]));
+
 /** @param {Partial<View>} change */
 function update(change) {
-  view = { ...view, ...change };
+  const next = { ...view, ...change };
+  const isStep = isStepApart(view, next);
+  if (isStep) keepInAddress(false);
+  view = next;
+  if (isStep) keepInAddress(true);
+  else keepInAddressSoon();
   render();
-  // Browsers limit how often an address may change.
+}
+
+/** Browsers limit how often an address may change. */
+function keepInAddressSoon() {
   clearTimeout(addressTimer);
-  addressTimer = setTimeout(() => {
-    const entries = Object.entries(view).filter(([key, value]) => IS_VALID[/** @type {keyof View} */ (key)](value));
-    const changed = entries.filter(([key, value]) => canonical(value) !== canonical(FIRST_VIEW[/** @type {keyof View} */ (key)]));
-    history.replaceState(null, "", `#${new URLSearchParams(changed.map(([key, value]) => [key, JSON.stringify(value)]))}`);
-  }, 100);
+  addressTimer = setTimeout(() => keepInAddress(false), 100);
+}
+
+/** The history's state counts the steps that were taken on this page. @param {boolean} isStep */
+function keepInAddress(isStep) {
+  clearTimeout(addressTimer);
+  const entries = Object.entries(view).filter(([key, value]) => IS_VALID[/** @type {keyof View} */ (key)](value));
+  const changed = entries.filter(([key, value]) => canonical(value) !== canonical(FIRST_VIEW[/** @type {keyof View} */ (key)]));
+  const hash = `#${new URLSearchParams(changed.map(([key, value]) => [key, JSON.stringify(value)]))}`;
+  if (isStep) history.pushState(history.state + 1, "", hash);
+  else if (hash !== (location.hash || "#")) history.replaceState(history.state, "", hash);
+}
+
+/** Goes a step back or, on a page that was opened at this view, makes the change. @param {Partial<View>} change */
+const backButton = (change) => keyed("back", clickable("button.back", () => (history.state > 0 ? history.back() : update(change)), "Back"));
+
+/** The parts whose scroll position the address keeps. */
+const SCROLLED = ["scroller", "flame", "functions", "ranges", "inspector"];
+/** The positions that an address asked for, until their parts have been drawn. @type {number[] | null} */
+let wantedScroll = view.scroll;
+
+function restoreScroll() {
+  if (!wantedScroll || underWay > 0 || summary.revision < 0) return;
+  SCROLLED.forEach((id, index) => (byId(id).scrollTop = wantedScroll?.[index] ?? 0));
+  if (summary.progress !== "loading") wantedScroll = null;
+}
+
+function listenToAddress() {
+  addEventListener("popstate", () => {
+    clearTimeout(addressTimer);
+    view = viewInAddress();
+    wantedScroll = view.scroll;
+    render();
+  });
+  for (const id of SCROLLED) {
+    byId(id).addEventListener("scroll", () => {
+      if (wantedScroll) return;
+      view.scroll = SCROLLED.map((part) => Math.round(byId(part).scrollTop));
+      keepInAddressSoon();
+    });
+  }
 }
 
 /** @returns {Selected} */
@@ -92,6 +152,11 @@ const savedAnswers = new Map(
 );
 const isSaved = savedAnswers.size > 0;
 
+const DISCONNECTED = "stackloom view does not answer; trying again…";
+let isDisconnected = false;
+/** How often the connection has come back. Every question is then asked again. */
+let reconnections = 0;
+
 /** @type {<Name extends keyof Questions>(name: Name, question: Questions[Name][0]) => Promise<Questions[Name][1]>} */
 async function ask(name, question) {
   const body = canonical({ [name]: question });
@@ -104,7 +169,8 @@ async function ask(name, question) {
     );
   }
   const response = await fetch("ask", { method: "POST", body }).catch(() => {
-    throw new Error("stackloom view has ended; start it again.");
+    if (!isDisconnected) loseConnection();
+    throw new Error(DISCONNECTED);
   });
   if (!response.ok) throw new Error(await response.text());
   return response.json();
@@ -132,7 +198,7 @@ class Follower {
 
   /** @param {Questions[Name][0] | null} question */
   async want(question) {
-    const key = canonical(question && [question, summary.revision]);
+    const key = canonical(question && [question, summary.revision, reconnections]);
     if (key === this.#wanted) return;
     [this.#question, this.#wanted] = [question, key];
     if (this.#busy) return;
@@ -143,16 +209,35 @@ class Follower {
       try {
         [this.answer, this.error] = [this.#question && (await ask(this.name, this.#question)), ""];
       } catch (error) {
-        [this.answer, this.error] = [null, /** @type {Error} */ (error).message];
+        // What is on the screen stays while the connection is away.
+        if (!isDisconnected) [this.answer, this.error] = [null, /** @type {Error} */ (error).message];
       }
       this.changed();
     }
     this.#busy = false;
     document.body.ariaBusy = `${--underWay > 0}`;
+    restoreScroll();
   }
 }
 
 let underWay = 0;
 
-/** @type {Summary} */
-let summary = { title: "", progress: "loading", revision: -1, start: 0, end: 0, facts: [], notes: [], gaps: [], tracks: [], slowest: [] };
+/** @type {SummaryAnswer} */
+let summary = {
+  title: "",
+  filter: "",
+  progress: "loading",
+  ending: null,
+  compared_with: null,
+  revision: -1,
+  start: 0,
+  end: 0,
+  facts: [],
+  notes: [],
+  findings: [],
+  gaps: [],
+  tracks: [],
+  slowest: [],
+  more_slowest: 0,
+  memory: [],
+};

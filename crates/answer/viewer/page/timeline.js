@@ -2,7 +2,7 @@
 
 const PROCESS_HEIGHT = 22;
 /** @type {Record<LaneKind, number>} */
-const LANE_HEIGHTS = { marks: 16, states: 16, gil: 4, samples: 14, calls: 15, frames: 30 };
+const LANE_HEIGHTS = { marks: 16, states: 16, gil: 4, samples: 14, calls: 15, frames: 30, memory: 30 };
 /** The colour of each class of span, in the order of the Rust side. @type {Record<LaneKind, string[]>} */
 const CLASSES = {
   states: ["running", "runnable", "gil-wait", "blocked"],
@@ -11,9 +11,10 @@ const CLASSES = {
   gil: ["gil"],
   marks: ["marks"],
   frames: ["frames", "slow"],
+  memory: ["memory"],
 };
 
-/** @typedef {{ track: Track, isProcess: boolean, top: number, height: number, button: HTMLElement }} Row */
+/** @typedef {{ track: TrackRow, isProcess: boolean, top: number, height: number, button: HTMLElement }} Row */
 
 /** @type {Row[]} */
 let rows = [];
@@ -47,27 +48,32 @@ function lanesOf(row) {
   });
 }
 
-/** @type {(track: Track, lane: LaneName) => Run[]} */
+/** @type {(track: TrackRow, lane: LaneName) => Run[]} */
 function runsOf(track, [kind, level]) {
   const lanes = timeline.answer?.tracks.find(({ id }) => id === track.id)?.lanes;
-  return lanes?.find(({ name }) => name[0] === kind && name[1] === level)?.runs ?? [];
+  return /** @type {Run[]} */ (lanes?.find(({ name }) => name[0] === kind && name[1] === level)?.runs ?? []);
 }
 
 /** @type {<T>(list: T[], item: T) => T[]} */
 const toggled = (list, item) => (list.includes(item) ? list.filter((other) => other !== item) : [...list, item]);
 
-/** @type {(track: Track, isProcess: boolean) => HTMLElement} */
-function nameButton({ id, pid, process, name }, isProcess) {
+/** @type {(track: TrackRow, isProcess: boolean) => HTMLElement} */
+function nameButton({ id, pid, process, name, lanes }, isProcess) {
   if (isProcess) {
     const label = make("span.clip", `${view.collapsed.includes(pid) ? "▸" : "▾"} ${process}`);
-    return clickable("button.process", () => update({ collapsed: toggled(view.collapsed, pid) }), label, make("span.faint", `pid ${pid}`));
+    const fold = () => update({ collapsed: toggled(view.collapsed, pid) });
+    return keyed(`process ${pid}`, clickable("button.process", fold, label, make("span.faint", `pid ${pid}`)));
   }
   /** @param {MouseEvent} event */
   const choose = ({ ctrlKey, metaKey, shiftKey }) => {
     const keepsOthers = ctrlKey || metaKey || shiftKey || `${view.tracks}` === `${id}`;
-    update({ tracks: keepsOthers ? toggled(view.tracks, id) : [id], focus: [] });
+    update({ tracks: keepsOthers ? toggled(view.tracks, id) : [id], span: null, group: null, focus: [] });
   };
-  return clickable("button", choose, make("span.clip", name), make("span.faint"));
+  const button = clickable("button", choose, make("span.clip", name), make("span.faint"));
+  button.title = name;
+  // Frames and memory have no stacks to select.
+  button.toggleAttribute("disabled", lanes[0][0] === "frames" || lanes[0][0] === "memory");
+  return keyed(`track ${id}`, button);
 }
 
 function layOutRows() {
@@ -87,7 +93,7 @@ function layOutRows() {
         return { track, isProcess, top: top - height, height, button };
       });
     });
-    byId("names").replaceChildren(...rows.map((row) => row.button));
+    redraw(byId("names"), rows.map((row) => row.button));
     if (!isSizedByUser) byId("timeline").style.height = `min(50vh, ${top + 25}px)`;
   }
   const notes = new Map(summary.tracks.map((track) => [track.id, track.note]));
@@ -162,11 +168,18 @@ function drawTimeline() {
     ruler.fillRect(left, 0, Math.max(1, right - left), 3);
   }
   drawChosenSpan(pen, x);
+  drawCursor(pen, x);
 }
 
 /** @type {(pen: CanvasRenderingContext2D, run: Run, left: number, right: number, lane: { name: LaneName, top: number, height: number }) => void} */
 function drawRun(pen, [, , kind, ...rest], left, right, { name, top, height }) {
   const classes = CLASSES[name[0]];
+  if (name[0] === "memory") {
+    const size = Math.max(1, (height * rest[1]) / 100);
+    pen.fillStyle = colour("memory");
+    pen.fillRect(Math.floor(left), top + height - size, Math.max(1, Math.floor(right) - Math.floor(left)), size);
+    return;
+  }
   if (kind >= 0) {
     let label = height > 10 ? (timeline.answer?.labels[rest[0]] ?? "") : "";
     // A state is named whole or not at all, and its function only if enough of that fits.
@@ -187,20 +200,21 @@ function drawRun(pen, [, , kind, ...rest], left, right, { name, top, height }) {
   });
 }
 
+/** A level of marks that is too deep to be shown is stood for by the deepest that is. @type {(track: number | undefined, lane: LaneName) => { top: number, height: number } | undefined} */
+function findLane(track, [kind, level]) {
+  const row = rows.find((row) => !row.isProcess && row.track.id === track);
+  return row && (lanesOf(row).findLast(({ name }) => name[0] === kind && name[1] <= level) ?? lanesOf(row)[0]);
+}
+
 /** Outlines the selected span, and draws the arrow from its waker. @type {(pen: CanvasRenderingContext2D, x: (time: number) => number) => void} */
 function drawChosenSpan(pen, x) {
-  /** @type {(track: number | null | undefined, lane: LaneName) => { top: number, height: number } | undefined} */
-  const find = (track, lane) => {
-    const row = rows.find((row) => !row.isProcess && row.track.id === track);
-    return row && (lanesOf(row).find(({ name }) => `${name}` === `${lane}`) ?? lanesOf(row)[0]);
-  };
-  const lane = view.span && find(view.span.track, view.span.lane);
+  const lane = view.span && findLane(view.span.track, view.span.lane);
   if (!lane || !span.answer) return;
   const { start, end, waker } = span.answer;
   Object.assign(pen, { strokeStyle: colour("ink"), fillStyle: colour("ink"), lineWidth: 1.5 });
   pen.strokeRect(x(start), lane.top, Math.max(1, x(end) - x(start)), lane.height);
 
-  const source = find(waker?.track, ["states", 0]);
+  const source = findLane(waker?.track, ["states", 0]);
   if (!waker || !source) return;
   const [left, fromY] = [x(waker.time), source.top + source.height / 2];
   const direction = Math.sign(lane.top - source.top);

@@ -1,56 +1,23 @@
 //! All that the page can ask about, gathered in one pass while the trace is read.
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
 
-use indexmap::IndexMap;
-use rustc_hash::{FxBuildHasher, FxHashMap};
-use stackloom_analysis::spans::{CallSpan, FrameSpan, MarkLanes, OpenCalls, OpenFrames};
-use stackloom_analysis::states::{GilOwners, Holding, Interval};
+use rustc_hash::FxHashMap;
+use stackloom_analysis::spans::{MarkLanes, OpenCalls};
+use stackloom_analysis::states::{GilOwners, Interval};
 use stackloom_analysis::why::{History, Span};
-use stackloom_analysis::{FileLabels, Filter, Scope};
-use stackloom_model::*;
+use stackloom_analysis::{Analysis, FileLabels, Filter, Profile, Profiler, Scope, Weight};
+use stackloom_model::{Batch, Event, Kind, Loss, Nanos, OpenFrames, Phase, Present, Trace};
+use stackloom_query::RunningSummary;
 
 use crate::answers::KeptCosts;
-use crate::lanes::{LaneKind, LaneName, Piece, Pieces, class_of};
-use crate::sums::{CoverSums, StackSums};
+use crate::tracks::{MemberState, Tracks};
 use crate::tree::Tree;
 
-pub const MARK_LANES: usize = 12;
-pub const CALL_LANES: usize = 40;
 /// A live view holds between one and two times this many events.
 const LIVE_EVENTS: u64 = 10_000_000;
-
-/// A thread's tid, or for a swap chain a number past all tids.
-pub type TrackId = u64;
-const FIRST_SWAPCHAIN: TrackId = 1 << 32;
-
-/// What a track has besides its log in the history's timeline.
-#[derive(Default)]
-pub struct Track {
-    pub thread: ThreadId,
-    pub lanes: BTreeMap<LaneName, Pieces>,
-    /// For a swap chain: the usual length of its latest frames.
-    usual: Nanos,
-    pub sums: LogSums,
-}
-
-#[derive(Default)]
-pub struct LogSums {
-    pub known: CoverSums,
-    pub waits: CoverSums,
-    pub samples: CoverSums,
-    pub wait_stacks: StackSums,
-    pub sample_stacks: StackSums,
-}
-
-/// The longest of the marks of one name, or of the frames of one swap chain.
-pub struct Longest {
-    pub count: u64,
-    pub track: TrackId,
-    pub lane: LaneName,
-    pub span: Span,
-}
+/// A batch of this many events pays for a second thread, which sums it up for the findings.
+const EVENTS_FOR_A_THREAD: usize = 2000;
 
 pub struct Index {
     pub(crate) trace: Trace,
@@ -71,25 +38,33 @@ pub struct Index {
     pub(crate) labels: FileLabels,
     labelled_functions: usize,
     pub(crate) history: History,
+    pub(crate) report: RunningSummary,
+    pub(crate) baseline: Option<Baseline>,
     pub(crate) tracks: Tracks,
     /// What the threads are doing at the end of what has been read, by tid.
     pub(crate) unfinished: FxHashMap<u32, Vec<Interval>>,
     pub(crate) last_costs: RefCell<Option<KeptCosts>>,
+    open: OpenSpans,
+    /// The count of events and the time when the past was last forgotten.
+    last_forgetting: (u64, Nanos),
+}
+
+/// An earlier trace that this one is compared with.
+pub(crate) struct Baseline {
+    pub name: String,
+    pub profile: Profile,
+    pub trace: Trace,
+    /// Profiles this trace in the same way.
+    pub later: Profiler,
+}
+
+/// What has begun, and gets its piece of a lane when it ends.
+#[derive(Default)]
+struct OpenSpans {
     gil: GilOwners,
     marks: MarkLanes,
     calls: OpenCalls,
     frames: OpenFrames,
-    /// The count of events and the time when the past was last forgotten.
-    checkpoint: (u64, Nanos),
-}
-
-#[derive(Default)]
-pub struct Tracks {
-    pub all: FxHashMap<TrackId, Track>,
-    pub swapchains: IndexMap<(u32, u64), TrackId>,
-    /// By a mark's name, or by a swap chain's track.
-    pub longest: IndexMap<(StringId, TrackId), Longest, FxBuildHasher>,
-    pub has_more_lanes: bool,
 }
 
 impl Index {
@@ -113,45 +88,45 @@ impl Index {
             labels: FileLabels::default(),
             labelled_functions: 0,
             history: History::default(),
+            report: RunningSummary::default(),
+            baseline: None,
             tracks: Tracks::default(),
             unfinished: FxHashMap::default(),
             last_costs: RefCell::default(),
-            gil: GilOwners::default(),
-            marks: MarkLanes::default(),
-            calls: OpenCalls::default(),
-            frames: OpenFrames::default(),
-            checkpoint: (0, 0),
+            open: OpenSpans::default(),
+            last_forgetting: (0, 0),
         }
+    }
+
+    /// `profile` weighs CPU time. Call this before the first batch.
+    pub fn compare_with(&mut self, name: String, profile: Profile, trace: Trace) {
+        self.baseline = Some(Baseline { name, profile, trace, later: Profiler::new(Weight::Cpu) });
     }
 
     pub fn feed(&mut self, batch: &Batch) {
         self.trace.absorb(batch);
         self.scope.advance(&self.trace, batch);
-        self.tree.grow(&self.trace.tables);
-        let Self { trace, scope, history, tracks, gil, .. } = self;
-        let tables = &trace.tables;
-        for event in &batch.events {
-            if let Kind::Call { .. } | Kind::Return = event.kind {
-                if let Some(call) = self.calls.step(tables, event) {
-                    tracks.add_call(call, tables);
-                }
-                continue;
+        let Self { trace, scope, history, tracks, open, report, tree, .. } = self;
+        let (trace, scope) = (&*trace, &*scope);
+        std::thread::scope(|threads| {
+            let mut sum_up = move || report.feed(trace, batch, scope);
+            if batch.events.len() < EVENTS_FOR_A_THREAD {
+                sum_up();
+            } else {
+                threads.spawn(sum_up);
             }
-            history.step(trace, batch, event, scope, |interval| {
-                if let Interval::Waiting(wait) = interval {
-                    tracks.add_holding(gil.wait(tables, wait), tables);
-                }
-            });
-            tracks.add_holding(gil.event(tables, event), tables);
-            self.is_timed |= matches!(event.kind, Kind::Sample { duration: 1.., .. });
-            if let Some(mark) = self.marks.step(tables, event) {
-                tracks.add_mark(mark, tables, scope);
-            } else if let Some(frame) = self.frames.step(tables, batch, event) {
-                tracks.add_frame(frame, tables, scope);
+            tree.grow(&trace.tables);
+            for event in &batch.events {
+                open.step(trace, batch, event, scope, history, tracks);
             }
-        }
+        });
         // The timeline keeps the history of the GIL; this copy only tells of each new holding.
-        gil.retain(|_, _| false);
+        open.gil.retain(|_, _| false);
+        if let Some(baseline) = &mut self.baseline {
+            baseline.later.feed(trace, batch, scope);
+        }
+        let is_timed = |event: &Event| matches!(event.kind, Kind::Sample { duration: 1.., .. });
+        self.is_timed = self.is_timed || batch.events.iter().any(is_timed);
         let gaps = batch
             .losses
             .iter()
@@ -162,31 +137,42 @@ impl Index {
             batch.folded.iter().fold(self.folded, |sum, folded| sum.saturating_add(folded.1));
         self.revision += 1;
         self.unfinished.clear();
-        if self.live && self.events - self.checkpoint.0 > LIVE_EVENTS {
-            let (_, until) = std::mem::replace(&mut self.checkpoint, (self.events, self.trace.end));
+        if self.live && self.events - self.last_forgetting.0 > LIVE_EVENTS {
+            let (_, until) =
+                std::mem::replace(&mut self.last_forgetting, (self.events, self.trace.end));
             self.forget(until);
         }
     }
 
     pub fn finish(&mut self, complete: bool) {
-        let Self { trace, scope, history, tracks, .. } = self;
+        let Self { trace, scope, history, tracks, open, .. } = self;
+        trace.complete = complete;
         let tables = &trace.tables;
         history.finish(trace, scope);
-        std::mem::take(&mut self.calls)
+        std::mem::take(&mut open.calls)
             .finish(trace.end)
             .for_each(|call| tracks.add_call(call, tables));
-        self.marks.open(trace.end).for_each(|mark| tracks.add_mark(mark, tables, scope));
-        trace.complete = complete;
+        for (range, lane) in open.marks.open(trace.end) {
+            let range = history.unfinished(trace, &range);
+            tracks.add_mark((range, lane), MemberState::Unfinished, tables, scope);
+        }
+        self.report.finish(trace, scope);
         self.unfinished.clear();
-        (self.finished, self.revision) = (true, self.revision + 1);
+        self.finished = true;
+        self.revision += 1;
     }
 
-    /// Gives each thread a track, and notes what it is in the middle of.
+    /// Works out what only a question needs: labels, stutters, findings, and what each thread is in
+    /// the middle of.
     pub(crate) fn catch_up(&mut self) {
         let tables = &self.trace.tables;
         if self.labelled_functions < tables.functions.len() {
             self.labels = FileLabels::new(tables);
             self.labelled_functions = tables.functions.len();
+        }
+        if !self.is_loading() {
+            self.tracks.find_stutters();
+            self.report.refresh(&self.trace, &self.scope);
         }
         if self.unfinished.is_empty() {
             self.history.open_intervals(&self.trace, |open| {
@@ -199,15 +185,16 @@ impl Index {
         }
     }
 
+    /// Summing up a file again and again would only put off its end.
+    pub(crate) fn is_loading(&self) -> bool {
+        !self.live && !self.finished
+    }
+
     fn forget(&mut self, until: Nanos) {
         self.forgotten_until = until;
         self.history.retain(&[(until, Nanos::MAX)]);
         self.gaps.retain(|gap| gap.1 >= until);
-        self.tracks.longest.retain(|_, longest| longest.span.1 >= until);
-        for track in self.tracks.all.values_mut() {
-            track.sums = LogSums::default();
-            track.lanes.values_mut().for_each(|lane| lane.forget(until));
-        }
+        self.tracks.forget(until);
     }
 
     /// The stretch that is shown, on the trace's clock.
@@ -218,78 +205,49 @@ impl Index {
     }
 }
 
-impl Tracks {
+impl OpenSpans {
     #[inline]
-    fn of(&mut self, thread: ThreadId, tables: &Tables) -> &mut Track {
-        let track = self.all.entry(tables[thread].tid.into()).or_default();
-        // A later row has the later name.
-        track.thread = track.thread.max(thread);
-        track
-    }
-
-    #[inline]
-    fn add_call(
+    fn step(
         &mut self,
-        CallSpan { thread, frame, start, end, depth, .. }: CallSpan,
-        tables: &Tables,
+        trace: &Trace,
+        batch: &Batch,
+        event: &Event,
+        scope: &Scope,
+        history: &mut History,
+        tracks: &mut Tracks,
     ) {
-        if depth >= CALL_LANES {
-            self.has_more_lanes = true;
+        let tables = &trace.tables;
+        if let Kind::Call { .. } | Kind::Return = event.kind {
+            if let Some(call) = self.calls.step(tables, event) {
+                tracks.add_call(call, tables);
+            }
             return;
         }
-        let piece =
-            Piece { start, end, class: class_of(tables.function_of(frame).kind), value: frame.0 };
-        self.of(thread, tables).lanes.entry((LaneKind::Calls, depth)).or_default().push(piece);
-    }
-
-    #[inline]
-    fn add_holding(&mut self, holding: Option<Holding>, tables: &Tables) {
-        if let Some(Holding { start, end, thread, .. }) = holding {
-            self.of(thread, tables).lanes.entry((LaneKind::Gil, 0)).or_default().join(start, end);
-        }
-    }
-
-    fn add_mark(&mut self, (mark, level): (MarkRange, usize), tables: &Tables, scope: &Scope) {
-        let MarkRange { name, thread, start, end, .. } = mark;
-        if level >= MARK_LANES {
-            self.has_more_lanes = true;
-            return;
-        }
-        let lane = (LaneKind::Marks, level);
-        let pieces = self.of(thread, tables).lanes.entry(lane).or_default();
-        let span = pieces.push(Piece { start, end, class: 0, value: name.0 });
-        if start < end && scope.contains(thread, start) {
-            self.rank(
-                (name, 0),
-                Longest { count: 0, track: tables[thread].tid.into(), lane, span },
-            );
-        }
-    }
-
-    fn add_frame(&mut self, frame: FrameSpan, tables: &Tables, scope: &Scope) {
-        let FrameSpan { thread, swapchain, start, end, .. } = frame;
-        let next = FIRST_SWAPCHAIN + self.swapchains.len() as u64;
-        let id = *self.swapchains.entry((tables[thread].pid, swapchain)).or_insert(next);
-        let (length, lane) = (end - start, (LaneKind::Frames, 0));
-        let track = self.all.entry(id).or_insert_with(|| Track {
-            thread,
-            usual: length,
-            ..Track::default()
+        history.step(trace, batch, event, scope, |interval| {
+            if let Interval::Waiting(wait) = interval {
+                tracks.add_holding(self.gil.wait(tables, wait), tables);
+            }
         });
-        let limit = track.usual.max(1000).saturating_mul(2);
-        track.usual = track.usual - track.usual / 8 + length.min(limit) / 8;
-        let piece = Piece { start, end, class: (length > limit).into(), value: thread.0 };
-        let span = track.lanes.entry(lane).or_default().push(piece);
-        if scope.contains(thread, start) {
-            self.rank((StringId::NONE, id), Longest { count: 0, track: id, lane, span });
+        tracks.add_holding(self.gil.event(tables, event), tables);
+        match event.kind {
+            Kind::Mark { phase, .. } => {
+                let state =
+                    if phase == Phase::Instant { MemberState::Instant } else { MemberState::Ended };
+                if let Some(mark) = self.marks.step(tables, event) {
+                    tracks.add_mark(mark, state, tables, scope);
+                }
+            }
+            Kind::Present { .. } => {
+                if let Some(frame) = self.frames.step(tables, batch, event) {
+                    let present = Present::decode(batch.payload(event));
+                    tracks.add_frame(frame, present, scope.admits(event), tables);
+                }
+            }
+            Kind::Counter { counter, value } if !event.thread.is_none() => {
+                tracks.add_counter(event, counter, value, tables);
+            }
+            Kind::ProcessEnd { .. } => tracks.end_process(tables[event.thread].pid, event.time),
+            _ => {}
         }
-    }
-
-    fn rank(&mut self, key: (StringId, TrackId), new: Longest) {
-        let longest = self.longest.entry(key).or_insert(Longest { ..new });
-        if new.span.1 - new.span.0 > longest.span.1 - longest.span.0 {
-            *longest = Longest { count: longest.count, ..new };
-        }
-        longest.count += 1;
     }
 }

@@ -6,14 +6,14 @@ use stackloom_analysis::states::{Interval, Wait};
 use stackloom_analysis::why::{CpuSample, Span, ThreadLog};
 use stackloom_model::{FunctionKind, Nanos, WaitReason};
 
-use crate::index::LogSums;
-use crate::sums::{Cover, CoverSums};
+use crate::sums::{Cover, CoverSums, LogSums};
 use crate::tree::Tree;
 
 /// In the order in which a track shows them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum LaneKind {
+    Memory,
     Frames,
     Marks,
     States,
@@ -44,7 +44,7 @@ pub struct Piece {
     pub end: Nanos,
     /// The page has a colour for each.
     pub class: u8,
-    /// A mark's name, a call's frame, a sample's stack, a frame's thread, or a wait's place in its log.
+    /// A mark's name, a call's frame, a sample's stack, or a wait's place in its log.
     pub value: u32,
 }
 
@@ -109,6 +109,13 @@ impl Pieces {
             }
             _ => _ = self.push(Piece { start, end, class: 0, value: 0 }),
         }
+    }
+
+    /// Gives the pieces at these indexes class 1, and all others class 0.
+    pub fn highlight(&mut self, indexes: impl Iterator<Item = usize>) {
+        self.pieces.iter_mut().for_each(|piece| piece.class = 0);
+        indexes.for_each(|index| self.pieces[index].class = 1);
+        self.sums = CoverSums::default();
     }
 
     pub fn forget(&mut self, until: Nanos) {

@@ -8,6 +8,7 @@ mod page;
 mod saved;
 mod server;
 mod sums;
+mod tracks;
 mod tree;
 
 pub use index::Index;

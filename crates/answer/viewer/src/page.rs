@@ -6,8 +6,18 @@ macro_rules! scripts {
     };
 }
 
-const SCRIPT: &str =
-    scripts!("common", "state", "timeline", "navigation", "profile", "inspector", "main");
+const SCRIPT: &str = scripts!(
+    "common",
+    "state",
+    "timeline",
+    "navigation",
+    "cursor",
+    "profile",
+    "ranges",
+    "changes",
+    "inspector",
+    "main"
+);
 
 /// `answers` is a JSON list of pairs of a question and its answer; empty if there is a server.
 pub fn page(answers: &str) -> String {

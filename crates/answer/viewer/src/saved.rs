@@ -6,16 +6,20 @@ use std::io::Write;
 use anyhow::Result;
 use indexmap::IndexSet;
 use serde::Serialize;
-use stackloom_analysis::why::Span;
 use stackloom_analysis::{SourceFiles, Weight};
 
-use crate::answers::{Place, Question, Selected};
-use crate::index::{Index, TrackId};
+use crate::answers::{Question, RangeOrder, Selected, SpanAddress};
+use crate::index::Index;
 use crate::lanes::LaneKind;
+use crate::tracks::TrackId;
 
 /// Pixels in all lanes together, which bound how far the timeline can be zoomed with more to see.
 const PIXELS: usize = 150_000;
 const THREADS: usize = 6;
+/// So many names have their ranges listed and their longest explained.
+const NAMES: usize = 20;
+/// So many of the longest ranges of each are explained too, without their flame graphs.
+const RANGES: usize = 10;
 const WAITS: usize = 200;
 const WHOLE_DETAIL: usize = 8000;
 const PART_DETAIL: usize = 500;
@@ -32,7 +36,8 @@ impl Answers {
 
     /// Both flame graphs of a selection, and the details of each function that they list.
     fn add_selection(&mut self, index: &Index, selected: &Selected, detail: usize) -> Result<()> {
-        let mut listed = IndexSet::new();
+        let findings = index.findings().into_iter().map(|finding| finding.evidence);
+        let mut listed: IndexSet<_> = findings.filter_map(|evidence| evidence.function).collect();
         for inverted in [false, true] {
             let profile = index.profile(selected, inverted, detail);
             listed.extend(profile.functions.iter().map(|function| function.id()));
@@ -74,25 +79,40 @@ fn likely_questions(index: &Index) -> (Vec<Question>, Vec<Selected>) {
     let (range, width) =
         (index.since_start(index.bounds()), (PIXELS / lanes.max(1)).max(1200) as u32);
     let mut others = Vec::from_iter(longest_waits(index, &tracks).map(Question::Span));
-    others.extend([Question::Summary {}, Question::Timeline { range, width, tracks }]);
+    others.extend([
+        Question::Summary {},
+        Question::Changes {},
+        Question::Timeline { range, width, tracks },
+    ]);
 
     summary.tracks.sort_by_key(|track| Reverse(track.busy));
     let of_track = |range, track| Selected { range, tracks: vec![track], ..Selected::default() };
     let mut selections = vec![Selected::default()];
     selections.extend(summary.tracks.iter().take(THREADS).map(|track| of_track(None, track.id)));
-    for slowest in summary.slowest {
-        others.push(Question::Span(slowest.place));
-        let Ok(span) = index.span(slowest.place) else { continue };
-        let (range, Some(track)): (Span, _) = ((span.start, span.end), span.owner) else {
-            continue;
-        };
-        others.push(Question::Why { track, range });
-        selections.push(of_track(Some(range), track));
+    for group in summary.slowest.iter().take(NAMES) {
+        let key = group.key;
+        others.extend(
+            [RangeOrder::Longest, RangeOrder::First].map(|order| Question::Ranges { key, order }),
+        );
+        let Ok(listed) = index.ranges(key, RangeOrder::Longest) else { continue };
+        for (rank, place) in listed.rows.iter().map(|row| row.place).take(RANGES).enumerate() {
+            others.push(Question::Span(place));
+            let Ok(span) = index.span(place) else { continue };
+            let (range, Some(track)) = ((span.start, span.end), span.owner) else { continue };
+            others.push(Question::Why { track, range, lane: Some(place.lane.0) });
+            selections.extend((rank == 0).then(|| of_track(Some(range), track)));
+        }
+    }
+    for evidence in summary.findings.iter().map(|finding| &finding.evidence) {
+        if let Some((range, track)) = evidence.range.zip(evidence.track) {
+            others.push(Question::Why { track, range, lane: None });
+            selections.push(of_track(Some(range), track));
+        }
     }
     (others, selections)
 }
 
-fn longest_waits(index: &Index, tracks: &[TrackId]) -> impl Iterator<Item = Place> {
+fn longest_waits(index: &Index, tracks: &[TrackId]) -> impl Iterator<Item = SpanAddress> {
     let (from, to) = index.bounds();
     let mut longest = std::collections::BinaryHeap::new();
     for &track in tracks {
@@ -108,7 +128,7 @@ fn longest_waits(index: &Index, tracks: &[TrackId]) -> impl Iterator<Item = Plac
             }
         }
     }
-    longest.into_iter().map(|Reverse((_, track, start))| Place {
+    longest.into_iter().map(|Reverse((_, track, start))| SpanAddress {
         track,
         lane: (LaneKind::States, 0),
         start: index.trace.since_start(start),

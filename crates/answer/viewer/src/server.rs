@@ -2,9 +2,10 @@
 
 use std::io::{Cursor, Read};
 use std::net::{Ipv4Addr, TcpListener};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use parking_lot::FairMutex;
 use stackloom_analysis::SourceFiles;
 use tiny_http::{Header, Method, Request, Response};
 
@@ -14,21 +15,9 @@ use crate::index::Index;
 const LONGEST_QUESTION: usize = 1 << 16;
 const DETAIL: usize = 12_000;
 
-/// An index that one thread fills while another answers from it.
-#[derive(Clone)]
-pub struct Shared(Arc<(Mutex<()>, Mutex<Index>)>);
-
-impl Shared {
-    pub fn new(index: Index) -> Self {
-        Self(Arc::new((Mutex::new(()), Mutex::new(index))))
-    }
-
-    /// Whoever waits holds a turnstile, so the filling thread cannot take every turn.
-    pub fn lock(&self) -> MutexGuard<'_, Index> {
-        let _turnstile = self.0.0.lock();
-        self.0.1.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
+/// An index that one thread fills while another answers from it. The lock is fair, so that the
+/// filling thread cannot take every turn.
+pub type Shared = Arc<FairMutex<Index>>;
 
 pub struct Server {
     http: tiny_http::Server,

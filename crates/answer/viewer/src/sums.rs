@@ -14,6 +14,16 @@ const COVER_STEP: usize = 32;
 /// Long blocks pay where there are many distinct stacks, and short ones at a range's ends.
 const STACKS_STEPS: [usize; 2] = [1 << 18, 1 << 14];
 
+/// The sums over one thread's log.
+#[derive(Default)]
+pub struct LogSums {
+    pub known: CoverSums,
+    pub waits: CoverSums,
+    pub samples: CoverSums,
+    pub wait_stacks: StackSums,
+    pub sample_stacks: StackSums,
+}
+
 #[derive(Default)]
 pub struct CoverSums(RefCell<Vec<Cover>>);
 

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::process::{Command, ExitCode, Stdio};
 
 use anyhow::Result;
-use stackloom_analysis::SourceFiles;
+use stackloom_analysis::{SourceFiles, Weight};
 use stackloom_model::Needs;
 use stackloom_query::{Reading, Selection};
 use stackloom_viewer::{Index, Server, Shared};
@@ -12,7 +12,7 @@ use stackloom_viewer::{Index, Server, Shared};
 use crate::printing::say;
 use crate::reading::Terminal;
 
-pub const NEEDS: Needs = Needs { lines: true, ..Needs::STACKS };
+pub const NEEDS: Needs = Needs { lines: true, fields: true, ..Needs::STACKS };
 
 /// Explore a trace or a live session in the browser
 #[derive(clap::Args)]
@@ -26,6 +26,9 @@ pub struct Args {
     /// Also show source files in this folder, besides those in the working folder
     #[arg(long, value_name = "FOLDER")]
     source_root: Vec<PathBuf>,
+    /// Also show what grew and shrank since this earlier trace
+    #[arg(long, value_name = "SOURCE")]
+    before: Option<PathBuf>,
     #[command(flatten)]
     selection: Selection,
 }
@@ -38,6 +41,13 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
     // Ctrl-C is to end the viewer, not only the following of a live session.
     terminal.catches_interrupt = false;
     let reading = args.selection.open(&mut terminal, NEEDS)?;
+    let mut index = new_index(args.selection.source.display().to_string(), &reading);
+    if let Some(path) = &args.before {
+        let before = Selection::new(path, args.selection.flags.clone());
+        let (profile, trace) =
+            before.open(&mut Terminal::default(), Needs::STACKS)?.profile(&Weight::Cpu)?;
+        index.compare_with(path.display().to_string(), profile, trace);
+    }
     let mut server = Server::bind(args.port.unwrap_or(0), sources)?;
     writeln!(std::io::stdout(), "{}", server.address())?;
     if !args.no_open {
@@ -45,7 +55,7 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
     }
     say("serving the viewer at that address; Ctrl-C ends it");
 
-    let index = Shared::new(new_index(args.selection.source.display().to_string(), &reading));
+    let index = Shared::new(index.into());
     let shared = index.clone();
     let serving = std::thread::spawn(move || server.run(&shared));
     let (trace, _) = reading.run(|_, batch, _| {

@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use stackloom_analysis::{Analysis, Filter, Profile, Profiler, Scope, Weight};
-use stackloom_model::{Batch, Event, Kind, Nanos, ThreadId, Trace};
+use stackloom_model::{Batch, Event, FrameSpan, Kind, Nanos, OpenFrames, ThreadId, Trace};
+use stackloom_query::RunningSummary;
 
 pub const RECENT: Nanos = 5_000_000_000;
 
@@ -15,6 +16,9 @@ pub struct Activity {
     /// When `whole` began: at the first batch, or at a reset.
     since: Option<Nanos>,
     recent: VecDeque<Event>,
+    open_frames: OpenFrames,
+    recent_frames: VecDeque<FrameSpan>,
+    pub report: RunningSummary,
     pub has_ended: bool,
 }
 
@@ -26,23 +30,46 @@ pub struct Frames {
 
 impl Activity {
     pub fn new(trace: &Trace, filter: Filter) -> Self {
-        let trace = trace.clone();
-        let (scope, whole) = (Scope::new(filter, &trace), Profiler::new(Weight::Cpu));
-        Self { trace, scope, whole, since: None, recent: VecDeque::new(), has_ended: false }
+        Self {
+            trace: trace.clone(),
+            scope: Scope::new(filter, trace),
+            whole: Profiler::new(Weight::Cpu),
+            since: None,
+            recent: VecDeque::new(),
+            open_frames: OpenFrames::default(),
+            recent_frames: VecDeque::new(),
+            report: RunningSummary::default(),
+            has_ended: false,
+        }
     }
 
     pub fn take(&mut self, batch: &Batch) {
         self.trace.absorb(batch);
         self.scope.advance(&self.trace, batch);
         self.whole.feed(&self.trace, batch, &self.scope);
-        let is_shown = |event: &&Event| {
-            matches!(event.kind, Kind::Sample { .. } | Kind::Present { .. })
+        self.report.feed(&self.trace, batch, &self.scope);
+        for event in &batch.events {
+            let frame = self.open_frames.step(&self.trace.tables, batch, event);
+            if matches!(event.kind, Kind::Sample { .. } | Kind::Present { .. })
                 && self.scope.admits(event)
-        };
-        self.recent.extend(batch.events.iter().filter(is_shown));
-        self.since = self.since.or(self.recent.front().map(|event| event.time));
+            {
+                self.since.get_or_insert(event.time);
+                self.recent.push_back(*event);
+                self.recent_frames.extend(frame);
+            }
+        }
         let oldest = self.end().saturating_sub(RECENT);
         self.recent.drain(..self.recent.partition_point(|event| event.time < oldest));
+        self.recent_frames.drain(..self.recent_frames.partition_point(|frame| frame.end < oldest));
+    }
+
+    pub fn refresh_findings(&mut self) {
+        self.report.refresh(&self.trace, &self.scope);
+    }
+
+    pub fn finish(&mut self) {
+        self.report.finish(&self.trace, &self.scope);
+        self.has_ended = true;
     }
 
     fn end(&self) -> Nanos {
@@ -50,8 +77,10 @@ impl Activity {
     }
 
     pub fn reset(&mut self) {
-        (self.whole, self.since) = (Profiler::new(Weight::Cpu), Some(self.end()));
+        self.whole = Profiler::new(Weight::Cpu);
+        self.since = Some(self.end());
         self.recent.clear();
+        self.recent_frames.clear();
     }
 
     /// With the length of time that it covers.
@@ -73,17 +102,11 @@ impl Activity {
     /// The busiest swap chain first.
     pub fn frames(&self) -> Vec<Frames> {
         let mut chains = BTreeMap::new();
-        for event in &self.recent {
-            let Kind::Present { swapchain } = event.kind else { continue };
-            let (thread, key) = (event.thread, (self.trace.tables[event.thread].pid, swapchain));
-            let (last, frames) =
-                chains.entry(key).or_insert((None, Frames { thread, times: Vec::new() }));
-            frames
-                .times
-                .extend(last.replace(event.time).map(|last| event.time.saturating_sub(last)));
+        for &FrameSpan { thread, swapchain, duration, .. } in &self.recent_frames {
+            let key = (self.trace.tables[thread].pid, swapchain);
+            chains.entry(key).or_insert(Frames { thread, times: Vec::new() }).times.push(duration);
         }
-        let mut all: Vec<_> = chains.into_values().map(|(_, frames)| frames).collect();
-        all.retain(|frames| !frames.times.is_empty());
+        let mut all: Vec<_> = chains.into_values().collect();
         all.sort_by_key(|frames| std::cmp::Reverse(frames.times.len()));
         all
     }

@@ -50,7 +50,7 @@ impl Top {
                 Ok(ControlFlow::Continue(()))
             });
             if let Some(activity) = shared.upgrade() {
-                locked(&activity).has_ended = true;
+                locked(&activity).finish();
             }
             read.map(|_| warnings.0)
         });
@@ -72,6 +72,14 @@ impl Top {
         Ok(exit)
     }
 
+    fn refresh(&mut self) {
+        let mut activity = locked(&self.activity);
+        if self.is_live {
+            activity.refresh_findings();
+        }
+        self.view.refresh(&activity);
+    }
+
     fn interact(
         &mut self,
         terminal: &mut DefaultTerminal,
@@ -84,7 +92,7 @@ impl Top {
                 return Ok(Exit::Ended);
             }
             if is_stale || !had_ended && (has_ended || refreshed.elapsed() >= REFRESH) {
-                self.view.refresh(&locked(&self.activity));
+                self.refresh();
                 terminal
                     .draw(|frame| screen::draw(&mut self.view, frame.area(), frame.buffer_mut()))?;
                 (refreshed, had_ended) = (Instant::now(), has_ended);
@@ -108,7 +116,7 @@ impl Top {
             let has_ended = locked(&self.activity).has_ended;
             if has_ended || self.is_live && printed.elapsed() >= Duration::from_secs(1) {
                 let mut page = Buffer::empty(area);
-                self.view.refresh(&locked(&self.activity));
+                self.refresh();
                 screen::draw(&mut self.view, area, &mut page);
                 // The last row lists the keys.
                 let rows =

@@ -19,16 +19,22 @@ pub fn draw(view: &mut View, area: Rect, buffer: &mut Buffer) {
     // A panel has a blank line and a heading.
     let panel =
         |rows: usize, most: u16| if rows == 0 { 0 } else { rows.min(most.into()) as u16 + 2 };
-    let [heading, frames, threads, functions, callers, footer] = area.layout(&Layout::vertical([
-        Length(2),
-        Length(view.frames.len().min(3) as u16),
-        Length(panel(view.threads.len(), area.height / 6)),
-        Fill(1),
-        Length(panel(view.callers.len(), area.height / 4)),
-        Length(1),
-    ]));
+    let finding_lines = finding_lines(&view.findings, area.width, (area.height / 4).into());
+    let [heading, findings, frames, threads, functions, callers, footer] =
+        area.layout(&Layout::vertical([
+            Length(2),
+            Length(finding_lines.len() as u16),
+            Length(view.frames.len().min(3) as u16),
+            Length(panel(view.threads.len(), area.height / 6)),
+            Fill(1),
+            Length(panel(view.callers.len(), area.height / 4)),
+            Length(1),
+        ]));
     for (text, row) in view.heading.iter().zip(heading.rows()) {
         left(text).bold().render(row, buffer);
+    }
+    for (text, row) in finding_lines.iter().zip(findings.rows()) {
+        left(text).render(row, buffer);
     }
     for ((process, times), row) in view.frames.iter().zip(frames.rows()) {
         draw_frames(process, times, row, buffer);
@@ -44,6 +50,31 @@ pub fn draw(view: &mut View, area: Rect, buffer: &mut Buffer) {
     .render(footer, buffer);
 }
 
+/// As many whole findings as fit, wrapped at their words, and at least the first.
+fn finding_lines(findings: &[String], width: u16, most: usize) -> Vec<String> {
+    let mut lines = Vec::new();
+    for (index, finding) in findings.iter().enumerate() {
+        let mut wrapped = Vec::new();
+        let mut line = format!("{}.", index + 1);
+        for word in printable(finding).split(' ') {
+            if line.chars().count() + 1 + word.chars().count() > width.into() {
+                wrapped.push(std::mem::replace(&mut line, "  ".into()));
+            }
+            line = format!("{line} {word}");
+        }
+        wrapped.push(line);
+        if index > 0 && lines.len() + wrapped.len() >= most {
+            lines.push(format!(
+                "   … and {} more; `stackloom report` shows them",
+                findings.len() - index
+            ));
+            break;
+        }
+        lines.extend(wrapped);
+    }
+    lines
+}
+
 fn spaced(area: Rect) -> Rect {
     area.layout::<2>(&Layout::vertical([Length(1), Fill(1)]))[1]
 }
@@ -54,6 +85,12 @@ fn left(text: &str) -> Line<'static> {
 
 fn right(text: impl Into<String>) -> Line<'static> {
     Line::from(text.into()).right_aligned()
+}
+
+/// For the heading of a table that has more rows than fit.
+fn shown_of(rows: usize, area: Rect) -> String {
+    let room = usize::from(area.height.saturating_sub(1));
+    if rows > room { format!(" ({room} of {rows})") } else { String::new() }
 }
 
 fn draw_frames(process: &str, times: &[Nanos], area: Rect, buffer: &mut Buffer) {
@@ -73,10 +110,9 @@ fn draw_threads(view: &View, area: Rect, buffer: &mut Buffer) {
         let cpu = right(percent(row.nanos, view.span));
         Row::new([cpu, right(row.tid.to_string()), left(&row.name), left(&row.hottest)])
     });
+    let threads = left(&format!("THREAD{}", shown_of(view.threads.len(), area)));
     let table = Table::new(rows, [Length(7), Length(7), Fill(2), Fill(3)])
-        .header(
-            Row::new([right("CPU"), right("TID"), left("THREAD"), left("MOSTLY IN")]).reversed(),
-        )
+        .header(Row::new([right("CPU"), right("TID"), threads, left("MOSTLY IN")]).reversed())
         .row_highlight_style(Style::new().bold().underlined());
     let chosen = view.threads.iter().position(|row| Some(row.id) == view.thread);
     StatefulWidget::render(table, area, buffer, &mut TableState::new().with_selected(chosen));
@@ -99,6 +135,7 @@ fn draw_functions(view: &mut View, area: Rect, buffer: &mut Buffer) {
     if let Some(row) = view.threads.iter().find(|row| Some(row.id) == view.thread) {
         names += &format!(" in thread {}", row.tid);
     }
+    names += &shown_of(view.functions.len(), area);
     let [own, total] = [title("SELF", Sort::Own), title("TOTAL", Sort::Total)].map(right);
     let table = Table::new(rows, [Length(7), Length(7), Length(9), Fill(2), Fill(1)])
         .header(Row::new([own, total, right("SELF TIME"), left(&names), left("WHERE")]).reversed())
@@ -120,6 +157,9 @@ fn draw_callers(view: &View, area: Rect, buffer: &mut Buffer) {
     let rows = view.callers.iter().map(|(name, nanos)| {
         Row::new([right(percent(*nanos, function.times.total())), left(name)])
     });
-    let heading = Row::new([right("SHARE"), left(&format!("CALLERS OF {}", function.name))]);
+    let heading = Row::new([
+        right("SHARE"),
+        left(&format!("CALLERS OF {}{}", function.name, shown_of(view.callers.len(), area))),
+    ]);
     Widget::render(Table::new(rows, [Length(7), Fill(1)]).header(heading.reversed()), area, buffer);
 }

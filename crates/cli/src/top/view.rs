@@ -53,6 +53,8 @@ pub struct View {
     keys: Vec<FunctionKey>,
 
     pub heading: [String; 2],
+    /// Those of `report`, over all that has been read.
+    pub findings: Vec<String>,
     pub span: Nanos,
     pub total: u64,
     pub unit: Unit,
@@ -143,6 +145,8 @@ impl View {
                 count(trace.lost_events()),
             ),
         ];
+        let findings = activity.report.latest().into_iter().flat_map(|report| &report.findings);
+        self.findings = findings.map(|finding| finding.text.clone()).collect();
         let frames = activity.frames().into_iter();
         self.frames =
             frames.map(|f| (tables[tables[f.thread].process].to_string(), f.times)).collect();

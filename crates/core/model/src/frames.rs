@@ -161,6 +161,7 @@ impl Sequence {
 pub struct FrameSpan {
     pub thread: ThreadId,
     pub swapchain: u64,
+    pub number: u64,
     /// Never before the end of the frame before, though a log's rounded `duration` may reach there.
     pub start: Nanos,
     pub end: Nanos,
@@ -184,6 +185,13 @@ impl OpenFrames {
         let last_end = &mut self.ends[presented.sequence];
         let start = event.time.saturating_sub(duration).max(*last_end);
         *last_end = event.time.max(start);
-        Some(FrameSpan { thread: event.thread, swapchain, start, end: *last_end, duration })
+        Some(FrameSpan {
+            thread: event.thread,
+            swapchain,
+            number: presented.number,
+            start,
+            end: *last_end,
+            duration,
+        })
     }
 }

@@ -22,7 +22,7 @@ pub use self::thread_time::ThreadTime;
 use self::thread_time::{Reading, ThreadTimes};
 use crate::states::{Evidence, Tracked};
 use crate::{Analysis, OrderedMap, Scope, thread_name};
-pub(crate) use stackloom_model::Sequences;
+use stackloom_model::Sequences;
 
 /// So many of the longest frames are listed, and every stutter.
 const LONGEST: usize = 25;

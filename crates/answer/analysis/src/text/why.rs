@@ -40,11 +40,8 @@ pub fn write_why(out: &mut dyn Write, why: &Why, detail: Detail) -> Result<()> {
         writeln!(out, "A typical frame takes {typical}. Beyond what that does:")?;
     }
 
-    for (rank, cause) in why.causes.iter().enumerate().take(3) {
+    for (rank, cause) in chief_causes(why).enumerate() {
         let time = cause.part.total_ns;
-        if rank > 0 && time < whole / CAUSE_SHARE {
-            break;
-        }
         let label = if rank == 0 { "Cause" } else { "Also" };
         let share = format!("{}, {}", duration(time), percent(time, whole));
         write_line(out, &format!("{label}: {}: {share}", cause_sentence(why, cause)))?;
@@ -73,6 +70,12 @@ pub fn write_why(out: &mut dyn Write, why: &Why, detail: Detail) -> Result<()> {
         writeln!(out, "`report --from {from} --to {to}` shows what all threads did meanwhile.")?;
     }
     Ok(())
+}
+
+/// The causes that are worth a sentence.
+pub fn chief_causes(why: &Why) -> impl Iterator<Item = &Cause> {
+    let is_large = |cause: &&Cause| cause.part.total_ns >= why.duration_ns / CAUSE_SHARE;
+    why.causes.first().into_iter().chain(why.causes.iter().skip(1).take(2).take_while(is_large))
 }
 
 /// Such as "worker was running in parse (app.py:12)". It is not escaped.

@@ -172,7 +172,7 @@ impl History {
     }
 
     /// A range that has not ended lasts as long as its thread.
-    fn unfinished(&self, trace: &Trace, range: &MarkRange) -> MarkRange {
+    pub fn unfinished(&self, trace: &Trace, range: &MarkRange) -> MarkRange {
         let log = self.timeline.threads.get(&trace.tables[range.thread].tid);
         let life = log.and_then(ThreadLog::life).filter(|_| self.is_finished);
         range.until(life.map_or(trace.end, |life| life.1))

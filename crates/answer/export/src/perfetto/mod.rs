@@ -11,7 +11,7 @@ use proto::{INSTANT, PerfSample, SLICE_BEGIN, SLICE_END, TrackEvent};
 use rustc_hash::FxHashMap;
 use stackloom_analysis::Scope;
 use stackloom_analysis::events::Word;
-use stackloom_analysis::spans::{MarkLanes, OpenFrames};
+use stackloom_analysis::spans::MarkLanes;
 use stackloom_analysis::states::{Interval, Tracker, Wait};
 use stackloom_model::MarkRange;
 use stackloom_model::*;

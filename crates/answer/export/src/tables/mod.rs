@@ -10,7 +10,7 @@ use rows::{Row, Rows};
 pub use schema::Table;
 use stack_ids::StackIds;
 use stackloom_analysis::events::{Word, fields, serialize_fields};
-use stackloom_analysis::spans::{CallSpan, OpenCalls, OpenFrames};
+use stackloom_analysis::spans::{CallSpan, OpenCalls};
 use stackloom_analysis::states::{Evidence, Interval, Tracker};
 use stackloom_analysis::{Filter, PortableNames, Scope};
 use stackloom_model::OpenRanges;

@@ -1,7 +1,10 @@
 //! The page's questions, and their answers in JSON. Times in both count from the trace's start.
 
+mod changes;
+mod findings;
 mod function;
 mod profile;
+mod ranges;
 mod span;
 mod summary;
 mod timeline;
@@ -9,24 +12,49 @@ mod why;
 
 use anyhow::Result;
 pub(crate) use profile::KeptCosts;
+pub(crate) use ranges::RangeOrder;
 use serde::{Deserialize, Serialize};
 use stackloom_analysis::why::Span;
-use stackloom_analysis::{NO_STACK, SourceFiles, Weight};
+use stackloom_analysis::{NO_STACK, SourceFiles, ThreadName, Weight, thread_name};
 use stackloom_model::{FunctionId, FunctionKind, Nanos, StackId};
 
-use crate::index::{Index, TrackId};
-use crate::lanes::LaneName;
+use crate::index::Index;
+use crate::lanes::{LaneKind, LaneName};
+use crate::tracks::{GroupKey, TrackId};
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Question {
     Summary {},
-    Timeline { range: Span, width: u32, tracks: Vec<TrackId> },
-    Profile { selected: Selected, inverted: bool },
-    Search { selected: Selected, text: String },
-    Function { selected: Selected, id: FunctionId },
-    Span(Place),
-    Why { track: TrackId, range: Span },
+    Timeline {
+        range: Span,
+        width: u32,
+        tracks: Vec<TrackId>,
+    },
+    Profile {
+        selected: Selected,
+        inverted: bool,
+    },
+    Search {
+        selected: Selected,
+        text: String,
+    },
+    Function {
+        selected: Selected,
+        id: FunctionId,
+    },
+    Span(SpanAddress),
+    /// `lane` is that of the span which `range` was taken from, if it was.
+    Why {
+        track: TrackId,
+        range: Span,
+        lane: Option<LaneKind>,
+    },
+    Ranges {
+        key: GroupKey,
+        order: RangeOrder,
+    },
+    Changes {},
 }
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -39,18 +67,19 @@ pub struct Selected {
 
 /// Points at one span of a lane.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct Place {
+pub struct SpanAddress {
     pub track: TrackId,
     pub lane: LaneName,
     pub start: Nanos,
 }
 
 #[derive(Serialize)]
-struct Named<'a> {
+struct NamedFunction<'a> {
     id: FunctionId,
     name: &'a str,
     kind: FunctionKind,
     place: String,
+    file: &'a str,
 }
 
 impl Index {
@@ -75,7 +104,11 @@ impl Index {
                 to_string(&self.function(selected, *id, sources)?)
             }
             Question::Span(place) => to_string(&self.span(*place)?),
-            Question::Why { track, range } => to_string(&self.why(*track, self.on_clock(*range))?),
+            Question::Why { track, range, lane } => {
+                to_string(&self.why(*track, self.on_clock(*range), *lane)?)
+            }
+            Question::Ranges { key, order } => to_string(&self.ranges(*key, *order)?),
+            Question::Changes {} => to_string(&self.changes()?),
         }?)
     }
 
@@ -88,18 +121,33 @@ impl Index {
         (self.trace.since_start(from), self.trace.since_start(to))
     }
 
-    fn named(&self, id: FunctionId, line: u32) -> Named<'_> {
+    /// `track` exists.
+    fn thread_of(&self, track: TrackId) -> ThreadName {
+        thread_name(&self.trace.tables, self.tracks.all[&track].thread)
+    }
+
+    /// With its address only if its process has others.
+    fn swapchain_name(&self, track: TrackId) -> String {
+        let is_shared =
+            |pid| self.tracks.swapchains.keys().filter(|key| key.0 == pid).nth(1).is_some();
+        match self.tracks.swapchain(track) {
+            Some((&(pid, address), _)) if is_shared(pid) => format!("Frames {address:#x}"),
+            _ => "Frames".into(),
+        }
+    }
+
+    fn named(&self, id: FunctionId, line: u32) -> NamedFunction<'_> {
         let (tables, function) = (&self.trace.tables, &self.trace.tables[id]);
         let place = match self.labels.of(tables, function) {
             file if function.kind == FunctionKind::Python && line > 0 => format!("{file}:{line}"),
             module => module.into(),
         };
         let name = if id.is_none() { NO_STACK } else { &tables[function.name] };
-        Named { id, name, kind: function.kind, place }
+        NamedFunction { id, name, kind: function.kind, place, file: &tables[function.file] }
     }
 
     /// Leaf first.
-    fn named_stack(&self, stack: StackId) -> Vec<Named<'_>> {
+    fn named_stack(&self, stack: StackId) -> Vec<NamedFunction<'_>> {
         let frames = self.tree.paths.frames(self.tree.path_of(stack)).take(1000);
         frames
             .map(|frame| self.named(self.tree.function_of(frame), self.trace.tables[frame].line))

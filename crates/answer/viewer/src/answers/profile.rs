@@ -11,12 +11,14 @@ use stackloom_analysis::why::{CpuSample, Span};
 use stackloom_analysis::{Cost, PathId, Unit, Weight};
 use stackloom_model::{FunctionId, StackId};
 
-use super::{Named, Selected};
-use crate::index::{Index, Track, TrackId};
+use super::{NamedFunction, Selected};
+use crate::index::Index;
+use crate::tracks::TrackId;
 
 /// A table lists one function for this many boxes of its flame graph, and those that have a box.
 const BOXES_PER_ROW: usize = 8;
 const MOST_FOUND: usize = 300;
+const SEPARATORS: [char; 2] = ['/', '\\'];
 
 #[derive(Serialize)]
 pub struct ProfileAnswer<'a> {
@@ -43,7 +45,7 @@ pub struct SearchAnswer<'a> {
 #[derive(Serialize)]
 pub struct FunctionCost<'a> {
     #[serde(flatten)]
-    named: Named<'a>,
+    named: NamedFunction<'a>,
     own: u64,
     total: u64,
 }
@@ -107,9 +109,9 @@ impl Index {
         let range =
             selected.range.map_or((self.forgotten_until, u64::MAX), |range| self.on_clock(range));
         let mut own_by_path = vec![0_u64; tree.paths.count()];
-        for (&id, track) in &self.tracks.all {
+        for &id in self.tracks.all.keys() {
             if selected.tracks.is_empty() || selected.tracks.contains(&id) {
-                self.charge(id, track, range, &selected.weight, |(stack, cost)| {
+                self.charge(id, range, &selected.weight, |(stack, cost)| {
                     let own = &mut own_by_path[tree.path_of(stack).index()];
                     *own = own.saturating_add(cost);
                 });
@@ -121,10 +123,9 @@ impl Index {
         Costs { own_by_path, by_node, by_function }
     }
 
-    fn charge(
+    pub(super) fn charge(
         &self,
         id: TrackId,
-        track: &Track,
         (from, to): Span,
         weight: &Weight,
         mut charge: impl FnMut((StackId, u64)),
@@ -140,7 +141,7 @@ impl Index {
                     if scope.contains(log.thread, sample.time) { sample.weight.into() } else { 0 },
                 )
             };
-            track.sums.sample_stacks.charge(&log.samples, first..last, cost, &mut charge);
+            states.sums.sample_stacks.charge(&log.samples, first..last, cost, &mut charge);
         }
         if let Weight::OffCpu | Weight::Wall = weight {
             let cost = |wait: &Wait, from: u64, to: u64| {
@@ -148,7 +149,7 @@ impl Index {
             };
             let first = log.waits.partition_point(|wait| wait.start < from);
             let last = log.waits.partition_point(|wait| wait.end <= to).max(first);
-            track.sums.wait_stacks.charge(
+            states.sums.wait_stacks.charge(
                 &log.waits,
                 first..last,
                 |wait| cost(wait, 0, u64::MAX),
@@ -214,8 +215,14 @@ impl Index {
         let costs = self.costs(selected);
         let wanted = text.to_lowercase();
         let matches = Vec::from_iter(costs.used_functions().filter(|&id| {
-            let Named { name, place, .. } = self.named(id, self.trace.tables[id].first_line);
-            format!("{name} {place}").to_lowercase().contains(&wanted)
+            let NamedFunction { name, place, file, .. } =
+                self.named(id, self.trace.tables[id].first_line);
+            let path = if wanted.contains(SEPARATORS) {
+                Some(file)
+            } else {
+                file.rsplit(SEPARATORS).next()
+            };
+            format!("{name} {place} {}", path.unwrap_or_default()).to_lowercase().contains(&wanted)
         }));
         let mut is_match = vec![false; costs.by_function.len()];
         matches.iter().for_each(|id| is_match[id.index()] = true);

@@ -10,8 +10,9 @@ use stackloom_analysis::text;
 use stackloom_analysis::why::{Span, ThreadLog};
 use stackloom_model::{FrameId, StackId, StringId, WaitReason};
 
-use crate::index::{Index, TrackId};
+use crate::index::Index;
 use crate::lanes::{self, Lane, LaneKind, LaneName, Piece, RUNNABLE, Run, Samples, States};
+use crate::tracks::TrackId;
 
 /// Narrower spans than this many pixels are not drawn one by one.
 const COLUMN: u64 = 2;
@@ -20,7 +21,7 @@ const WIDEST: u32 = 40_000;
 const PROBES: usize = 15;
 
 #[derive(Serialize)]
-pub struct Drawing<'a> {
+pub struct TimelineAnswer<'a> {
     labels: Vec<Cow<'a, str>>,
     tracks: Vec<DrawnTrack>,
 }
@@ -44,6 +45,8 @@ enum DrawnRun {
     One(u64, u64, u8, usize),
     /// With -1, and the percentage of each class.
     Many(u64, u64, i8, u8, u8, u8, u8),
+    /// A reading of memory: class 0, its label, and its percentage of the highest.
+    Level(u64, u64, u8, usize, u8),
 }
 
 impl Index {
@@ -74,51 +77,76 @@ impl Index {
         })
     }
 
-    pub(super) fn draw(&self, range: Span, width: u32, tracks: &[TrackId]) -> Drawing<'_> {
+    pub(super) fn draw(&self, range: Span, width: u32, tracks: &[TrackId]) -> TimelineAnswer<'_> {
         let column =
             ((range.1 - range.0) / u64::from(width.clamp(1, WIDEST))).max(1).saturating_mul(COLUMN);
         let mut labels = IndexSet::new();
-        let mut drawn = |id, name: LaneName, run| match run {
+        let mut drawn = Vec::new();
+        for (id, track) in tracks.iter().filter_map(|&id| Some((id, self.tracks.all.get(&id)?))) {
+            let mut lanes = Vec::new();
+            for name in track.drawn_lanes().chain([(LaneKind::States, 0), (LaneKind::Samples, 0)]) {
+                let Some(lane) = self.lane(id, name) else { continue };
+                let runs = lanes::runs(&*lane, range, column).into_iter();
+                let runs = runs.map(|run| self.drawn_run(id, name.0, run, &mut labels));
+                lanes.push(DrawnLane { name, runs: runs.collect() });
+            }
+            if let Some(memory) = self.tracks.memory.get(&id) {
+                let highest = memory.highest().max(1) as f64;
+                let runs = memory.levels(range, column, self.trace.end).into_iter().map(
+                    |(span, bytes)| {
+                        let (start, end) = self.since_start(span);
+                        let (label, _) =
+                            labels.insert_full(format!("{} resident", text::bytes(bytes)).into());
+                        DrawnRun::Level(
+                            start,
+                            end,
+                            0,
+                            label,
+                            (100.0 * bytes as f64 / highest) as u8,
+                        )
+                    },
+                );
+                lanes.push(DrawnLane { name: (LaneKind::Memory, 0), runs: runs.collect() });
+            }
+            drawn.push(DrawnTrack { id, lanes });
+        }
+        TimelineAnswer { tracks: drawn, labels: labels.into_iter().collect() }
+    }
+
+    fn drawn_run<'a>(
+        &'a self,
+        track: TrackId,
+        lane: LaneKind,
+        run: Run,
+        labels: &mut IndexSet<Cow<'a, str>>,
+    ) -> DrawnRun {
+        match run {
             Run::One(piece) => {
                 let (start, end) = self.since_start((piece.start, piece.end));
-                DrawnRun::One(
-                    start,
-                    end,
-                    piece.class,
-                    labels.insert_full(self.label(id, name.0, piece)).0,
-                )
+                let (label, _) = labels.insert_full(self.label(track, lane, piece));
+                DrawnRun::One(start, end, piece.class, label)
             }
             Run::Many(span, cover) => {
-                let whole = cover
-                    .iter()
-                    .map(|&part| part as f64)
-                    .sum::<f64>()
-                    .max((span.1 - span.0) as f64);
+                let covered: f64 = cover.iter().map(|&part| part as f64).sum();
+                let whole = covered.max((span.1 - span.0) as f64);
                 let [a, b, c, d] = cover.map(|part| (100.0 * part as f64 / whole).ceil() as u8);
                 let (start, end) = self.since_start(span);
                 DrawnRun::Many(start, end, -1, a, b, c, d)
             }
-        };
-        let tracks = tracks.iter().filter_map(|&id| {
-            let own = self.tracks.all.get(&id)?.lanes.keys().copied();
-            let lanes =
-                own.chain([(LaneKind::States, 0), (LaneKind::Samples, 0)]).filter_map(|name| {
-                    let runs = lanes::runs(&*self.lane(id, name)?, range, column);
-                    Some(DrawnLane {
-                        name,
-                        runs: runs.into_iter().map(|run| drawn(id, name, run)).collect(),
-                    })
-                });
-            Some(DrawnTrack { id, lanes: lanes.collect() })
-        });
-        Drawing { tracks: tracks.collect(), labels: labels.into_iter().collect() }
+        }
     }
 
     pub(super) fn label(&self, track: TrackId, lane: LaneKind, piece: Piece) -> Cow<'_, str> {
         let tables = &self.trace.tables;
         let name = |frame| &*tables[tables.function_of(frame).name];
         let (state, function) = match lane {
-            LaneKind::Frames => return text::duration(piece.end - piece.start).into(),
+            LaneKind::Memory => return "memory".into(),
+            LaneKind::Frames => {
+                let frame = self.tracks.frame(track, piece).map(|frame| frame.span);
+                let label =
+                    frame.map(|it| format!("{}, frame {}", text::duration(it.duration), it.number));
+                return label.unwrap_or_default().into();
+            }
             LaneKind::Marks => return (*tables[StringId(piece.value)]).into(),
             LaneKind::Gil => return "holds the GIL".into(),
             LaneKind::Calls => return name(FrameId(piece.value)).into(),

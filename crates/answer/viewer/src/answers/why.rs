@@ -7,26 +7,31 @@ use anyhow::{Context, Result};
 use indexmap::IndexMap;
 use serde::Serialize;
 use stackloom_analysis::events::Word;
-use stackloom_analysis::why::{Activity, Part, Span};
+use stackloom_analysis::why::{Activity, Part, Span, Subject};
 use stackloom_analysis::{StackText, text};
 use stackloom_model::{Nanos, WaitReason, Waker};
 
-use crate::index::{Index, TrackId};
+use crate::index::Index;
+use crate::lanes::LaneKind;
+use crate::tracks::TrackId;
 
 const MOST_PARTS: usize = 6;
 /// Of the threads that had the CPU while another waited for it.
 const MOST_AHEAD: usize = 2;
 
 #[derive(Serialize)]
-pub struct Explanation {
+pub struct WhyAnswer {
+    thread: Arc<str>,
     nanos: Nanos,
+    /// For a frame: how long a typical one takes. The causes are of its time beyond that.
+    typical: Option<Nanos>,
     causes: Vec<(String, Nanos)>,
-    parts: Vec<ShownPart>,
+    parts: Vec<WhyPart>,
     note: Option<&'static str>,
 }
 
 #[derive(Serialize)]
-struct ShownPart {
+struct WhyPart {
     state: Option<Activity>,
     what: String,
     function: Arc<str>,
@@ -34,21 +39,34 @@ struct ShownPart {
     nanos: Nanos,
     /// Root first.
     stack: StackText,
-    parts: Vec<ShownPart>,
+    parts: Vec<WhyPart>,
 }
 
 impl Index {
-    pub(super) fn why(&self, track: TrackId, range: Span) -> Result<Explanation> {
-        let log = u32::try_from(track).ok().and_then(|tid| self.history.timeline.threads.get(&tid));
-        let log = log.context("The trace has no samples or switches of this track.")?;
-        let subject = self.history.subject_at(&self.trace, log.thread, range);
+    pub(super) fn why(
+        &self,
+        track: TrackId,
+        range: Span,
+        lane: Option<LaneKind>,
+    ) -> Result<WhyAnswer> {
+        let of_thread = self.tracks.all.get(&track).filter(|_| u32::try_from(track).is_ok());
+        let thread =
+            of_thread.context("The trace has no samples or switches of this track.")?.thread;
+        let mark =
+            (lane == Some(LaneKind::Marks)).then(|| self.range_at(track, None, range)).flatten();
+        let subject = match (lane, mark) {
+            (_, Some((mark, ..))) => Subject::Range { thread, name: mark.name, start: mark.start },
+            (Some(LaneKind::Frames), _) => Subject::Frame { thread, end: range.1 },
+            (Some(_), _) => Subject::Interval { thread, span: range },
+            (None, _) => self.history.subject_at(&self.trace, thread, range),
+        };
         let why = self.history.explain(&self.trace, &self.scope, subject)?;
         let least = why.duration_ns / 200;
-        let causes =
-            why.causes.iter().filter(|cause| cause.part.total_ns >= why.duration_ns / 20).take(3);
-        Ok(Explanation {
+        Ok(WhyAnswer {
             nanos: why.duration_ns,
-            causes: causes
+            thread: why.thread.thread.clone(),
+            typical: why.typical_ns,
+            causes: text::chief_causes(&why)
                 .map(|cause| (text::cause_sentence(&why, cause), cause.part.total_ns))
                 .collect(),
             note: why.evidence.caveat(),
@@ -58,7 +76,7 @@ impl Index {
 }
 
 /// Joins the running parts of one function, under its heaviest stack, and sums up the small rest.
-fn shown(parts: Vec<Part>, least: Nanos, most: usize) -> Vec<ShownPart> {
+fn shown(parts: Vec<Part>, least: Nanos, most: usize) -> Vec<WhyPart> {
     let mut joined = IndexMap::<_, Part>::new();
     for (index, part) in parts.into_iter().enumerate() {
         let apart = (part.state != Activity::Running).then_some(index);
@@ -69,7 +87,7 @@ fn shown(parts: Vec<Part>, least: Nanos, most: usize) -> Vec<ShownPart> {
     let mut parts: Vec<_> = joined.into_values().collect();
     parts.sort_by_key(|part| Reverse(part.total_ns));
     let rest = parts.split_off(parts.partition_point(|part| part.total_ns >= least).min(most));
-    let mut parts = Vec::from_iter(parts.into_iter().map(|part| ShownPart {
+    let mut parts = Vec::from_iter(parts.into_iter().map(|part| WhyPart {
         state: Some(part.state),
         what: what(&part),
         function: part.location.function,
@@ -90,7 +108,7 @@ fn shown(parts: Vec<Part>, least: Nanos, most: usize) -> Vec<ShownPart> {
     if nanos >= least.max(1) {
         let (what, none) =
             (text::counted(rest.len() as u64, "smaller part"), Arc::<str>::default());
-        parts.push(ShownPart {
+        parts.push(WhyPart {
             state: None,
             what,
             function: none.clone(),
