@@ -20,12 +20,18 @@ import support
 from loomfile import HOSTILE, MS, STORY_CPU
 
 TOOLS = support.CACHE / "exports"
+SPEEDSCOPE = "lib/node_modules/speedscope/dist/release"
 FILE_FORMATS = ["folded", "svg", "speedscope", "pprof", "perfetto", "firefox", "html", "loom"]
 
 
-def checker(name, *args, **variables):
-    if not (TOOLS / "bin" / name).exists():
+def installed(name):
+    if not (TOOLS / name).exists():
         support.missing(f"{name}, which .ci/setup.d/exports.sh installs")
+    return TOOLS / name
+
+
+def checker(name, *args, **variables):
+    installed(f"bin/{name}")
     env = {**os.environ, "PATH": f"{TOOLS / 'bin'}:{os.environ['PATH']}", **variables}
     return subprocess.run([name, *args], env=env, capture_output=True, text=True, check=True).stdout
 
@@ -118,9 +124,7 @@ def test_pprof(source):
 
 @pytest.mark.parametrize("weight", ["cpu", "wall"])
 def test_speedscope(source, weight):
-    page = TOOLS / "lib/node_modules/speedscope/dist/release"
-    if not page.exists():
-        support.missing("speedscope, which .ci/setup.d/exports.sh installs")
+    page = installed(SPEEDSCOPE)
     file = json.loads(export(source, "speedscope", "--weight", weight).read_text())
     totals = Counter()
     for profile in file["profiles"]:
@@ -134,7 +138,7 @@ def test_speedscope(source, weight):
 
 
 def test_speedscope_page_shows_the_times(story, chromium):
-    with browser.serve(TOOLS / "lib/node_modules/speedscope/dist/release") as address:
+    with browser.serve(installed(SPEEDSCOPE)) as address:
         page = chromium.new_page()
         page.goto(address)
         page.set_input_files("input[type=file]", export(story, "speedscope"))
@@ -268,7 +272,9 @@ def everything_in(path):
     if path.suffix == ".loom":
         # A name that no event uses would show in none of the reports.
         unpacked = subprocess.run(
-            [TOOLS / "bin/zstd", "-dc"], input=zstd_frames(path.read_bytes()), capture_output=True
+            [installed("bin/zstd"), "-dc"],
+            input=zstd_frames(path.read_bytes()),
+            capture_output=True,
         )
         return (path.read_bytes() + unpacked.stdout).decode("latin-1")
     return (gzip.decompress if path.suffix == ".pprof" else bytes)(path.read_bytes()).decode(

@@ -25,8 +25,9 @@ pub type TrackId = u64;
 const FIRST_SWAPCHAIN: TrackId = 1 << 32;
 const FIRST_MEMORY: TrackId = 2 << 32;
 
-/// A name's string id, or a swap chain's track.
+/// A mark's string id, a swap chain's track, or for requests a string id past all tracks.
 pub type GroupKey = u64;
+pub const FIRST_REQUEST: GroupKey = 3 << 32;
 
 /// What a track has besides its log in the history's timeline.
 #[derive(Default)]
@@ -155,7 +156,8 @@ impl Tracks {
         if scope.contains(thread, start) {
             let (track, level) = (tables[thread].tid.into(), level as u32);
             let member = Member { track, level, state, start: kept_start, duration: end - start };
-            self.join_group(name.0.into(), lane, name, member);
+            let first = if mark.is_request { FIRST_REQUEST } else { 0 };
+            self.join_group(first + u64::from(name.0), lane, name, member);
         }
     }
 

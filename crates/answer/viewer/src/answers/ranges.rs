@@ -11,7 +11,7 @@ use stackloom_model::Nanos;
 use super::SpanAddress;
 use crate::index::Index;
 use crate::lanes::LaneKind;
-use crate::tracks::{Group, GroupKey, Member, MemberState};
+use crate::tracks::{FIRST_REQUEST, Group, GroupKey, Member, MemberState};
 
 const MOST_GROUPS: usize = 500;
 const MOST_ROWS: usize = 100;
@@ -78,7 +78,11 @@ impl Index {
             let is_counted = |member: &&Member| member.state != MemberState::Unfinished;
             Some(RangeGroup {
                 key,
-                heading: if group.lane == LaneKind::Frames { "Frames" } else { "Marks" },
+                heading: match group.lane {
+                    LaneKind::Frames => "Frames",
+                    _ if key >= FIRST_REQUEST => "Requests",
+                    _ => "Marks",
+                },
                 name: self.group_name(key, group),
                 count: group.members.iter().filter(is_counted).count(),
                 total: durations.iter().copied().fold(0, Nanos::saturating_add),
@@ -90,7 +94,7 @@ impl Index {
         }));
         groups.sort_by_key(|group| Reverse(group.nanos));
         let more = groups.drain(groups.len().min(MOST_GROUPS)..).len();
-        groups.sort_by_key(|group| group.place.lane.0);
+        groups.sort_by_key(|group| (group.key < FIRST_REQUEST, group.place.lane.0));
         (groups, more)
     }
 
