@@ -91,11 +91,25 @@ def test_an_old_kernel_gets_the_portable_capture_and_is_told_why():
     assert "with the portable capture" in said and "Linux 5.15" in said
 
 
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize("name", CAPTURES)
+def test_calls_give_the_same_results_while_recorders_are_suspended_and_killed(name):
+    folder = support.ROOT / "tests" / "no_harm"
+    calls = support.compile_program("calls", folder / "calls.c", "-pthread")
+    # Under emulation, the verifier alone takes most of a minute for each recorder.
+    seconds_for_each_kind = "5" if name == "kernel" else "1"
+    command = ["sh", folder / "compare.sh", support.STACKLOOM, calls, name, seconds_for_each_kind]
+    result = subprocess.run(command, capture_output=True, text=True)
+    print(result.stdout)
+    assert result.returncode == 0
+
+
 @pytest.mark.parametrize("name", CAPTURES)
 def test_a_long_fallocate_ends(name):
     """On these kernels each stop undoes the call's work, and the call then starts again."""
     program = "import os; os.posix_fallocate(os.memfd_create('x'), 0, 256 << 20); print('done')"
-    result = support.run("record", "--capture", name, "--", PYTHON, "-c", program, timeout=60)
+    rate = SLOW_RATE if name == "kernel" else []
+    result = support.run("record", "--capture", name, *rate, "--", PYTHON, "-c", program)
     assert result.stdout == "done\n"
 
 

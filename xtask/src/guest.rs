@@ -14,13 +14,13 @@ use crate::checks::test_venv;
 use crate::shell::{cargo, root, run};
 
 const PACKAGES: &str = "qemu-system-x86 busybox-static cpio debian-archive-keyring";
-const USUAL_TESTS: [&str; 2] = ["tests/guest/old_kernels.py", "tests/test_no_harm.py"];
+const USUAL_TESTS: &str = "tests/guest/old_kernels.py";
 /// The folders of the modules that the guest needs to reach the files. Not all are in each kernel.
 const MODULES: [&str; 6] =
     ["drivers/virtio", "fs/9p", "fs/fscache", "fs/netfs", "fs/overlayfs", "net/9p"];
 /// As `tests/guest/init.sh` prints it.
 const PASSED: &str = "guest status 0";
-const TIME_LIMIT: &str = "30m";
+const TIME_LIMIT: &str = "45m";
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Linux {
@@ -52,7 +52,7 @@ pub fn test(only: Option<Linux>, pytest: &[String]) -> Result<()> {
     ];
     command.extend(["-m", "pytest", "-v", "-p", "no:cacheprovider"].map(String::from));
     match pytest {
-        [] => command.extend(USUAL_TESTS.map(String::from)),
+        [] => command.push(USUAL_TESTS.into()),
         _ => command.extend_from_slice(pytest),
     }
     for linux in only.as_ref().map_or(Linux::value_variants(), std::slice::from_ref) {

@@ -3,7 +3,7 @@
 use stackloom_model::{Collector, Loss, Nanos, StackId, ThreadId, Waker};
 
 /// `LONG_WAIT` in `bpf/capture.c`.
-const LONG_WAIT: Nanos = 20_000_000;
+pub const LONG_WAIT: Nanos = 20_000_000;
 
 #[derive(Clone, Copy, Default, PartialEq)]
 pub enum Activity {

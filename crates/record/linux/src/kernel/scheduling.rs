@@ -7,7 +7,7 @@ use stackloom_model::{
 };
 use stackloom_resolve::Registers;
 
-use super::activity::{Activity, Cause, Missing, Preemption};
+use super::activity::{Activity, Cause, LONG_WAIT, Missing, Preemption};
 use super::clock::LATENESS;
 use super::family::Family;
 use super::records::{Head, Other, SwitchBody, WakeBody, leaving, text};
@@ -36,6 +36,8 @@ pub struct Scheduling {
     pub wake_stacks: bool,
     /// Without the hooks on interrupts, a thread that seems to wake another may be a bystander.
     pub sees_interrupts: bool,
+    /// Of a wait that began before this, no switch was seen.
+    watched_since: Nanos,
     unread: VecDeque<Unread>,
     read: Vec<(Unread, Nanos, Seen)>,
 }
@@ -196,6 +198,14 @@ impl Scheduling {
                 Cause { by: Waker::Unknown, thread: ThreadId::NONE, stack: StackId::NONE, ..cause };
             out.lose(Loss::MissingStack, (!stack.is_none()).into(), head.time, head.time);
         }
+        // On a busy machine, a wait that was going on at the start can end before it has been read.
+        let target = family.threads.get(&body.target.tid);
+        if self.switch_stacks
+            && head.time >= self.watched_since + LONG_WAIT
+            && target.is_some_and(|thread| thread.activity == Activity::Unknown)
+        {
+            out.lose(Loss::MissingStack, 1, self.watched_since, head.time);
+        }
         Self::make_runnable(head, &body.target, cause, family, out);
     }
 
@@ -232,6 +242,7 @@ impl Scheduling {
     /// stacks of the threads that are already waiting.
     pub fn forget_activity(&mut self, family: &mut Family, records_switches: bool) {
         self.unread.clear();
+        self.watched_since = crate::now();
         for (&tid, thread) in &mut family.threads {
             thread.activity = Activity::Unknown;
             self.unread.extend(records_switches.then_some(Unread {
