@@ -59,7 +59,8 @@ def with_documented_capabilities(*args, **options):
 
 @pytest.mark.parametrize("name", CAPTURES)
 def test_a_recording_has_the_time_and_the_wait(name):
-    program = SPIN_AND_NAP + "spin(); nap()"
+    # The portable sampler rests until it has made up for its start, which takes seconds here.
+    program = SPIN_AND_NAP + "time.sleep(20); spin(); nap()"
     support.run("record", "--capture", name, *SLOW_RATE, "--", PYTHON, "-c", program)
     assert seconds_in("spin") == pytest.approx(2, rel=0.3)
     waits = support.run_json("report", "--view", "waits")["waits"]
