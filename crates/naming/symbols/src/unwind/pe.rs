@@ -1,6 +1,6 @@
 //! Steps through the modules of a running Windows process.
 
-use super::guess::{SEARCH_DISTANCE, ends_in_call};
+use super::guess::{Call, SEARCH_DISTANCE};
 use super::rule::Step;
 use super::{Arch, Cursor, End, Registers, Walker};
 use crate::image::Image;
@@ -49,7 +49,8 @@ impl Walker<'_> {
         let region = self.code_at(address)?;
         let (file, relative) = (self.executable(region)?, region.mapping.offset_of(address) as u32);
         file.function_start(relative)?;
-        Some(ends_in_call(Arch::X86_64, file.bytes_from(relative.checked_sub(8)?)?.get(..8)?))
+        let code = file.bytes_from(relative.checked_sub(8)?)?.first_chunk()?;
+        Some(Call::ending_at(Arch::X86_64, address, code) != Call::None)
     }
 
     fn executable(&mut self, Region { mapping, image }: &Region) -> Option<&Executable> {
