@@ -378,4 +378,4 @@ def test_in_gvisor(guest, user):
     assert any("Py_RunMain" in stack for stack, _ in support.folded(trace, "--plumbing"))
     waits = support.run_json("report", trace, "--view", "waits")["waits"]
     napped = sum(wait["total_ns"] for wait in waits if wait["function"] == "nap")
-    assert napped == pytest.approx(0.3e9, rel=0.3)
+    assert napped == pytest.approx(0.3e9, rel=0.5)

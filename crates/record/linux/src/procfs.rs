@@ -173,6 +173,12 @@ pub fn command_line(pid: u32) -> String {
     join_arguments(&read(pid).or_else(|| read(live_thread(pid)?)).unwrap_or_default())
 }
 
+/// One entry of an `auxv` file's contents.
+pub fn auxv_value(auxv: &[u8], wanted: u64) -> Option<u64> {
+    let mut entries = auxv.as_chunks::<16>().0.iter().map(|&entry| bytemuck::cast(entry));
+    entries.find_map(|[key, value]: [u64; 2]| (key == wanted).then_some(value))
+}
+
 pub fn join_arguments(terminated: &[u8]) -> String {
     String::from_utf8_lossy(terminated).trim_end_matches('\0').replace('\0', " ")
 }

@@ -8,6 +8,8 @@ pub struct Allowance {
     pub one_part_in: u64,
     /// How much work may be done ahead of that.
     pub burst: Nanos,
+    /// Debt beyond this is forgiven, so that one slow piece of work does not end all others.
+    pub longest_pause: Nanos,
 }
 
 pub struct Budget {
@@ -22,7 +24,9 @@ impl Budget {
     }
 
     pub fn spend(&mut self, cost: Nanos, now: Nanos) {
-        self.paid_at = self.paid_at.max(now) + cost * self.allowance.one_part_in;
+        let Allowance { one_part_in, burst, longest_pause } = self.allowance;
+        let latest = (now + burst * one_part_in).saturating_add(longest_pause);
+        self.paid_at = (self.paid_at.max(now) + cost * one_part_in).min(latest);
     }
 
     /// When there is time for more.

@@ -9,7 +9,8 @@ use crate::clock::{MILLISECOND, cpu_time};
 use crate::system::Processes;
 
 const INTERVAL: Nanos = 10 * MILLISECOND;
-const ALLOWANCE: Allowance = Allowance { one_part_in: 150, burst: 10 * MILLISECOND };
+const ALLOWANCE: Allowance =
+    Allowance { one_part_in: 150, burst: 10 * MILLISECOND, longest_pause: Nanos::MAX };
 
 pub struct TaskSampler {
     /// The thread of each process that was last seen in a task.

@@ -78,10 +78,15 @@ impl Family {
         }
     }
 
+    /// A first thread that has ended before the others shows no mappings.
+    fn read_maps(&self, pid: u32) -> std::io::Result<Vec<Mapped>> {
+        self.files.read_maps(procfs::live_thread(pid).unwrap_or(pid))
+    }
+
     /// Has the hooks trace a process from now on or, if `awaits_exec`, from its next exec.
     pub fn adopt(&mut self, pid: u32, awaits_exec: bool) -> Result<()> {
         // The hooks must know the interpreter before they take their first stack.
-        let mappings = if awaits_exec { Ok(Vec::new()) } else { self.files.read_maps(pid) };
+        let mappings = if awaits_exec { Ok(Vec::new()) } else { self.read_maps(pid) };
         let python = mappings.iter().flatten().find_map(Mapped::interpreter);
         self.targets.add(pid, awaits_exec, python.as_ref())?;
         let adopted_at = crate::now();
@@ -104,7 +109,7 @@ impl Family {
             for tid in procfs::threads(pid) {
                 self.start_thread(pid, tid, procfs::name(pid, tid), time, [StackId::NONE; 2], out);
             }
-            let mappings = self.files.read_maps(pid);
+            let mappings = self.read_maps(pid);
             if mappings.as_ref().is_err_and(|error| error.kind() == ErrorKind::PermissionDenied) {
                 unreadable += 1;
             }
@@ -133,7 +138,7 @@ impl Family {
                 process.image = entry.image;
                 process.exec = None;
                 process.knows_python = false;
-                self.resolver.set_mappings(pid, self.files.read_maps(pid).unwrap_or_default());
+                self.resolver.set_mappings(pid, self.read_maps(pid).unwrap_or_default());
                 self.publish_python(pid);
             }
         }
@@ -202,7 +207,7 @@ impl Family {
                 }
             }
             None => {
-                self.resolver.set_mappings(pid, self.files.read_maps(pid).unwrap_or_default());
+                self.resolver.set_mappings(pid, self.read_maps(pid).unwrap_or_default());
                 let name = procfs::name(pid, pid).unwrap_or_default();
                 Process { name, command: procfs::command_line(pid), ..Process::default() }
             }

@@ -61,10 +61,11 @@ impl Descriptor {
     /// On any other socket, a short message is simply short.
     pub fn is_stream(&self) -> bool {
         match self.protocol() {
-            Some(protocol) => {
+            // Before Linux 5.15, Unix sockets of all types have the one name.
+            Some(protocol) if !protocol.starts_with(b"UNIX\0") => {
                 [&b"TCP"[..], b"MPTCP", b"UNIX-STREAM"].iter().any(|it| protocol.starts_with(it))
             }
-            None => self.socket_option(SO_TYPE) == Some(SOCK_STREAM),
+            _ => self.is_socket() && self.socket_option(SO_TYPE) == Some(SOCK_STREAM),
         }
     }
 

@@ -13,6 +13,7 @@ use stackloom_cpython::Memory;
 
 use super::arch::{Context, EXEC_OR_EXIT};
 use super::ptrace;
+use crate::procfs;
 use crate::remote::Remote;
 
 const WORD: u64 = size_of::<u64>() as u64;
@@ -51,9 +52,7 @@ pub fn repeat(pid: u32, context: Context) -> Option<()> {
 
 /// Where the kernel has put the path that the exec was given.
 fn path_address(pid: u32) -> Option<u64> {
-    let vector = fs::read(format!("/proc/{pid}/auxv")).ok()?;
-    let mut entries = vector.as_chunks::<16>().0.iter().map(|&entry| bytemuck::cast(entry));
-    entries.find_map(|[key, value]: [u64; 2]| (key == libc::AT_EXECFN).then_some(value))
+    procfs::auxv_value(&fs::read(format!("/proc/{pid}/auxv")).ok()?, libc::AT_EXECFN)
 }
 
 /// It does not for a script, or for a descriptor that the exec has closed.

@@ -18,9 +18,11 @@ use crate::procfs::{self, ProcFile, SpareDescriptor, Stat};
 
 /// A library that took the exact place of another changes no size.
 const MAPS_LIFE: Nanos = SECOND;
-const MAPS_READINGS: Allowance = Allowance { one_part_in: 40, burst: 50 * MILLISECOND };
+const MAPS_READINGS: Allowance =
+    Allowance { one_part_in: 40, burst: 50 * MILLISECOND, longest_pause: SECOND / 2 };
 /// For readings that only page faults called for, which any allocation brings too.
-const READINGS_AFTER_FAULTS: Allowance = Allowance { one_part_in: 100, burst: 10 * MILLISECOND };
+const READINGS_AFTER_FAULTS: Allowance =
+    Allowance { one_part_in: 100, burst: 10 * MILLISECOND, longest_pause: MAPS_LIFE };
 /// An exec that meets a stop may have to be repeated. Most follow a fork at once, so a new fork is
 /// left alone for this long.
 const FORK_GRACE: Nanos = 3 * MILLISECOND;
@@ -165,7 +167,13 @@ impl Process {
     }
 
     fn read_maps(&mut self, tid: u32, files: &Files, out: &mut Outbox) {
-        let Ok(maps) = files.read_maps(tid) else { return };
+        let Ok(mut maps) = files.read_maps(tid) else { return };
+        // gVisor gives it no name, and it would pass for code that the program has generated.
+        let vdso =
+            self.auxv.as_deref().and_then(|it| procfs::auxv_value(it, libc::AT_SYSINFO_EHDR));
+        if let Some(mapped) = maps.iter_mut().find(|it| Some(it.mapping.start) == vdso) {
+            mapped.mapping.path = "[vdso]".into();
+        }
         for mapped in &maps {
             let old = self.maps.binary_search_by_key(&mapped.mapping.start, |it| it.mapping.start);
             if !old.is_ok_and(|index| self.maps[index].mapping == mapped.mapping) {

@@ -3,7 +3,7 @@
 use std::io::{self, ErrorKind};
 
 use stackloom_model::Nanos;
-use stackloom_sampler::clock::{MILLISECOND, now};
+use stackloom_sampler::clock::{MILLISECOND, SECOND, now};
 use stackloom_sampler::{Allowance, Budget};
 
 use super::account::Account;
@@ -11,7 +11,8 @@ use crate::procfs::{Blocked, ProcFile, Schedule, Stat, Status, Switches};
 use crate::thread_copy::Copier;
 
 /// The time for which a thread may stand stopped.
-pub const STOPS: Allowance = Allowance { one_part_in: 14, burst: 5 * MILLISECOND };
+pub const STOPS: Allowance =
+    Allowance { one_part_in: 14, burst: 5 * MILLISECOND, longest_pause: SECOND };
 /// For a thread that was there before the recording, and may be in the middle of anything.
 const FIRST_WATCH: Nanos = 10 * MILLISECOND;
 const MAX_NAME_TRIES: u32 = 32;

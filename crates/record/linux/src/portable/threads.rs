@@ -27,11 +27,12 @@ const IDLE_ROUND: Nanos = 100 * MILLISECOND;
 /// How long one tick may spend on reading idle threads for the first time, as a part of its period.
 const READING_SHARE: u64 = 2;
 /// The sampler's own use of a core.
-const OWN_CPU: Allowance = Allowance { one_part_in: 4, burst: 20 * MILLISECOND };
+const OWN_CPU: Allowance =
+    Allowance { one_part_in: 4, burst: 20 * MILLISECOND, longest_pause: 50 * MILLISECOND };
 /// While threads compete for CPUs, it takes no more than one part in this many of them all.
 const CONTENDED_SHARE: u64 = 20;
-/// The clock of CPU time costs a system call, so it is read once in this many ticks.
-const TICKS_BETWEEN_CHARGES: usize = 8;
+/// The clock of CPU time costs a system call, so it is read no more often than this.
+const CHARGE_INTERVAL: Nanos = 4 * MILLISECOND;
 /// A sampler that wakes later than this has had to wait for some thread to give up its CPU.
 const PUNCTUAL: Nanos = 60 * MICROSECOND;
 
@@ -44,6 +45,7 @@ pub struct LinuxThreads {
     cpus: u64,
     budget: Budget,
     cpu_time: Nanos,
+    charge_at: Nanos,
     ticks: usize,
     idle_threads: usize,
     is_contended: bool,
@@ -81,6 +83,7 @@ impl LinuxThreads {
             cpus: std::thread::available_parallelism().map_or(1, NonZero::get) as u64,
             budget: Budget::new(OWN_CPU),
             cpu_time: 0,
+            charge_at: 0,
             ticks: 0,
             idle_threads: 0,
             is_contended: false,
@@ -199,6 +202,7 @@ impl Threads for LinuxThreads {
         tools.reading_time =
             if tools.options.is_dump { Nanos::MAX } else { out.period / READING_SHARE };
 
+        self.ticks = self.ticks.wrapping_add(1);
         self.horizon = out.time;
         self.idle_threads = 0;
         self.is_contended = false;
@@ -245,8 +249,8 @@ impl Threads for LinuxThreads {
     }
 
     fn rest_until(&mut self) -> Nanos {
-        self.ticks = self.ticks.wrapping_add(1);
-        if self.ticks.is_multiple_of(TICKS_BETWEEN_CHARGES) && !self.tools.options.is_dump {
+        if now() >= self.charge_at && !self.tools.options.is_dump {
+            self.charge_at = now() + CHARGE_INTERVAL;
             let total = cpu_time();
             let used = total - std::mem::replace(&mut self.cpu_time, total);
             let of_all_cpus = used * CONTENDED_SHARE / (self.cpus * OWN_CPU.one_part_in);
