@@ -9,8 +9,8 @@ import pytest
 import support
 from support import record_workload, run, run_json
 
-# These figures come from samples, and a moment of load on the machine can spoil one run.
-pytestmark = pytest.mark.flaky(reruns=2)
+# For a test of figures that come from samples: a moment of load on the machine can spoil one run.
+sampled = pytest.mark.flaky(reruns=2)
 
 MS = 1_000_000
 
@@ -28,6 +28,7 @@ def view(name, *flags):
     return run_json("report", "--view", name, *flags)
 
 
+@sampled
 def test_waits_have_their_time_count_reason_and_waker(python, capture):
     truth = record_workload(python, "waits", "--capture", capture)
     report = view("waits")
@@ -59,6 +60,7 @@ def test_waits_have_their_time_count_reason_and_waker(python, capture):
     assert ("waits are sampled" in run("report", "--view", "waits").stdout) == report["sampled"]
 
 
+@sampled
 def test_the_gil_wait_is_blamed_on_the_hog(python, capture):
     truth = record_workload(python, "gil", "--capture", capture)
     report, waits = view("gil"), view("waits", "--tid", truth["tids"]["MainThread"])["waits"]
@@ -90,6 +92,7 @@ def check_stalls(truth):
     return report
 
 
+@sampled
 def test_every_stall_is_blamed_on_the_blocker(python, capture):
     report = check_stalls(record_workload(python, "tasks", "--capture", capture, scale=0.4))
     leaves = [
@@ -106,6 +109,7 @@ def record_script(source, *flags):
     return run("record", *flags, "--", sys.executable, "program.py").stdout
 
 
+@sampled
 def test_stalls_on_uvloop(capture):
     program = f"""
 import asyncio, runpy, uvloop
@@ -115,6 +119,7 @@ runpy.run_path({str(support.WORKLOADS / "tasks.py")!r}, run_name="__main__")
     check_stalls(json.loads(record_script(program, "--capture", capture)))
 
 
+@sampled
 def test_a_stall_by_cpu_and_one_by_a_callback(capture):
     program = """
 import asyncio, time
@@ -138,6 +143,7 @@ asyncio.run(main())
     assert first["duration_ns"] > 70 * MS and second["duration_ns"] > 35 * MS
 
 
+@sampled
 def test_gevent_samples_have_the_running_greenlets_stack(capture):
     program = """
 import gevent, time
@@ -174,6 +180,47 @@ with concurrent.futures.ThreadPoolExecutor(16) as pool:
     assert not [line for line in summary.splitlines() if " lock " in line and " _worker (" in line]
 
 
+def test_deadlocked_threads_are_stuck_and_the_main_thread_is_idle(capture):
+    program = """
+import threading, time
+a, b, both = threading.Lock(), threading.Lock(), threading.Barrier(2)
+def transfer():
+    with a: both.wait(); b.acquire()
+def refund():
+    with b: both.wait(); a.acquire()
+for job in (transfer, refund): threading.Thread(target=job, daemon=True).start()
+for _ in range(10): time.sleep(0.1)
+"""
+    record_script(program, "--capture", capture)
+    places = view("waits")["places"]
+    hung = [place for place in places if place["unfinished_threads"] and not place["idle"]]
+    assert {(place["function"], place["waker"]) for place in hung} == {
+        ("transfer", None),
+        ("refund", None),
+    }
+    assert [place["idle"] for place in places if place["reason"] == "sleep"] == [True]
+
+
+@sampled
+def test_the_line_at_which_tasks_queue_has_most_of_their_time(capture):
+    program = """
+import asyncio
+async def handler(pool):
+    async with pool:
+        await asyncio.sleep(0.05)
+async def main():
+    pool = asyncio.Semaphore(1)
+    await asyncio.gather(*(handler(pool) for _ in range(20)))
+asyncio.run(main())
+"""
+    record_script(program, "--capture", capture)
+    work = [place for place in view("tasks")["awaits"] if place["kind"] == "work"]
+    assert work[0]["place"].startswith("handler (program.py:4)")
+    # Of twenty tasks, the nth queues for n - 1 turns and then has one.
+    assert seconds(work[:1]) / seconds(work) == pytest.approx(190 / 210, abs=0.05)
+
+
+@sampled
 def test_wall_and_off_cpu_weights_are_exported(capture):
     truth = record_workload(support.interpreter("3.13"), "waits", "--capture", capture, scale=0.5)
     for weight in ("off-cpu", "wall"):
@@ -182,6 +229,7 @@ def test_wall_and_off_cpu_weights_are_exported(capture):
         assert periods == pytest.approx(1000 * truth["wait"]["wait_lock"], rel=0.05)
 
 
+@sampled
 def test_rationed_stacks_keep_counts_exact():
     support.need_root()
     truth = record_workload(support.interpreter("3.13"), "pingpong", "--capture", "kernel")
@@ -217,7 +265,10 @@ def explain(kind, capture="kernel", version="3.13"):
     return truth, why, (planted or causes)[0]
 
 
-@pytest.mark.parametrize("version", ["3.9", "3.13", "3.15"])
+@pytest.mark.parametrize(
+    "version", ["3.13", *(pytest.param(v, marks=pytest.mark.exhaustive) for v in ("3.9", "3.15"))]
+)
+@sampled
 def test_why_follows_a_queue_a_worker_and_a_subprocess(version):
     truth, why, cause = explain("chain", version=version)
     work = [
@@ -228,6 +279,7 @@ def test_why_follows_a_queue_a_worker_and_a_subprocess(version):
     assert "was running" in cause and "burn (" in cause
 
 
+@sampled
 def test_why_follows_a_socket_to_a_local_server():
     truth, why, cause = explain("socket")
     assert why["parts"][0]["reason"] == "network"
@@ -239,6 +291,7 @@ def test_why_follows_a_socket_to_a_local_server():
     assert "was running" in cause and "burn (" in cause
 
 
+@sampled
 def test_why_says_behind_whom_a_thread_stood():
     truth, why, cause = explain("shortage")
     queued = why["parts"][0]
@@ -248,6 +301,7 @@ def test_why_says_behind_whom_a_thread_stood():
     assert "waited for a CPU, behind" in cause
 
 
+@sampled
 def test_why_names_a_disk_sync():
     if "tmpfs" in subprocess.check_output(["stat", "-f", "-c%T", "."], text=True):
         pytest.skip("needs a temporary folder on a disk")
@@ -259,6 +313,7 @@ def test_why_names_a_disk_sync():
     assert "waited for I/O in commit (" in run("why", "--mark", "request").stdout
 
 
+@sampled
 def test_why_names_the_holder_of_the_gil(capture):
     truth, why, cause = explain("gil", capture)
     waited = [part for part in why["parts"] if part.get("reason") == "gil"]
@@ -270,6 +325,7 @@ def test_why_names_the_holder_of_the_gil(capture):
     assert {part["thread"] for part in under(waited[0]["parts"], "spin")} == {"hog"}
 
 
+@sampled
 def test_sampled_why_invents_no_waker():
     truth, why, _ = explain("socket", "portable")
     wait = why["parts"][0]

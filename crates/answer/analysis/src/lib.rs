@@ -29,6 +29,7 @@ pub mod processes;
 mod profile;
 mod profile_tree;
 pub mod report;
+pub mod requests;
 #[cfg(test)]
 mod script;
 mod shares;

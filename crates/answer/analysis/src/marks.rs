@@ -135,6 +135,7 @@ impl Analysis for MarksAnalysis {
             let Kind::Mark { name, phase, .. } = event.kind else { continue };
             let is_counted = match phase {
                 Phase::Instant => scope.admits(event),
+                _ if event.kind.is_request() => false,
                 Phase::Begin => {
                     scope.contains(event.thread, event.time)
                         && !scope.rejects_range(tables, batch, event)

@@ -15,6 +15,7 @@ use crate::gil::{GilTotals, GilUse};
 use crate::imports::Imports;
 use crate::marks::{Marks, MarksAnalysis};
 use crate::processes::ProcessesAnalysis;
+use crate::requests::{Outbound, OutboundAnalysis, RequestTotals, Requests};
 use crate::states::Tracked;
 use crate::tasks::{TaskTotals, Tasks};
 use crate::waits::{WaitTotals, Waits};
@@ -43,6 +44,10 @@ pub struct Summary {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub marks: Option<Marks>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    pub requests: Option<Requests>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub outbound: Option<Outbound>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub frames: Option<Frames>,
     #[serde(skip)]
     pub has_imports: bool,
@@ -59,6 +64,7 @@ pub struct SummaryAnalysis {
     states: Tracked<(WaitTotals, (GilTotals, TaskTotals))>,
     calls: CallsAnalysis,
     marks: MarksAnalysis,
+    requests: (RequestTotals, OutboundAnalysis),
     frames: FramesAnalysis,
     /// What ends each finding's command, such as the trace's name.
     pub source_words: String,
@@ -73,6 +79,7 @@ impl SummaryAnalysis {
             states: Tracked::new((WaitTotals::default(), (GilTotals::default(), tasks))),
             calls: CallsAnalysis::default(),
             marks: MarksAnalysis::default(),
+            requests: Default::default(),
             frames: FramesAnalysis::default(),
             source_words: String::new(),
         }
@@ -89,6 +96,7 @@ impl Analysis for SummaryAnalysis {
         self.states.feed(trace, batch, scope);
         self.calls.feed(trace, batch, scope);
         self.marks.feed(trace, batch, scope);
+        self.requests.feed(trace, batch, scope);
         self.frames.feed(trace, batch, scope);
     }
 
@@ -98,6 +106,7 @@ impl Analysis for SummaryAnalysis {
         let gc = self.gc.finish(trace, scope);
         let imports = Imports::of(&profile, &trace.tables);
         let processes = self.processes.finish(trace, scope);
+        let (requests, outbound) = self.requests.finish(trace, scope);
         let (from, to) = scope.bounds();
         let mut findings = findings::find(&Reports {
             trace,
@@ -106,6 +115,7 @@ impl Analysis for SummaryAnalysis {
             waits: &waits,
             gil: &gil,
             tasks: &tasks,
+            requests: &requests,
             collections: gc.as_ref(),
             imports: &imports,
             processes: &processes,
@@ -126,6 +136,8 @@ impl Analysis for SummaryAnalysis {
             calls: Some(self.calls.finish(trace, scope))
                 .filter(|calls| !calls.functions.is_empty()),
             marks: Some(self.marks.finish(trace, scope)).filter(|marks| !marks.marks.is_empty()),
+            requests: Some(requests).filter(|requests| !requests.requests.is_empty()),
+            outbound: Some(outbound).filter(|outbound| !outbound.outbound.is_empty()),
             frames: Some(self.frames.finish(trace, scope))
                 .filter(|frames| !frames.swapchains.is_empty()),
             has_imports: !imports.imports.is_empty(),

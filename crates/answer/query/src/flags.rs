@@ -47,6 +47,9 @@ struct FilterFlags {
     /// Only what a thread did inside its mark ranges of this name; * and ? make it a pattern
     #[arg(long, value_name = "TEXT", group = "ranges")]
     mark: Option<String>,
+    /// Only inside the requests of this name or pattern, such as 'GET /orders/*', or of this trace id
+    #[arg(long, value_name = "TEXT", group = "ranges", conflicts_with = "mark")]
+    request: Option<String>,
     /// Only inside the ranges that have this field, such as path=/orders/*; may be repeated
     #[arg(long, value_name = "NAME=VALUE", value_parser = field, group = "ranges")]
     field: Vec<(String, String)>,
@@ -94,7 +97,14 @@ struct PerfFlags {
 
 impl ReadFlags {
     pub fn filter(&self) -> Result<Filter> {
-        let flags = self.filters.clone();
+        let mut flags = self.filters.clone();
+        let only_requests = flags.request.is_some();
+        if let Some(request) = flags.request {
+            match trace_id(&request) {
+                Some(id) => flags.field.push(("trace_id".into(), id)),
+                None => flags.mark = Some(request),
+            }
+        }
         let from = flags.from.and_then(Moment::since_start);
         let to = flags.to.and_then(Moment::since_start);
         let mark = flags.mark.or_else(|| (!flags.field.is_empty()).then(|| "*".into()));
@@ -116,6 +126,8 @@ impl ReadFlags {
             mark_is_pattern: mark.as_ref().is_some_and(|mark| mark.contains(['*', '?'])),
             mark,
             fields: flags.field,
+            only_requests,
+            may_be_sampled: false,
             all_threads: flags.all_threads,
             plumbing: flags.plumbing,
         })
@@ -159,6 +171,13 @@ fn moment(text: &str) -> Result<Moment, &'static str> {
     } else {
         nanos(text).map(Moment::SinceStart)
     }
+}
+
+/// Takes a W3C trace id, alone or in its `traceparent`.
+fn trace_id(text: &str) -> Option<String> {
+    const DIGITS: usize = 32;
+    let id = text.strip_prefix("00-").map_or(text, |rest| rest.split('-').next().unwrap_or(rest));
+    (id.len() == DIGITS && id.bytes().all(|byte| byte.is_ascii_hexdigit())).then(|| id.to_lowercase())
 }
 
 fn field(text: &str) -> Result<(String, String), &'static str> {

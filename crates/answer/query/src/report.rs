@@ -14,6 +14,7 @@ use stackloom_analysis::info::Counter;
 use stackloom_analysis::marks::MarksAnalysis;
 use stackloom_analysis::processes::ProcessesAnalysis;
 use stackloom_analysis::report::SummaryAnalysis;
+use stackloom_analysis::requests::{OutboundAnalysis, RequestsAnalysis};
 use stackloom_analysis::tags::StackTags;
 use stackloom_analysis::tasks::{DEFAULT_STALL, TaskTotals, TasksAnalysis};
 use stackloom_analysis::text::{self, Detail};
@@ -41,6 +42,9 @@ pub struct ReportQuery {
     /// What the cpu view counts: cpu, off-cpu or wall time, or event:NAME such as page faults [default: cpu]
     #[arg(long)]
     weight: Option<Weight>,
+    /// Give each value of this field of the marks a row of its own
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["by", "stacktags", "weight"])]
+    by_field: Option<String>,
     /// The shortest step of a task that counts as a stall
     #[arg(long, value_name = "MS", default_value_t = DEFAULT_STALL / NANOS_PER_MILLI)]
     stall: u64,
@@ -59,6 +63,10 @@ enum View {
     Calls,
     Marks,
     Frames,
+    /// The requests that were served, by route, and what makes the slow ones slow
+    Requests,
+    /// Calls to databases and other servers, by the line that made them
+    Outbound,
     /// The time that each package took to import
     Imports,
     /// Each process's resident memory
@@ -94,7 +102,12 @@ impl ReportQuery {
             Some(View::Gil) => view.read(stacks, GilAnalysis::default(), text::write_gil),
             Some(View::Tasks) => view.read(stacks, TasksAnalysis::new(tasks), text::write_tasks),
             Some(View::Calls) => view.read(stacks, CallsAnalysis::default(), text::write_calls),
-            Some(View::Marks) => view.read(no_stacks, MarksAnalysis::default(), text::write_marks),
+            Some(View::Marks) => {
+                let needs = Needs { fields: self.by_field.is_some(), ..no_stacks };
+                view.read(needs, MarksAnalysis::by_field(self.by_field.clone()), text::write_marks)
+            }
+            Some(View::Requests) => view.read(stacks, RequestsAnalysis::default(), text::write_requests),
+            Some(View::Outbound) => view.read(stacks, OutboundAnalysis::default(), text::write_outbound),
             Some(View::Frames) => view.read(stacks, FramesAnalysis::default(), text::write_frames),
             Some(View::Imports) => {
                 view.read(stacks, ImportsAnalysis::default(), text::write_imports)
@@ -122,8 +135,14 @@ impl ReportQuery {
         quoted.map(|word| format!(" {word}")).collect()
     }
 
-    /// A flag of the cpu view selects that view.
+    /// A flag of one view selects that view.
     fn view(&self) -> Result<Option<View>> {
+        if self.by_field.is_some() {
+            return match self.view {
+                None | Some(View::Marks) => Ok(Some(View::Marks)),
+                Some(_) => Err(wrong_call("--by-field belongs to --view marks")),
+            };
+        }
         if self.by.is_none() && self.weight.is_none() && self.stacktags.is_empty() {
             return Ok(self.view);
         }

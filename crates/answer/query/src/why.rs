@@ -13,6 +13,9 @@ pub struct WhyQuery {
     /// The frame of this number, or the longest
     #[arg(long, value_name = "N|worst")]
     frame: Option<FrameChoice>,
+    /// The longest call of the function of this name, as samples show it
+    #[arg(long, value_name = "NAME", conflicts_with = "frame")]
+    function: Option<String>,
     /// With --frame: only this swap chain's frames
     #[arg(long, value_name = "ADDRESS", requires = "frame", value_parser = address)]
     swapchain: Option<u64>,
@@ -30,17 +33,21 @@ fn address(text: &str) -> Result<u64, &'static str> {
 impl WhyQuery {
     pub fn answer(&self, frontend: &mut dyn Frontend) -> Result<Box<dyn Answer>> {
         let filter = self.selection.flags.filter()?;
-        if self.frame.is_none() && filter.mark.is_none() && filter.tids.len() > 1 {
+        if self.frame.is_none() && self.function.is_none() && filter.mark.is_none() && filter.tids.len() > 1 {
             return Err(wrong_call(
                 "say what to explain: --mark TEXT, --frame worst, or one --tid with --from and --to",
             ));
         }
-        let is_of_range = self.frame.is_none() && (filter.mark.is_some() || filter.tids.is_empty());
+        let is_of_range = self.frame.is_none() && self.function.is_none() && (filter.mark.is_some() || filter.tids.is_empty());
         let source = self.open_source(frontend, is_of_range)?;
-        let reading = self.selection.read(frontend, source)?;
+        let mut reading = self.selection.read(frontend, source)?;
+        reading.filter.may_be_sampled = true;
         let (why, _) = match self.frame {
             Some(frame) => reading.analyse(FrameWhyAnalysis::new(frame, self.swapchain))?,
-            None => reading.analyse(WhyAnalysis::default())?,
+            None => {
+                let of_function = self.function.clone().map(WhyAnalysis::of_function);
+                reading.analyse(of_function.unwrap_or_default())?
+            },
         };
         let detail = self.detail.detail();
         Ok(answer(why?, move |out, why| text::write_why(out, why, detail)))
@@ -62,6 +69,7 @@ impl WhyQuery {
         // What is wrong with the question is said by the reading that follows.
         if let Ok((Ok(why), trace)) =
             self.selection.read(&mut unwarned, skimmed)?.analyse(WhyAnalysis::default())
+            && !why.sampled_edges
         {
             let start = trace.header.start.saturating_add(why.time_ns);
             source.focus(start, start.saturating_add(why.duration_ns));

@@ -5,10 +5,11 @@ use stackloom_query::WhyQuery;
 use crate::printing::OutputFlags;
 use crate::reading::Terminal;
 
-/// Account for the wall time of a mark range, a frame, or an interval of one thread
+/// Account for the wall time of a request, a mark range, a call, a frame or an interval of one thread
 ///
-/// With --mark it takes the longest range of that name; the other filters narrow the choice. With
-/// --tid it takes that thread, from --from to --to or for all of its life.
+/// By itself it takes what triggered a snapshot, or else the slowest request, or else the longest
+/// mark range. With --request or --mark it takes the longest of that name; the other filters narrow
+/// the choice. With --tid it takes that thread, from --from to --to or for all of its life.
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]

@@ -38,6 +38,12 @@ pub struct Filter {
     /// `*` and `?` in `mark` stand for any text and any character.
     #[serde(default)]
     pub mark_is_pattern: bool,
+    /// The ranges of `mark` are requests, not the program's own.
+    #[serde(default)]
+    pub only_requests: bool,
+    /// The reader can find such requests in samples, so it is no error if the recorder saw none.
+    #[serde(skip)]
+    pub may_be_sampled: bool,
     /// The ranges of `mark` must have each of these fields, with a value that fits its pattern.
     #[serde(default)]
     pub fields: Vec<(String, String)>,
@@ -202,7 +208,7 @@ impl Scope {
         }
         for event in &batch.events {
             let Kind::Mark { name, phase, .. } = event.kind else { continue };
-            if phase == Phase::Begin {
+            if phase == Phase::Begin && (event.kind.is_request() || !self.filter.only_requests) {
                 self.range_names
                     .entry(name)
                     .or_insert_with(|| self.filter.fits_name(&tables[name]));
@@ -242,7 +248,7 @@ impl Scope {
     }
 
     fn has_name(&self, event: &Event) -> bool {
-        matches!(event.kind, Kind::Mark { name, phase: Phase::Begin, .. }
+        (event.kind.is_request() || !self.filter.only_requests) && matches!(event.kind, Kind::Mark { name, phase: Phase::Begin, .. }
             if self.range_names.get(&name) == Some(&true))
     }
 
@@ -286,7 +292,7 @@ impl Scope {
     /// While a task's range is open across an `await`, its thread runs other tasks too. Their samples
     /// belong to the range only if the task awaits them.
     fn is_of_other_task(&self, event: &Event) -> bool {
-        let (Kind::Sample { task, .. } | Kind::TaskSample { task, .. }) = event.kind else {
+        let (Kind::Sample { task, .. } | Kind::TaskSample { task, .. } | Kind::Outbound { task, .. }) = event.kind else {
             return false;
         };
         let (Some(key), Some(_)) = (self.threads[event.thread.index()], &self.filter.mark) else {
@@ -301,6 +307,11 @@ impl Scope {
         let may_own =
             |&(name, _): &(StringId, _)| Some(name) == self.unknown_task || is_open(Some(name));
         !task.is_none() && !is_open(None) && !awaiters.any(may_own)
+    }
+
+    /// As [`Self::contains`], whatever ranges are selected.
+    pub(crate) fn contains_in_any_range(&self, thread: ThreadId, time: Nanos) -> bool {
+        self.admits_thread(thread) && (self.from..=self.to).contains(&time)
     }
 
     pub fn admits_thread(&self, thread: ThreadId) -> bool {
@@ -336,6 +347,13 @@ impl Scope {
         let Some(wanted) = self.filter.mark.as_ref().filter(|_| self.windows.is_empty()) else {
             return Ok(());
         };
+        if self.filter.only_requests {
+            // Without any, `why` still finds those that samples show.
+            let is_left_to_why = self.range_names.is_empty() && self.filter.may_be_sampled;
+            let wanted = self.filter.fields.last().map_or(wanted, |field| &field.1);
+            ensure!(is_left_to_why, "the recorder saw no request {wanted:?}\n`report --view requests` lists them.");
+            return Ok(());
+        }
         if self.range_names.values().any(|&fits| fits) {
             let fields = self.filter.fields.iter().map(|(name, value)| format!("{name}={value}"));
             let first = self.filter.fields.first().map_or("NAME", |field| &field.0);

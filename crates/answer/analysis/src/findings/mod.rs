@@ -7,6 +7,7 @@ mod cpu;
 mod deadlock;
 mod endings;
 mod python;
+mod requests;
 mod waits;
 
 use std::cmp::Reverse;
@@ -18,6 +19,7 @@ use crate::gc::Collections;
 use crate::gil::GilUse;
 use crate::imports::Imports;
 use crate::processes::Processes;
+use crate::requests::Requests;
 use crate::tasks::Tasks;
 use crate::waits::Waits;
 use crate::{Location, Profile, StackText};
@@ -49,6 +51,8 @@ pub enum FindingKind {
     Import,
     Throttled,
     Deadlock,
+    SlowRequest,
+    RepeatedCall,
     Memory,
     Killed,
     Failed,
@@ -75,6 +79,7 @@ pub(crate) struct Reports<'a> {
     pub waits: &'a Waits,
     pub gil: &'a GilUse,
     pub tasks: &'a Tasks,
+    pub requests: &'a Requests,
     pub collections: Option<&'a Collections>,
     pub imports: &'a Imports,
     pub processes: &'a Processes,
@@ -115,6 +120,8 @@ pub(crate) fn find(reports: &Reports) -> Vec<Finding> {
     python::stalls(reports, &mut found);
     python::gil(reports, &mut found);
     cpu::explain_pools(reports, &hot_lines, &mut found);
+    requests::repeated_call(reports, &mut found);
+    requests::slow_request(reports, &mut found);
     waits::long_waits(reports, &mut found);
     cpu::cpu(reports, &hot_lines, &mut found);
 

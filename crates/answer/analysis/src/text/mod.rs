@@ -8,6 +8,7 @@ mod frames;
 mod info;
 mod processes;
 mod python;
+mod requests;
 mod summary;
 mod table;
 mod units;
@@ -26,6 +27,7 @@ pub use info::write_info;
 pub use processes::{write_imports, write_memory};
 pub use python::{write_gil, write_marks, write_tasks};
 use stackloom_model::{Nanos, printable};
+pub use requests::{write_outbound, write_requests};
 pub use summary::write_summary;
 pub use table::Table;
 pub use units::{amount, bar, bytes, count, counted, duration, percent, seconds};
@@ -80,6 +82,15 @@ pub(crate) fn cpu_limit(millicpus: u64) -> String {
         0 => "its cgroup's CPU limit".into(),
         1..=1000 => format!("its cgroup's limit of {} CPU", millicpus as f64 / 1e3),
         _ => format!("its cgroup's limit of {} CPUs", millicpus as f64 / 1e3),
+    }
+}
+
+/// A statement can be far longer than a line. JSON has all of it.
+fn shortened(text: &str) -> String {
+    const MOST_CHARACTERS: usize = 160;
+    match text.char_indices().nth(MOST_CHARACTERS) {
+        Some((end, _)) => format!("{}…", &text[..end]),
+        None => text.into(),
     }
 }
 

@@ -17,6 +17,7 @@ pub fn write_summary(
         tasks.is_some(),
         calls.is_some(),
         marks.is_some(),
+        summary.requests.is_some(),
         frames.is_some(),
     ]
     .contains(&true);
@@ -65,6 +66,10 @@ pub fn write_summary(
         writeln!(out)?;
         write_main_thread(out, main, detail(4, 3))?;
     }
+    if let Some(requests) = &summary.requests {
+        begin(out, "requests")?;
+        super::write_requests(out, requests, detail(3, 3))?;
+    }
     if let Some(waits) = waits {
         begin(out, "waits")?;
         super::write_waits(out, waits, detail(5, 3))?;
@@ -94,6 +99,9 @@ pub fn write_summary(
             out,
             "No samples, waits, calls, marks or frames. `stackloom info` counts the events."
         );
+    }
+    if summary.outbound.is_some() {
+        views.push("outbound");
     }
     if summary.has_imports {
         views.push("imports");

@@ -5,7 +5,7 @@ use std::io::{Result, Write};
 use stackloom_model::{GC_FRAME, Nanos, WaitReason, Waker};
 
 use super::{
-    Detail, Table, ThreadLabels, count, duration, grouped, percent, seconds, sum, write_line,
+    Detail, Table, ThreadLabels, count, duration, grouped, percent, seconds, shortened, sum, write_line,
 };
 use crate::why::{Activity, Cause, Part, Why};
 
@@ -16,7 +16,11 @@ pub fn write_why(out: &mut dyn Write, why: &Why, detail: Detail) -> Result<()> {
     let (whole, labels) = (why.duration_ns, ThreadLabels { only_pid: Some(why.thread.pid) });
     let (from, to) = (seconds(why.time_ns), seconds(why.time_ns.saturating_add(whole)));
     let thread = format!("{} (tid {}), from {from} to {to}", why.thread.thread, why.thread.tid);
-    let took = if why.unfinished { "had not ended after" } else { "took" };
+    let took = match (why.unfinished, why.sampled_edges) {
+        (true, _) => "had not ended after",
+        (_, true) => "was sampled for",
+        _ => "took",
+    };
     let length = duration(whole.saturating_add(why.lost_ns));
     write_line(
         out,
@@ -32,6 +36,9 @@ pub fn write_why(out: &mut dyn Write, why: &Why, detail: Detail) -> Result<()> {
     }
     if let Some(rule) = &why.trigger {
         write_line(out, &format!("This met the snapshot's rule, {rule}."))?;
+    }
+    if let Some(median) = why.median_ns.map(duration) {
+        writeln!(out, "Its median is {median}.")?;
     }
     if why.lost_ns > 0 {
         writeln!(out, "The trace holds only its last {}.", duration(whole))?;
@@ -128,7 +135,10 @@ fn is_nearly_all(part: Nanos, whole: Nanos) -> bool {
 /// The part's task, or else its thread.
 fn who(part: &Part, labels: ThreadLabels) -> String {
     match part.task.as_deref() {
-        None => labels.one(&part.thread),
+        None => match &part.request {
+            Some(request) => format!("{}, serving {},", labels.one(&part.thread), shortened(request)),
+            None => labels.one(&part.thread),
+        },
         Some(name) if name.starts_with("Greenlet-") => "the greenlet".into(),
         // anyio names a task for the whole path of its function.
         Some(name) if name.contains("<locals>") => "a task".into(),
@@ -146,6 +156,10 @@ fn queued(part: &Part, was: &str) -> String {
 
 /// What a part that did not run waited for, and where.
 fn waited_at(part: &Part) -> String {
+    if let Some(call) = &part.outbound {
+        let separator = if call.operation.is_empty() { "" } else { ": " };
+        return format!("waited for {}{}{separator}{}", call.peer, at(part), shortened(&call.operation));
+    }
     match (part.state, &part.task) {
         (Activity::Runnable, _) => queued(part, "was"),
         (_, Some(_)) => format!("was suspended{}", at(part)),
@@ -178,6 +192,7 @@ fn waited(part: &Part) -> &'static str {
 
 fn ending(part: &Part, labels: ThreadLabels) -> String {
     match (&part.waker, part.woken_by) {
+        _ if part.outbound.is_some() && !part.ended_by_exit => String::new(),
         (Some(waker), _) => format!(", woken by {}", labels.one(waker)),
         (_, Some(Waker::Timer)) if part.reason != Some(WaitReason::Sleep) => {
             ", until a timer".into()

@@ -6,32 +6,36 @@ use stackloom_model::{Batch, Kind, MarkRange, Nanos, ThreadId, Trace, Trigger};
 use super::frame::FrameChoice;
 use super::history::{History, Subject};
 use super::result::Why;
+use super::sampled_calls::{SampledCalls, Wanted};
 use super::spans::Span;
 use crate::marks::MarkFields;
+use crate::requests::is_http;
 use crate::{Analysis, Filter, Scope, text};
 
-/// How late an event can come, at the most.
-const LATENESS: Nanos = 100_000_000;
 /// How much is explained before a trigger that is a moment, such as a kill.
 const BEFORE_A_MOMENT: Nanos = 1_000_000_000;
 
 /// Explains what its scope selects: the longest range of the filter's mark that begins within the
 /// scope, or else the filter's one thread from its `from` to its `to`. If the filter selects
-/// everything, that is what triggered a snapshot, or else the longest range of any name.
+/// everything, that is what triggered a snapshot, or else the slowest request, or else the longest range of any name.
 #[derive(Clone, Debug, Default)]
 pub struct WhyAnalysis {
     /// Of the ranges that have ended it holds only the best so far.
     history: History,
+    /// Looks for a function's calls or, as long as the trace has no ranges, for requests.
+    calls: Option<SampledCalls>,
+    longest_call: Option<MarkRange>,
+    has_ranges: bool,
 }
 
 #[derive(Clone, Copy)]
-enum Wanted<'a> {
+enum Choice<'a> {
     Thread(u32),
     Trigger(&'a Trigger),
     LongestRange,
 }
 
-impl<'a> Wanted<'a> {
+impl<'a> Choice<'a> {
     fn of(trace: &'a Trace, filter: &Filter) -> Self {
         match (&trace.header.trigger, &filter.tids[..]) {
             _ if filter.mark.is_some() => Self::LongestRange,
@@ -42,10 +46,16 @@ impl<'a> Wanted<'a> {
     }
 
     /// The greatest is explained.
-    fn rank(self, trace: &Trace, range: &MarkRange) -> (bool, Nanos) {
+    fn rank(self, trace: &Trace, range: &MarkRange) -> (bool, u8, Nanos) {
         let is_trigger =
             matches!(self, Self::Trigger(trigger) if is_trigger(trace, trigger, range));
-        (is_trigger, range.duration())
+        // A database's requests are parts of its clients' work.
+        let class = match range.is_request {
+            true if is_http(&trace.tables[range.name]) => 2,
+            false => 1,
+            true => 0,
+        };
+        (is_trigger, class, range.duration())
     }
 }
 
@@ -67,37 +77,64 @@ impl Analysis for WhyAnalysis {
 
     fn feed(&mut self, trace: &Trace, batch: &Batch, scope: &Scope) {
         let tables = &trace.tables;
-        let wanted = Wanted::of(trace, scope.filter());
+        let choice = Choice::of(trace, scope.filter());
+        self.prepare_calls(scope.filter(), choice);
+        let takes_ranges = !self.is_of_function() && !matches!(choice, Choice::Thread(_));
         let history = &mut self.history;
         for event in &batch.events {
-            history.step_threads(trace, event, scope, |_| {});
-            if !matches!(event.kind, Kind::Mark { .. }) || matches!(wanted, Wanted::Thread(_)) {
+            history.step_threads(trace, event, scope, |interval| {
+                self.calls.iter_mut().for_each(|calls| calls.interval(tables, interval));
+            });
+            self.calls.iter_mut().for_each(|calls| calls.event(tables, event));
+            if !matches!(event.kind, Kind::Mark { .. }) || !takes_ranges {
                 continue;
             }
             let begin = |range: &MarkRange| {
                 let is_wanted = scope.contains(range.thread, range.start)
                     && (scope.filter().mark.is_none() || scope.selects_range(tables, batch, event));
+                self.has_ranges |= is_wanted;
                 is_wanted.then(|| MarkFields::of(tables, batch, event))
             };
             let Some(ended) = history.open.step_with(tables, event, begin) else { continue };
-            let rank = wanted.rank(trace, &ended.0);
-            if history.ended.first().is_none_or(|best| rank > wanted.rank(trace, &best.0)) {
+            history.count(&ended.0);
+            let rank = choice.rank(trace, &ended.0);
+            if history.ended.first().is_none_or(|best| rank > choice.rank(trace, &best.0)) {
                 history.ended = vec![ended];
             }
         }
-        if history.timeline.wants_pruning() {
-            self.prune(trace, scope, wanted);
+        let ended = self.calls.iter_mut().flat_map(|calls| calls.take_ended(trace.end)).collect();
+        self.keep_longest_call(trace, scope, ended);
+        if self.history.timeline.wants_pruning() {
+            self.prune(trace, scope, choice);
         }
     }
 
     fn finish(mut self, trace: &Trace, scope: &Scope) -> Result<Why> {
+        if let Some(calls) = &mut self.calls {
+            self.history.open_intervals(trace, |open| calls.interval(&trace.tables, open));
+            let ended = calls.finish().collect();
+            self.keep_longest_call(trace, scope, ended);
+        }
         self.history.finish(trace, scope);
         scope.check(trace)?;
-        let wanted = Wanted::of(trace, scope.filter());
-        let range = self.best_range(trace, wanted);
-        let subject = match wanted {
-            Wanted::Thread(tid) => self.thread_subject(trace, scope, tid)?,
-            Wanted::Trigger(trigger) if range.is_none_or(|it| !is_trigger(trace, trigger, &it)) => {
+        match (self.longest_call.filter(|_| !self.has_ranges), self.calls.as_ref().map(SampledCalls::wanted)) {
+            (Some(call), _) => {
+                return Ok(Why { sampled_edges: true, ..self.history.explain_range(trace, scope, call) });
+            }
+            (None, Some(Wanted::Function(name))) => bail!(
+                "no sample within the filters is inside a function named {name:?}\n\
+                 `report --view cpu --weight wall` lists the functions."
+            ),
+            (None, Some(Wanted::Requests(Some(name)))) if !self.has_ranges => {
+                bail!("the trace has no request {name:?}\n`report --view requests` lists them.")
+            }
+            _ => {}
+        }
+        let choice = Choice::of(trace, scope.filter());
+        let range = self.best_range(trace, choice);
+        let subject = match choice {
+            Choice::Thread(tid) => self.thread_subject(trace, scope, tid)?,
+            Choice::Trigger(trigger) if range.is_none_or(|it| !is_trigger(trace, trigger, &it)) => {
                 match self.thread(trigger.tid) {
                     Ok(thread) => Subject::Interval { thread, span: span_of(trace, trigger) },
                     Err(_) => range_subject(range, scope.filter())?,
@@ -106,7 +143,7 @@ impl Analysis for WhyAnalysis {
             _ => range_subject(range, scope.filter())?,
         };
         let mut why = self.history.explain(trace, scope, subject)?;
-        if let Wanted::Trigger(trigger) = wanted
+        if let Choice::Trigger(trigger) = choice
             && trigger.tid == why.thread.tid
         {
             why.trigger = Some(trigger.rule.clone());
@@ -126,35 +163,66 @@ fn range_subject(range: Option<MarkRange>, filter: &Filter) -> Result<Subject> {
         }
         (None, Some(mark)) => bail!("no range of {mark:?} begins within the other filters"),
         (None, None) => bail!(
-            "there is no mark range to explain\n\
-             Choose a thread with --tid, and a stretch of it with --from and --to; \
+            "there is no request or mark range to explain\n\
+             Name a function with --function, or a thread with --tid and a stretch of it with --from and --to; \
              `report --view waits` lists the longest waits."
         ),
     }
 }
 
 impl WhyAnalysis {
-    fn prune(&mut self, trace: &Trace, scope: &Scope, wanted: Wanted) {
+    /// Explains the longest call of a function within the scope, as samples show it.
+    pub fn of_function(name: String) -> Self {
+        Self { calls: Some(SampledCalls::new(Wanted::Function(name))), ..Self::default() }
+    }
+
+    fn is_of_function(&self) -> bool {
+        self.calls.as_ref().is_some_and(|calls| matches!(calls.wanted(), Wanted::Function(_)))
+    }
+
+    fn prepare_calls(&mut self, filter: &Filter, choice: Choice) {
+        if self.has_ranges {
+            self.calls = None;
+        } else if matches!(choice, Choice::LongestRange) && (filter.mark.is_none() || filter.only_requests) {
+            self.calls.get_or_insert_with(|| SampledCalls::new(Wanted::Requests(filter.mark.clone())));
+        }
+    }
+
+    fn keep_longest_call(&mut self, trace: &Trace, scope: &Scope, ended: Vec<MarkRange>) {
+        let Some(calls) = &self.calls else { return };
+        let is_selected = |call: &MarkRange| match calls.wanted() {
+            Wanted::Function(_) => scope.contains(call.thread, call.start.midpoint(call.end)),
+            requests => {
+                scope.contains_in_any_range(call.thread, call.start) && requests.takes(&trace.tables, call)
+            }
+        };
+        let calls = ended.into_iter().filter(is_selected).chain(self.longest_call);
+        self.longest_call = calls.max_by_key(MarkRange::duration);
+    }
+
+    fn prune(&mut self, trace: &Trace, scope: &Scope, choice: Choice) {
+        let is_of_thread = matches!(choice, Choice::Thread(_)) && !self.is_of_function();
         let history = &mut self.history;
-        if let Wanted::Thread(_) = wanted {
+        if is_of_thread {
             if scope.bounds() != (0, Nanos::MAX) {
                 history.retain(&[scope.bounds()]);
             }
             return;
         }
-        let soon = trace.end.saturating_sub(LATENESS);
-        let oldest_open = history.open.iter().map(|range| range.start).fold(soon, Nanos::min);
+        let soon = History::still_open(trace);
+        let oldest_open = history.open.iter().map(|range| range.start).chain(self.calls.as_ref().and_then(SampledCalls::oldest_open)).fold(soon, Nanos::min);
         let mut spans = vec![(oldest_open, Nanos::MAX)];
         spans.extend(history.ended.iter().map(|(range, _)| (range.start, range.end)));
-        if let Wanted::Trigger(trigger) = wanted {
+        spans.extend(self.longest_call.map(|call| (call.start, call.end)));
+        if let Choice::Trigger(trigger) = choice {
             spans.push(span_of(trace, trigger));
         }
         history.retain(&spans);
     }
 
-    fn best_range(&self, trace: &Trace, wanted: Wanted) -> Option<MarkRange> {
+    fn best_range(&self, trace: &Trace, choice: Choice) -> Option<MarkRange> {
         let ranges = self.history.ranges(trace).map(|(range, ..)| range);
-        ranges.max_by_key(|range| (wanted.rank(trace, range), range.start))
+        ranges.max_by_key(|range| (choice.rank(trace, range), range.start))
     }
 
     fn thread(&self, tid: u32) -> Result<ThreadId> {
@@ -205,7 +273,7 @@ impl Analysis for FrameWhyAnalysis {
             history.frames.step(&trace.tables, batch, event, scope);
         }
         if history.timeline.wants_pruning() {
-            let soon = trace.end.saturating_sub(LATENESS);
+            let soon = History::still_open(trace);
             let spans = history.frames.keep_needed(self.choice, soon);
             history.timeline.retain(&spans);
         }

@@ -3,10 +3,10 @@
 use std::cell::OnceCell;
 
 use rustc_hash::FxHashMap;
-use stackloom_model::{Nanos, Tables, ThreadId, WaitReason, Waker};
+use stackloom_model::{Nanos, Tables, TaskId, ThreadId, WaitReason, Waker};
 
 use super::spans::{Span, length, overlapping, shared};
-use super::timeline::{MARGIN, ThreadLog, Timeline};
+use super::timeline::{MARGIN, OutboundSpan, ThreadLog, Timeline};
 use crate::states::{Call, Code, Shape, Wait};
 use crate::tasks::DEFAULT_STALL;
 
@@ -50,6 +50,10 @@ impl<'a> EventLoop<'a> {
         tasks_at_once: usize,
     ) -> Self {
         Self { tables, timeline, log, whole, tasks_at_once, jobs: OnceCell::new() }
+    }
+
+    pub fn outbound_at(&self, task: TaskId, span: Span) -> Option<OutboundSpan> {
+        self.log.outbound_at(self.tables, task, span.0.midpoint(span.1))
     }
 
     /// From when on a task that was suspended during `span` may have waited only for its turn.

@@ -7,7 +7,7 @@
 use std::cmp::Reverse;
 use std::hash::Hash;
 
-use stackloom_model::{Nanos, StackId, ThreadId, Trace, WaitReason, Waker};
+use stackloom_model::{Nanos, StackId, StringId, ThreadId, Trace, WaitReason, Waker};
 
 use super::causes::causes;
 use super::node::Node;
@@ -123,6 +123,8 @@ impl<'a> Explainer<'a> {
             duration_ns,
             frame: None,
             typical_ns: None,
+            median_ns: None,
+            sampled_edges: false,
             awaits: awaits.collect(),
             causes: causes(&nodes, names),
             parts,
@@ -150,6 +152,8 @@ impl<'a> Explainer<'a> {
         let sorted = self.sort(log, spans);
         self.chain.push(tid);
         let mut nodes = self.running(log, &sorted.running);
+        let request = self.request_during(log, sorted.running.iter().copied());
+        nodes.iter_mut().for_each(|node| node.request = request);
         nodes.extend(self.queued(log, sorted.runnable));
         for (Block { path, reason, woken_by, waker, ended_by_exit }, pieces) in sorted.blocked {
             let nanos = length(spans_of(&pieces));
@@ -168,6 +172,12 @@ impl<'a> Explainer<'a> {
                 woken_by: (reason != WaitReason::Gil).then_some(woken_by),
                 waker,
                 ended_by_exit,
+                outbound: pieces.iter().max_by_key(|(_, span)| span.1 - span.0).and_then(|&(index, span)| {
+                    let task = log.waits[index as usize].task;
+                    let is_for_socket = matches!(reason, WaitReason::Network | WaitReason::Poll);
+                    log.outbound_at(self.names.tables, task, span.0.midpoint(span.1)).filter(|_| is_for_socket)
+                }),
+                request: self.request_during(log, spans_of(&pieces)),
                 parts,
                 ..Node::default()
             });
@@ -179,6 +189,19 @@ impl<'a> Explainer<'a> {
         self.chain.pop();
         nodes.sort_by_key(|node| Reverse(node.nanos));
         nodes
+    }
+
+    /// The request that a waker served for most of these spans.
+    fn request_during(&self, log: &ThreadLog, spans: impl Iterator<Item = Span>) -> Option<StringId> {
+        if self.chain.len() == 1 || log.requests.is_empty() {
+            return None;
+        }
+        let mut times = OrderedMap::<_, Nanos>::default();
+        for (start, end) in spans {
+            *slot(&mut times, log.request_at(start.midpoint(end))) += end - start;
+        }
+        let whole: Nanos = times.values().sum();
+        times.into_iter().find(|&(_, nanos)| nanos > whole / 2)?.0
     }
 
     fn sort(&mut self, log: &ThreadLog, spans: &[Span]) -> Sorted {

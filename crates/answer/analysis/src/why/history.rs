@@ -1,6 +1,7 @@
 //! All that `why` needs of a trace, and the one way to ask it.
 
 use anyhow::{Context, Result};
+use rustc_hash::FxHashMap;
 use stackloom_model::{Batch, Event, MarkRange, Nanos, OpenRanges, StringId, ThreadId, Trace};
 
 use super::explain::Explainer;
@@ -9,7 +10,7 @@ use super::result::Why;
 use super::spans::Span;
 use super::timeline::{MARGIN, ThreadLog, Timeline};
 use crate::Scope;
-use crate::marks::MarkFields;
+use crate::marks::{MarkFields, percentile};
 use crate::states::{Follower, Interval, Tracker};
 
 /// What to explain. Times are on the trace's clock.
@@ -42,6 +43,8 @@ pub struct History {
     pub(super) open: OpenRanges<MarkFields>,
     pub(super) ended: Vec<(MarkRange, MarkFields)>,
     pub(super) frames: Frames,
+    /// By name: the lengths of the requests that have ended.
+    request_times: FxHashMap<StringId, Vec<Nanos>>,
 }
 
 impl History {
@@ -64,12 +67,27 @@ impl History {
         self.step_threads(trace, event, scope, observe);
         self.frames.step(&trace.tables, batch, event, scope);
         let fields = |_: &MarkRange| Some(MarkFields::of(&trace.tables, batch, event));
-        self.ended.extend(self.open.step_with(&trace.tables, event, fields));
+        if let Some(ended) = self.open.step_with(&trace.tables, event, fields) {
+            self.count(&ended.0);
+            self.ended.push(ended);
+        }
+    }
+
+    pub(super) fn count(&mut self, range: &MarkRange) {
+        if range.is_request {
+            self.request_times.entry(range.name).or_default().push(range.duration());
+        }
+    }
+
+    /// From when on events may yet come.
+    pub(crate) fn still_open(trace: &Trace) -> Nanos {
+        const LATENESS: Nanos = 100_000_000;
+        trace.end.saturating_sub(LATENESS)
     }
 
     /// As [`Self::step`], for a caller that keeps only some ranges or frames.
     #[inline]
-    pub(super) fn step_threads(
+    pub(crate) fn step_threads(
         &mut self,
         trace: &Trace,
         event: &Event,
@@ -178,14 +196,16 @@ impl History {
         range.until(life.map_or(trace.end, |life| life.1))
     }
 
-    fn explain_range(&self, trace: &Trace, scope: &Scope, range: MarkRange) -> Why {
+    pub(crate) fn explain_range(&self, trace: &Trace, scope: &Scope, range: MarkRange) -> Why {
         // A ring that has wrapped holds only the end of a long range.
         let span = (range.start.max(trace.header.start).min(range.end), range.end);
         let why = self.with_explainer(trace, scope, span, span.1 - span.0, |explainer| {
-            let nodes = explainer.explain_task(range.thread, range.task, span);
+            let nodes = explainer.explain_task(range.thread, range.task, span, range.is_request);
             explainer.why(trace, range.thread, span, nodes)
         });
-        Why { subject: trace.tables[range.name].clone(), lost_ns: span.0 - range.start, ..why }
+        let times = self.request_times.get(&range.name).filter(|times| range.is_request && times.len() > 1);
+        let median_ns = times.map(|times| percentile(&mut times.clone(), 50));
+        Why { subject: trace.tables[range.name].clone(), median_ns, lost_ns: span.0 - range.start, ..why }
     }
 
     fn with_explainer(

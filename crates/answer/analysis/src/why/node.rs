@@ -1,8 +1,9 @@
 //! The tree of parts, before it has names.
 
-use stackloom_model::{GC_FRAME, Nanos, TaskId, ThreadId, WaitReason, Waker};
+use stackloom_model::{GC_FRAME, Nanos, StringId, TaskId, ThreadId, WaitReason, Waker};
 
-use super::result::{Activity, Part};
+use super::result::{Activity, OutboundCall, Part};
+use super::timeline::OutboundSpan;
 use crate::PathId;
 use crate::names::Names;
 
@@ -20,6 +21,8 @@ pub(super) struct Node {
     pub waker: ThreadId,
     pub ended_by_exit: bool,
     pub throttled_to_millicpus: Option<u64>,
+    pub outbound: Option<OutboundSpan>,
+    pub request: Option<StringId>,
     pub parts: Vec<Node>,
 }
 
@@ -57,6 +60,11 @@ impl Node {
             ended_by_exit: self.ended_by_exit,
             garbage_collection: self.is_collecting(names),
             throttled_to_millicpus: self.throttled_to_millicpus,
+            outbound: self.outbound.map(|call| OutboundCall {
+                peer: tables[call.peer].clone(),
+                operation: tables[call.operation].clone(),
+            }),
+            request: self.request.map(|name| tables[name].clone()),
             parts: Vec::new(),
         }
     }

@@ -32,6 +32,11 @@ pub struct Why {
     /// A frame's swap chain's median frame time. Its causes are of its time beyond a typical frame.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub typical_ns: Option<Nanos>,
+    /// That of the requests of a request's name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub median_ns: Option<Nanos>,
+    /// It is a call that was found in samples, so its start and its end are estimates.
+    pub sampled_edges: bool,
     /// Where the task or greenlet that opened the range was suspended; the longest first.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub awaits: Vec<Await>,
@@ -80,10 +85,23 @@ pub struct Part {
     /// It was runnable, and its cgroup had used up this limit, in thousandths of a CPU (0 if unknown).
     #[serde(skip_serializing_if = "Option::is_none")]
     pub throttled_to_millicpus: Option<u64>,
+    /// The call to another server that the longest of its waits was for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub outbound: Option<OutboundCall>,
+    /// The request that a waker was serving for most of that time.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub request: Option<Arc<str>>,
     /// What the waker, the awaited task, the holders of the GIL or the users of the CPU or the
     /// event loop did meanwhile.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub parts: Vec<Part>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct OutboundCall {
+    pub peer: Arc<str>,
+    /// Empty if it could not be read.
+    pub operation: Arc<str>,
 }
 
 /// Where chains of waits end: in a thread that ran or queued, or in a wait with no known waker.

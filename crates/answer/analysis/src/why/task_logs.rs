@@ -7,7 +7,7 @@ use stackloom_model::{Nanos, StringId, Tables, TaskId};
 use super::spans::{Span, overlapping, shared, united};
 use super::timeline::{Suspension, ThreadLog, Timeline};
 use crate::OrderedMap;
-use crate::tasks::TaskIdentity;
+use crate::tasks::{TaskIdentity, given_name};
 
 /// Suspended tasks are sampled at most this often.
 const LEAST_SAMPLE_INTERVAL: Nanos = 10_000_000;
@@ -26,6 +26,7 @@ pub(super) struct TaskLog {
     /// From its first sample to its last.
     life: Span,
     is_awaited: bool,
+    is_unnamed: bool,
     /// It was seen in two places at once, so it is several tasks that cannot be told apart.
     is_several: bool,
 }
@@ -48,6 +49,7 @@ impl TaskLog {
     fn meet(&mut self, tables: &Tables, row: TaskId) -> &mut Self {
         if !self.is_awaited {
             self.row = row;
+            self.is_unnamed = given_name(&tables[tables[row].name]).is_none();
             self.is_awaited = !tables[row].awaited_by.is_none();
         }
         self
@@ -143,7 +145,7 @@ impl TaskLogs {
     ) -> Vec<(TaskIndex, Span)> {
         let mut children = self[parent].children.clone();
         if children.is_empty() && joins {
-            children.extend(self.only_task_like(parent, span));
+            children.extend(self.only_task_like(span, |task| task != parent));
         }
         children.retain(|&child| shared(self[child].life, span).is_some());
         children.sort_by_key(|&child| {
@@ -168,11 +170,16 @@ impl TaskLogs {
         found
     }
 
+    /// The task that a server made for a request, whose range does not name it.
+    pub fn only_unnamed_task_like(&self, span: Span) -> Option<TaskIndex> {
+        self.only_task_like(span, |task| self[task].is_unnamed && !self[task].suspensions.is_empty())
+    }
+
     /// Where the trace does not say who awaits a task: the only one that began and ended with `span`.
-    fn only_task_like(&self, parent: TaskIndex, span: Span) -> Option<TaskIndex> {
+    fn only_task_like(&self, span: Span, may_be: impl Fn(TaskIndex) -> bool) -> Option<TaskIndex> {
         let is_near = |a: Nanos, b: Nanos| a.abs_diff(b) <= self.slack;
         let mut alike = self.logs.values().enumerate().filter(|&(index, log)| {
-            index != parent.0
+            may_be(TaskIndex(index))
                 && !log.is_awaited
                 && is_near(log.life.0, span.0)
                 && is_near(log.life.1, span.1)

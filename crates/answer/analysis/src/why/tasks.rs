@@ -33,6 +33,7 @@ struct Await {
     nanos: Nanos,
     count: u64,
     reason: WaitReason,
+    longest: Span,
     helpers: OrderedMap<Helper, Vec<Span>>,
 }
 
@@ -56,16 +57,19 @@ struct TaskExplainer<'a, 'b> {
 }
 
 impl Explainer<'_> {
-    /// `task` needs only its name. If no sample shows it, this explains its thread.
-    pub fn explain_task(&mut self, thread: ThreadId, task: TaskId, span: Span) -> Vec<Node> {
+    /// `task` needs only its name. If no sample shows it, this explains its thread. With `may_guess`,
+    /// as for a request, a task that lived exactly as long as `span` will do in its place.
+    pub fn explain_task(&mut self, thread: ThreadId, task: TaskId, span: Span, may_guess: bool) -> Vec<Node> {
         let tables = self.names.tables;
         let timeline = self.timeline;
-        let Some(log) = timeline.threads.get(&tables[thread].tid).filter(|_| !task.is_none())
+        let Some(log) = timeline.threads.get(&tables[thread].tid).filter(|_| may_guess || !task.is_none())
         else {
             return self.explain(thread, &[span]);
         };
         let mut tasks = TaskLogs::of(tables, timeline, log, span);
-        let Some(subject) = tasks.find(tables[task].name, span) else {
+        let named = tasks.find(tables[task].name, span);
+        let guess = || tasks.only_unnamed_task_like(span).filter(|_| may_guess);
+        let Some(subject) = named.or_else(guess) else {
             return self.explain(thread, &[span]);
         };
         let mut explainer = TaskExplainer {
@@ -119,6 +123,7 @@ impl TaskExplainer<'_, '_> {
                 nanos: awaited.nanos,
                 count: awaited.count,
                 reason: Some(awaited.reason),
+                outbound: self.event_loop.outbound_at(of_task.task, awaited.longest),
                 parts,
                 ..of_task
             });
@@ -192,6 +197,9 @@ impl TaskExplainer<'_, '_> {
         let awaited = sorted.awaits.entry(path).or_default();
         awaited.nanos += end - span.0;
         awaited.count += 1;
+        if end - span.0 > awaited.longest.1 - awaited.longest.0 {
+            awaited.longest = (span.0, end);
+        }
         awaited.reason = reason(shape.call);
         for (helper, span) in helpers {
             awaited.helpers.entry(helper).or_default().push(span);

@@ -2,16 +2,18 @@
 
 use rustc_hash::FxHashMap;
 use stackloom_model::{
-    Event, Kind, Nanos, Phase, StackId, Tables, TaskId, ThreadId, Trace, WaitReason, Waker,
+    Event, Kind, Nanos, OpenRanges, Phase, StackId, StringId, Tables, TaskId, ThreadId, Trace, WaitReason, Waker,
 };
 
-use super::spans::{Span, overlapping, shared, skip};
+use super::spans::{Span, overlapping, shared, skip, united};
 use crate::Scope;
 use crate::by_thread::ByThread;
 use crate::states::{Evidence, Follower, GilOwners, Interval, Polling, Throttling, Wait};
 
 /// Explaining a stretch looks this far beyond its edges.
 pub(super) const MARGIN: Nanos = 50_000_000;
+/// How many other calls or requests of a thread are looked through for one that overlaps them.
+const MOST_AT_ONCE: usize = 4096;
 
 /// It keeps all threads, whatever the scope, since any of them can be a waker.
 #[derive(Clone, Debug, Default)]
@@ -28,6 +30,7 @@ pub struct Timeline {
     latest_suspensions: FxHashMap<(u32, TaskId, StackId), usize>,
     /// What each round of samples of a process's tasks stands for, with its pid.
     task_rounds: Vec<(u32, Span)>,
+    requests: OpenRanges,
     records: usize,
     records_kept: usize,
 }
@@ -44,6 +47,10 @@ pub struct ThreadLog {
     pub birth: Option<(Nanos, ThreadId)>,
     /// When it ran a task, as far as samples and waits show.
     pub steps: Vec<TaskStep>,
+    /// In the order of their ends.
+    pub outbound: Vec<OutboundSpan>,
+    /// Those that it began to serve, in the order of their starts. An open one ends at `Nanos::MAX`.
+    pub requests: Vec<(Span, StringId)>,
     pub follower: LogFollower,
 }
 
@@ -55,6 +62,14 @@ pub struct LogFollower {
     first_try: Nanos,
     /// The number of the last of the steps, if it may go on.
     step: Option<u16>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct OutboundSpan {
+    pub span: Span,
+    pub task: TaskId,
+    pub peer: StringId,
+    pub operation: StringId,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -84,6 +99,20 @@ pub struct CpuSample {
 impl ThreadLog {
     pub fn life(&self) -> Option<Span> {
         Some((self.known.first()?.0, self.known.last()?.1))
+    }
+
+    /// The call to another server that the thread, or else its `task`, was making at `time`.
+    pub(super) fn outbound_at(&self, tables: &Tables, task: TaskId, time: Nanos) -> Option<OutboundSpan> {
+        let later = &self.outbound[self.outbound.partition_point(|call| call.span.1 < time)..];
+        let is_it = |call: &&OutboundSpan| call.span.0 <= time && tables[call.task].name == tables[task].name;
+        later.iter().take(MOST_AT_ONCE).find(is_it).copied()
+    }
+
+    /// The name of the request that it served at `time`, if it served just one.
+    pub(super) fn request_at(&self, time: Nanos) -> Option<StringId> {
+        let begun = &self.requests[..self.requests.partition_point(|request| request.0.0 <= time)];
+        let mut open = begun.iter().rev().take(MOST_AT_ONCE).filter(|request| request.0.1 >= time);
+        open.next().filter(|_| open.next().is_none()).map(|request| request.1)
     }
 
     #[inline]
@@ -135,6 +164,8 @@ impl ThreadLog {
             waits: overlapping(&self.waits, span, |wait| (wait.start, wait.end)).to_vec(),
             samples: samples.copied().collect(),
             steps: overlapping(&self.steps, span, |step| step.span).to_vec(),
+            outbound: self.outbound.iter().filter(|call| shared(call.span, span).is_some()).copied().collect(),
+            requests: self.requests.iter().filter(|at| shared(at.0, span).is_some()).copied().collect(),
             ..*self
         }
     }
@@ -187,6 +218,21 @@ impl Timeline {
             .unwrap_or(0)
     }
 
+    fn add_request(&mut self, tables: &Tables, event: &Event) {
+        if let Some(ended) = self.requests.step(tables, event) {
+            let requests = &mut self.log(tables, ended.thread).requests;
+            let first = requests.partition_point(|request| request.0.0 < ended.start);
+            let mut later = requests[first..].iter_mut().take(MOST_AT_ONCE);
+            if let Some((span, _)) = later.find(|request| request.0.1 == Nanos::MAX) {
+                span.1 = ended.end.max(span.0);
+            }
+        } else if let Kind::Mark { name, phase: Phase::Begin, .. } = event.kind {
+            let requests = &mut self.log(tables, event.thread).requests;
+            let start = requests.last().map_or(event.time, |last| last.0.0.max(event.time));
+            requests.push(((start, Nanos::MAX), name));
+        }
+    }
+
     fn add_suspension(&mut self, pid: u32, seen: Suspension) {
         if self.task_rounds.last() != Some(&(pid, seen.span)) {
             self.task_rounds.push((pid, seen.span));
@@ -208,7 +254,10 @@ impl Timeline {
 
     /// Forgets all that lies outside a few spans.
     pub fn retain(&mut self, spans: &[Span]) {
-        let keep = |start, end| spans.iter().any(|&(from, to)| start <= to && from <= end);
+        let spans = united(spans.to_vec());
+        let keep = |start, end| {
+            spans.get(spans.partition_point(|span| span.1 < start)).is_some_and(|span| span.0 <= end)
+        };
         self.gil.retain(keep);
         self.suspensions.retain(|(_, seen)| keep(seen.span.0, seen.span.1));
         let keys = self.suspensions.iter().map(|(pid, seen)| (*pid, seen.task, seen.stack));
@@ -220,6 +269,8 @@ impl Timeline {
             log.waits.retain(|wait| keep(wait.start, wait.end));
             log.samples.retain(|sample| keep(sample.time, sample.time));
             log.steps.retain(|step| keep(step.span.0, step.span.1));
+            log.outbound.retain(|call| keep(call.span.0, call.span.1));
+            log.requests.retain(|(span, _)| keep(span.0, span.1));
             self.records += 1 + log.waits.len() + log.samples.len();
         }
         for turns in &mut self.cpus {
@@ -268,11 +319,20 @@ impl Follower for Timeline {
     #[inline]
     fn event(&mut self, tables: &Tables, event: &Event, _: &Scope) {
         self.gil.event(tables, event);
+        if event.kind.is_request() {
+            self.add_request(tables, event);
+        }
         match (event.kind, event.cpu) {
             (Kind::TaskSample { duration: interval, task }, _) => {
                 let span = (event.time.saturating_sub(interval), event.time);
                 let seen = Suspension { span, task, stack: event.stack, interval };
                 self.add_suspension(tables[event.thread].pid, seen);
+            }
+            (Kind::Outbound { operation, peer, duration, task }, _) => {
+                let calls = &mut self.log(tables, event.thread).outbound;
+                let end = calls.last().map_or(event.time, |last| last.span.1.max(event.time));
+                let span = (event.time.saturating_sub(duration), end);
+                calls.push(OutboundSpan { span, task, peer, operation });
             }
             (Kind::Counter { .. }, _) => self.throttling.event(tables, event),
             // A wait that timed out in one range does not go on in the next.
