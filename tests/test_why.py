@@ -43,7 +43,9 @@ def test_a_polled_wait_leads_to_the_thread_that_ended_it():
     assert first["function"] == "holder" and first["total_ns"] > 400 * MS
     assert any(frame.startswith("holder (") for frame in first["stack"])
     assert run_json("why")["fields"] == {"path": "/buy"}
-    (polled,) = [it for it in run_json("report", "--view", "waits")["waits"] if it["reason"] == "poll"]
+    (polled,) = [
+        it for it in run_json("report", "--view", "waits")["waits"] if it["reason"] == "poll"
+    ]
     assert (polled["count"], polled["waker"]["function"]) == (1, "holder")
 
 
@@ -156,8 +158,17 @@ def test_marks_are_chosen_by_pattern_field_and_time_of_day():
     def subject(*flags, **options):
         return run("why", *flags, **options).stdout.split()[0]
 
-    assert [subject("--mark", text) for text in ("a*", "a?", "?b", "a[")] == ["ac", "a?", "ab", "a["]
-    assert [subject("--field", field) for field in ("shop=x", "size=2", "shop=?")] == ["ab", "ab", "ac"]
+    assert [subject("--mark", text) for text in ("a*", "a?", "?b", "a[")] == [
+        "ac",
+        "a?",
+        "ab",
+        "a[",
+    ]
+    assert [subject("--field", field) for field in ("shop=x", "size=2", "shop=?")] == [
+        "ab",
+        "ab",
+        "ac",
+    ]
     assert "shop=z" in run("why", "--field", "shop=z", status=1).stderr
     marks = run_json("report", "--by-field", "shop", "--field", "shop=y")["marks"]
     assert [(mark["name"], mark["value"]) for mark in marks] == [("ac", "y"), ("a[", "y")]
@@ -188,7 +199,8 @@ def test_the_longest_call_of_a_function_is_found_in_samples(capture):
 
 @sampled
 @pytest.mark.parametrize(
-    "server", ["sync", *(pytest.param(s, marks=pytest.mark.exhaustive) for s in ("gevent", "uvicorn"))]
+    "server",
+    ["sync", *(pytest.param(s, marks=pytest.mark.exhaustive) for s in ("gevent", "uvicorn"))],
 )
 def test_the_slowest_request_of_an_unmodified_server(spawn, backends, server, capture):  # noqa: F811
     service = Service(spawn, backends, server, "api" if server == "uvicorn" else "store")

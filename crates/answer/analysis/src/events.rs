@@ -53,7 +53,9 @@ pub fn fields<'a>(
     tables: &'a Tables,
 ) -> Vec<(&'a str, Value<'a>)> {
     let mut own = KindFields { tables, fields: Vec::new() };
-    if event.payload.len == 0 || matches!(event.kind, Kind::Mark { .. } | Kind::Present { .. } | Kind::Outbound { .. }) {
+    if event.payload.len == 0
+        || matches!(event.kind, Kind::Mark { .. } | Kind::Present { .. } | Kind::Outbound { .. })
+    {
         own.describe(event.kind);
     }
     let mut fields = own.fields;

@@ -177,7 +177,8 @@ fn moment(text: &str) -> Result<Moment, &'static str> {
 fn trace_id(text: &str) -> Option<String> {
     const DIGITS: usize = 32;
     let id = text.strip_prefix("00-").map_or(text, |rest| rest.split('-').next().unwrap_or(rest));
-    (id.len() == DIGITS && id.bytes().all(|byte| byte.is_ascii_hexdigit())).then(|| id.to_lowercase())
+    (id.len() == DIGITS && id.bytes().all(|byte| byte.is_ascii_hexdigit()))
+        .then(|| id.to_lowercase())
 }
 
 fn field(text: &str) -> Result<(String, String), &'static str> {

@@ -106,8 +106,12 @@ impl ReportQuery {
                 let needs = Needs { fields: self.by_field.is_some(), ..no_stacks };
                 view.read(needs, MarksAnalysis::by_field(self.by_field.clone()), text::write_marks)
             }
-            Some(View::Requests) => view.read(stacks, RequestsAnalysis::default(), text::write_requests),
-            Some(View::Outbound) => view.read(stacks, OutboundAnalysis::default(), text::write_outbound),
+            Some(View::Requests) => {
+                view.read(stacks, RequestsAnalysis::default(), text::write_requests)
+            }
+            Some(View::Outbound) => {
+                view.read(stacks, OutboundAnalysis::default(), text::write_outbound)
+            }
             Some(View::Frames) => view.read(stacks, FramesAnalysis::default(), text::write_frames),
             Some(View::Imports) => {
                 view.read(stacks, ImportsAnalysis::default(), text::write_imports)

@@ -33,12 +33,18 @@ fn address(text: &str) -> Result<u64, &'static str> {
 impl WhyQuery {
     pub fn answer(&self, frontend: &mut dyn Frontend) -> Result<Box<dyn Answer>> {
         let filter = self.selection.flags.filter()?;
-        if self.frame.is_none() && self.function.is_none() && filter.mark.is_none() && filter.tids.len() > 1 {
+        if self.frame.is_none()
+            && self.function.is_none()
+            && filter.mark.is_none()
+            && filter.tids.len() > 1
+        {
             return Err(wrong_call(
                 "say what to explain: --mark TEXT, --frame worst, or one --tid with --from and --to",
             ));
         }
-        let is_of_range = self.frame.is_none() && self.function.is_none() && (filter.mark.is_some() || filter.tids.is_empty());
+        let is_of_range = self.frame.is_none()
+            && self.function.is_none()
+            && (filter.mark.is_some() || filter.tids.is_empty());
         let source = self.open_source(frontend, is_of_range)?;
         let mut reading = self.selection.read(frontend, source)?;
         reading.filter.may_be_sampled = true;
@@ -47,7 +53,7 @@ impl WhyQuery {
             None => {
                 let of_function = self.function.clone().map(WhyAnalysis::of_function);
                 reading.analyse(of_function.unwrap_or_default())?
-            },
+            }
         };
         let detail = self.detail.detail();
         Ok(answer(why?, move |out, why| text::write_why(out, why, detail)))

@@ -248,7 +248,8 @@ impl Scope {
     }
 
     fn has_name(&self, event: &Event) -> bool {
-        (event.kind.is_request() || !self.filter.only_requests) && matches!(event.kind, Kind::Mark { name, phase: Phase::Begin, .. }
+        (event.kind.is_request() || !self.filter.only_requests)
+            && matches!(event.kind, Kind::Mark { name, phase: Phase::Begin, .. }
             if self.range_names.get(&name) == Some(&true))
     }
 
@@ -292,7 +293,10 @@ impl Scope {
     /// While a task's range is open across an `await`, its thread runs other tasks too. Their samples
     /// belong to the range only if the task awaits them.
     fn is_of_other_task(&self, event: &Event) -> bool {
-        let (Kind::Sample { task, .. } | Kind::TaskSample { task, .. } | Kind::Outbound { task, .. }) = event.kind else {
+        let (Kind::Sample { task, .. }
+        | Kind::TaskSample { task, .. }
+        | Kind::Outbound { task, .. }) = event.kind
+        else {
             return false;
         };
         let (Some(key), Some(_)) = (self.threads[event.thread.index()], &self.filter.mark) else {
@@ -351,7 +355,10 @@ impl Scope {
             // Without any, `why` still finds those that samples show.
             let is_left_to_why = self.range_names.is_empty() && self.filter.may_be_sampled;
             let wanted = self.filter.fields.last().map_or(wanted, |field| &field.1);
-            ensure!(is_left_to_why, "the recorder saw no request {wanted:?}\n`report --view requests` lists them.");
+            ensure!(
+                is_left_to_why,
+                "the recorder saw no request {wanted:?}\n`report --view requests` lists them."
+            );
             return Ok(());
         }
         if self.range_names.values().any(|&fits| fits) {

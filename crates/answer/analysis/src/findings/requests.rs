@@ -38,7 +38,10 @@ pub(super) fn slow_request(reports: &Reports, found: &mut Found) {
     });
     if let Some(wait) = wait {
         let (subject, verb) = (wait.location.subject(), waited_for(wait.reason));
-        text += &format!(" {subject} {verb} for {} of that.", duration(wait.duration_ns.min(route.max_ns)));
+        text += &format!(
+            " {subject} {verb} for {} of that.",
+            duration(wait.duration_ns.min(route.max_ns))
+        );
     } else if let Some(handler) = &route.handler {
         text += &format!(" Its handler is {handler}.");
     }
@@ -48,7 +51,10 @@ pub(super) fn slow_request(reports: &Reports, found: &mut Found) {
     };
     let stack = wait.map(|wait| wait.location.stack.clone()).unwrap_or_default();
     let total_ns = route.max_ns - route.p50_ns;
-    found.add(Rank::ByTime, Finding { kind: FindingKind::SlowRequest, text, total_ns, stack, command });
+    found.add(
+        Rank::ByTime,
+        Finding { kind: FindingKind::SlowRequest, text, total_ns, stack, command },
+    );
 }
 
 pub(super) fn repeated_call(reports: &Reports, found: &mut Found) {
@@ -61,7 +67,8 @@ pub(super) fn repeated_call(reports: &Reports, found: &mut Found) {
         matters.then_some(route)
     };
     let mut repeated = reports.requests.repeated.iter();
-    let Some((call, route)) = repeated.find_map(|call| Some((call, &routes[with_route(call)?]))) else {
+    let Some((call, route)) = repeated.find_map(|call| Some((call, &routes[with_route(call)?])))
+    else {
         return;
     };
     let what = match call.operation.split(' ').next() {
@@ -70,7 +77,9 @@ pub(super) fn repeated_call(reports: &Reports, found: &mut Found) {
     };
     let which = match is_at_least(call.requests, 80, route.count) {
         true => format!("each {}", route.name),
-        false => format!("each of {} of the {} {}", count(call.requests), count(route.count), route.name),
+        false => {
+            format!("each of {} of the {} {}", count(call.requests), count(route.count), route.name)
+        }
     };
     let times = count((call.calls + call.requests / 2) / call.requests);
     let text = format!("{} {what} {times} times in {which}.", call.location.line());

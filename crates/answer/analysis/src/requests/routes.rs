@@ -100,9 +100,14 @@ pub(super) struct Route {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 enum Caller {
-    Thread { tid: u32 },
+    Thread {
+        tid: u32,
+    },
     /// With all the tasks that it awaits.
-    Task { pid: u32, name: StringId },
+    Task {
+        pid: u32,
+        name: StringId,
+    },
 }
 
 impl Caller {
@@ -118,7 +123,12 @@ impl Caller {
 impl RequestTotals {
     /// Returns the request that `event` ends, if any.
     #[inline]
-    pub(super) fn step(&mut self, tables: &Tables, event: &Event, scope: &Scope) -> Option<MarkRange> {
+    pub(super) fn step(
+        &mut self,
+        tables: &Tables,
+        event: &Event,
+        scope: &Scope,
+    ) -> Option<MarkRange> {
         match event.kind {
             Kind::Outbound { operation, peer, duration, task } if !self.open.is_empty() => {
                 let calls = self.calls.entry(Caller::of(tables, event.thread, task)).or_default();
@@ -130,7 +140,8 @@ impl RequestTotals {
                 if phase == Phase::Begin {
                     self.calls.remove(&Caller::of(tables, event.thread, task));
                 }
-                let begin = |range: &MarkRange| scope.contains(range.thread, range.start).then_some(());
+                let begin =
+                    |range: &MarkRange| scope.contains(range.thread, range.start).then_some(());
                 let (request, ()) = self.open.step_with(tables, event, begin)?;
                 self.count(request);
                 self.count_calls(tables, request, event.stack);
@@ -155,7 +166,8 @@ impl RequestTotals {
         let route = self.routes.entry(request.name).or_default();
         if route.stack.is_none() {
             let stacks = calls.keys().map(|call| call.stack).chain([reply]);
-            route.stack = stacks.filter(|&stack| handler(tables, stack).is_some()).min().unwrap_or_default();
+            route.stack =
+                stacks.filter(|&stack| handler(tables, stack).is_some()).min().unwrap_or_default();
         }
         for (call, tally) in calls.into_iter().filter(|(_, tally)| tally.count >= REPEATS) {
             let (requests, sums) = self.repeated.entry((request.name, call)).or_default();

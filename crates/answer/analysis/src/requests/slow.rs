@@ -110,7 +110,9 @@ impl Analysis for RequestsAnalysis {
                 self.seen.examples.entry(request.name).or_default().push(request);
             }
         }
-        self.calls.take_ended(trace.end).for_each(|request| self.sampled.add_sampled(request, scope));
+        self.calls
+            .take_ended(trace.end)
+            .for_each(|request| self.sampled.add_sampled(request, scope));
         if self.history.timeline.wants_pruning() {
             let open = self.seen.totals.oldest_open().into_iter();
             let open = open.chain(self.calls.oldest_open().filter(|_| samples));

@@ -23,7 +23,12 @@ fn query(script: &mut Script, span: (u64, u64), thread: ThreadId, stack: &str, w
     let operation = script.out.names.string("SELECT * FROM items WHERE id = ?");
     let peer = script.out.names.string("127.0.0.1:5432");
     let duration = (span.1 - span.0) * US;
-    script.push(span.1, thread, stack, Kind::Outbound { operation, peer, duration, task: TaskId::NONE });
+    script.push(
+        span.1,
+        thread,
+        stack,
+        Kind::Outbound { operation, peer, duration, task: TaskId::NONE },
+    );
 }
 
 /// Nine requests of twelve queries of 2 ms. In the fifth, one waits 300 ms more, for another request.
@@ -33,7 +38,13 @@ fn shop(has_requests: bool) -> Script {
     let stack = format!("{SERVER};basket@store.py:9;line_items@store.py:19");
     let mut now = 0;
     for number in 0..9 {
-        script.wait((now, now + 5_000), main, Network, "run@pkg/gunicorn/workers/sync.py;accept", IDLE);
+        script.wait(
+            (now, now + 5_000),
+            main,
+            Network,
+            "run@pkg/gunicorn/workers/sync.py;accept",
+            IDLE,
+        );
         now += 5_000;
         let start = now;
         for _ in 0..12 {
@@ -62,9 +73,15 @@ fn a_route_has_its_times_and_what_only_its_slow_requests_do() {
         let requests = shop(has_requests).run(RequestsAnalysis::default());
         let route = &requests.requests[0];
         assert_eq!((&*route.name, route.count, requests.sampled), (name, 9, !has_requests));
-        assert_eq!([route.p50_ns, route.max_ns].map(|time| (time / US).div_ceil(10_000)), [3, if has_requests { 34 } else { 33 }]);
+        assert_eq!(
+            [route.p50_ns, route.max_ns].map(|time| (time / US).div_ceil(10_000)),
+            [3, if has_requests { 34 } else { 33 }]
+        );
         let [cause] = &route.slow_causes[..] else { panic!("{:?}", route.slow_causes) };
-        assert_eq!((&*cause.location.function, cause.slow_ns, cause.typical_ns), ("fraud_check", 300_000 * US, 0));
+        assert_eq!(
+            (&*cause.location.function, cause.slow_ns, cause.typical_ns),
+            ("fraud_check", 300_000 * US, 0)
+        );
     }
 }
 
@@ -79,7 +96,8 @@ fn outbound_calls_are_counted_by_line() {
 fn why_takes_the_slowest_request_and_names_the_query_and_the_other_request() {
     let why = shop(true).run(WhyAnalysis::default()).unwrap();
     let mut out = Vec::new();
-    text::write_why(&mut out, &why, text::Detail { rows: 25, stacks: false, brief: false }).unwrap();
+    text::write_why(&mut out, &why, text::Detail { rows: 25, stacks: false, brief: false })
+        .unwrap();
     let expected = "\
 Its median is 29.9 ms.
 Cause: other, serving POST /reserve, slept in fraud_check (store.py:31): 300 ms, 90.8%
@@ -100,7 +118,8 @@ fn the_longest_call_of_a_function_is_found_in_samples() {
 fn the_summary_finds_the_repeated_query_and_the_slow_request() {
     let findings = shop(true).run(SummaryAnalysis::new(Default::default())).findings;
     let text = |kind| findings.iter().find(|finding| finding.kind == kind).map(|it| &*it.text);
-    let repeated = "line_items (store.py:19) runs the same SELECT 12 times in each GET /basket/{id}.";
+    let repeated =
+        "line_items (store.py:19) runs the same SELECT 12 times in each GET /basket/{id}.";
     let slow = "GET /basket/{id} took 330 ms at its slowest; its median is 29.9 ms. \
                 basket (store.py:10) waited on a socket for 300 ms of that.";
     assert_eq!(text(FindingKind::RepeatedCall), Some(repeated));

@@ -8,10 +8,17 @@ use crate::requests::{Outbound, Requests};
 pub fn write_requests(out: &mut dyn Write, requests: &Requests, detail: Detail) -> Result<()> {
     let routes = &requests.requests;
     if routes.is_empty() {
-        return writeln!(out, "No requests were seen. The kernel capture (--sudo) finds those of any HTTP server.");
+        return writeln!(
+            out,
+            "No requests were seen. The kernel capture (--sudo) finds those of any HTTP server."
+        );
     }
     let sampled = if requests.sampled { " (sampled)" } else { "" };
-    writeln!(out, "Requests: {}{sampled}", count(sum(routes, |route| route.count + route.unfinished)))?;
+    writeln!(
+        out,
+        "Requests: {}{sampled}",
+        count(sum(routes, |route| route.count + route.unfinished))
+    )?;
     let mut table = Table::new(&[">total", ">count", ">p50", ">p99", ">max", "request"]);
     for route in routes.iter().take(detail.rows) {
         let mut name = route.name.to_string();
@@ -19,11 +26,15 @@ pub fn write_requests(out: &mut dyn Write, requests: &Requests, detail: Detail) 
         if route.unfinished > 0 {
             name += &format!(" (and {} that did not end)", count(route.unfinished));
         }
-        let [total, p50, p99, max] = [route.total_ns, route.p50_ns, route.p99_ns, route.max_ns].map(duration);
+        let [total, p50, p99, max] =
+            [route.total_ns, route.p50_ns, route.p99_ns, route.max_ns].map(duration);
         table.row([total, count(route.count), p50, p99, max, name]);
         for cause in &route.slow_causes {
             let (slow, typical) = (duration(cause.slow_ns), duration(cause.typical_ns));
-            table.note(&format!("  {slow} of a slow one, and {typical} of a typical one: {}", cause.text));
+            table.note(&format!(
+                "  {slow} of a slow one, and {typical} of a typical one: {}",
+                cause.text
+            ));
             detail.add_stack(&mut table, &cause.location);
         }
     }

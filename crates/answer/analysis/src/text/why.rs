@@ -5,7 +5,8 @@ use std::io::{Result, Write};
 use stackloom_model::{GC_FRAME, Nanos, WaitReason, Waker};
 
 use super::{
-    Detail, Table, ThreadLabels, count, duration, grouped, percent, seconds, shortened, sum, write_line,
+    Detail, Table, ThreadLabels, count, duration, grouped, percent, seconds, shortened, sum,
+    write_line,
 };
 use crate::why::{Activity, Cause, Part, Why};
 
@@ -136,7 +137,9 @@ fn is_nearly_all(part: Nanos, whole: Nanos) -> bool {
 fn who(part: &Part, labels: ThreadLabels) -> String {
     match part.task.as_deref() {
         None => match &part.request {
-            Some(request) => format!("{}, serving {},", labels.one(&part.thread), shortened(request)),
+            Some(request) => {
+                format!("{}, serving {},", labels.one(&part.thread), shortened(request))
+            }
             None => labels.one(&part.thread),
         },
         Some(name) if name.starts_with("Greenlet-") => "the greenlet".into(),
@@ -158,7 +161,12 @@ fn queued(part: &Part, was: &str) -> String {
 fn waited_at(part: &Part) -> String {
     if let Some(call) = &part.outbound {
         let separator = if call.operation.is_empty() { "" } else { ": " };
-        return format!("waited for {}{}{separator}{}", call.peer, at(part), shortened(&call.operation));
+        return format!(
+            "waited for {}{}{separator}{}",
+            call.peer,
+            at(part),
+            shortened(&call.operation)
+        );
     }
     match (part.state, &part.task) {
         (Activity::Runnable, _) => queued(part, "was"),

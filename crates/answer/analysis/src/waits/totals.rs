@@ -150,7 +150,9 @@ impl WaitTotals {
         match event.kind {
             // While a task's range is open, its thread still waits for work between steps. A request
             // can be a task's without saying so yet.
-            Kind::Mark { phase: Phase::Begin, range: number, task, .. } if task.is_none() && !event.kind.is_request() => {
+            Kind::Mark { phase: Phase::Begin, range: number, task, .. }
+                if task.is_none() && !event.kind.is_request() =>
+            {
                 let range = &mut self.threads.of(event.thread, row().tid).range;
                 if range.is_none_or(|outer| outer.end != Nanos::MAX) {
                     *range = Some(OutermostRange { number, start: event.time, end: Nanos::MAX });

@@ -117,9 +117,15 @@ impl Analysis for WhyAnalysis {
         }
         self.history.finish(trace, scope);
         scope.check(trace)?;
-        match (self.longest_call.filter(|_| !self.has_ranges), self.calls.as_ref().map(SampledCalls::wanted)) {
+        match (
+            self.longest_call.filter(|_| !self.has_ranges),
+            self.calls.as_ref().map(SampledCalls::wanted),
+        ) {
             (Some(call), _) => {
-                return Ok(Why { sampled_edges: true, ..self.history.explain_range(trace, scope, call) });
+                return Ok(Why {
+                    sampled_edges: true,
+                    ..self.history.explain_range(trace, scope, call)
+                });
             }
             (None, Some(Wanted::Function(name))) => bail!(
                 "no sample within the filters is inside a function named {name:?}\n\
@@ -183,8 +189,11 @@ impl WhyAnalysis {
     fn prepare_calls(&mut self, filter: &Filter, choice: Choice) {
         if self.has_ranges {
             self.calls = None;
-        } else if matches!(choice, Choice::LongestRange) && (filter.mark.is_none() || filter.only_requests) {
-            self.calls.get_or_insert_with(|| SampledCalls::new(Wanted::Requests(filter.mark.clone())));
+        } else if matches!(choice, Choice::LongestRange)
+            && (filter.mark.is_none() || filter.only_requests)
+        {
+            self.calls
+                .get_or_insert_with(|| SampledCalls::new(Wanted::Requests(filter.mark.clone())));
         }
     }
 
@@ -193,7 +202,8 @@ impl WhyAnalysis {
         let is_selected = |call: &MarkRange| match calls.wanted() {
             Wanted::Function(_) => scope.contains(call.thread, call.start.midpoint(call.end)),
             requests => {
-                scope.contains_in_any_range(call.thread, call.start) && requests.takes(&trace.tables, call)
+                scope.contains_in_any_range(call.thread, call.start)
+                    && requests.takes(&trace.tables, call)
             }
         };
         let calls = ended.into_iter().filter(is_selected).chain(self.longest_call);
@@ -210,7 +220,12 @@ impl WhyAnalysis {
             return;
         }
         let soon = History::still_open(trace);
-        let oldest_open = history.open.iter().map(|range| range.start).chain(self.calls.as_ref().and_then(SampledCalls::oldest_open)).fold(soon, Nanos::min);
+        let oldest_open = history
+            .open
+            .iter()
+            .map(|range| range.start)
+            .chain(self.calls.as_ref().and_then(SampledCalls::oldest_open))
+            .fold(soon, Nanos::min);
         let mut spans = vec![(oldest_open, Nanos::MAX)];
         spans.extend(history.ended.iter().map(|(range, _)| (range.start, range.end)));
         spans.extend(self.longest_call.map(|call| (call.start, call.end)));

@@ -172,11 +172,15 @@ impl<'a> Explainer<'a> {
                 woken_by: (reason != WaitReason::Gil).then_some(woken_by),
                 waker,
                 ended_by_exit,
-                outbound: pieces.iter().max_by_key(|(_, span)| span.1 - span.0).and_then(|&(index, span)| {
-                    let task = log.waits[index as usize].task;
-                    let is_for_socket = matches!(reason, WaitReason::Network | WaitReason::Poll);
-                    log.outbound_at(self.names.tables, task, span.0.midpoint(span.1)).filter(|_| is_for_socket)
-                }),
+                outbound: pieces.iter().max_by_key(|(_, span)| span.1 - span.0).and_then(
+                    |&(index, span)| {
+                        let task = log.waits[index as usize].task;
+                        let is_for_socket =
+                            matches!(reason, WaitReason::Network | WaitReason::Poll);
+                        log.outbound_at(self.names.tables, task, span.0.midpoint(span.1))
+                            .filter(|_| is_for_socket)
+                    },
+                ),
                 request: self.request_during(log, spans_of(&pieces)),
                 parts,
                 ..Node::default()
@@ -192,7 +196,11 @@ impl<'a> Explainer<'a> {
     }
 
     /// The request that a waker served for most of these spans.
-    fn request_during(&self, log: &ThreadLog, spans: impl Iterator<Item = Span>) -> Option<StringId> {
+    fn request_during(
+        &self,
+        log: &ThreadLog,
+        spans: impl Iterator<Item = Span>,
+    ) -> Option<StringId> {
         if self.chain.len() == 1 || log.requests.is_empty() {
             return None;
         }

@@ -203,9 +203,15 @@ impl History {
             let nodes = explainer.explain_task(range.thread, range.task, span, range.is_request);
             explainer.why(trace, range.thread, span, nodes)
         });
-        let times = self.request_times.get(&range.name).filter(|times| range.is_request && times.len() > 1);
+        let times =
+            self.request_times.get(&range.name).filter(|times| range.is_request && times.len() > 1);
         let median_ns = times.map(|times| percentile(&mut times.clone(), 50));
-        Why { subject: trace.tables[range.name].clone(), median_ns, lost_ns: span.0 - range.start, ..why }
+        Why {
+            subject: trace.tables[range.name].clone(),
+            median_ns,
+            lost_ns: span.0 - range.start,
+            ..why
+        }
     }
 
     fn with_explainer(

@@ -4,8 +4,8 @@
 
 use rustc_hash::FxHashMap;
 use stackloom_model::{
-    Event, FrameId, Function, FunctionKind, Kind, LibraryFile, MarkRange, Nanos, StackId, StringId, Tables,
-    TaskId, ThreadId,
+    Event, FrameId, Function, FunctionKind, Kind, LibraryFile, MarkRange, Nanos, StackId, StringId,
+    Tables, TaskId, ThreadId,
 };
 
 use super::spans::Span;
@@ -89,7 +89,8 @@ impl Wanted {
             Self::Function(wanted) => is_named(name, wanted),
             Self::Requests(_) => REQUEST_ENTRIES.iter().any(|&(package, entry)| {
                 is_named(name, entry)
-                    && LibraryFile::of(&tables[function.file]).is_some_and(|it| it.package() == package)
+                    && LibraryFile::of(&tables[function.file])
+                        .is_some_and(|it| it.package() == package)
             }),
         }
     }
@@ -102,7 +103,13 @@ impl Wanted {
 
 impl SampledCalls {
     pub fn new(wanted: Wanted) -> Self {
-        Self { wanted, known: Vec::new(), open: FxHashMap::default(), ended: Vec::new(), next_expiry: 0 }
+        Self {
+            wanted,
+            known: Vec::new(),
+            open: FxHashMap::default(),
+            ended: Vec::new(),
+            next_expiry: 0,
+        }
     }
 
     pub fn wanted(&self) -> &Wanted {
@@ -117,7 +124,14 @@ impl SampledCalls {
                 self.see(tables, event.thread, task, event.stack, ago(duration), duration);
             }
             Kind::TaskSample { duration, task } => {
-                self.see(tables, event.thread, task, event.stack, ago(duration), BEFORE_FIRST_TASK_SAMPLE);
+                self.see(
+                    tables,
+                    event.thread,
+                    task,
+                    event.stack,
+                    ago(duration),
+                    BEFORE_FIRST_TASK_SAMPLE,
+                );
             }
             Kind::ThreadEnd => self.close(Runner::Thread { tid: tables[event.thread].tid }),
             _ => {}
@@ -127,12 +141,27 @@ impl SampledCalls {
     #[inline]
     pub fn interval(&mut self, tables: &Tables, interval: &Interval) {
         if let Interval::Waiting(wait) = interval {
-            self.see(tables, wait.thread, wait.task, wait.stack, (wait.start, wait.end), Nanos::MAX);
+            self.see(
+                tables,
+                wait.thread,
+                wait.task,
+                wait.stack,
+                (wait.start, wait.end),
+                Nanos::MAX,
+            );
         }
     }
 
     /// `certain` is how much of `span` a call has if it is new.
-    fn see(&mut self, tables: &Tables, thread: ThreadId, task: TaskId, stack: StackId, span: Span, certain: Nanos) {
+    fn see(
+        &mut self,
+        tables: &Tables,
+        thread: ThreadId,
+        task: TaskId,
+        stack: StackId,
+        span: Span,
+        certain: Nanos,
+    ) {
         if stack.is_none() {
             return;
         }
@@ -140,11 +169,15 @@ impl SampledCalls {
         if inside.call.is_none() && self.open.is_empty() {
             return;
         }
-        let of_task = |task: TaskId| Runner::Task { pid: tables[thread].pid, name: tables[task].name };
-        let runner = if task.is_none() { Runner::Thread { tid: tables[thread].tid } } else { of_task(task) };
+        let of_task =
+            |task: TaskId| Runner::Task { pid: tables[thread].pid, name: tables[task].name };
+        let runner =
+            if task.is_none() { Runner::Thread { tid: tables[thread].tid } } else { of_task(task) };
         let goes_on = self.open.get(&runner).is_some_and(|open| {
             // Below a running coroutine lies whatever runs its loop, and below a suspended one nothing.
-            inside.call.is_some_and(|call| call == open.call || !task.is_none() && call.0 == open.call.0)
+            inside
+                .call
+                .is_some_and(|call| call == open.call || !task.is_none() && call.0 == open.call.0)
                 && (task.is_none() || span.0 <= open.range.end.saturating_add(TASK_GAP))
         });
         if !goes_on {
@@ -153,8 +186,12 @@ impl SampledCalls {
         let length = span.1 - span.0;
         let Some(call) = inside.call else {
             // A middleware can hand its request to a child task, where the handler then runs.
-            let root = awaiters(tables, task).last().and_then(|(root, _)| self.open.get_mut(&of_task(root)));
-            return root.into_iter().for_each(|open| open.add(inside.handler, length.saturating_mul(2)));
+            let root = awaiters(tables, task)
+                .last()
+                .and_then(|(root, _)| self.open.get_mut(&of_task(root)));
+            return root
+                .into_iter()
+                .for_each(|open| open.add(inside.handler, length.saturating_mul(2)));
         };
         let open = self.open.entry(runner).or_insert_with(|| {
             let start = span.1 - length.min(certain);
@@ -176,7 +213,8 @@ impl SampledCalls {
                     .take_while(|stack| !stack.is_none())
             };
             let function = |stack: StackId| tables.function_of(tables[stack].frame);
-            let outermost = outwards(stack).filter(|&at| self.wanted.is(tables, function(at))).last();
+            let outermost =
+                outwards(stack).filter(|&at| self.wanted.is(tables, function(at))).last();
             let call = outermost.map(|at| {
                 let mut callers = outwards(at).skip(1);
                 let caller = callers.find(|&outer| function(outer).kind == FunctionKind::Python);
@@ -201,7 +239,8 @@ impl SampledCalls {
         if now >= self.next_expiry {
             self.next_expiry = now.saturating_add(TASK_EXPIRY);
             let has_expired = |call: &Call| call.range.end.saturating_add(TASK_EXPIRY) < now;
-            let expired = self.open.extract_if(|_, call| !call.range.task.is_none() && has_expired(call));
+            let expired =
+                self.open.extract_if(|_, call| !call.range.task.is_none() && has_expired(call));
             self.ended.extend(expired.map(|(_, call)| call.range()));
         }
         self.ended.drain(..)

@@ -172,7 +172,9 @@ impl TaskLogs {
 
     /// The task that a server made for a request, whose range does not name it.
     pub fn only_unnamed_task_like(&self, span: Span) -> Option<TaskIndex> {
-        self.only_task_like(span, |task| self[task].is_unnamed && !self[task].suspensions.is_empty())
+        self.only_task_like(span, |task| {
+            self[task].is_unnamed && !self[task].suspensions.is_empty()
+        })
     }
 
     /// Where the trace does not say who awaits a task: the only one that began and ended with `span`.

@@ -59,10 +59,17 @@ struct TaskExplainer<'a, 'b> {
 impl Explainer<'_> {
     /// `task` needs only its name. If no sample shows it, this explains its thread. With `may_guess`,
     /// as for a request, a task that lived exactly as long as `span` will do in its place.
-    pub fn explain_task(&mut self, thread: ThreadId, task: TaskId, span: Span, may_guess: bool) -> Vec<Node> {
+    pub fn explain_task(
+        &mut self,
+        thread: ThreadId,
+        task: TaskId,
+        span: Span,
+        may_guess: bool,
+    ) -> Vec<Node> {
         let tables = self.names.tables;
         let timeline = self.timeline;
-        let Some(log) = timeline.threads.get(&tables[thread].tid).filter(|_| may_guess || !task.is_none())
+        let Some(log) =
+            timeline.threads.get(&tables[thread].tid).filter(|_| may_guess || !task.is_none())
         else {
             return self.explain(thread, &[span]);
         };

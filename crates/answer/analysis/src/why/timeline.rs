@@ -2,7 +2,8 @@
 
 use rustc_hash::FxHashMap;
 use stackloom_model::{
-    Event, Kind, Nanos, OpenRanges, Phase, StackId, StringId, Tables, TaskId, ThreadId, Trace, WaitReason, Waker,
+    Event, Kind, Nanos, OpenRanges, Phase, StackId, StringId, Tables, TaskId, ThreadId, Trace,
+    WaitReason, Waker,
 };
 
 use super::spans::{Span, overlapping, shared, skip, united};
@@ -102,9 +103,16 @@ impl ThreadLog {
     }
 
     /// The call to another server that the thread, or else its `task`, was making at `time`.
-    pub(super) fn outbound_at(&self, tables: &Tables, task: TaskId, time: Nanos) -> Option<OutboundSpan> {
+    pub(super) fn outbound_at(
+        &self,
+        tables: &Tables,
+        task: TaskId,
+        time: Nanos,
+    ) -> Option<OutboundSpan> {
         let later = &self.outbound[self.outbound.partition_point(|call| call.span.1 < time)..];
-        let is_it = |call: &&OutboundSpan| call.span.0 <= time && tables[call.task].name == tables[task].name;
+        let is_it = |call: &&OutboundSpan| {
+            call.span.0 <= time && tables[call.task].name == tables[task].name
+        };
         later.iter().take(MOST_AT_ONCE).find(is_it).copied()
     }
 
@@ -164,8 +172,18 @@ impl ThreadLog {
             waits: overlapping(&self.waits, span, |wait| (wait.start, wait.end)).to_vec(),
             samples: samples.copied().collect(),
             steps: overlapping(&self.steps, span, |step| step.span).to_vec(),
-            outbound: self.outbound.iter().filter(|call| shared(call.span, span).is_some()).copied().collect(),
-            requests: self.requests.iter().filter(|at| shared(at.0, span).is_some()).copied().collect(),
+            outbound: self
+                .outbound
+                .iter()
+                .filter(|call| shared(call.span, span).is_some())
+                .copied()
+                .collect(),
+            requests: self
+                .requests
+                .iter()
+                .filter(|at| shared(at.0, span).is_some())
+                .copied()
+                .collect(),
             ..*self
         }
     }
@@ -256,7 +274,9 @@ impl Timeline {
     pub fn retain(&mut self, spans: &[Span]) {
         let spans = united(spans.to_vec());
         let keep = |start, end| {
-            spans.get(spans.partition_point(|span| span.1 < start)).is_some_and(|span| span.0 <= end)
+            spans
+                .get(spans.partition_point(|span| span.1 < start))
+                .is_some_and(|span| span.0 <= end)
         };
         self.gil.retain(keep);
         self.suspensions.retain(|(_, seen)| keep(seen.span.0, seen.span.1));
