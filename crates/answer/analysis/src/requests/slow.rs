@@ -6,7 +6,7 @@ use stackloom_model::{Batch, MarkRange, Nanos, StringId, Trace};
 
 use super::routes::{RequestTotals, Requests, SlowCause};
 use crate::marks::percentile;
-use crate::why::{History, SampledCalls, Span, Wanted};
+use crate::why::{Activity, History, SampledCalls, Span, Wanted};
 use crate::{Analysis, OrderedMap, Scope, text};
 
 const SLOW_EXAMPLES: usize = 5;
@@ -150,7 +150,9 @@ fn compare(history: &History, trace: &Trace, scope: &Scope, examples: &Examples)
             for cause in &why.causes {
                 let part = &cause.part;
                 let place = (part.location.function.clone(), part.garbage_collection);
-                let is_anywhere = part.state == crate::why::Activity::Runnable;
+                // Which library function a thread ran most differs by chance between requests.
+                let is_anywhere = part.state == Activity::Runnable
+                    || part.state == Activity::Running && !part.location.is_own;
                 let key = (part.state, part.reason, (!is_anywhere).then_some(place));
                 let sums = causes.entry(key).or_insert_with(|| SlowCause {
                     text: text::cause_sentence(&why, cause),

@@ -143,9 +143,14 @@ fn call(frames: &[Named], has_python: bool) -> Call {
         let is_lock = !is_condition && native().any(|frame| takes_lock(frame.name));
         return if is_lock { Call::Lock } else { Call::Other };
     }
+    // Before it has a thread, anyio queues for one of a limited number.
+    let runs_in_thread = || {
+        python().any(|frame| matches!(frame.name, "to_thread" | "run_sync_in_worker_thread"))
+            && !python().any(|frame| frame.name.starts_with("acquire"))
+    };
     match python().next_back().map(|innermost| innermost.name) {
         Some("acquire") => Call::Lock,
-        Some("to_thread" | "run_sync_in_worker_thread") => Call::InThread,
+        Some(_) if runs_in_thread() => Call::InThread,
         Some(_) if python().any(Named::serves) => Call::Serve,
         Some(_) => python().find_map(Named::library_call).unwrap_or(Call::Other),
         // `SimpleQueue` is written in C.

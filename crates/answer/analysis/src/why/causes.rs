@@ -27,6 +27,8 @@ struct Manner {
     is_of_task: bool,
     is_collecting: bool,
     is_throttled: bool,
+    /// It is the work of other tasks, which kept one from its turn.
+    fills_loop: bool,
     /// A GIL's holder is a cause of its own, even if it is also waited for in another way.
     holds_gil: bool,
 }
@@ -49,6 +51,7 @@ impl End<'_> {
             reason: node.reason,
             is_of_task: !node.task.is_none(),
             is_collecting: node.is_collecting(names),
+            fills_loop: self.via.last().is_some_and(|wait| wait.state == Activity::Runnable),
             is_throttled: node.throttled_to_millicpus.is_some(),
             holds_gil: self.via.last().is_some_and(|wait| wait.reason == Some(WaitReason::Gil)),
         };
