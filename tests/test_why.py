@@ -129,7 +129,7 @@ def test_a_query_that_waits_for_a_row_is_one_wait_for_the_server(backends):  # n
     """
     variables = {name: value for name, value in backends.items() if name.startswith("PG")}
     record(source, "kernel", service_python(), **variables)
-    # One wait is for BEGIN, and one is polled every 100 ms. The server is not recorded, so the chain ends at it.
+    # One wait is for BEGIN, and one is polled every 100 ms. The server is not recorded.
     first = cause()
     assert first["place"].startswith("<module> (program.py:7) › psycopg")
     assert first["count"] <= 2 and first["waker"]["process"] == "postgres"

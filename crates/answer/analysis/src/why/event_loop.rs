@@ -81,7 +81,9 @@ impl<'a> EventLoop<'a> {
                 break;
             }
         }
-        let callbacks = waits.iter().filter(|wait| wait.task.is_none() && !is_polling(wait) && !wait.is_delay());
+        let callbacks = waits
+            .iter()
+            .filter(|wait| wait.task.is_none() && !is_polling(wait) && !wait.is_delay());
         let work = steps.iter().map(|step| step.span).chain(callbacks.map(|at| (at.start, at.end)));
         let busy = length(work.filter_map(|work| shared(work, (since, span.1))));
         if busy > (span.1 - since) / 2 { since } else { span.1 }
