@@ -18,9 +18,9 @@ const DEBUG_BUDGET: u64 = 128 << 20;
 /// The name of a task of which only the coroutine is known.
 const UNKNOWN_TASK: &str = "[unknown]";
 const UNNAMED_CODE_ADVICE: &str = "Code that was generated at run time has no names, and is shown \
-    as [generated code]. For names, run Node with --perf-basic-prof, numba with \
-    NUMBA_ENABLE_PROFILING=1, or the JVM with -XX:+PreserveFramePointer and then \
-    `jcmd PID Compiler.perfmap`.";
+    as [generated code]. For names, run Node with --perf-basic-prof; the JVM with \
+    -XX:+PreserveFramePointer, and then `jcmd PID Compiler.perfmap`; or numba with \
+    NUMBA_ENABLE_PROFILING=1, if its LLVM supports perf.";
 
 #[derive(Default)]
 struct Process {
