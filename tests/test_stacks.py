@@ -217,6 +217,34 @@ anyio.run(main, backend=sys.argv[1])
     assert "busy" not in tasks and dump["threads"][0]["task"] == "busy"
 
 
+def test_brief_tasks_keep_their_own_names(python, capture):
+    script = """
+import asyncio, sys
+def odd(): burn(0.001)
+def even(): burn(0.001)
+async def job(work): work()
+async def main():
+    for number in range(200):
+        work = odd if number % 2 else even
+        await asyncio.create_task(job(work), name=work.__name__)
+    await asyncio.gather(*[job(odd) for _ in range(50)])
+asyncio.run(main())
+print(sys.version_info >= (3, 11))
+"""
+    is_recent = record(capture, python, "-c", BURN + script).stdout.strip() == "True"
+    if capture == "kernel" and not is_recent:
+        pytest.skip("the hooks find the running task from 3.11 on")
+    tasks = support.run_json("report", "--view", "tasks")["tasks"]
+    jobs = [task for task in tasks if task["coroutine"] == "job"]
+
+    def running(prefix):
+        return sum(task["running_ns"] for task in jobs if task["name"].startswith(prefix))
+
+    assert running("[unknown]") < 0.1 * running("")
+    assert running("even") == pytest.approx(stacks_in("even")[1] * 1e6, rel=0.2)
+    assert running("Task-") > 0.05 * running("")
+
+
 @pytest.mark.exhaustive
 def test_tasks_have_names_on_a_patch_release_with_other_offsets(capture):
     script = """

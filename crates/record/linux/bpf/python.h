@@ -1,7 +1,7 @@
 // Walks the current thread's Python frames. Names are sent the first time that their code is
 // seen, because a code object can be freed before the recorder reads the sample.
 #pragma once
-#include "scratch.h"
+#include "task_name.h"
 
 // The keys of the code that the recorder has, by their remainder. One that is pushed out is sent
 // again. An LRU map would take locks, which a hook in an NMI can find held on its own CPU.
@@ -20,13 +20,6 @@ MAP(sent_code, MAP_ARRAY, u32, struct bucket, CODE_BUCKETS);
 
 #define FRAME_FIELD(type, field) (*(type *)&walk->frame_bytes[layout->field & 127])
 #define CODE_FIELD(type, field) (*(type *)&walk->code_bytes[layout->field & 255])
-
-#define OPEN_WALK(index)                             \
-    struct scratch *scratch = row(&scratches, index); \
-    if (!scratch)                                    \
-        return 0;                                    \
-    struct walk *walk = &scratch->walk;              \
-    struct layout *layout = &walk->python.layout
 
 // Whether `walk->state` is this thread's and runs Python code; if so, the walk starts there.
 INLINE int enter_state(struct walk *walk, struct layout *layout) {
@@ -200,6 +193,7 @@ INLINE int identify_code(struct walk *walk, struct layout *layout) {
     // Keys with the top bit set belong to the walker in user space.
     walk->code_key = mix(key, file) >> 1;
     walk->code_flags |= CODE_FIELD(u32, code_flags);
+    walk->is_coroutine = CODE_FIELD(u32, code_flags) & CO_COROUTINE;
     walk->tlbc = CODE_FIELD(u64, code_tlbc);
     return 1;
 }
@@ -219,6 +213,8 @@ GLOBAL int frame_step(u32 index) {
     if (layout->frame_entry_owner != ABSENT && FRAME_FIELD(u8, frame_owner) >= layout->frame_entry_owner) {
         if (walk->frames && !last->entry)
             last->entry = address;
+        if (walk->coroutine && !walk->coroutine_entry)
+            walk->coroutine_entry = address;
         walk->frame = previous;
         return previous ? MORE_FRAMES : 0;
     }
@@ -249,6 +245,10 @@ GLOBAL int frame_step(u32 index) {
     if (layout->frame_is_entry != ABSENT && FRAME_FIELD(u8, frame_is_entry)) {
         frame->entry = walk->cframe;
         walk->cframe = user_word(walk->cframe + layout->cframe_previous);
+    }
+    if (walk->is_coroutine) {
+        walk->coroutine = address;
+        walk->coroutine_entry = frame->entry;
     }
     scratch->size += sizeof *frame;
     walk->frames++;
@@ -284,12 +284,15 @@ INLINE void walk_python(u32 index, struct scratch *scratch, struct thread *threa
     walk->step = user_word(walk->state + walk->python.layout.thread_context_version);
     for (int nesting = 0; nesting < MAX_NESTED_INTERPRETERS; nesting++) {
         walk->salt = mix(mix(mix(0, image->pid), image->image), walk->interpreter);
-        walk->code = 0;
+        walk->code = walk->coroutine = walk->coroutine_entry = 0;
         // Each frame can have an entry frame above it.
         for (int block = 0; block <= 2 * MAX_PYTHON_FRAMES / 64; block++)
             if (!frame_block(index))
                 break;
         walk->cut = walk->frame != 0;
+        // Before 3.11 the entry is 1, and no address.
+        if (walk->coroutine_entry > 1 && !walk->cut)
+            name_task(index, head->time);
         if (walk->cut || !user_word(walk->interpreter + walk->python.layout.interpreter_next))
             return;
         // A subinterpreter is entered from an older one, with which the search goes on.

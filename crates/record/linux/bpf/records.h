@@ -94,6 +94,12 @@ struct code_record {
 
 enum stack_kind { NO_STACK, WHOLE_STACK, PYTHON_FRAMES };
 
+// An asyncio task's name: the N of `Task-N`, or the length and the start of ASCII text, or zeros.
+struct task_name {
+    u32 number, length;
+    char text[40];
+};
+
 // Followed by the kernel's return addresses, the Python frames and the bytes of the user stack.
 struct stack_head {
     struct registers registers;
@@ -104,6 +110,7 @@ struct stack_head {
     u8 user_mode, python_cut;
     // Changes with each callback of an event loop.
     u16 step;
+    struct task_name task_name;
 };
 
 struct python_frame {

@@ -22,6 +22,11 @@ struct walk {
     // The last frame's code, which recursion repeats, and what was learnt about it.
     u64 code, code_key, tlbc;
     u64 frames, cut, step, code_flags, gc;
+    // The frame of the outermost coroutine, and the record of the evaluator that runs it.
+    u64 is_coroutine, coroutine, coroutine_entry;
+    // These two last from one walk to the next.
+    u64 task_slot, next_task_search;
+    struct task_name task_name;
     u8 frame_bytes[128 + 8], code_bytes[256 + 8];
 };
 
@@ -37,6 +42,13 @@ struct scratch {
 
 // The loader makes it SLOTS for each CPU: the values are too large for a per-CPU map.
 MAP(scratches, MAP_ARRAY, u32, struct scratch, SLOTS);
+
+#define OPEN_WALK(index)                             \
+    struct scratch *scratch = row(&scratches, index); \
+    if (!scratch)                                    \
+        return 0;                                    \
+    struct walk *walk = &scratch->walk;              \
+    struct layout *layout = &walk->python.layout
 
 INLINE u32 scratch_index(enum slot slot) {
     return get_smp_processor_id() * SLOTS + slot;

@@ -62,6 +62,7 @@ GLOBAL int append_user_stack(u32 index, u64 at, u32 kind) {
 
     struct image image = {thread->pid, process->image};
     scratch->walk.frames = scratch->walk.cut = 0;
+    scratch->walk.task_name.number = scratch->walk.task_name.length = 0;
     walk_python(index, scratch, thread, &image);
 
     struct stack_head *stack = (void *)&scratch->record[at_most(at, MAX_BODY + 64)];
@@ -71,6 +72,7 @@ GLOBAL int append_user_stack(u32 index, u64 at, u32 kind) {
     stack->thread_state = thread->state;
     stack->gil = thread->gil;
     stack->step = scratch->walk.step;
+    stack->task_name = scratch->walk.task_name;
     stack->python_frames = scratch->walk.frames;
     stack->python_cut = scratch->walk.cut;
     return kind == WHOLE_STACK ? copy_user_stack(index, stack->registers.sp) : 0;

@@ -35,9 +35,10 @@ shared_with_bpf! {
         key: u64, address: u64, first_line: i32, flags: u32, name_size: u32, name_width: u32,
         file_size: u32, file_width: u32, table_size: u32, unused: u32,
     }
+    pub struct TaskName { number: u32, length: u32, text: [u8; 40] }
     pub struct StackHead {
         registers: UserRegisters, thread_state: u64, gil: u64, kernel_frames: u16, python_frames: u16,
-        user_mode: u8, python_cut: u8, step: u16,
+        user_mode: u8, python_cut: u8, step: u16, task_name: TaskName,
     }
     pub struct Frame { code: u64, offset: i32, gc: u32, address: u64, entry: u64 }
     pub struct Control { features: u32, stack_interval: u32 }

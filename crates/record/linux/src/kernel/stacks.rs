@@ -3,7 +3,7 @@
 use aya::maps::{Array, MapData};
 use rustc_hash::FxHashMap;
 use stackloom_cpython::GcState;
-use stackloom_model::{
+use stackloom_model::{Task, TaskId, 
     Collector, Frame, FrameId, Function, FunctionKind, Interner, Nanos, PerGeneration, Stack,
     StackId,
 };
@@ -11,7 +11,7 @@ use stackloom_resolve::{Code, CodeKey, PythonFrame, RawStack, RawStr};
 
 use super::family::Family;
 use super::program::KernelSymbols;
-use super::records::{CodeBody, CopiedStack, Head, stack_kind};
+use super::records::{TaskName, CodeBody, CopiedStack, Head, stack_kind};
 use crate::observer::Observer;
 use crate::remote::Remote;
 use crate::thread_copy::Position;
@@ -114,6 +114,7 @@ impl StackNamer {
         if !self.python.is_empty() {
             position.task =
                 self.observer.task(&mut family.resolver, out, head.pid, head.tid, &self.python);
+            position.task = with_name(position.task, &copied.head.task_name, &mut out.names);
             position.step = if position.task.is_none() { 0 } else { copied.head.step };
             self.learn_of_thread(head, copied, family, out);
         }
@@ -178,6 +179,28 @@ impl StackNamer {
         }
         stack
     }
+}
+
+/// A task is read some time after its stack, when it may have ended or another have taken its
+/// place. The name that the hook copied tells.
+fn with_name(task: TaskId, copied: &TaskName, names: &mut Interner) -> TaskId {
+    let row = names[task];
+    let found = &*names[row.name];
+    let text = &copied.text[..copied.text.len().min(copied.length as usize)];
+    let is_cut = text.len() < copied.length as usize;
+    let is_same = match copied.number {
+        0 => text.is_empty() || found.len() == copied.length as usize && found.as_bytes().starts_with(text),
+        number => found.strip_prefix("Task-").and_then(|digits| digits.parse().ok()) == Some(number),
+    };
+    if is_same || task.is_none() {
+        return task;
+    }
+    let name = match copied.number {
+        0 => format!("{}{}", String::from_utf8_lossy(text), if is_cut { "…" } else { "" }),
+        number => format!("Task-{number}"),
+    };
+    let name = names.string(&name);
+    names.intern(Task { name, coroutine: row.coroutine, ..Task::default() })
 }
 
 fn kernel_frame(symbols: &KernelSymbols, address: u64, names: &mut Interner) -> (FrameId, bool) {
