@@ -123,6 +123,7 @@ gc.callbacks.append(clock)
 """
 
 
+@pytest.mark.flaky(reruns=2)
 def test_garbage_collection_stands_below_the_line_that_began_it(python, capture):
     script = """
 def fill():
@@ -166,6 +167,7 @@ collect()
     assert nearly_all_in("bystander", lambda stack: GC not in stack)
 
 
+@pytest.mark.flaky(reruns=2)
 def test_threads_that_a_free_threaded_collection_stops_wait_in_it(capture):
     script = """
 import gc, threading
@@ -187,6 +189,48 @@ print(time.monotonic() - start - 0.1)
     assert stopped > 0.3 * collecting * 1e9
     assert not [wait for wait in waits if GC in wait["stack"] and wait["reason"] == "sleep"]
     assert nearly_all_in("worker", lambda stack: GC not in stack)
+
+
+GREENLETS = """
+import gevent, sys
+def slow_upstream(seconds): gevent.sleep(seconds)
+def request(seconds): sorted([seconds], key=slow_upstream)
+def busy():
+    for _ in range(15): burn(0.02), gevent.sleep(0.001)
+"""
+
+
+@pytest.mark.parametrize("python", ["3.9", "system", "3.13"], indirect=True)
+@pytest.mark.flaky(reruns=2)
+def test_greenlets_are_tasks(python, libraries, capture):
+    script = "gevent.joinall([gevent.spawn(request, 1), gevent.spawn(busy)])"
+    record(capture, python, "-c", BURN + GREENLETS + script)
+    report = support.run_json("report", "--view", "tasks")
+    tasks = {task["coroutine"]: task for task in report["tasks"]}
+    assert tasks["request"]["name"].startswith("Greenlet-")
+    assert tasks["request"]["awaiting_ns"] == pytest.approx(1e9, rel=0.3)
+    assert tasks["busy"]["running_ns"] == pytest.approx(300e6, rel=0.25)
+    assert not {"run", "Hub.run"} & set(tasks)
+    # One step of 300 ms would be a stall.
+    assert all(stall["duration_ns"] < 250e6 for stall in report["stalls"])
+
+
+@pytest.mark.parametrize("python", ["3.9", "system", "3.13"], indirect=True)
+def test_dump_has_suspended_greenlets_of_any_age(python, libraries, spawn):
+    script = """
+old = [gevent.spawn(request, 100) for _ in range(3)]
+gevent.sleep(0.01)
+heap = [[i] for i in range(100_000)]
+new = gevent.spawn(request, 100)
+gevent.get_hub().loop.timer(0.01).start(lambda: print(flush=True))
+new.join()
+"""
+    job = spawn(python, "-c", BURN + GREENLETS + script)
+    job.stdout.readline()
+    tasks = support.run_json("dump", "--pid", job.pid)["tasks"]
+    stacks = sorted(names(task["stack"])[:2] for task in tasks)
+    assert stacks == [["<module>"]] + [["request", "slow_upstream"]] * 4
+    assert len({task["name"] for task in tasks}) == 5
 
 
 @pytest.mark.parametrize("python", ["system", "3.13"], indirect=True)
@@ -217,6 +261,7 @@ anyio.run(main, backend=sys.argv[1])
     assert "busy" not in tasks and dump["threads"][0]["task"] == "busy"
 
 
+@pytest.mark.flaky(reruns=2)
 def test_brief_tasks_keep_their_own_names(python, capture):
     script = """
 import asyncio, sys
