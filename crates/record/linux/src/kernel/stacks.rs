@@ -3,15 +3,15 @@
 use aya::maps::{Array, MapData};
 use rustc_hash::FxHashMap;
 use stackloom_cpython::GcState;
-use stackloom_model::{Task, TaskId, 
+use stackloom_model::{
     Collector, Frame, FrameId, Function, FunctionKind, Interner, Nanos, PerGeneration, Stack,
-    StackId,
+    StackId, Task, TaskId,
 };
 use stackloom_resolve::{Code, CodeKey, PythonFrame, RawStack, RawStr};
 
 use super::family::Family;
 use super::program::KernelSymbols;
-use super::records::{TaskName, CodeBody, CopiedStack, Head, stack_kind};
+use super::records::{CodeBody, CopiedStack, Head, TaskName, stack_kind};
 use crate::observer::Observer;
 use crate::remote::Remote;
 use crate::thread_copy::Position;
@@ -189,8 +189,13 @@ fn with_name(task: TaskId, copied: &TaskName, names: &mut Interner) -> TaskId {
     let text = &copied.text[..copied.text.len().min(copied.length as usize)];
     let is_cut = text.len() < copied.length as usize;
     let is_same = match copied.number {
-        0 => text.is_empty() || found.len() == copied.length as usize && found.as_bytes().starts_with(text),
-        number => found.strip_prefix("Task-").and_then(|digits| digits.parse().ok()) == Some(number),
+        0 => {
+            text.is_empty()
+                || found.len() == copied.length as usize && found.as_bytes().starts_with(text)
+        }
+        number => {
+            found.strip_prefix("Task-").and_then(|digits| digits.parse().ok()) == Some(number)
+        }
     };
     if is_same || task.is_none() {
         return task;
