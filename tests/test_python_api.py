@@ -8,6 +8,7 @@ import venv
 from pathlib import Path
 
 import pytest
+import shapes
 import support
 from provider_support import calls, mark_counts, marks, run_python, script
 from recording_support import until
@@ -100,7 +101,7 @@ def assert_declared(record):
     declared = {
         key for base in type(record).__mro__ for key in getattr(base, "__annotations__", ())
     }
-    assert vars(record).keys() <= declared, type(record)
+    assert record.keys() <= declared, type(record)
     for key in declared:
         value = getattr(record, key)
         for item in value if isinstance(value, list) else [value]:
@@ -120,6 +121,27 @@ def test_reports_equal_the_commands_and_their_types(stackloom, source):
         assert report.to_dict() == support.run_json(*command, source)
         assert str(report) == support.run(*command, source).stdout.rstrip("\n")
         assert_declared(report)
+
+
+def test_the_generated_types_are_current():
+    for path, source in shapes.sources().items():
+        assert path.read_text() == source, "renew them with `python tests/shapes.py`"
+
+
+def test_every_view_has_a_type(stackloom, source):
+    usage = support.run("report", "--view", "absent", status=2).stderr
+    views = usage.partition("possible values: ")[2].partition("]")[0].split(", ")
+    assert len(views) >= 9
+    for view in None, *views:
+        assert_declared(stackloom.open(source).report(view))
+
+
+@pytest.mark.parametrize("library", ["polars", "pandas"])
+def test_a_reports_rows_become_columns(stackloom, source, library):
+    report = stackloom.open(source).report("cpu")
+    frame = support.package(library).DataFrame(report.functions)
+    assert frame["self_ns"].sum() == report.total_ns
+    assert list(frame["name"]) == [function.name for function in report.functions]
 
 
 def test_tables_reach_arrow_polars_and_duckdb(stackloom, source):

@@ -14,10 +14,11 @@ from collections.abc import Iterable, Mapping
 from typing import Literal, Union, overload
 
 from . import _native, reports
+from ._record import Record
 
 Path = Union[str, "os.PathLike[str]"]
 Paths = Union[Path, Iterable[Path]]
-Grouping = Literal["function", "tree", "line", "own-line", "thread", "module", "tag"]
+Grouping = Literal["function", "tree", "line", "own-line", "thread", "process", "module", "tag"]
 # Any other is `event:NAME`.
 Weight = Union[Literal["cpu", "off-cpu", "wall"], str]
 
@@ -122,8 +123,8 @@ class Trace:
         *,
         pid: int | Iterable[int] | None = None,
         tid: int | Iterable[int] | None = None,
-        start: float | None = None,
-        end: float | None = None,
+        start: float | str | None = None,
+        end: float | str | None = None,
         mark: str | None = None,
         all_threads: bool | None = None,
         plumbing: bool | None = None,
@@ -201,28 +202,39 @@ class Trace:
     def report(self, view: Literal["marks"], **flags: object) -> reports.Marks: ...
     @overload
     def report(self, view: Literal["frames"], **flags: object) -> reports.Frames: ...
-    def report(self, view: str | None = None, **flags: object) -> reports.Report:
+    @overload
+    def report(self, view: Literal["imports"], **flags: object) -> reports.Imports: ...
+    @overload
+    def report(self, view: Literal["memory"], **flags: object) -> reports.Memory: ...
+    def report(self, view: str | None = None, **flags: object) -> Record:
         """One view of `stackloom report`, or its summary. Printing it shows the command's text."""
         if view is None and any(flags.get(name) for name in ("by", "weight", "stacktags")):
             view = "cpu"
         data, text = _native.answer(self._query("report", view=view, **flags))
-        shape: type[reports.Report] = getattr(reports, (view or "summary").title())
+        shape: type[Record] = getattr(reports, (view or "summary").title())
         return shape.parse(data, text)
 
     def diff(
         self,
-        after: Path | Trace,
+        after: Path | Trace | Iterable[Path],
         *,
+        more_before: Iterable[Path] = (),
         weight: Weight | None = None,
         fail_above: float | None = None,
         **flags: object,
     ) -> reports.Diff:
-        """What grew and shrank from this trace to `after`. Its filters apply to both."""
+        """What grew and shrank from this trace to `after`. Its filters apply to both.
+
+        With several runs on each side, in `more_before` and `after`, their spread tells the noise.
+        """
         if isinstance(after, Trace) and after._whole and after._options != self._options:
             raise ValueError("diff applies the first trace's filters to both; filter only that one")
-        other = after._source if isinstance(after, Trace) else os.fsdecode(after)
-        query = self._query("diff", weight=weight, fail_above=fail_above, **flags)
-        return reports.Diff.parse(*_native.answer([*query, other]))
+        runs = {
+            "before": [self._source, *more_before],
+            "after": after._source if isinstance(after, Trace) else after,
+        }
+        keywords = {**self._options, **runs, "weight": weight, "fail_above": fail_above, **flags}
+        return reports.Diff.parse(*_native.answer(["diff", *_flags(keywords)]))
 
     def flame_graph(self, weight: Weight = "cpu") -> FlameGraph:
         return FlameGraph(_native.flame_graph(self._selection(), weight))

@@ -4,19 +4,20 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
+use schemars::JsonSchema;
 use serde::Serialize;
 use stackloom_model::{Batch, FunctionId, FunctionKind, Kind, Nanos, Tables, ThreadId, Trace};
 
 use crate::names::module_name;
 use crate::{Analysis, Scope};
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Calls {
     /// By self time, the greatest first.
     pub functions: Vec<CallTime>,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct CallTime {
     pub name: Arc<str>,
     pub module: String,

@@ -1,6 +1,7 @@
 //! Sums of costs by thread and stack, which every sample adds to.
 
 use rustc_hash::FxHashMap;
+use schemars::JsonSchema;
 use serde::Serialize;
 use stackloom_model::{Nanos, StackId, Tables, ThreadId};
 
@@ -40,7 +41,7 @@ impl std::iter::Sum for Cost {
 }
 
 /// A row's costs, as reports give them. `total` includes callees, and counts a recursive stack once.
-#[derive(Clone, Copy, Debug, Default, Serialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize, JsonSchema)]
 pub struct Times {
     /// 0 unless the report's unit is time.
     pub self_ns: Nanos,

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use schemars::JsonSchema;
 use serde::Serialize;
 use stackloom_model::{Batch, FrameId, FunctionKind, GC_FRAME, Nanos, Needs, Tables, Trace};
 
@@ -18,7 +19,7 @@ use crate::{
 /// Of the lines with the greatest self time, this many get their source text.
 const QUOTED_LINES: usize = 100;
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Cpu {
     pub total_ns: Nanos,
     pub samples: u64,
@@ -47,7 +48,7 @@ pub struct Cpu {
     pub tags: Option<Vec<TagTime>>,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct FunctionTime {
     pub name: Arc<str>,
     pub kind: FunctionKind,
@@ -63,7 +64,7 @@ pub struct FunctionTime {
     pub under: Option<Arc<str>>,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct TreeNode {
     pub depth: usize,
     #[serde(flatten)]
@@ -71,7 +72,7 @@ pub struct TreeNode {
 }
 
 /// A line's self time includes the native code that it called.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct LineTime {
     pub line: u32,
     /// Its text, for the heaviest lines of own code whose file is at hand and unchanged.
@@ -83,7 +84,7 @@ pub struct LineTime {
     pub function: FunctionTime,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct ThreadTime {
     #[serde(flatten)]
     pub thread: ThreadName,
@@ -93,7 +94,7 @@ pub struct ThreadTime {
     pub total_amount: Option<u64>,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct ProcessTime {
     pub pid: u32,
     pub name: Arc<str>,
@@ -104,7 +105,7 @@ pub struct ProcessTime {
     pub total_amount: Option<u64>,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct ModuleTime {
     pub module: String,
     #[serde(flatten)]

@@ -1,5 +1,6 @@
 //! Python's garbage collector: its CPU time, its pauses, and the lines that set it off.
 
+use schemars::JsonSchema;
 use serde::Serialize;
 use stackloom_model::{
     Batch, Function, FunctionKind, GC_FRAME, Kind, Nanos, StackId, Tables, ThreadId, Trace,
@@ -10,7 +11,7 @@ use crate::names::Names;
 use crate::stack_test::StackTest;
 use crate::{Analysis, Location, OrderedMap, Scope, ThreadName};
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Collections {
     pub total_ns: Nanos,
     /// Runs of samples in the collector. Collections between two samples are not seen.
@@ -22,7 +23,7 @@ pub struct Collections {
     pub location_ns: Nanos,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Pause {
     /// From the trace's start.
     pub time_ns: Nanos,

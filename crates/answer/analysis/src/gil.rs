@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 
+use schemars::JsonSchema;
 use serde::Serialize;
 use stackloom_model::{Event, Nanos, StackId, Tables, ThreadId, Trace, WaitReason};
 
@@ -12,7 +13,8 @@ use crate::{Location, OrderedMap, Scope, Shares, ThreadName};
 /// A longer wait than this is shared out by who held the GIL in its last stretch.
 const MEMORY: Nanos = 60_000_000_000;
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+#[schemars(rename = "Gil")]
 pub struct GilUse {
     /// Those that held it or waited for it; the longest wait first.
     pub threads: Vec<ThreadGil>,
@@ -20,7 +22,7 @@ pub struct GilUse {
     pub sampled: bool,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct ThreadGil {
     #[serde(flatten)]
     pub thread: ThreadName,
@@ -31,7 +33,7 @@ pub struct ThreadGil {
     pub max_wait_ns: Nanos,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Holder {
     #[serde(flatten)]
     pub thread: ThreadName,

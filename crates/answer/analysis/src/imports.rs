@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 
 use rustc_hash::FxHashSet;
+use schemars::JsonSchema;
 use serde::Serialize;
 use stackloom_model::{
     Batch, FrameId, Function, FunctionId, FunctionKind, LibraryFile, Nanos, Tables, Trace,
@@ -14,14 +15,14 @@ use crate::{
     Analysis, Cost, Location, OrderedMap, PathId, Paths, Profile, Profiler, Scope, Weight,
 };
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Imports {
     pub total_ns: Nanos,
     /// The greatest total first.
     pub imports: Vec<Import>,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Import {
     /// A top-level package or module.
     pub name: String,

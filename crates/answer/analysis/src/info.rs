@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use schemars::JsonSchema;
 use serde::Serialize;
 use stackloom_model::{
     Batch, CaptureKind, CpuAudit, Format, Kind, Loss, Nanos, Needs, ProcessLabels, ThreadId, Trace,
@@ -10,7 +11,7 @@ use uuid::Uuid;
 
 use crate::{Analysis, Filter, OrderedMap, Scope};
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Info {
     pub format: Format,
     pub capture: Option<CaptureKind>,
@@ -39,7 +40,7 @@ pub struct Info {
     pub facts: Vec<(String, String)>,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct TriggerInfo {
     pub rule: String,
     pub pid: u32,
@@ -50,7 +51,7 @@ pub struct TriggerInfo {
     pub duration_ns: Nanos,
 }
 
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, JsonSchema)]
 pub struct ProcessInfo {
     pub pid: u32,
     pub name: String,
@@ -62,7 +63,7 @@ pub struct ProcessInfo {
     pub systemd_unit: String,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct EventTypeCount {
     pub provider: String,
     pub name: String,

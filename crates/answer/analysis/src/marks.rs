@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::sync::Arc;
 
+use schemars::JsonSchema;
 use serde::{Serialize, Serializer};
 use stackloom_model::{
     Batch, Event, Fields, Kind, Nanos, OpenRanges, Phase, StringId, Tables, Tagged, Trace, Value,
@@ -35,6 +36,16 @@ impl MarkFields {
     }
 }
 
+impl JsonSchema for MarkFields {
+    fn schema_name() -> Cow<'static, str> {
+        "MarkFields".into()
+    }
+
+    fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+        schemars::json_schema!({ "type": "object" })
+    }
+}
+
 impl Serialize for MarkFields {
     fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
         crate::events::serialize_fields(&self.values(), out)
@@ -54,14 +65,14 @@ pub fn value_text<'a>(value: &'a Value) -> Cow<'a, str> {
     }
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Marks {
     /// The greatest total first.
     pub marks: Vec<MarkTime>,
 }
 
 /// The times are those of the ranges that ended; a percentile is the one of nearest rank.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct MarkTime {
     pub name: Arc<str>,
     /// Where marks are grouped by a field and these have it: its name, and their value.

@@ -1,5 +1,6 @@
 //! One process's resident memory over time, and whether it grows steadily.
 
+use schemars::JsonSchema;
 use serde::Serialize;
 use stackloom_model::{Counter, Nanos};
 
@@ -11,7 +12,7 @@ const PARTS: u64 = 4;
 const SHORTEST_GROWTH: Nanos = 1_000_000_000;
 const LEAST_GROWTH_BYTES: u64 = 16 << 20;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 pub struct Growth {
     /// Anonymous memory, resident or swapped, at the first reading and at the last.
     pub from_bytes: u64,

@@ -4,6 +4,7 @@ use std::cell::OnceCell;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
+use schemars::JsonSchema;
 use serde::Serialize;
 use stackloom_model::{
     FrameId, Function, FunctionKind, GC_FRAME, LibraryFile, StackId, Tables, ThreadId, import_path,
@@ -15,7 +16,7 @@ use crate::{FileLabels, PathId, Paths};
 /// Frames as text, root first.
 pub type StackText = Vec<Arc<str>>;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, JsonSchema)]
 pub struct ThreadName {
     pub thread: Arc<str>,
     pub process: Arc<str>,
@@ -24,7 +25,7 @@ pub struct ThreadName {
 }
 
 /// A stack, and the gist of it.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, JsonSchema)]
 pub struct Location {
     pub stack: StackText,
     /// The innermost frame of the program's own code, and what that called.

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use schemars::JsonSchema;
 use serde::Serialize;
 use stackloom_model::{Batch, Counter, Event, FunctionKind, Kind, Nanos, StackId, ThreadId, Trace};
 
@@ -14,13 +15,14 @@ use crate::{Analysis, Location, Scope};
 /// A sample this close to a process's end says more of it than a later wait of some idle thread.
 const LAST_MOMENTS: Nanos = 200_000_000;
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+#[schemars(rename = "Memory")]
 pub struct Processes {
     /// The greatest peak first.
     pub processes: Vec<Process>,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Process {
     pub pid: u32,
     pub name: Arc<str>,
@@ -42,7 +44,7 @@ pub struct Process {
     pub growth: Option<Growth>,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Ending {
     pub time_ns: Nanos,
     /// As a shell gives it, or -1 if unknown.

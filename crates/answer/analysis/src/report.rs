@@ -3,6 +3,7 @@
 mod main_thread;
 
 pub use main_thread::{MainThread, WallLine};
+use schemars::JsonSchema;
 use serde::Serialize;
 use stackloom_model::{Batch, Nanos, Trace};
 
@@ -21,7 +22,7 @@ use crate::tasks::{TaskTotals, Tasks};
 use crate::waits::{WaitTotals, Waits};
 use crate::{Analysis, Profiler, Scope, Weight};
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Summary {
     pub command: String,
     pub duration_ns: Nanos,

@@ -4,6 +4,7 @@ mod file;
 
 use std::cmp::Reverse;
 
+use schemars::JsonSchema;
 use serde::Serialize;
 use stackloom_model::{FrameId, FunctionKind, Tables};
 use wildmatch::WildMatch;
@@ -37,7 +38,7 @@ struct Hint {
     only_module: bool,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct TagTime {
     pub tag: String,
     /// `self` is of the stacks with this very tag, and `total` includes the tags within it.

@@ -45,6 +45,18 @@ impl Query {
     }
 }
 
+/// Defines the JSON of each answer. The Python API finds a view's type by the view's name.
+pub fn define_answers(generator: &mut schemars::SchemaGenerator) {
+    use stackloom_analysis::{diff, imports, info, processes, report, why};
+    // The summary holds the other views.
+    generator.subschema_for::<report::Summary>();
+    generator.subschema_for::<imports::Imports>();
+    generator.subschema_for::<processes::Processes>();
+    generator.subschema_for::<info::Info>();
+    generator.subschema_for::<why::Why>();
+    generator.subschema_for::<diff::Diff>();
+}
+
 /// Flags that contradict each other. The command ends with status 2, and Python raises `ValueError`.
 pub fn wrong_call(message: impl std::fmt::Display) -> anyhow::Error {
     clap::Error::raw(clap::error::ErrorKind::ValueValidation, format!("{message}\n")).into()

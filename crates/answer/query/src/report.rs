@@ -1,4 +1,5 @@
-//! `report` and `info`. A new view needs a variant of [`View`] and an arm in `answer`, and nothing else.
+//! `report` and `info`. A new view needs a variant of [`View`] and an arm in `answer`. If the summary does not
+//! hold it, its type also goes into [`crate::define_answers`].
 
 use std::io::Write;
 use std::path::PathBuf;

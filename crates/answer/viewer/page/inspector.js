@@ -44,7 +44,9 @@ function details(error) {
 }
 
 /** Shows the function, the stretch of time or the lane that a finding is about. @param {Evidence} evidence */
-function showEvidence({ weight, function: id, range, track }) {
+function showEvidence(evidence) {
+  const { function: id, range, track } = evidence;
+  const weight = /** @type {View["weight"]} */ (evidence.weight);
   const tracks = range && track !== null ? [track] : [];
   update({ weight, range, tracks, function: range ? null : id, span: null, group: null, focus: [], tab: showsProfile() ? view.tab : "flame" });
   if (range) zoomAround(range);

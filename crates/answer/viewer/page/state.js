@@ -157,7 +157,7 @@ let isDisconnected = false;
 /** How often the connection has come back. Every question is then asked again. */
 let reconnections = 0;
 
-/** @type {<Name extends keyof Questions>(name: Name, question: Questions[Name][0]) => Promise<Questions[Name][1]>} */
+/** @type {<Name extends keyof Answers>(name: Name, question: Asked<Name>) => Promise<Answers[Name]>} */
 async function ask(name, question) {
   const body = canonical({ [name]: question });
   if (isSaved) {
@@ -179,13 +179,13 @@ async function ask(name, question) {
 /**
  * Keeps the answer to the latest question of one kind. Only one is under way at a time, so that
  * dragging never builds up a queue.
- * @template {keyof Questions} Name
+ * @template {keyof Answers} Name
  */
 class Follower {
-  /** @type {Questions[Name][1] | null} */
+  /** @type {Answers[Name] | null} */
   answer = null;
   error = "";
-  /** @type {Questions[Name][0] | null} */
+  /** @type {Asked<Name> | null} */
   #question = null;
   #wanted = "";
   #busy = false;
@@ -196,7 +196,7 @@ class Follower {
     this.changed = changed;
   }
 
-  /** @param {Questions[Name][0] | null} question */
+  /** @param {Asked<Name> | null} question */
   async want(question) {
     const key = canonical(question && [question, summary.revision, reconnections]);
     if (key === this.#wanted) return;

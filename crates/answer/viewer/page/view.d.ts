@@ -6,21 +6,25 @@ type LaneName = [kind: LaneKind, level: number];
 /** One span with a class and a label, or (class -1) the share of each class among many. */
 type Run = [start: number, end: number, kind: number, ...rest: number[]];
 
-/** Each question's name, with its type and its answer's. */
-interface Questions {
-  summary: [{}, SummaryAnswer];
-  timeline: [{ range: Interval; width: number; tracks: number[] }, TimelineAnswer];
-  profile: [{ selected: Selected; inverted: boolean }, ProfileAnswer];
-  search: [{ selected: Selected; text: string }, SearchAnswer];
-  function: [{ selected: Selected; id: number }, FunctionAnswer];
-  span: [SpanAddress, SpanAnswer];
-  why: [{ track: number; range: Interval; lane: LaneKind | null }, WhyAnswer];
-  ranges: [{ key: number; order: RangeOrder }, RangesAnswer];
-  changes: [{}, ChangesAnswer];
+/** By the name of the question. */
+interface Answers {
+  summary: SummaryAnswer;
+  timeline: TimelineAnswer;
+  profile: ProfileAnswer;
+  search: SearchAnswer;
+  function: FunctionAnswer;
+  span: SpanAnswer;
+  why: WhyAnswer;
+  ranges: RangesAnswer;
+  changes: ChangesAnswer;
 }
+
+/** What the question of one name holds. */
+type Asked<Name extends keyof Answers> = Extract<Question, Record<Name, unknown>>[Name];
 
 /** All that the address keeps. */
 interface View extends Selected {
+  weight: "cpu" | "off-cpu" | "wall";
   /** `null` shows the whole trace, and follows a live one. */
   zoom: Interval | null;
   tab: "flame" | "functions" | "ranges" | "changes";

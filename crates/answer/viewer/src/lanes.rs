@@ -1,6 +1,7 @@
 //! A lane is a row of spans in time order. However many it has, drawing it reads only a few for
 //! each column of pixels.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use stackloom_analysis::states::{Interval, Wait};
 use stackloom_analysis::why::{CpuSample, Span, ThreadLog};
@@ -10,7 +11,9 @@ use crate::sums::{Cover, CoverSums, LogSums};
 use crate::tree::Tree;
 
 /// In the order in which a track shows them.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum LaneKind {
     Memory,

@@ -11,6 +11,7 @@ mod sums;
 mod tracks;
 mod tree;
 
+pub use answers::define_answers;
 pub use index::Index;
 pub use saved::write_saved_page;
 pub use server::{Server, Shared};

@@ -47,6 +47,7 @@ mod report;
 #[cfg(all(windows, target_arch = "x86_64"))]
 mod resumer;
 mod script;
+mod shapes;
 #[cfg(target_os = "linux")]
 mod snapshot;
 #[cfg(target_os = "linux")]
@@ -96,5 +97,6 @@ commands! {
     PresentFunctions => present_functions,
     #[cfg(all(windows, target_arch = "x86_64"))]
     Resumer => resumer,
+    Shapes => shapes,
     Completions => completions,
 }

@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use lines::Lines;
 use noise::{Noise, Series, Verdict};
+use schemars::JsonSchema;
 use serde::Serialize;
 use stackloom_model::{FrameId, FunctionKind, Nanos, Trace};
 
@@ -21,7 +22,7 @@ use crate::{Cost, OrderedMap, PathId, Profile, ProfileTree};
 const LARGEST_PART: f64 = 0.5;
 
 /// Times are means over each side's runs.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Diff {
     pub a_runs: usize,
     pub b_runs: usize,
@@ -46,7 +47,7 @@ pub struct Diff {
     pub frames: Vec<FramesChange>,
 }
 
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, JsonSchema)]
 pub struct Change {
     pub name: Arc<str>,
     pub kind: FunctionKind,

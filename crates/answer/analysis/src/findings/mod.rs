@@ -12,6 +12,7 @@ mod waits;
 
 use std::cmp::Reverse;
 
+use schemars::JsonSchema;
 use serde::Serialize;
 use stackloom_model::{Nanos, Trace};
 
@@ -27,7 +28,7 @@ use crate::{Location, Profile, StackText};
 const MOST_FINDINGS: usize = 5;
 const MS: Nanos = 1_000_000;
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Finding {
     pub kind: FindingKind,
     /// One or two plain sentences.
@@ -39,7 +40,7 @@ pub struct Finding {
     pub command: String,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum FindingKind {
     Cpu,

@@ -2,20 +2,21 @@
 
 use std::sync::Arc;
 
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::{Frames, Pacing, Swapchain};
 use crate::OrderedMap;
 
 /// One swap chain in two traces.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct FramesChange {
     pub process: Arc<str>,
     pub a: ChainFigures,
     pub b: ChainFigures,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct ChainFigures {
     pub frames: u64,
     #[serde(flatten)]

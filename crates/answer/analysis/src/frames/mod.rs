@@ -13,6 +13,7 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
+use schemars::JsonSchema;
 use serde::Serialize;
 use stackloom_model::{Batch, Fate, Kind, Nanos, PresentMode, Presented, Runtime, ThreadId, Trace};
 
@@ -28,7 +29,7 @@ use stackloom_model::Sequences;
 const LONGEST: usize = 25;
 const PLOT_COLUMNS: usize = 72;
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Frames {
     /// The one with the most frames first.
     pub swapchains: Vec<Swapchain>,
@@ -37,7 +38,7 @@ pub struct Frames {
     pub evidence: Evidence,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Swapchain {
     pub process: Arc<str>,
     pub pid: u32,
@@ -82,13 +83,13 @@ pub struct Swapchain {
     pub span: (Nanos, Nanos),
 }
 
-#[derive(Clone, Copy, Debug, Serialize)]
+#[derive(Clone, Copy, Debug, Serialize, JsonSchema)]
 pub struct AnimationError {
     pub mean_ns: Nanos,
     pub max_ns: Nanos,
 }
 
-#[derive(Clone, Copy, Debug, Serialize)]
+#[derive(Clone, Copy, Debug, Serialize, JsonSchema)]
 pub struct Latency {
     /// How many frames it was measured on.
     pub count: u64,
@@ -96,7 +97,7 @@ pub struct Latency {
     pub max_ns: Nanos,
 }
 
-#[derive(Clone, Copy, Debug, Serialize)]
+#[derive(Clone, Copy, Debug, Serialize, JsonSchema)]
 pub struct Frame {
     pub frame: u64,
     /// When it began, from the trace's start.

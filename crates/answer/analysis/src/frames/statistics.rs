@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
 
+use schemars::JsonSchema;
 use serde::Serialize;
 use stackloom_model::Nanos;
 
@@ -19,7 +20,7 @@ const BURST_CLOSENESS: Nanos = 4;
 const WHOLE_BURSTS: usize = 12;
 
 /// All are 0 where there is no frame time.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, JsonSchema)]
 pub struct Pacing {
     /// Frames divided by their time.
     pub fps: f64,

@@ -1,6 +1,7 @@
 //! What a presenting thread did between its presents.
 
 use rustc_hash::FxHashMap;
+use schemars::JsonSchema;
 use serde::Serialize;
 use stackloom_model::{Nanos, Tables, Trace, WaitReason};
 
@@ -8,7 +9,8 @@ use crate::Scope;
 use crate::states::{Evidence, Follower, Interval};
 
 /// The four are apart: a wait for the GIL is not also blocked time.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, JsonSchema)]
+#[schemars(rename = "FrameCosts")]
 pub struct ThreadTime {
     pub cpu_ns: Nanos,
     pub runnable_ns: Nanos,

@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 
+use schemars::JsonSchema;
 use serde::Serialize;
 use stackloom_model::{Nanos, Tables, ThreadId};
 
@@ -10,7 +11,7 @@ use crate::text::{grouped, sum};
 use crate::waits::Waits;
 use crate::{OrderedMap, Profile, ThreadName};
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct MainThread {
     #[serde(flatten)]
     pub thread: ThreadName,
@@ -19,7 +20,7 @@ pub struct MainThread {
     pub lines: Vec<WallLine>,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct WallLine {
     pub place: String,
     pub wall_ns: Nanos,

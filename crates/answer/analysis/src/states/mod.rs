@@ -17,6 +17,7 @@ mod tracker;
 pub use gil_owners::{GilOwners, Holding};
 pub(crate) use polls::{Polling, call_of};
 pub use reasons::Reasons;
+use schemars::JsonSchema;
 use serde::Serialize;
 pub(crate) use shape::{Call, Code, Shape};
 use stackloom_model::{
@@ -69,7 +70,7 @@ pub struct Wait {
 }
 
 /// How well a wait is known, from best to worst.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Evidence {
     #[default]

@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 
 use rustc_hash::{FxHashMap, FxHashSet};
+use schemars::JsonSchema;
 use serde::Serialize;
 use stackloom_model::{Event, FrameId, Nanos, StackId, StringId, Tables, TaskId};
 
@@ -12,7 +13,7 @@ use crate::states::{Call, Code, Shape};
 use crate::waits::is_most;
 use crate::{Location, OrderedMap, PathId};
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct AwaitPlace {
     /// With its heaviest stack. A task with no own code stands below the tasks that await it.
     #[serde(flatten)]
@@ -29,7 +30,7 @@ pub struct AwaitPlace {
     pub unfinished_ns: Nanos,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum AwaitKind {
     /// Waits in the middle of a request or a job.

@@ -9,6 +9,7 @@ use awaits::AwaitTotals;
 pub use awaits::{AwaitKind, AwaitPlace};
 pub(crate) use awaits::{TaskIdentity, awaited_path};
 use rustc_hash::FxHashMap;
+use schemars::JsonSchema;
 use serde::Serialize;
 use stackloom_model::{
     Event, FunctionKind, Kind, Nanos, StackId, Tables, TaskId, ThreadId, Trace, WaitReason,
@@ -20,7 +21,7 @@ use crate::{Location, OrderedMap, PathId, Scope, StackText, ThreadName};
 
 pub const DEFAULT_STALL: Nanos = 20_000_000;
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Tasks {
     /// Those that kept the loop busy longest first.
     pub tasks: Vec<TaskTime>,
@@ -32,7 +33,7 @@ pub struct Tasks {
     pub sampled: bool,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct TaskTime {
     pub name: Arc<str>,
     pub coroutine: Arc<str>,
@@ -47,7 +48,7 @@ pub struct TaskTime {
     pub awaited_by: Vec<Awaiter>,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Awaiter {
     pub task: Arc<str>,
     pub coroutine: Arc<str>,
@@ -55,7 +56,7 @@ pub struct Awaiter {
     pub stack: StackText,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Stall {
     /// From the trace's start.
     pub time_ns: Nanos,

@@ -14,6 +14,7 @@ pub(crate) use idle::is_most;
 pub(crate) use places::by_place;
 pub use places::{WaitPlace, WakerShare};
 use rustc_hash::FxHashMap;
+use schemars::JsonSchema;
 use serde::Serialize;
 use stackloom_model::{Event, FunctionId, Nanos, Tables, Trace, WaitReason, Waker};
 pub use totals::WaitTotals;
@@ -23,7 +24,7 @@ use crate::names::Names;
 use crate::states::{Call, Evidence, Follower, Interval, Shape, Tracked};
 use crate::{Location, OrderedMap, Scope, ThreadName};
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Waits {
     /// The longest first, and idle ones last.
     pub waits: Vec<WaitTime>,
@@ -38,7 +39,7 @@ pub struct Waits {
     pub sampled: bool,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct WaitTime {
     #[serde(flatten)]
     pub thread: ThreadName,
@@ -69,7 +70,7 @@ pub struct WaitTime {
     function: FunctionId,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct WakerStack {
     #[serde(flatten)]
     pub thread: ThreadName,
@@ -77,7 +78,7 @@ pub struct WakerStack {
     pub location: Location,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct LongWait {
     /// From the trace's start.
     pub time_ns: Nanos,
@@ -92,7 +93,7 @@ pub struct LongWait {
     pub waker: Option<WakerStack>,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Throttled {
     pub pid: u32,
     pub process: Arc<str>,

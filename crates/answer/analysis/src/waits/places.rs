@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 
 use rustc_hash::FxHashSet;
+use schemars::JsonSchema;
 use serde::Serialize;
 use stackloom_model::{Nanos, WaitReason, Waker};
 
@@ -11,7 +12,7 @@ use crate::{Location, OrderedMap, ThreadName};
 
 const MOST_WAKERS: usize = 3;
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct WaitPlace {
     /// With its heaviest stack. Where a thread is preempted is chance, so all of that is one place.
     #[serde(flatten)]
@@ -41,7 +42,7 @@ pub struct WaitPlace {
     pub wakers: Vec<WakerShare>,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct WakerShare {
     pub woken_by: Waker,
     pub waker: Option<WakerStack>,

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use schemars::JsonSchema;
 use serde::Serialize;
 use stackloom_model::{Nanos, WaitReason, Waker};
 
@@ -9,7 +10,7 @@ use crate::marks::MarkFields;
 use crate::states::Evidence;
 use crate::{Location, ThreadName};
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Why {
     /// The name of the mark range or the frame; empty for a bare interval.
     pub subject: Arc<str>,
@@ -48,7 +49,7 @@ pub struct Why {
     pub sampled: bool,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Activity {
     #[default]
@@ -57,7 +58,7 @@ pub enum Activity {
     Blocked,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Part {
     pub state: Activity,
     #[serde(flatten)]
@@ -105,7 +106,7 @@ pub struct OutboundCall {
 }
 
 /// Where chains of waits end: in a thread that ran or queued, or in a wait with no known waker.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Cause {
     #[serde(flatten)]
     pub part: Part,
@@ -121,7 +122,7 @@ pub struct Cause {
     pub via: Vec<Part>,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Await {
     pub task: Arc<str>,
     #[serde(flatten)]

@@ -1,6 +1,7 @@
 //! What grew and shrank since an earlier trace, as `diff` finds it.
 
 use anyhow::{Context, Result, ensure};
+use schemars::JsonSchema;
 use serde::Serialize;
 use stackloom_analysis::diff::{Change, Diff, Side};
 use stackloom_analysis::{Analysis, Unit};
@@ -10,7 +11,7 @@ use crate::index::Index;
 
 const MOST_CHANGES: usize = 100;
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct ChangesAnswer {
     /// The CPU time of the earlier trace, and of this one.
     before: Nanos,
@@ -19,7 +20,7 @@ pub struct ChangesAnswer {
     more_functions: usize,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 struct ChangeRow {
     /// `None` if this trace lacks the function.
     id: Option<FunctionId>,

@@ -1,5 +1,6 @@
 //! The findings of `report`, each with the view that shows its evidence.
 
+use schemars::JsonSchema;
 use serde::Serialize;
 use stackloom_analysis::Weight;
 use stackloom_analysis::findings::{Finding, FindingKind};
@@ -10,7 +11,7 @@ use stackloom_model::{FrameId, FunctionId, FunctionKind};
 use crate::index::Index;
 use crate::tracks::TrackId;
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct ShownFinding {
     kind: FindingKind,
     text: String,
@@ -18,7 +19,7 @@ pub struct ShownFinding {
 }
 
 /// What the page selects when a finding is clicked.
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct Evidence {
     pub weight: Weight,
     pub function: Option<FunctionId>,

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
 use rustc_hash::FxHashMap;
+use schemars::JsonSchema;
 use serde::Serialize;
 use stackloom_analysis::call_tree::{CallTree, GroupCost};
 use stackloom_analysis::{Cost, ProfileTree, SourceFile, SourceFiles, Unit, line_key};
@@ -21,7 +22,7 @@ const MOST_WHOLE_LINES: u32 = 400;
 /// How many lines are shown on either side of one that has a cost.
 const CONTEXT_LINES: u32 = 2;
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct FunctionAnswer<'a> {
     #[serde(flatten)]
     cost: FunctionCost<'a>,
@@ -36,7 +37,7 @@ pub struct FunctionAnswer<'a> {
     files: Vec<FileLines<'a>>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 struct FileLines<'a> {
     file: &'a str,
     lines: Vec<Line>,
@@ -44,7 +45,7 @@ struct FileLines<'a> {
     caveat: Option<String>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 struct Line {
     line: u32,
     total: u64,

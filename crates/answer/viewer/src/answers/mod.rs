@@ -13,6 +13,7 @@ mod why;
 use anyhow::Result;
 pub(crate) use profile::KeptCosts;
 pub(crate) use ranges::RangeOrder;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use stackloom_analysis::why::Span;
 use stackloom_analysis::{NO_STACK, SourceFiles, ThreadName, Weight, thread_name};
@@ -22,7 +23,7 @@ use crate::index::Index;
 use crate::lanes::{LaneKind, LaneName};
 use crate::tracks::{GroupKey, TrackId};
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Question {
     Summary {},
@@ -57,7 +58,7 @@ pub enum Question {
     Changes {},
 }
 
-#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Selected {
     pub range: Option<Span>,
     /// Empty for all.
@@ -66,20 +67,34 @@ pub struct Selected {
 }
 
 /// Points at one span of a lane.
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Clone, Copy, Serialize, Deserialize, JsonSchema)]
 pub struct SpanAddress {
     pub track: TrackId,
     pub lane: LaneName,
     pub start: Nanos,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 struct NamedFunction<'a> {
     id: FunctionId,
     name: &'a str,
     kind: FunctionKind,
     place: String,
     file: &'a str,
+}
+
+/// Defines the JSON of the questions and of each answer, for `page/answers.d.ts`.
+pub fn define_answers(generator: &mut schemars::SchemaGenerator) {
+    generator.subschema_for::<Question>();
+    generator.subschema_for::<summary::SummaryAnswer>();
+    generator.subschema_for::<timeline::TimelineAnswer>();
+    generator.subschema_for::<profile::ProfileAnswer>();
+    generator.subschema_for::<profile::SearchAnswer>();
+    generator.subschema_for::<function::FunctionAnswer>();
+    generator.subschema_for::<span::SpanAnswer>();
+    generator.subschema_for::<why::WhyAnswer>();
+    generator.subschema_for::<ranges::RangesAnswer>();
+    generator.subschema_for::<changes::ChangesAnswer>();
 }
 
 impl Index {

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 
 use indexmap::IndexSet;
+use schemars::JsonSchema;
 use serde::Serialize;
 use stackloom_analysis::call_tree::{CallTree, GroupCost, NodeCosts};
 use stackloom_analysis::states::{Interval, Wait};
@@ -20,7 +21,7 @@ const BOXES_PER_ROW: usize = 8;
 const MOST_FOUND: usize = 300;
 const SEPARATORS: [char; 2] = ['/', '\\'];
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct ProfileAnswer<'a> {
     total: u64,
     unit: Unit,
@@ -33,7 +34,7 @@ pub struct ProfileAnswer<'a> {
     is_whole: bool,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct SearchAnswer<'a> {
     /// The cost of the stacks that pass through a match.
     found: u64,
@@ -42,7 +43,7 @@ pub struct SearchAnswer<'a> {
     function_count: usize,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct FunctionCost<'a> {
     #[serde(flatten)]
     named: NamedFunction<'a>,

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 
 use anyhow::{Context, Result};
 use rustc_hash::FxHashMap;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use stackloom_analysis::marks::{percentile, value_text};
 use stackloom_model::Nanos;
@@ -18,7 +19,7 @@ const MOST_ROWS: usize = 100;
 const BUCKETS: usize = 30;
 
 /// Its figures are those of `report`: an unfinished range counts only as the longest.
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct RangeGroup {
     pub key: GroupKey,
     heading: &'static str,
@@ -32,14 +33,14 @@ pub struct RangeGroup {
     pub place: SpanAddress,
 }
 
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Clone, Copy, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum RangeOrder {
     Longest,
     First,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct RangesAnswer {
     name: String,
     count: usize,
@@ -48,7 +49,7 @@ pub struct RangesAnswer {
     pub rows: Vec<RangeRow>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct Bucket {
     from: Nanos,
     to: Nanos,
@@ -56,7 +57,7 @@ pub struct Bucket {
     pub longest: Option<SpanAddress>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct RangeRow {
     pub place: SpanAddress,
     nanos: Nanos,

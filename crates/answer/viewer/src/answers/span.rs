@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use schemars::JsonSchema;
 use serde::Serialize;
 use stackloom_analysis::marks::{MarkFields, value_text};
 use stackloom_analysis::states::Wait;
@@ -17,7 +18,7 @@ use crate::tracks::{Frame, TrackId};
 /// A lane gives an instant a nanosecond, which puts off the range that begins with it.
 const MOST_PUT_OFF: Nanos = 1000;
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct SpanAnswer<'a> {
     title: String,
     thread: Arc<str>,
@@ -35,7 +36,7 @@ pub struct SpanAnswer<'a> {
     waker: Option<WakerDetails<'a>>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 struct WakerDetails<'a> {
     track: TrackId,
     thread: Arc<str>,

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
+use schemars::JsonSchema;
 use serde::Serialize;
 use stackloom_analysis::why::Span;
 use stackloom_analysis::{Filter, Weight, final_threads, text, thread_name};
@@ -20,7 +21,7 @@ const FEW_TRACKS: usize = 8;
 const MOST_NOTES: usize = 20;
 const MOST_GAPS: usize = 2000;
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 enum Progress {
     Loading,
@@ -28,7 +29,7 @@ enum Progress {
     Done,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct SummaryAnswer {
     title: String,
     /// What the command's filters select, in words; empty for everything.
@@ -51,7 +52,7 @@ pub struct SummaryAnswer {
     memory: Vec<MemoryRow>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct TrackRow {
     pub id: TrackId,
     pid: u32,
@@ -63,7 +64,7 @@ pub struct TrackRow {
     pub busy: Nanos,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 struct MemoryRow {
     name: String,
     track: TrackId,
@@ -239,6 +240,9 @@ fn filter_words(filter: &Filter) -> String {
     let words = [
         listed("pid", &filter.pids),
         listed("tid", &filter.tids),
+        filter.labels.cgroup.as_ref().map(|cgroup| format!("cgroup {cgroup}")),
+        filter.labels.container.as_ref().map(|container| format!("container {container}")),
+        filter.labels.unit.as_ref().map(|unit| format!("unit {unit}")),
         filter.mark.as_ref().map(|mark| format!("inside “{mark}”")),
         filter.all_threads.then(|| "and what other threads did meanwhile".into()),
         filter.from.map(|from| format!("from {}", text::seconds(from))),

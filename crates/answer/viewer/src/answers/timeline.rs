@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::sync::LazyLock;
 
 use indexmap::IndexSet;
+use schemars::JsonSchema;
 use serde::Serialize;
 use stackloom_analysis::events::Word;
 use stackloom_analysis::text;
@@ -20,25 +21,25 @@ const WIDEST: u32 = 40_000;
 /// How many samples name the function that a thread ran in a span.
 const PROBES: usize = 15;
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct TimelineAnswer<'a> {
     labels: Vec<Cow<'a, str>>,
     tracks: Vec<DrawnTrack>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 struct DrawnTrack {
     id: TrackId,
     lanes: Vec<DrawnLane>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 struct DrawnLane {
     name: LaneName,
     runs: Vec<DrawnRun>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 #[serde(untagged)]
 enum DrawnRun {
     /// With its class and its label.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use indexmap::IndexMap;
+use schemars::JsonSchema;
 use serde::Serialize;
 use stackloom_analysis::events::Word;
 use stackloom_analysis::why::{Activity, Part, Span, Subject};
@@ -19,7 +20,7 @@ const MOST_PARTS: usize = 6;
 /// Of the threads that had the CPU while another waited for it.
 const MOST_AHEAD: usize = 2;
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct WhyAnswer {
     thread: Arc<str>,
     nanos: Nanos,
@@ -30,7 +31,7 @@ pub struct WhyAnswer {
     note: Option<&'static str>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 struct WhyPart {
     state: Option<Activity>,
     what: String,

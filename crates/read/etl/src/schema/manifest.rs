@@ -60,7 +60,7 @@ impl Carried {
         let all = (provider, 0, 0)..=(provider, u32::MAX, u16::MAX);
         let chunks: Vec<_> = self.manifest_chunks.range(all).collect();
         let whole =
-            chunks.chunk_by(|a, b| a.0.1 == b.0.1).filter(|of| of.len() == of[0].1.0.into());
+            chunks.chunk_by(|a, b| a.0.1 == b.0.1).filter(|of| of.len() == usize::from(of[0].1.0));
         let longest =
             whole.max_by_key(|of| of.iter().map(|chunk| chunk.1.1.len()).sum::<usize>())?;
         let bytes = longest.iter().map(|chunk| &*chunk.1.1).collect::<Vec<_>>().concat();
