@@ -3,19 +3,20 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
+use schemars::JsonSchema;
 use serde::Serialize;
 use stackloom_model::{Batch, Kind, Nanos, StackId, StringId, Trace};
 
 use crate::names::Names;
 use crate::{Analysis, Location, OrderedMap, Scope};
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Outbound {
     /// The greatest total first.
     pub outbound: Vec<OutboundTime>,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct OutboundTime {
     /// `address:port`, or a socket's path.
     pub peer: Arc<str>,

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
+use schemars::JsonSchema;
 use serde::Serialize;
 use stackloom_model::{
     Batch, Event, Kind, MarkRange, Nanos, OpenRanges, Phase, StackId, StringId, Tables, TaskId,
@@ -20,7 +21,7 @@ use crate::{Analysis, Location, OrderedMap, Scope, ThreadName};
 /// A call that one request makes this often is repeated.
 const REPEATS: u64 = 10;
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Requests {
     /// The greatest total first.
     pub requests: Vec<RequestTime>,
@@ -31,7 +32,7 @@ pub struct Requests {
 }
 
 /// The times are those of the requests that ended; a percentile is the one of nearest rank.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct RequestTime {
     pub name: Arc<str>,
     pub count: u64,
@@ -48,7 +49,7 @@ pub struct RequestTime {
     pub slow_causes: Vec<SlowCause>,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Slowest {
     /// From the trace's start.
     pub time_ns: Nanos,
@@ -57,7 +58,7 @@ pub struct Slowest {
 }
 
 /// The times are those of one request, on average.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct SlowCause {
     pub text: String,
     #[serde(flatten)]

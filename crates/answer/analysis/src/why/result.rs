@@ -98,7 +98,7 @@ pub struct Part {
     pub parts: Vec<Part>,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct OutboundCall {
     pub peer: Arc<str>,
     /// Empty if it could not be read.
