@@ -113,7 +113,7 @@ impl Account {
     /// Counts the time up to `to` as part of the present wait.
     pub fn count_wait(&mut self, to: Nanos, out: &mut Outbox) {
         if self.wait_kind() == Some(WaitKind::Queued) {
-            self.catch_up(to, out);
+            self.catch_up(self.arrears(out.period), to, out);
         }
         let from = std::mem::replace(&mut self.counted_to, to);
         if let Some(wait) = &mut self.wait {
@@ -125,8 +125,8 @@ impl Account {
     }
 
     /// On a busy machine the looks miss some turns on a CPU. Their time goes to the last sample.
-    fn catch_up(&mut self, to: Nanos, out: &mut Outbox) {
-        let arrears = self.arrears(out.period).min(to - self.counted_to);
+    fn catch_up(&mut self, arrears: Nanos, to: Nanos, out: &mut Outbox) {
+        let arrears = arrears.min(to - self.counted_to);
         let Some(sampled) = self.sampled.filter(|_| arrears > 0) else { return };
         self.report_wait(out);
         self.sampled = Some(sampled + arrears);
@@ -138,6 +138,14 @@ impl Account {
             self.tid,
             Fact::Ran { running: arrears, runnable: 0 },
         );
+    }
+
+    /// For a thread that has ended, which no later look can stand for.
+    pub fn settle(&mut self, out: &mut Outbox) {
+        if self.is_contended() {
+            let owed = self.owed_running.max(0).cast_unsigned();
+            self.catch_up(owed - owed % out.period, out.time, out);
+        }
     }
 
     /// The whole periods by which the samples are further behind than they may be.

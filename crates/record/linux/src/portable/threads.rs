@@ -30,7 +30,7 @@ const READING_SHARE: u64 = 2;
 const OWN_CPU: Allowance =
     Allowance { one_part_in: 4, burst: 20 * MILLISECOND, longest_pause: 50 * MILLISECOND };
 /// While threads compete for CPUs, it takes no more than one part in this many of them all.
-const CONTENDED_SHARE: u64 = 20;
+const CONTENDED_SHARE: u64 = 14;
 /// The clock of CPU time costs a system call, so it is read no more often than this.
 const CHARGE_INTERVAL: Nanos = 4 * MILLISECOND;
 /// A sampler that wakes later than this has had to wait for some thread to give up its CPU.
@@ -164,6 +164,8 @@ impl LinuxThreads {
         while let Some(tid) = self.ended.pop() {
             let Some(mut thread) = self.threads.remove(&tid) else { continue };
             thread.account.end_wait(out);
+            thread.read_schedule();
+            thread.account.settle(out);
             out.push(thread.pid, tid, Fact::ThreadEnd);
             let Some(process) = self.processes.get_mut(&thread.pid) else { continue };
             process.threads -= 1;
