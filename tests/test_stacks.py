@@ -233,6 +233,25 @@ new.join()
     assert len({task["name"] for task in tasks}) == 5
 
 
+@pytest.mark.flaky(reruns=2)
+@pytest.mark.parametrize("python", ["system"], indirect=True)
+def test_attaching_finds_old_greenlets_at_once(python, libraries, capture, spawn):
+    script = """
+old = gevent.spawn(request, 100)
+gevent.get_hub().threadpool.apply(int)
+heap = [[i] for i in range(300_000)]
+print(flush=True)
+old.join()
+"""
+    job = spawn(python, "-c", BURN + GREENLETS + script)
+    job.stdout.readline()
+    support.run("record", "--capture", capture, "--duration", 1, "--pid", job.pid)
+    report = support.run_json("report", "--view", "tasks")
+    awaiting = {task["coroutine"]: task["awaiting_ns"] for task in report["tasks"]}
+    assert set(awaiting) == {"request", "<module>"} and not report["stalls"]
+    assert awaiting["request"] > 0.7e9
+
+
 @pytest.mark.parametrize("python", ["system", "3.13"], indirect=True)
 @pytest.mark.parametrize("backend", ["asyncio", "trio"])
 def test_anyio_tasks_have_names_and_know_their_group(python, libraries, backend, spawn):

@@ -52,10 +52,11 @@ impl Code {
         self.flags & COROUTINE != 0
     }
 
-    /// Whether a greenlet that begins in this code is the event loop of gevent or eventlet.
+    /// Whether a greenlet that begins in this code is the event loop of gevent or eventlet, or a
+    /// worker of gevent's pool of real threads. Neither is a task.
     pub fn is_greenlet_hub(&self) -> bool {
         let mut parts = self.filename.rsplit(['/', '\\']);
-        matches!((parts.next(), parts.next()), (Some("hub.py"), Some("gevent" | "hubs")))
+        matches!((parts.next(), parts.next()), (Some("hub.py"), Some("gevent" | "hubs")) | (Some("threadpool.py"), Some("gevent")))
     }
 
     /// From 3.13, the interpreter pushes a frame of such code beneath an `__init__` call.

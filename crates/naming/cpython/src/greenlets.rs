@@ -30,10 +30,11 @@ const MAX_FAMILIAR: usize = 1 << 15;
 /// It then goes on by this many objects in its tour of all of them.
 const TOUR_OBJECTS: usize = 64;
 /// The first tour finds the greenlets that are older than the recording, and so goes faster.
-const FIRST_TOUR_OBJECTS: usize = 1 << 14;
+const FIRST_TOUR_OBJECTS: usize = 1 << 12;
 const FIRST_TOUR_PAUSE: Duration = Duration::from_millis(20);
 /// Greenlets that nobody seeks for longer get buried under newer objects.
 const LONGEST_PAUSE: Duration = Duration::from_millis(50);
+const OBJECTS_AT_START: usize = 1 << 20;
 const WHOLE_HEAP_OBJECTS: usize = 1 << 24;
 /// Libraries import greenlet in programs that never use it. Those are searched this seldom.
 const UNUSED_PAUSE: Duration = Duration::from_millis(500);
@@ -72,6 +73,12 @@ impl Greenlets {
         }
     }
 
+    pub fn search_at_start<M: Memory>(&mut self, heap: &Heap<M>) {
+        if self.has_gevent(heap) {
+            self.search(heap, OBJECTS_AT_START);
+        }
+    }
+
     /// Each with its frames, leaf first. An event loop's own greenlet is left out.
     pub fn suspended<M: Memory>(
         &mut self,
@@ -106,12 +113,15 @@ impl Greenlets {
         self.greenlet_module.get(heap, self.runtime, "greenlet._greenlet", &["greenlet"]).is_some()
     }
 
+    fn has_gevent<M: Memory>(&mut self, heap: &Heap<M>) -> bool {
+        self.gevent_module.get(heap, self.runtime, "gevent", &["__name__"]).is_some()
+    }
+
     fn search_if_due<M: Memory>(&mut self, heap: &Heap<M>) {
         let Some(start) = self.search.begin() else { return };
         let is_first_tour = self.tour.lists < Generations::COUNT;
         self.search(heap, if is_first_tour { FIRST_TOUR_OBJECTS } else { TOUR_OBJECTS });
-        let is_used = self.top_frame_offset.is_some()
-            || self.gevent_module.get(heap, self.runtime, "gevent", &["__name__"]).is_some();
+        let is_used = self.top_frame_offset.is_some() || self.has_gevent(heap);
         match (is_used, is_first_tour) {
             (true, true) => self.search.pause(FIRST_TOUR_PAUSE),
             (true, false) => self.search.end_within(start, LONGEST_PAUSE),

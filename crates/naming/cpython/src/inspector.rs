@@ -176,6 +176,12 @@ impl Inspector {
         self.greenlets.search_whole_heap(&Heap::new(memory, &self.interpreter.offsets));
     }
 
+    /// As [`Self::find_all_greenlets`], as a recording begins: only in a program that uses gevent,
+    /// and with a lower limit.
+    pub fn find_old_greenlets(&mut self, memory: &impl Memory) {
+        self.greenlets.search_at_start(&Heap::new(memory, &self.interpreter.offsets));
+    }
+
     /// Every task that waits and every suspended greenlet, with its frames, leaf first.
     pub fn suspended_tasks(
         &mut self,

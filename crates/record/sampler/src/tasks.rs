@@ -1,6 +1,6 @@
 //! Samples the tasks that are suspended, and so on no thread's stack.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use stackloom_model::{Collector, Event, Kind, Nanos, StackId, TaskId, TypeId};
 use stackloom_resolve::Resolver;
 
@@ -11,12 +11,17 @@ use crate::system::Processes;
 const INTERVAL: Nanos = 10 * MILLISECOND;
 const ALLOWANCE: Allowance =
     Allowance { one_part_in: 150, burst: 10 * MILLISECOND, longest_pause: Nanos::MAX };
+/// The searches for greenlets that are older than the recording may take this long in all. They
+/// are made once, and would use up the allowance of several seconds.
+const FIRST_SEARCHES: Nanos = 400 * MILLISECOND;
 
 pub struct TaskSampler {
     /// The thread of each process that was last seen in a task.
     loop_threads: FxHashMap<u32, u32>,
     sampled_at: Option<Nanos>,
     budget: Budget,
+    searched: FxHashSet<u32>,
+    searched_for: Nanos,
 }
 
 impl Default for TaskSampler {
@@ -25,6 +30,8 @@ impl Default for TaskSampler {
             loop_threads: FxHashMap::default(),
             sampled_at: None,
             budget: Budget::new(ALLOWANCE),
+            searched: FxHashSet::default(),
+            searched_for: 0,
         }
     }
 }
@@ -47,6 +54,7 @@ impl TaskSampler {
             return;
         }
         let Some(since) = self.sampled_at.replace(now) else { return };
+        self.search_new_processes(processes, resolver);
         let used = cpu_time();
         self.loop_threads.retain(|pid, _| resolver.interpreter(*pid).is_some());
         for pid in resolver.python_processes() {
@@ -58,6 +66,19 @@ impl TaskSampler {
             }
         }
         self.budget.spend(cpu_time() - used, now);
+    }
+
+    fn search_new_processes(&mut self, processes: &mut impl Processes, resolver: &mut Resolver) {
+        self.searched.retain(|&pid| resolver.interpreter(pid).is_some());
+        for pid in resolver.python_processes() {
+            if self.searched_for < FIRST_SEARCHES && self.searched.insert(pid) {
+                let used = cpu_time();
+                resolver.inspect(pid, |inspector| {
+                    processes.memory(pid).map(|memory| inspector.find_old_greenlets(&memory))
+                });
+                self.searched_for += cpu_time() - used;
+            }
+        }
     }
 }
 
