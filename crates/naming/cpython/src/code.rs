@@ -56,7 +56,10 @@ impl Code {
     /// worker of gevent's pool of real threads. Neither is a task.
     pub fn is_greenlet_hub(&self) -> bool {
         let mut parts = self.filename.rsplit(['/', '\\']);
-        matches!((parts.next(), parts.next()), (Some("hub.py"), Some("gevent" | "hubs")) | (Some("threadpool.py"), Some("gevent")))
+        matches!(
+            (parts.next(), parts.next()),
+            (Some("hub.py"), Some("gevent" | "hubs")) | (Some("threadpool.py"), Some("gevent"))
+        )
     }
 
     /// From 3.13, the interpreter pushes a frame of such code beneath an `__init__` call.
