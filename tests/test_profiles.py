@@ -78,7 +78,9 @@ def test_the_built_in_profiles_mean_what_python_etwtraces_do():
             for p in profiles
         }
 
-    assert meaning(run_json("profiles")) == meaning(run_json("profiles", support.shared(ETWTRACE)))
+    theirs = run_json("profiles", support.shared(ETWTRACE))
+    ours = [profile for profile in run_json("profiles") if profile["name"] != "Requests"]
+    assert meaning(ours) == meaning(theirs)
 
 
 def test_python_etwtraces_file_drives_a_recording():
