@@ -56,7 +56,7 @@ def test_a_query_for_each_item(serve, server, capture):
     service = serve(server)
     with service.load("/n-plus-one"):
         found = findings(capture, service.job.pid)
-    assert_leads(found, {"cpu", *WAITING}, "n-plus-one")
+    assert_leads(found, {"repeated-call" if capture == "kernel" else "cpu"}, "n-plus-one")
 
 
 @on(GUNICORN, usual="threaded")

@@ -45,11 +45,11 @@ def test_a_starved_training_loop(job_python, capture):
 
 @pytest.mark.flaky(reruns=2)
 def test_imports_agree_with_importtime(job_python, capture):
-    Path("job.py").write_text("import numpy\ndef later():\n    import pandas\nlater()")
+    Path("job.py").write_text("import polars\ndef later():\n    import pandas\nlater()")
     command = [job_python, "-X", "importtime", "job.py"]
     said = support.run("record", "--capture", capture, "--", *command).stderr
     rows = {row["name"]: row for row in support.run_json("report", "--view", "imports")["imports"]}
-    for name in ("numpy", "pandas"):
+    for name in ("polars", "pandas"):
         (microseconds,) = re.findall(rf"(\d+) \| {name}$", said, re.MULTILINE)
         assert rows[name]["total_ns"] / 1000 == pytest.approx(int(microseconds), rel=0.15)
     assert rows["pandas"]["function"] == "later"

@@ -90,7 +90,7 @@ pub(super) fn lack_of_cpu(reports: &Reports, hottest: Option<&HotLine>, found: &
                 duration(runnable),
                 duration(reports.cpu_time()),
             );
-            (FindingKind::Cpu, Rank::ByTime, runnable, text)
+            (FindingKind::Cpu, Rank::Background, runnable, text)
         }
         _ => return,
     };

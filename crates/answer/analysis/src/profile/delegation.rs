@@ -7,7 +7,7 @@
 
 use rustc_hash::FxHashMap;
 use stackloom_model::{
-    Batch, Event, Function, FunctionKind, Kind, LibraryFile, Nanos, StackId, Tables, ThreadId,
+    Batch, Event, FrameId, Function, FunctionKind, Kind, LibraryFile, Nanos, StackId, Tables, ThreadId,
     Trace, Waker,
 };
 
@@ -39,7 +39,13 @@ pub struct Charge {
 #[derive(Clone, Copy, Debug, Default)]
 struct Contents {
     libraries: Libraries,
-    is_own: bool,
+    own_frame: FrameId,
+}
+
+impl Contents {
+    fn is_own(self) -> bool {
+        !self.own_frame.is_none()
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -71,7 +77,8 @@ impl Client {
 #[derive(Clone, Copy, Debug, Default)]
 struct ThreadState {
     has_own_code: bool,
-    is_asking: bool,
+    /// The own line that is inside a library, if one is.
+    asking_at: FrameId,
     client: Client,
 }
 
@@ -113,7 +120,7 @@ impl Delegation {
             let (function, outer) =
                 (tables[stack.frame].function, self.stacks[stack.caller.index()]);
             self.stacks.push(match tables[function].is_own() {
-                true => Contents { libraries: 0, is_own: true },
+                true => Contents { libraries: 0, own_frame: stack.frame },
                 false => Contents {
                     libraries: outer.libraries | self.functions[function.index()],
                     ..outer
@@ -153,11 +160,13 @@ impl Delegation {
     fn see(&mut self, tables: &Tables, thread: ThreadId, stack: StackId) {
         let (row, contents) = (tables[thread], self.stacks[stack.index()]);
         let state = self.threads.of(thread, row.tid);
-        let is_asking = contents.is_own && contents.libraries != 0;
-        state.has_own_code |= contents.is_own;
-        if !std::mem::replace(&mut state.is_asking, is_asking) && !is_asking {
+        let is_asking = contents.is_own() && contents.libraries != 0;
+        state.has_own_code |= contents.is_own();
+        // A stack can lack its native frames, so a line asks until the thread is seen elsewhere.
+        if !is_asking && (state.asking_at.is_none() || state.asking_at == contents.own_frame) {
             return;
         }
+        state.asking_at = if is_asking { contents.own_frame } else { FrameId::NONE };
         let askers = &mut self.processes.of(thread, row.pid).askers;
         askers.retain(|asker| asker.tid != row.tid);
         if is_asking && askers.len() < MOST_ASKERS {
@@ -168,7 +177,7 @@ impl Delegation {
     fn wake(&mut self, tables: &Tables, waker: ThreadId, target: ThreadId) {
         let state = *self.threads.of(waker, tables[waker].tid);
         let client = match state {
-            ThreadState { is_asking: true, .. } => Client::Only(tables[waker].tid),
+            _ if !state.asking_at.is_none() => Client::Only(tables[waker].tid),
             ThreadState { has_own_code: true, .. } => return,
             _ => state.client,
         };
@@ -230,7 +239,7 @@ impl Analysis for Delegation {
                 Kind::ThreadEnd => self.see(tables, event.thread, StackId::NONE),
                 Kind::Sample { duration, .. } => {
                     self.see(tables, event.thread, event.stack);
-                    if !self.stacks[event.stack.index()].is_own && scope.admits(event) {
+                    if !self.stacks[event.stack.index()].is_own() && scope.admits(event) {
                         self.work(tables, event, duration);
                     }
                 }
