@@ -254,7 +254,7 @@ def test_python_m_stackloom_runs_and_captures(target):
 def test_python_m_stackloom_names_its_files():
     lines = run_python("-m", "stackloom", "--profile", "--stacktags", "--info").stdout.splitlines()
     names = {profile["name"] for profile in support.run_json("profiles", lines[0])}
-    assert names == {"Default", "Minimal", "ARM64"} and Path(lines[1]).exists()
+    assert names == {"Default", "Minimal", "ARM64", "Requests"} and Path(lines[1]).exists()
     assert lines[2].startswith(support.run("--version").stdout.strip())
     assert "no script" in run_python("-m", "stackloom", "--", "absent.py", status=2).stderr
     assert "Default" in run_python("-m", "stackloom", "profiles").stdout

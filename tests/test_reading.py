@@ -133,7 +133,8 @@ def test_marks_and_calls(tmp_path):
     assert calls["fib"]["self_ns"] == calls["fib"]["total_ns"]
     assert calls["first"]["total_ns"] >= 2e8 > calls["first"]["self_ns"]
     assert {"cpu", "waits", "calls", "marks"} <= set(run_json("report", trace))
-    assert len(run("report", trace).stdout.splitlines()) <= 50
+    _title, _findings, tables = run("report", trace).stdout.split("\n\n", 2)
+    assert len(tables.splitlines()) <= 50
 
 
 def test_names_from_a_trace_cannot_command_the_terminal(recorded):

@@ -22,6 +22,7 @@ pub const LOG_ENTRIES: usize = 2 * CHUNKS;
 /// Parts start at multiples of this, as Windows and the largest pages of aarch64 require.
 const ALIGNMENT_BYTES: usize = 64 << 10;
 pub const RING_BYTES: usize = CHUNKS * size_of::<Chunk>();
+#[cfg(any(target_os = "linux", windows))]
 pub const FILE_BYTES: usize = control_offset(SLOTS);
 const _: () = assert!(size_of::<Control>() <= ALIGNMENT_BYTES);
 

@@ -3,6 +3,11 @@ use std::io::{Result, Write};
 use super::{Detail, Table, counted, duration, percent, write_line};
 use crate::report::{MainThread, Summary, WallLine};
 
+/// The tables below the findings are cut to fit this, if they can be.
+const SCREEN_LINES: usize = 42;
+const MOST_ROWS_CUT: usize = 5;
+const LEAST_ROWS: usize = 2;
+
 /// Without `rows`, each view gets its part of one screen.
 pub fn write_summary(
     out: &mut dyn Write,
@@ -10,31 +15,36 @@ pub fn write_summary(
     rows: Option<usize>,
     stacks: bool,
 ) -> Result<()> {
-    let Summary { command, duration_ns, cpu, waits, gil, tasks, calls, marks, frames, .. } =
-        summary;
-    let crowded = [
-        summary.findings.len() > 2,
-        tasks.is_some(),
-        calls.is_some(),
-        marks.is_some(),
-        summary.requests.is_some(),
-        frames.is_some(),
-    ]
-    .contains(&true);
-    let detail = |roomy, tight| Detail {
-        rows: rows.unwrap_or(if crowded { tight } else { roomy }),
-        stacks,
-        brief: true,
-    };
-    let title: String = command.chars().take(200).collect();
+    let title: String = summary.command.chars().take(200).collect();
     let separator = if title.is_empty() { "" } else { ": " };
-    write_line(out, &format!("{title}{separator}{} recorded", duration(*duration_ns)))?;
-
+    write_line(out, &format!("{title}{separator}{} recorded", duration(summary.duration_ns)))?;
     if !summary.findings.is_empty() {
         writeln!(out)?;
         super::write_findings(out, &summary.findings)?;
     }
+    let mut tables = Vec::new();
+    for cut in 0..=MOST_ROWS_CUT {
+        let detail = |most: usize| {
+            let fitted = most.saturating_sub(cut).max(LEAST_ROWS.min(most));
+            Detail { rows: rows.unwrap_or(fitted), stacks, brief: true }
+        };
+        tables.clear();
+        write_views(&mut tables, summary, detail)?;
+        let lines = tables.iter().filter(|&&byte| byte == b'\n').count();
+        if lines <= SCREEN_LINES || rows.is_some() || stacks {
+            break;
+        }
+    }
+    out.write_all(&tables)
+}
 
+/// `detail` is given the rows that a view has on a roomy screen.
+fn write_views(
+    out: &mut dyn Write,
+    summary: &Summary,
+    detail: impl Fn(usize) -> Detail,
+) -> Result<()> {
+    let Summary { cpu, waits, gil, tasks, calls, marks, frames, .. } = summary;
     let mut views = Vec::new();
     let mut begin = |out: &mut dyn Write, view| {
         views.push(view);
@@ -42,7 +52,7 @@ pub fn write_summary(
     };
     if let Some(cpu) = cpu {
         begin(out, "cpu")?;
-        super::write_cpu(out, cpu, detail(8, 5))?;
+        super::write_cpu(out, cpu, detail(8))?;
     }
     // Every Python program collects a little.
     if let (Some(gc), Some(cpu)) = (&summary.gc, cpu)
@@ -64,35 +74,35 @@ pub fn write_summary(
         && main.lines.iter().any(|line| differs(line, main.wall_ns))
     {
         writeln!(out)?;
-        write_main_thread(out, main, detail(4, 3))?;
+        write_main_thread(out, main, detail(4))?;
     }
     if let Some(requests) = &summary.requests {
         begin(out, "requests")?;
-        super::write_requests(out, requests, detail(3, 3))?;
+        super::write_requests(out, requests, detail(3))?;
     }
     if let Some(waits) = waits {
         begin(out, "waits")?;
-        super::write_waits(out, waits, detail(5, 3))?;
+        super::write_waits(out, waits, detail(5))?;
     }
     if let Some(gil) = gil {
         begin(out, "gil")?;
-        super::write_gil(out, gil, detail(3, 2))?;
+        super::write_gil(out, gil, detail(3))?;
     }
     if let Some(tasks) = tasks {
         begin(out, "tasks")?;
-        super::write_tasks(out, tasks, detail(3, 3))?;
+        super::write_tasks(out, tasks, detail(3))?;
     }
     if let Some(calls) = calls {
         begin(out, "calls")?;
-        super::write_calls(out, calls, detail(5, 5))?;
+        super::write_calls(out, calls, detail(5))?;
     }
     if let Some(marks) = marks {
         begin(out, "marks")?;
-        super::write_marks(out, marks, detail(4, 4))?;
+        super::write_marks(out, marks, detail(8))?;
     }
     if let Some(frames) = frames {
         begin(out, "frames")?;
-        super::write_frames(out, frames, detail(2, if cpu.is_some() { 1 } else { 4 }))?;
+        super::write_frames(out, frames, detail(if cpu.is_some() { 1 } else { 4 }))?;
     }
     if views.is_empty() && summary.findings.is_empty() {
         return writeln!(
