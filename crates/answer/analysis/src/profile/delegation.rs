@@ -7,8 +7,8 @@
 
 use rustc_hash::FxHashMap;
 use stackloom_model::{
-    Batch, Event, FrameId, Function, FunctionKind, Kind, LibraryFile, Nanos, StackId, Tables, ThreadId,
-    Trace, Waker,
+    Batch, Event, FrameId, Function, FunctionKind, Kind, LibraryFile, Nanos, StackId, Tables,
+    ThreadId, Trace, Waker,
 };
 
 use crate::by_thread::ByThread;
