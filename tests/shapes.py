@@ -6,6 +6,7 @@ After a change to an answer's type, run `cargo build && python tests/shapes.py`.
 
 import json
 import subprocess
+import textwrap
 
 import support
 
@@ -72,7 +73,7 @@ def python_source(definitions):
                 default = PYTHON_DEFAULTS.get(str(field.get("type")), "None")
                 is_nullable = default == "None" and not spelt.endswith("None")
                 spelt += f"{' | None' if is_nullable else ''} = {default}"
-            lines += [f"    # {line}" for line in field.get("description", "").splitlines()]
+            lines += [f"    # {line}" for line in textwrap.wrap(field.get("description", ""), 94)]
             lines.append(f"    {key}: {spelt}")
     command = [support.tool("ruff"), "format", "--stdin-filename", PYTHON_FILE]
     return subprocess.check_output(command, input="\n".join(lines), text=True, cwd=support.ROOT)
@@ -84,7 +85,7 @@ def typescript_type(schema):
             return json.dumps(choice["const"])
         if name := referred(choice):
             return name
-        if "prefixItems" in choice:
+        if choice["type"] == "array" and "prefixItems" in choice:
             return f"[{', '.join(map(typescript_type, choice['prefixItems']))}]"
         if choice["type"] == "array":
             return f"Array<{typescript_type(choice['items'])}>"

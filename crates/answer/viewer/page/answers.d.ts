@@ -1,93 +1,193 @@
-// What the Rust side answers. Times are nanoseconds from the trace's start.
+// Generated from the Rust types by tests/shapes.py. Do not edit.
+// Times are nanoseconds from the trace's start.
 
-type FrameKind = "python" | "native" | "kernel";
-type Weight = "cpu" | "off-cpu" | "wall";
-type Interval = [from: number, to: number];
+type Activity = "running" | "runnable" | "blocked";
 
-/** A thread, or the frames of a swap chain. */
-interface Track {
-  id: number;
-  pid: number;
-  process: string;
+interface Bucket {
+  from: number;
+  to: number;
+  count: number;
+  longest: SpanAddress | null;
+}
+
+interface ChangeRow {
+  /** `None` if this trace lacks the function. */
+  id: FunctionId | null;
   name: string;
-  note: string;
-  lanes: LaneName[];
-}
-
-type LaneKind = "samples" | "states" | "gil" | "marks" | "calls" | "frames";
-type LaneName = [kind: LaneKind, level: number];
-
-/** Points at one span of a lane. */
-interface Place {
-  track: number;
-  lane: LaneName;
-  start: number;
-}
-
-interface Summary {
-  title: string;
-  progress: "loading" | "live" | "done";
-  revision: number;
-  /** Later than 0 once a live view has forgotten its oldest part. */
-  start: number;
-  end: number;
-  facts: string[];
-  notes: string[];
-  gaps: Interval[];
-  tracks: Track[];
-  slowest: { name: string; count: number; nanos: number; place: Place }[];
-}
-
-/** One span with a class and a label, or (class -1) the share of each class among many. */
-type Run = [start: number, end: number, kind: number, ...rest: number[]];
-
-interface TimelineAnswer {
-  labels: string[];
-  tracks: { id: number; lanes: { name: LaneName; runs: Run[] }[] }[];
-}
-
-interface NamedFunction {
-  id: number;
-  name: string;
-  kind: FrameKind;
+  kind: FunctionKind;
   place: string;
+  file: string;
+  /** Before, and after. */
+  own: [number, number];
+  total: [number, number];
 }
 
-interface FunctionCost extends NamedFunction {
-  own: number;
-  total: number;
+interface ChangesAnswer {
+  /** The CPU time of the earlier trace, and of this one. */
+  before: number;
+  after: number;
+  functions: Array<ChangeRow>;
+  more_functions: number;
 }
 
-interface ProfileAnswer {
-  total: number;
-  unit: "ns" | "samples";
-  functions: FunctionCost[];
-  function_count: number;
-  is_whole: boolean;
-  /** Each before its children. `function` is an index into `functions`. */
-  boxes: [depth: number, function: number, total: number][];
+interface DrawnLane {
+  name: [LaneKind, number];
+  runs: Array<DrawnRun>;
 }
 
-interface FunctionAnswer extends FunctionCost {
-  unit: "ns" | "samples";
-  whole: number;
-  callers: FunctionCost[];
-  callees: FunctionCost[];
-  more_callers: number;
-  more_callees: number;
-  files: FileLines[];
+type DrawnRun = [number, number, number, number] | [number, number, number, number, number, number, number] | [number, number, number, number, number];
+
+interface DrawnTrack {
+  id: number;
+  lanes: Array<DrawnLane>;
+}
+
+interface Evidence {
+  weight: Weight;
+  function: FunctionId | null;
+  /** The stretch of `track` to explain. */
+  range: [number, number] | null;
+  track: number | null;
 }
 
 interface FileLines {
   file: string;
-  lines: { line: number; total: number; text: string | null }[];
+  lines: Array<Line>;
+  /** Why the lines have no text, or why it may be the wrong text. */
   caveat: string | null;
 }
 
-interface SearchAnswer {
-  found: number;
-  functions: FunctionCost[];
+type FindingKind = "cpu" | "wait" | "await" | "gil" | "stall" | "gc" | "import" | "throttled" | "deadlock" | "slow-request" | "repeated-call" | "memory" | "killed" | "failed";
+
+interface FunctionAnswer {
+  id: FunctionId;
+  name: string;
+  kind: FunctionKind;
+  place: string;
+  file: string;
+  own: number;
+  total: number;
+  unit: Unit;
+  /** The cost of the whole selection. */
+  whole: number;
+  callers: Array<FunctionCost>;
+  more_callers: number;
+  callees: Array<FunctionCost>;
+  more_callees: number;
+  /** Native code can have lines in several files. */
+  files: Array<FileLines>;
+}
+
+interface FunctionCost {
+  id: FunctionId;
+  name: string;
+  kind: FunctionKind;
+  place: string;
+  file: string;
+  own: number;
+  total: number;
+}
+
+type FunctionId = number;
+
+type FunctionKind = "native" | "python" | "kernel";
+
+type LaneKind = "memory" | "frames" | "marks" | "states" | "gil" | "samples" | "calls";
+
+interface Line {
+  line: number;
+  total: number;
+  text: string | null;
+}
+
+interface MemoryRow {
+  name: string;
+  track: number;
+  peak: string;
+  last: string;
+  limit: string;
+}
+
+interface NamedFunction {
+  id: FunctionId;
+  name: string;
+  kind: FunctionKind;
+  place: string;
+  file: string;
+}
+
+interface ProfileAnswer {
+  total: number;
+  unit: Unit;
+  functions: Array<FunctionCost>;
+  /** How many functions have a cost, listed or not. */
   function_count: number;
+  /** The depth, the index among the functions, and the total; each before its children. */
+  boxes: Array<[number, number, number]>;
+  /** Whether no box was left out. */
+  is_whole: boolean;
+}
+
+type Progress = "loading" | "live" | "done";
+
+type Question = { summary: {  } } | { timeline: { range: [number, number]; width: number; tracks: Array<number> } } | { profile: { selected: Selected; inverted: boolean } } | { search: { selected: Selected; text: string } } | { function: { selected: Selected; id: FunctionId } } | { span: SpanAddress } | { why: { track: number; range: [number, number]; lane: LaneKind | null } } | { ranges: { key: number; order: RangeOrder } } | { changes: {  } };
+
+interface RangeGroup {
+  key: number;
+  heading: string;
+  name: string;
+  count: number;
+  total: number;
+  p50: number;
+  p99: number;
+  /** The length of the longest, and where it is. */
+  nanos: number;
+  place: SpanAddress;
+}
+
+type RangeOrder = "longest" | "first";
+
+interface RangeRow {
+  place: SpanAddress;
+  nanos: number;
+  /** What tells it from the others: its fields, its number or its thread. */
+  description: string;
+  unfinished: boolean;
+}
+
+interface RangesAnswer {
+  name: string;
+  count: number;
+  /** Of the ranges that ended. Each bucket is longer than the last by one factor. */
+  histogram: Array<Bucket>;
+  rows: Array<RangeRow>;
+}
+
+interface SearchAnswer {
+  /** The cost of the stacks that pass through a match. */
+  found: number;
+  /** The heaviest matches. */
+  functions: Array<FunctionCost>;
+  function_count: number;
+}
+
+interface Selected {
+  range: [number, number] | null;
+  /** Empty for all. */
+  tracks: Array<number>;
+  weight: Weight;
+}
+
+interface ShownFinding {
+  kind: FindingKind;
+  text: string;
+  evidence: Evidence;
+}
+
+interface SpanAddress {
+  track: number;
+  lane: [LaneKind, number];
+  start: number;
 }
 
 interface SpanAnswer {
@@ -95,61 +195,84 @@ interface SpanAnswer {
   thread: string;
   start: number;
   end: number;
-  /** The thread whose time a mark, a call or a frame is. */
+  /** Its length. A frame log can state another than that between its rows. */
+  nanos: number;
+  /** The thread whose time a mark, a call, a frame or a run is, if the trace can account for that. */
   owner: number | null;
-  facts: string[];
-  /** Leaf first. */
-  stack: NamedFunction[];
-  waker: { track: number | null; thread: string; time: number; stack: NamedFunction[] } | null;
+  facts: Array<string>;
+  /** Names and values. */
+  fields: Array<[string, string]>;
+  /** Of a sample or a wait, leaf first. */
+  stack: Array<NamedFunction> | null;
+  waker: WakerDetails | null;
+}
+
+interface SummaryAnswer {
+  title: string;
+  /** What the command's filters select, in words; empty for everything. */
+  filter: string;
+  progress: Progress;
+  /** Why a live view is live no longer. */
+  ending: string | null;
+  compared_with: string | null;
+  revision: number;
+  /** Later than 0 once a live view has forgotten its oldest part. */
+  start: number;
+  end: number;
+  facts: Array<string>;
+  notes: Array<string>;
+  gaps: Array<[number, number]>;
+  tracks: Array<TrackRow>;
+  findings: Array<ShownFinding>;
+  slowest: Array<RangeGroup>;
+  more_slowest: number;
+  memory: Array<MemoryRow>;
+}
+
+interface TimelineAnswer {
+  labels: Array<string>;
+  tracks: Array<DrawnTrack>;
+}
+
+interface TrackRow {
+  id: number;
+  pid: number;
+  process: string;
+  name: string;
+  note: string;
+  lanes: Array<[LaneKind, number]>;
+}
+
+type Unit = "ns" | "events" | "samples";
+
+interface WakerDetails {
+  track: number;
+  thread: string;
+  /** With its pid. */
+  process: string;
+  time: number;
+  stack: Array<NamedFunction>;
+}
+
+type Weight = string;
+
+interface WhyAnswer {
+  thread: string;
+  nanos: number;
+  /** For a frame: how long a typical one takes. The causes are of its time beyond that. */
+  typical: number | null;
+  causes: Array<[string, number]>;
+  parts: Array<WhyPart>;
+  note: string | null;
 }
 
 interface WhyPart {
-  state: "running" | "runnable" | "blocked" | null;
+  state: Activity | null;
   what: string;
   function: string;
   thread: string;
   nanos: number;
   /** Root first. */
-  stack: string[];
-  parts: WhyPart[];
-}
-
-interface WhyAnswer {
-  nanos: number;
-  causes: [sentence: string, nanos: number][];
-  parts: WhyPart[];
-  note: string | null;
-}
-
-interface Selected {
-  range: Interval | null;
-  tracks: number[];
-  weight: Weight;
-}
-
-interface Questions {
-  summary: [{}, Summary];
-  timeline: [{ range: Interval; width: number; tracks: number[] }, TimelineAnswer];
-  profile: [{ selected: Selected; inverted: boolean }, ProfileAnswer];
-  search: [{ selected: Selected; text: string }, SearchAnswer];
-  function: [{ selected: Selected; id: number }, FunctionAnswer];
-  span: [Place, SpanAnswer];
-  why: [{ track: number; range: Interval }, WhyAnswer];
-}
-
-/** All that the address keeps. */
-interface View extends Selected {
-  /** `null` shows the whole trace, and follows a live one. */
-  zoom: Interval | null;
-  tab: "flame" | "functions";
-  inverted: boolean;
-  /** The functions from the flame graph's root to the box that fills its width. */
-  focus: number[];
-  search: string;
-  sort: "own" | "total" | "name" | "place";
-  reversed: boolean;
-  span: Place | null;
-  function: number | null;
-  collapsed: number[];
-  theme: "light" | "dark" | null;
+  stack: Array<string>;
+  parts: Array<WhyPart>;
 }
