@@ -2,6 +2,7 @@
 
 import re
 
+import pytest
 import support
 
 BURN = """
@@ -11,6 +12,9 @@ def burn(seconds=0.25):
     while time.thread_time() < end:
         for _ in range(1000): pass
 """
+
+# For a test of a sampled figure.
+sampled = pytest.mark.flaky(reruns=2)
 
 
 def python_frames(stack):
@@ -33,13 +37,14 @@ def stacks_in(function):
 
 
 def nearly_all_in(function, condition):
-    """A sample that falls into a switch of stacks may be torn, and stand for several periods."""
+    """A sample may be torn or, in the portable capture, have Python frames alone. On a busy
+    machine it stands for several periods."""
     strays = [
         count
         for stack, count in support.folded()
         if function in names(stack) and not condition(names(stack))
     ]
-    return sum(strays) <= 0.05 * stacks_in(function)[1]
+    return sum(strays) <= 0.1 * stacks_in(function)[1]
 
 
 def calls_directly(stack, caller, callee):

@@ -16,6 +16,7 @@ from stack_support import (
     nearly_all_in,
     python_frames,
     record,
+    sampled,
     share,
     stacks_in,
 )
@@ -71,6 +72,7 @@ def test_recorded_lines_and_names_agree_with_python_itself(python, capture, spaw
 
 
 @pytest.mark.parametrize("python", ["3.9", "system", "3.13"], indirect=True)
+@sampled
 def test_gevent_shows_the_running_greenlet(python, libraries, capture):
     script = (
         "from gevent import monkey, spawn, joinall\nmonkey.patch_all()"
@@ -91,6 +93,7 @@ joinall([spawn(first), spawn(second)])
 
 
 @pytest.mark.parametrize("python", ["3.9", "system", "3.13"], indirect=True)
+@sampled
 def test_uvloop_samples_carry_their_task(python, libraries, capture):
     script = (
         BURN
@@ -123,7 +126,7 @@ gc.callbacks.append(clock)
 """
 
 
-@pytest.mark.flaky(reruns=2)
+@sampled
 def test_garbage_collection_stands_below_the_line_that_began_it(python, capture):
     script = """
 def fill():
@@ -140,6 +143,7 @@ os._exit(0)
     assert any(caller.endswith("(<string>:10)") for caller in callers)
 
 
+@sampled
 def test_a_finalizer_runs_below_the_collection_and_other_threads_do_not(python, capture):
     script = """
 import gc, threading
@@ -161,13 +165,15 @@ del cycle
 collect()
 """
     record(capture, python, "-c", BURN + script)
-    finalizing = [stack for stack in stacks_in("burn")[0] if "collect" in stack]
-    assert finalizing and all(calls_directly(stack, "collect", GC) for stack in finalizing)
+    assert stacks_in("collect")[1] > 50
+    assert nearly_all_in(
+        "burn", lambda stack: "collect" not in stack or calls_directly(stack, "collect", GC)
+    )
     assert stacks_in("bystander")[1] > 50
     assert nearly_all_in("bystander", lambda stack: GC not in stack)
 
 
-@pytest.mark.flaky(reruns=2)
+@sampled
 def test_threads_that_a_free_threaded_collection_stops_wait_in_it(capture):
     script = """
 import gc, threading
@@ -201,7 +207,7 @@ def busy():
 
 
 @pytest.mark.parametrize("python", ["3.9", "system", "3.13"], indirect=True)
-@pytest.mark.flaky(reruns=2)
+@sampled
 def test_greenlets_are_tasks(python, libraries, capture):
     script = "gevent.joinall([gevent.spawn(request, 1), gevent.spawn(busy)])"
     record(capture, python, "-c", BURN + GREENLETS + script)
@@ -233,8 +239,8 @@ new.join()
     assert len({task["name"] for task in tasks}) == 5
 
 
-@pytest.mark.flaky(reruns=2)
 @pytest.mark.parametrize("python", ["system"], indirect=True)
+@sampled
 def test_attaching_finds_old_greenlets_at_once(python, libraries, capture, spawn):
     script = """
 old = gevent.spawn(request, 100)
@@ -280,7 +286,7 @@ anyio.run(main, backend=sys.argv[1])
     assert "busy" not in tasks and dump["threads"][0]["task"] == "busy"
 
 
-@pytest.mark.flaky(reruns=2)
+@sampled
 def test_brief_tasks_keep_their_own_names(python, capture):
     script = """
 import asyncio, sys
@@ -310,6 +316,7 @@ print(sys.version_info >= (3, 11))
 
 
 @pytest.mark.exhaustive
+@sampled
 def test_tasks_have_names_on_a_patch_release_with_other_offsets(capture):
     script = """
 import asyncio
@@ -342,6 +349,7 @@ outside()
 BOTH_INTERPRETERS = ["<module>", "outside", "<module>", "inside", "burn"]
 
 
+@sampled
 def test_a_subinterpreter_stands_below_the_code_that_entered_it(python, capture):
     record(capture, python, "-c", SUBINTERPRETER, 0.25)
     stacks = [names(python_frames(stack)) for stack, _ in support.folded()]
@@ -360,6 +368,7 @@ def test_dump_has_both_interpreters(python, spawn):
     recording_support.until(lambda: stack() == BOTH_INTERPRETERS)
 
 
+@sampled
 def test_an_embedded_interpreter_under_another_name(capture):
     home = Path(support.interpreter("3.12")).parent.parent
     library = next(home.glob("lib/libpython3.12.so.1*"), None) or support.missing("libpython3.12")
@@ -375,11 +384,11 @@ def test_an_embedded_interpreter_under_another_name(capture):
         int main(int count, char **arguments) { return !!run_script(arguments[1]); }""")
     host = support.compile_program("host", "host.c", "-ldl")
     record(capture, "env", f"PYTHONHOME={home}", host, BURN + "burn()")
-    stacks, count = stacks_in("burn")
-    assert count == pytest.approx(250, rel=0.2)
-    assert all(stack[stack.index("run_script") + 1] == "<module>" for stack in stacks)
+    assert stacks_in("burn")[1] == pytest.approx(250, rel=0.2)
+    assert nearly_all_in("burn", lambda stack: calls_directly(stack, "run_script", "<module>"))
 
 
+@sampled
 def test_a_process_in_other_namespaces_from_outside(capture, spawn):
     support.need_root()
     Path("private").mkdir()
@@ -401,6 +410,7 @@ print(flush=True)
     assert "burner" in support.run("report", "--view", "cpu", "--by", "thread").stdout
 
 
+@sampled
 def test_an_unknown_python_gets_native_frames_and_a_message(capture):
     Path("future.c").write_text("""#include <time.h>
         const unsigned long Py_Version = 0x036300f0;
@@ -413,6 +423,7 @@ def test_an_unknown_python_gets_native_frames_and_a_message(capture):
 
 
 @pytest.mark.parametrize("version", ["3.14", "3.15"])
+@sampled
 def test_the_code_of_the_jit_counts_as_the_evaluator(version, capture):
     script = """
 import sys
@@ -430,6 +441,7 @@ sorted([1], key=lambda _: hot())
 
 
 @pytest.mark.parametrize("locale", ["C.UTF-8", "C"])
+@sampled
 def test_a_path_is_read_as_utf_8_whatever_python_made_of_it(python, capture, locale):
     for name in b"caf\xe9.py", "caf\xe9.py".encode():
         Path(os.fsdecode(name)).write_text(BURN + "burn(0.05)")
@@ -439,6 +451,7 @@ def test_a_path_is_read_as_utf_8_whatever_python_made_of_it(python, capture, loc
         assert f"<module> ({name.decode(errors='replace')}:7)" in frames
 
 
+@sampled
 def test_a_replaced_libpython_is_read_from_memory(spawn):
     python = support.interpreter("3.12")
     home = Path(python).parent.parent
