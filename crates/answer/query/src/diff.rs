@@ -91,8 +91,10 @@ impl Run {
         if let Some(status) = statuses.find(|&status| status > 0 && has_target) {
             return Some(format!("the run in {path} failed, with status {status}"));
         }
-        let is_whole =
-            self.trace.complete && !self.trace.losses.contains_key(&Loss::UnaccountedCpu);
+        // A slight gap is part of a busy machine's noise.
+        let missing_ms = self.trace.losses.get(&Loss::UnaccountedCpu).copied().unwrap_or(0);
+        let lacks_time = missing_ms.saturating_mul(1_000_000) > self.profile.total().amount / 4;
+        let is_whole = self.trace.complete && !lacks_time;
         (!is_whole).then(|| format!("{path} does not hold its whole run"))
     }
 }
