@@ -17,7 +17,13 @@ import time
 
 def parent_cpu() -> float:
     nanoseconds = 0
-    for path in glob.glob(f"/proc/{os.getppid()}/task/*/schedstat"):
+    # The portable capture samples from a child of the recorder.
+    recorder = {str(os.getppid())}
+    for path in glob.glob(f"/proc/{os.getppid()}/task/*/children"):
+        with contextlib.suppress(OSError), open(path) as file:
+            recorder.update(file.read().split())
+    recorder.discard(str(os.getpid()))
+    for path in (path for pid in recorder for path in glob.glob(f"/proc/{pid}/task/*/schedstat")):
         with contextlib.suppress(OSError), open(path) as file:
             nanoseconds += int(file.read().split()[0])
     return nanoseconds / 1e9
