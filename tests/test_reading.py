@@ -150,7 +150,7 @@ def test_wrong_calls_and_failures_name_their_cause(trace):
     assert "earlier than" in run("report", trace, "--from", 2, "--to", 1, status=2).stderr
     assert "seconds" in run("report", trace, "--from", "soon", status=2).stderr
     assert "--view cpu" in run("report", trace, "--view", "gil", "--by", "line", status=2).stderr
-    assert "--mark" in run("why", trace, status=2).stderr
+    assert "--mark" in run("why", trace, "--tid", "1,2", status=2).stderr
     assert '"first", "nap"' in run("report", trace, "--mark", "frist", status=1).stderr
     # Any real id, even 1, can be in the trace as a rival for a CPU.
     nobody = 1 << 23

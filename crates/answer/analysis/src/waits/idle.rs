@@ -113,18 +113,14 @@ pub(super) fn judge(
     work.sort_by_key(|&(tid, time)| std::cmp::Reverse((time.total, tid)));
     work.truncate(4096);
     let others_with_own_code = judge.threads.values().filter(|thread| thread.has_own_code).count();
-    let mut supervisors = FxHashMap::default();
     for (habit, idle) in habits.iter().zip(&mut idle) {
         if !*idle && habit.may_be_idle() && judge.supervises(habit) {
-            let tid = tables[habit.thread].tid;
-            let is_supervisor =
-                supervisors.entry(tid).or_insert_with(|| judge.only_supervises(tid, &work));
             // The threads that it started may have nothing to do either.
             let keeps_alive = habit.is_unfinished
                 && others_with_own_code > 1
                 && habit.shape.call != Call::Join
                 && is_most(habit.time.total, recorded);
-            *idle = *is_supervisor || keeps_alive;
+            *idle = keeps_alive || judge.only_supervises(habit, &work);
         }
     }
     idle
@@ -248,14 +244,15 @@ impl Judge<'_> {
                     && matches!(habit.reason, WaitReason::Sleep | WaitReason::Child))
     }
 
-    /// Whether the thread does little but sleep and join, while others work.
-    fn only_supervises(&self, tid: u32, work: &[(u32, TimeSpent)]) -> bool {
+    /// Whether the thread does little but sleep and join, and others worked during these waits.
+    fn only_supervises(&self, habit: &Habit, work: &[(u32, TimeSpent)]) -> bool {
+        let tid = self.tables[habit.thread].tid;
         let Some(thread) = self.threads.get(&tid) else { return false };
-        let time = thread.supervising;
         let others = work.iter().filter(|(worker, _)| *worker != tid);
-        let meanwhile =
-            others.fold(0, |sum: Nanos, (_, work)| sum.saturating_add(work.during(time)));
-        is_most(time.total, thread.last().saturating_sub(time.first)) && meanwhile >= time.total / 2
+        let meanwhile = others.map(|(_, work)| work.during(habit.time));
+        let all = thread.supervising;
+        is_most(all.total, thread.last().saturating_sub(all.first))
+            && meanwhile.fold(0, Nanos::saturating_add) >= habit.time.total / 2
     }
 }
 

@@ -93,6 +93,18 @@ fn a_main_thread_that_joins_is_idle_only_while_others_work_and_outside_a_range()
 }
 
 #[test]
+fn a_sleep_after_the_others_have_done_their_work_is_not_idle() {
+    let mut script = Script::default();
+    let [main, workers @ ..] = script.threads(["main", "a", "b", "c"]);
+    workers.iter().for_each(|&worker| script.burn(0, 200_000, worker, "work@app.py"));
+    script.wait((0, 200_000), main, Lock, "main@app.py;join@std/threading.py", workers[0]);
+    script.wait((200_000, SECOND), main, Sleep, "pause@app.py", IDLE);
+    let places = script.run(WaitsAnalysis::default()).places;
+    let idle: Vec<_> = places.iter().map(|place| (place.reason, place.idle)).collect();
+    assert_eq!(idle, [(Sleep, false), (Lock, true)]);
+}
+
+#[test]
 fn threads_that_only_an_exit_woke_are_stuck_and_share_their_place() {
     let mut script = Script::default();
     let [main, a, b, late] = script.threads(["main", "a", "b", "late"]);
