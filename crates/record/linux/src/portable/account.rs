@@ -18,6 +18,8 @@ const IDLE_AFTER: Nanos = 100 * MILLISECOND;
 pub const LONG_QUEUEING: Nanos = 250 * MICROSECOND;
 /// For this long after such a wait, the thread is taken to compete for CPUs.
 const CONTENTION_LIFE: Nanos = 500 * MILLISECOND;
+/// About how many turns on a CPU the usual wait for one is the mean of.
+const RECENT_TURNS: u64 = 8;
 /// By how many periods the samples may be ahead of the scheduler's total, or behind it. Without
 /// that room, the first sample of each turn on a CPU would weigh more or less than the others.
 const LEEWAY_PERIODS: i64 = 4;
@@ -51,6 +53,8 @@ pub struct Account {
     owed_running: i64,
     owed_runnable: i64,
     contended_until: Nanos,
+    /// How long it has lately waited for each turn on a CPU.
+    pub usual_queueing: Nanos,
     /// The CPU time that the last sample stands for so far, if there has been one.
     sampled: Option<Nanos>,
     wait: Option<Wait>,
@@ -66,6 +70,7 @@ impl Account {
             owed_running: 0,
             owed_runnable: 0,
             contended_until: 0,
+            usual_queueing: 0,
             sampled: None,
             wait: None,
         }
@@ -81,6 +86,10 @@ impl Account {
         };
         self.owed_running += growth.running.cast_signed();
         self.owed_runnable += growth.runnable.cast_signed();
+        if let Some(queueing) = growth.runnable.checked_div(growth.turns) {
+            self.usual_queueing =
+                (self.usual_queueing * (RECENT_TURNS - 1) + queueing) / RECENT_TURNS;
+        }
         if growth.runnable > LONG_QUEUEING {
             self.contended_until = self.counted_to + growth.runnable + CONTENTION_LIFE;
         }

@@ -17,6 +17,8 @@ const PATIENT_REFUSALS: u32 = 3;
 /// Where no CPU is idle, a thread waits behind the sampler too. A longer wait than this is the
 /// doing of other programs.
 const MAX_QUEUEING_COST: Nanos = 200 * MICROSECOND;
+/// A usual wait for a CPU up to this long may come from one stall, and is not charged to stops.
+const SHORT_QUEUE: Nanos = 5 * MILLISECOND;
 /// Through a pause in the stops that is no longer than this, the last sample stands.
 const BRIEF_PAUSE: Nanos = 5 * MILLISECOND;
 /// On a single CPU that the sampler gets only when a thread gives it up, no sample is ever fair.
@@ -185,7 +187,10 @@ impl Look<'_> {
     /// `stopped` includes the rest of a system call that the thread was in.
     fn charge(&mut self, stopped: Nanos, queued: Nanos, is_in_call: bool, holds_gil: bool) {
         let stopped = if is_in_call { stopped.min(MAX_QUEUEING_COST) } else { stopped };
-        let cost = stopped + queued.min(MAX_QUEUEING_COST);
+        // A stop sends the thread to the end of the queue. That has measured at about twice its usual
+        // wait, which includes the brief ones behind the sampler.
+        let lost_turn = 2 * self.thread.account.usual_queueing.saturating_sub(SHORT_QUEUE);
+        let cost = stopped + queued.min(MAX_QUEUEING_COST) + lost_turn;
         let time = now();
         self.thread.stops.spend(cost, time);
         if holds_gil {
