@@ -210,3 +210,14 @@ def test_own_code_is_told_by_how_it_was_installed():
 
     assert own() == {**dict.fromkeys(names, False), "job": True, "shop": True}
     assert own("--own", "vendored") == {**dict.fromkeys(["job", *names], False), "vendored": True}
+
+
+def test_a_sampled_wait_asks_from_its_start_though_it_is_told_at_its_end():
+    program = Program()
+    program.run(0, 10, "load:21 polars/read")
+    waiting = {"numbers": {14: 0, 15: LOCK, 12: 0, 13: 2}, "deltas": {10: 250 * MS, 31: 0}}
+    program.event(260, 2, "wait", program.main, program.at("rank:31 polars/collect"), **waiting)
+    program.run(10, 260, "polars/sort", program.worker(1))
+    program.write("trace.loom")
+    lines = support.run_json("report", "--by", "own-line")["own_lines"]
+    assert {row["line"]: row["self_ns"] / MS for row in lines} == {31: 250, 21: 10}

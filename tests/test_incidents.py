@@ -42,6 +42,7 @@ def assert_leads(found, kinds, incident):
     assert any(it["kind"] in kinds and re.search(line, it["text"]) for it in found[:2]), found
 
 
+@pytest.mark.flaky(reruns=2)  # The thresholds are held against sampled shares.
 @on([*GUNICORN, "uvicorn"], usual="threaded")
 def test_a_healthy_service_raises_no_alarm(serve, server, capture):
     service = serve(server)

@@ -40,7 +40,7 @@ fn names_hash_to_the_guids_that_windows_gives_them() {
 #[test]
 fn merged_profiles_share_their_collectors() {
     let plan = select(&["minimal".into(), "Default.Verbose".into()], Mode::File).unwrap().plan;
-    assert_eq!(plan, select(&[], Mode::File).unwrap().plan);
+    assert_eq!(plan, select(&["Default".into()], Mode::File).unwrap().plan);
     assert_eq!(plan.buffer_bytes(0), 512 << 20);
 }
 

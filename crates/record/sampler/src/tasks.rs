@@ -9,8 +9,9 @@ use crate::clock::{MILLISECOND, cpu_time};
 use crate::system::Processes;
 
 const INTERVAL: Nanos = 10 * MILLISECOND;
+/// The burst covers the first round, which reads the names of all the code that it meets.
 const ALLOWANCE: Allowance =
-    Allowance { one_part_in: 150, burst: 10 * MILLISECOND, longest_pause: Nanos::MAX };
+    Allowance { one_part_in: 150, burst: 60 * MILLISECOND, longest_pause: Nanos::MAX };
 /// The searches for greenlets that are older than the recording may take this long in all. They
 /// are made once, and would use up the allowance of several seconds.
 const FIRST_SEARCHES: Nanos = 400 * MILLISECOND;

@@ -17,6 +17,10 @@ const WAIT_DURATION_PERCENT: u64 = 5;
 const LEAST_WAITED: Nanos = 20 * MS;
 /// Shorter ones are what any query or write takes. They matter only if they are most of the time.
 const LONG_WAIT: Nanos = 10 * MS;
+/// Suspended tasks are sampled seldom, so that many brief awaits can look like a long one. But each
+/// of those costs its line some CPU, of which a long one takes next to none.
+const LONG_AWAIT: Nanos = 100 * MS;
+const AWAIT_PER_CPU: u64 = 20;
 const MOST_WAITS: usize = 3;
 
 pub(super) fn waited_for(reason: WaitReason) -> &'static str {
@@ -199,13 +203,27 @@ fn starved_loop(reports: &Reports, total_ns: Nanos, place: &WaitPlace) -> Option
     Some(Finding { kind: FindingKind::Wait, text, total_ns, stack, command })
 }
 
+/// 0 unless it is among the lines that used most.
+fn cpu_at(reports: &Reports, location: &Location) -> Nanos {
+    const MOST_LINES: usize = 100;
+    let (tables, profile) = (&reports.trace.tables, reports.profile);
+    let times = profile.costs().map(|(path, cost)| (path, cost.amount));
+    let mut names = Names::new(tables, false);
+    let mut lines = profile.paths.by_own_line(tables, times).into_iter().take(MOST_LINES);
+    let line =
+        lines.find(|it| names.location_in(&profile.paths, it.path).line() == location.line());
+    line.map_or(0, |line| line.total)
+}
+
 fn awaited<'a>(
     reports: &Reports,
     total_ns: Nanos,
     places: &[&'a AwaitPlace],
 ) -> Option<(&'a Location, Finding)> {
     let first = places[0];
-    if !reports.matters(total_ns, first.max_ns >= 4 * LONG_WAIT) {
+    if !reports.matters(total_ns, first.max_ns >= LONG_AWAIT)
+        || total_ns / AWAIT_PER_CPU < cpu_at(reports, &first.location)
+    {
         return None;
     }
     let (tasks, total) = (counted(first.tasks as u64, "task"), duration(total_ns));

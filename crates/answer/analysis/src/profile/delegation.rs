@@ -20,6 +20,9 @@ const MOST_GENERATIONS: usize = 16;
 /// With more threads than this in own code, overlap in time says nothing.
 const MOST_ASKERS: usize = 64;
 
+/// A longer wait comes as several samples.
+const LONGEST_WAIT_SAMPLE: Nanos = 400_000_000;
+
 /// A set of libraries, a bit each. Past the number of bits, the last ones are shared.
 type Libraries = u128;
 /// Stands for every library whose calls wait for other processes.
@@ -105,6 +108,10 @@ pub struct Delegation {
     /// By the worker, its stack, and those who may have asked.
     worked: OrderedMap<(ThreadId, StackId), ByAskers>,
     candidates: Vec<Asker>,
+    /// A sampled wait is told of when it is over. Events are then held back, so that it can take
+    /// its place at its start.
+    has_sampled_waits: bool,
+    held: Vec<Event>,
 }
 
 impl Delegation {
@@ -153,6 +160,44 @@ impl Delegation {
         let bit = *self.bits.entry(name.into()).or_insert(next);
         let bit = FIRST_LIBRARY_BIT + bit % (Libraries::BITS as usize - FIRST_LIBRARY_BIT);
         1 << bit | if waits_for_children { CHILDREN } else { 0 }
+    }
+
+    fn release(&mut self, tables: &Tables, until: Nanos, scope: &Scope) {
+        let mut held = std::mem::take(&mut self.held);
+        held.sort_by_key(|event| event.time);
+        let ready = held.partition_point(|event| event.time <= until);
+        held.drain(..ready).for_each(|event| self.step(tables, &event, scope));
+        self.held = held;
+    }
+
+    #[inline]
+    fn step(&mut self, tables: &Tables, event: &Event, scope: &Scope) {
+        match event.kind {
+            Kind::ProcessStart { parent, .. } => {
+                let process = self.processes.of(event.thread, tables[event.thread].pid);
+                *process = ProcessState { parent, askers: Vec::new() };
+            }
+            _ if !self.has_own_code => {}
+            Kind::ThreadEnd => self.see(tables, event.thread, StackId::NONE),
+            Kind::Sample { duration, .. } => {
+                self.see(tables, event.thread, event.stack);
+                if !self.stacks[event.stack.index()].is_own() && scope.admits(event) {
+                    self.work(tables, event, duration);
+                }
+            }
+            Kind::Wake { target, by: Waker::Thread } => {
+                if !event.stack.is_none() {
+                    self.see(tables, event.thread, event.stack);
+                }
+                self.wake(tables, event.thread, target);
+            }
+            Kind::Switch { .. } | Kind::WaitSample { .. } | Kind::Waiting { .. }
+                if !event.stack.is_none() =>
+            {
+                self.see(tables, event.thread, event.stack);
+            }
+            _ => {}
+        }
     }
 
     /// Notes where a thread is now.
@@ -229,38 +274,23 @@ impl Analysis for Delegation {
         if self.has_own_code {
             self.meet_stacks(tables);
         }
-        for event in &batch.events {
-            match event.kind {
-                Kind::ProcessStart { parent, .. } => {
-                    let process = self.processes.of(event.thread, tables[event.thread].pid);
-                    *process = ProcessState { parent, askers: Vec::new() };
-                }
-                _ if !self.has_own_code => {}
-                Kind::ThreadEnd => self.see(tables, event.thread, StackId::NONE),
-                Kind::Sample { duration, .. } => {
-                    self.see(tables, event.thread, event.stack);
-                    if !self.stacks[event.stack.index()].is_own() && scope.admits(event) {
-                        self.work(tables, event, duration);
-                    }
-                }
-                Kind::Wake { target, by: Waker::Thread } => {
-                    if !event.stack.is_none() {
-                        self.see(tables, event.thread, event.stack);
-                    }
-                    self.wake(tables, event.thread, target);
-                }
-                Kind::Switch { .. } | Kind::WaitSample { .. } | Kind::Waiting { .. }
-                    if !event.stack.is_none() =>
-                {
-                    self.see(tables, event.thread, event.stack);
-                }
-                _ => {}
-            }
+        self.has_sampled_waits = self.has_sampled_waits
+            || batch.events.iter().any(|event| matches!(event.kind, Kind::WaitSample { .. }));
+        if !self.has_sampled_waits {
+            return batch.events.iter().for_each(|event| self.step(tables, event, scope));
         }
+        self.held.extend(batch.events.iter().map(|&event| match event.kind {
+            Kind::WaitSample { duration, .. } => {
+                Event { time: event.time.saturating_sub(duration), ..event }
+            }
+            _ => event,
+        }));
+        self.release(tables, trace.end.saturating_sub(LONGEST_WAIT_SAMPLE), scope);
     }
 
-    fn finish(self, trace: &Trace, _: &Scope) -> Vec<Charge> {
+    fn finish(mut self, trace: &Trace, scope: &Scope) -> Vec<Charge> {
         let tables = &trace.tables;
+        self.release(tables, Nanos::MAX, scope);
         let mut charges = Vec::new();
         for ((thread, stack), times) in self.worked {
             let state = self.threads.get(&tables[thread].tid).copied().unwrap_or_default();
