@@ -209,4 +209,5 @@ def test_the_slowest_request_of_an_unmodified_server(spawn, backends, server, ca
     print(run("report", "--view", "requests").stdout)
     slowest = run_json("report", "--view", "requests")["requests"][0]
     assert slowest["count"] >= 2 and 250 * MS < slowest["p50_ns"] < 450 * MS
-    assert planted_line("upstream") in cause()["place"]
+    # In the first moments the recorder still searches the heap for greenlets.
+    assert planted_line("upstream") in cause("--from", 0.7)["place"]

@@ -134,11 +134,14 @@ fn wait<'a>(
 ) -> Option<(&'a Location, Finding)> {
     let first = places[0];
     let is_long = first.blocked_ns / first.count.max(1) >= LONG_WAIT || first.max_ns > total_ns / 4;
+    // However brief each wait for a batch is, the loop could have had the batch at once.
+    if reports.matters(total_ns, true)
+        && let Some(finding) = starved_loop(reports, total_ns, first)
+    {
+        return Some((&first.location, finding));
+    }
     if !reports.matters(total_ns, is_long) {
         return None;
-    }
-    if let Some(finding) = starved_loop(reports, total_ns, first) {
-        return Some((&first.location, finding));
     }
     let reasons = grouped(places, |place| place.reason, |place| place.blocked_ns);
     let reasons = reasons.iter().take(2).filter(|(time, _)| is_at_least(*time, 5, total_ns));
