@@ -108,10 +108,12 @@ impl Analysis for SummaryAnalysis {
         let imports = Imports::of(&profile, &trace.tables);
         let processes = self.processes.finish(trace, scope);
         let (requests, outbound) = self.requests.finish(trace, scope);
-        let (from, to) = scope.bounds();
+        let cpu_time = profile.total().amount;
         let mut findings = findings::find(&Reports {
             trace,
-            duration: to.min(trace.end).saturating_sub(from.max(trace.header.start)),
+            duration: scope.length(trace),
+            cpu_time,
+            busy_time: findings::busy_time(cpu_time, &waits, &tasks),
             profile: &profile,
             waits: &waits,
             gil: &gil,

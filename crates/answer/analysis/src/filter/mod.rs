@@ -186,6 +186,12 @@ impl Scope {
         &self.filter
     }
 
+    /// How much of the trace's time lies within the bounds.
+    pub(crate) fn length(&self, trace: &Trace) -> Nanos {
+        let (from, to) = self.bounds();
+        to.min(trace.end).saturating_sub(from.max(trace.header.start))
+    }
+
     pub fn bounds(&self) -> (Nanos, Nanos) {
         (self.from, self.to)
     }

@@ -29,16 +29,10 @@ pub(super) struct HotLine {
     on_behalf: Nanos,
 }
 
-impl Reports<'_> {
-    pub(super) fn cpu_time(&self) -> Nanos {
-        self.profile.total().amount
-    }
-}
-
 /// The heaviest first. In a Python program, what has no own line comes last, as one entry.
 pub(super) fn hot_lines(reports: &Reports) -> Vec<HotLine> {
     let (tables, profile) = (&reports.trace.tables, reports.profile);
-    let (paths, cpu) = (&profile.paths, reports.cpu_time());
+    let (paths, cpu) = (&profile.paths, reports.cpu_time);
     if profile.unit != Unit::Nanoseconds {
         return Vec::new();
     }
@@ -144,7 +138,7 @@ pub(super) fn cpu(reports: &Reports, lines: &[HotLine], found: &mut Found) {
         return;
     }
     // Beside seconds of waiting, a few milliseconds of CPU are no news.
-    let busy = reports.busy_time();
+    let busy = reports.busy_time;
     let matters = |(rank, line): &(usize, &HotLine)| *rank == 0 || is_at_least(line.total, 5, busy);
     for (_, line) in lines.iter().enumerate().filter(matters) {
         let (location, total_ns) = (&line.location, line.total);
@@ -154,7 +148,7 @@ pub(super) fn cpu(reports: &Reports, lines: &[HotLine], found: &mut Found) {
             (false, true) => format!("{} and the lines around it", location.line()),
             (false, false) => location.line().into(),
         };
-        let part = share(total_ns, reports.cpu_time());
+        let part = share(total_ns, reports.cpu_time);
         let mut text = format!("{subject} used {part} of the CPU ({})", duration(total_ns));
         if let Some(inside) = &line.inside {
             text += &format!(", mostly in {inside}");
@@ -190,7 +184,7 @@ pub(super) fn cpu(reports: &Reports, lines: &[HotLine], found: &mut Found) {
 /// Where many programs run, as in a build, the command says more than a function inside it.
 /// Returns whether that is so.
 fn programs(reports: &Reports, found: &mut Found) -> bool {
-    let (tables, profile, cpu) = (&reports.trace.tables, reports.profile, reports.cpu_time());
+    let (tables, profile, cpu) = (&reports.trace.tables, reports.profile, reports.cpu_time);
     let names = grouped(&profile.rows, |row| tables[row.thread].process, |_| 0);
     if names.len() < LEAST_PROGRAMS || profile.unit != Unit::Nanoseconds {
         return false;

@@ -15,6 +15,7 @@ use std::cmp::Reverse;
 use schemars::JsonSchema;
 use serde::Serialize;
 use stackloom_model::{Nanos, Trace};
+pub(crate) use waits::busy_time;
 
 use crate::gc::Collections;
 use crate::gil::GilUse;
@@ -76,6 +77,8 @@ pub(crate) struct Reports<'a> {
     pub trace: &'a Trace,
     /// The length of the selected time.
     pub duration: Nanos,
+    pub cpu_time: Nanos,
+    pub busy_time: Nanos,
     pub profile: &'a Profile,
     pub waits: &'a Waits,
     pub gil: &'a GilUse,

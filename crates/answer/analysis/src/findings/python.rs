@@ -23,7 +23,7 @@ const LONG_GIL_WAIT: Nanos = 3 * MS;
 pub(super) fn garbage_collection(reports: &Reports, found: &mut Found) {
     let Some(collections) = reports.collections else { return };
     let (total_ns, longest) = (collections.total_ns, collections.longest.duration_ns);
-    let cpu = reports.cpu_time();
+    let cpu = reports.cpu_time;
     if longest < LONG_PAUSE && !(total_ns >= LEAST_GC && is_at_least(total_ns, GC_PERCENT, cpu)) {
         return;
     }
@@ -70,7 +70,7 @@ pub(super) fn imports(reports: &Reports, found: &mut Found) {
 impl Reports<'_> {
     pub(super) fn has_slow_imports(&self) -> bool {
         let total = self.imports.total_ns;
-        total >= LEAST_IMPORT && is_at_least(total, IMPORT_PERCENT, self.busy_time())
+        total >= LEAST_IMPORT && is_at_least(total, IMPORT_PERCENT, self.busy_time)
     }
 }
 

@@ -6,9 +6,9 @@ use super::cpu::HotLine;
 use super::{Finding, FindingKind, Found, MS, Rank, Reports, is_at_least, listed, share};
 use crate::Location;
 use crate::names::Names;
-use crate::tasks::{AwaitKind, AwaitPlace};
+use crate::tasks::{AwaitKind, AwaitPlace, Tasks};
 use crate::text::{count, counted, duration, grouped, sum};
-use crate::waits::WaitPlace;
+use crate::waits::{WaitPlace, Waits};
 
 const THROTTLED_PERCENT: u64 = 5;
 /// A line's waits matter from this part of all that the program did, and of the recording's length.
@@ -39,22 +39,30 @@ pub(super) fn waited_for(reason: WaitReason) -> &'static str {
     }
 }
 
+/// The waits that the program chose: neither idle, nor for a CPU or the GIL.
+fn chosen_waits(waits: &Waits) -> impl Iterator<Item = &WaitPlace> {
+    let is_imposed = |reason| matches!(reason, WaitReason::Preempted | WaitReason::Gil);
+    waits.places.iter().filter(move |place| !place.idle && !is_imposed(place.reason))
+}
+
+fn awaited_work(tasks: &Tasks) -> impl Iterator<Item = &AwaitPlace> {
+    tasks.awaits.iter().filter(|place| place.kind == AwaitKind::Work)
+}
+
+/// What threads and tasks spent on their work, on the CPU or off it.
+pub(crate) fn busy_time(cpu_time: Nanos, waits: &Waits, tasks: &Tasks) -> Nanos {
+    let waited = sum(chosen_waits(waits), |place| place.blocked_ns);
+    let awaited = sum(awaited_work(tasks), |place| place.total_ns);
+    cpu_time.saturating_add(waited).saturating_add(awaited)
+}
+
 impl Reports<'_> {
-    /// The waits that the program chose: neither idle, nor for a CPU or the GIL.
     pub(super) fn chosen_waits(&self) -> impl Iterator<Item = &WaitPlace> {
-        let is_imposed = |reason| matches!(reason, WaitReason::Preempted | WaitReason::Gil);
-        self.waits.places.iter().filter(move |place| !place.idle && !is_imposed(place.reason))
+        chosen_waits(self.waits)
     }
 
     pub(super) fn awaited_work(&self) -> impl Iterator<Item = &AwaitPlace> {
-        self.tasks.awaits.iter().filter(|place| place.kind == AwaitKind::Work)
-    }
-
-    /// What threads and tasks spent on their work, on the CPU or off it.
-    pub(super) fn busy_time(&self) -> Nanos {
-        let waited = sum(self.chosen_waits(), |place| place.blocked_ns);
-        let awaited = sum(self.awaited_work(), |place| place.total_ns);
-        self.cpu_time().saturating_add(waited).saturating_add(awaited)
+        awaited_work(self.tasks)
     }
 
     pub(super) fn brief_waits_at(&self, location: &Location) -> Option<&WaitPlace> {
@@ -66,7 +74,7 @@ impl Reports<'_> {
         let (of_work, of_duration) =
             if is_long { (WAIT_PERCENT, WAIT_DURATION_PERCENT) } else { (50, 50) };
         total >= LEAST_WAITED
-            && is_at_least(total, of_work, self.busy_time())
+            && is_at_least(total, of_work, self.busy_time)
             && is_at_least(total, of_duration, self.duration)
     }
 }
@@ -88,18 +96,18 @@ pub(super) fn lack_of_cpu(reports: &Reports, hottest: Option<&HotLine>, found: &
             );
             (FindingKind::Throttled, Rank::Underlying, process.delayed_ns, text)
         }
-        _ if runnable / 2 > reports.cpu_time().max(LEAST_WAITED) && runnable > length / 2 => {
+        _ if runnable / 2 > reports.cpu_time.max(LEAST_WAITED) && runnable > length / 2 => {
             let text = format!(
                 "The machine was busy: threads ran for {1}, and waited {0} for a CPU.",
                 duration(runnable),
-                duration(reports.cpu_time()),
+                duration(reports.cpu_time),
             );
             (FindingKind::Cpu, Rank::Background, runnable, text)
         }
         _ => return,
     };
     if let Some(line) = hottest.filter(|line| line.location.is_own) {
-        let part = share(line.total, reports.cpu_time());
+        let part = share(line.total, reports.cpu_time);
         text += &format!(" {} used {part} of what there was.", line.location.line());
     }
     let stack = hottest.map(|line| line.location.stack.clone()).unwrap_or_default();

@@ -130,8 +130,7 @@ impl Follower for WaitTotals {
     fn finish(mut self, trace: &Trace, scope: &Scope) -> Waits {
         self.close(&trace.tables, trace.end);
         let mut names = Names::new(&trace.tables, scope.filter().plumbing);
-        let (from, to) = scope.bounds();
-        let recorded = to.min(trace.end).saturating_sub(from.max(trace.header.start));
+        let recorded = scope.length(trace);
         let idle = self.idle_tallies(&names, recorded);
         let waits = self.rows(&mut names, &idle, recorded);
         let evidence = self.evidence.overall();

@@ -8,6 +8,7 @@ use serde::Serialize;
 use stackloom_model::{Nanos, WaitReason, Waker};
 
 use super::{WaitTime, WakerStack};
+use crate::text::sum;
 use crate::{Location, OrderedMap, ThreadName};
 
 const MOST_WAKERS: usize = 3;
@@ -63,10 +64,6 @@ pub(crate) fn by_place(waits: &[WaitTime], by_stack: bool) -> Vec<WaitPlace> {
     let mut places: Vec<_> = groups.values().map(|waits| place(waits)).collect();
     places.sort_by_key(|place| (place.idle, Reverse(place.total_ns)));
     places
-}
-
-fn sum(waits: &[&WaitTime], value: impl Fn(&WaitTime) -> u64) -> u64 {
-    waits.iter().map(|wait| value(wait)).fold(0, u64::saturating_add)
 }
 
 fn distinct(waits: &[&WaitTime], id: impl Fn(&WaitTime) -> Option<u32>) -> usize {
