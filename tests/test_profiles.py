@@ -80,6 +80,7 @@ def test_the_built_in_profiles_mean_what_python_etwtraces_do():
 
     theirs = run_json("profiles", support.shared(ETWTRACE))
     ours = [profile for profile in run_json("profiles") if profile["name"] != "Requests"]
+    ours = [profile for profile in ours if profile["detail"] == "Verbose"]
     assert meaning(ours) == meaning(theirs)
 
 

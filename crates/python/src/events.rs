@@ -144,6 +144,7 @@ impl Event {
             Kind::TaskSample { .. } => "task-sample",
             Kind::Switch { .. } => "switch",
             Kind::Waiting { .. } => "waiting",
+            Kind::BriefWaits { .. } => "brief-waits",
             Kind::Wake { .. } => "wake",
             Kind::Mark { .. } => "mark",
             Kind::Outbound { .. } => "outbound",

@@ -108,6 +108,11 @@ impl<'a> KindFields<'a> {
             Kind::Waiting { state, reason, gil, task } => {
                 self.wait(state, reason).python(task, gil)
             }
+            Kind::BriefWaits { stretch, reason, count, blocked, runnable } => {
+                self.text("reason", reason.word()).number("count", count.into());
+                self.number("blocked_ns", blocked.into()).number("runnable_ns", runnable.into());
+                self.number("stretch_ns", stretch)
+            }
             Kind::Wake { target, by } => self.tid("target_tid", target).text("woken_by", by.word()),
             Kind::Mark { name, phase, range, task } => {
                 self.text("name", &tables[name]).text("phase", phase.word());

@@ -115,7 +115,8 @@ impl Follower for GilTotals {
         }
         let waited = scope.overlap(wait.thread, wait.start, wait.end);
         if waited > 0 {
-            self.add(wait.thread, Tally { held: 0, waited, waits: 1, longest: waited });
+            let waits = wait.count();
+            self.add(wait.thread, Tally { held: 0, waited, waits, longest: waited / waits });
             let span = (wait.start.max(scope.bounds().0), wait.end.min(scope.bounds().1));
             let mut selected = Shares::new(waited, span.1 - span.0);
             self.owners.blame(tables, wait, span, |held, nanos| {

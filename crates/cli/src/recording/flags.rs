@@ -31,13 +31,13 @@ enum CaptureChoice {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Recording")]
 pub struct CaptureFlags {
-    /// Default, Minimal, ARM64 or FILE.wprp[!NAME[.Verbose|.Light]]; several are merged
+    /// Default, Default.Light, Minimal, ARM64 or FILE.wprp[!NAME[.Verbose|.Light]]; several are merged
     #[arg(long, value_name = "PROFILE")]
     profile: Vec<String>,
-    /// Samples a second
-    #[arg(long, value_name = "HZ", default_value_t = RecordOptions::DEFAULT_RATE)]
+    /// Samples a second [default: 1000, or 99 with Default.Light]
+    #[arg(long, value_name = "HZ")]
     #[arg(value_parser = clap::value_parser!(u32).range(1..=MAX_RATE))]
-    rate: u32,
+    rate: Option<u32>,
     /// Stop recording after this long; a launched command runs on
     #[arg(long, value_name = "SECONDS", value_parser = seconds)]
     duration: Option<Duration>,
@@ -107,6 +107,8 @@ impl CaptureFlags {
         let profiles = stackloom_wprp::select(&self.profile, mode)?;
         profiles.warnings.iter().for_each(say);
         let words: Vec<_> = target.command.iter().map(|word| word.to_string_lossy()).collect();
+        let first = target.pid.first().copied().map_or(Target::System, Target::Running);
+        let usual = RecordOptions::new(first, profiles);
         Ok(RecordOptions {
             command: words.join(" "),
             capture: match self.capture {
@@ -116,16 +118,13 @@ impl CaptureFlags {
                 CaptureChoice::Etw => Some(CaptureKind::Etw),
                 CaptureChoice::Portable => Some(CaptureKind::Portable),
             },
-            rate: self.rate,
+            rate: self.rate.unwrap_or(usual.rate),
             duration: self.duration,
             instrument: self.instrument,
             calls,
             frames: self.frames,
             more_pids: target.pid.iter().skip(1).copied().collect(),
-            ..RecordOptions::new(
-                target.pid.first().copied().map_or(Target::System, Target::Running),
-                profiles,
-            )
+            ..usual
         })
     }
 }

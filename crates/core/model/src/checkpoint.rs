@@ -96,6 +96,7 @@ impl Checkpoint {
             }
             Kind::Generic
             | Kind::WaitSample { .. }
+            | Kind::BriefWaits { .. }
             | Kind::TaskSample { .. }
             | Kind::Present { .. }
             | Kind::Mark { phase: Phase::Instant, .. } => {}

@@ -160,6 +160,16 @@ pub enum Kind {
         module: ModuleId,
         start: u64,
     },
+    /// In the `stretch` that ends now, the thread made `count` waits of one reason that have no
+    /// events of their own. `blocked` and `runnable` are their nanoseconds. The events of one
+    /// stretch have the same time, and no switch of the thread lies within it.
+    BriefWaits {
+        stretch: Nanos,
+        reason: WaitReason,
+        count: u32,
+        blocked: u32,
+        runnable: u32,
+    },
 }
 
 impl Kind {

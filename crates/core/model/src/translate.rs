@@ -68,6 +68,7 @@ impl Translator {
             }
             Kind::Generic
             | Kind::Return
+            | Kind::BriefWaits { .. }
             | Kind::Counter { .. }
             | Kind::Present { .. }
             | Kind::ProcessEnd { .. }

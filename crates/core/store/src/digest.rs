@@ -54,7 +54,10 @@ impl Digest {
             Kind::Generic
             | Kind::TaskSample { .. }
             | Kind::Outbound { duration: ..LONG_CALL, .. } => {}
-            Kind::Sample { .. } | Kind::WaitSample { .. } | Kind::Waiting { .. } => {
+            Kind::Sample { .. }
+            | Kind::WaitSample { .. }
+            | Kind::Waiting { .. }
+            | Kind::BriefWaits { .. } => {
                 self.note(event.thread, number, event);
             }
             Kind::Wake { target, .. } => self.note(target, number, event),

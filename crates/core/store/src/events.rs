@@ -51,7 +51,12 @@ const VALUE: usize = 35;
 const OPERATION: usize = 36;
 const PEER: usize = 37;
 const LENGTH: usize = 38;
-const COUNT: usize = 39;
+const WAITS: usize = 39;
+const BLOCKED: usize = 40;
+const RUNNABLE: usize = 41;
+const STRETCH: usize = 42;
+const SUMMED_REASON: usize = 43;
+const COUNT: usize = 44;
 
 const NEW_THREAD: u8 = 1;
 const NEW_CPU: u8 = 2;
@@ -215,6 +220,11 @@ impl EventColumns {
                     MARK_TASK = task.0
                 )
             }
+            Kind::BriefWaits { stretch, reason, count, blocked, runnable } => {
+                columns[STRETCH].put_delta(stretch);
+                columns[SUMMED_REASON].put(reason.code());
+                put!(19, WAITS = count, BLOCKED = blocked, RUNNABLE = runnable)
+            }
             Kind::ThreadStart => 13,
             Kind::ThreadEnd => 14,
             Kind::ModuleLoad { module, start, size } => {
@@ -318,6 +328,13 @@ pub fn decode(body: &[u8], tables: &Tables, batch: &mut Batch) -> Result<()> {
                 peer: get!(PEER, StringId in strings),
                 duration: get!(LENGTH),
                 task: get!(MARK_TASK, TaskId in tasks),
+            },
+            19 => Kind::BriefWaits {
+                stretch: columns[STRETCH].get_delta(),
+                reason: get!(SUMMED_REASON as enum),
+                count: get!(WAITS) as u32,
+                blocked: get!(BLOCKED) as u32,
+                runnable: get!(RUNNABLE) as u32,
             },
             _ => Kind::Generic,
         };

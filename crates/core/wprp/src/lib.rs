@@ -19,5 +19,5 @@ mod tests;
 mod vocabulary;
 
 pub use plan::*;
-pub use select::{BUILT_IN_PROFILES, ProfileFile, Selection, select};
+pub use select::{BUILT_IN_PROFILES, Economy, ProfileFile, Selection, select};
 pub use vocabulary::{suggestion, system_keyword};

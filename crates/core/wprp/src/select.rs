@@ -88,11 +88,24 @@ impl Profile {
     }
 }
 
+/// What a recording may leave out to cost less. WPR's profiles have no words for it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub enum Economy {
+    /// A profile was named, and all that it asks for is recorded.
+    #[default]
+    Off,
+    /// No profile was named. In a storm of switches, the briefest waits may be summed.
+    InStorms,
+    /// The built-in `Default.Light`, beside no other profile that asks for switches.
+    Light,
+}
+
 /// Several profiles as one plan.
 #[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
 pub struct Selection {
     pub ids: Vec<String>,
     pub plan: Plan,
+    pub economy: Economy,
     pub warnings: Vec<String>,
 }
 
@@ -101,6 +114,7 @@ pub struct Selection {
 pub fn select(specs: &[String], mode: Mode) -> Result<Selection> {
     let mut selection = Selection::default();
     let usual = if specs.is_empty() { USUAL_PROFILES } else { &[] };
+    let (mut has_light, mut wants_every_switch) = (false, false);
     for spec in specs.iter().map(String::as_str).chain(usual.iter().copied()) {
         let (file, wanted) = open(spec)?;
         let profile = file.choose(wanted, mode).with_context(|| {
@@ -111,11 +125,26 @@ pub fn select(specs: &[String], mode: Mode) -> Result<Selection> {
             let choices = names.join(", ");
             format!("{spec}: there is no profile \"{wanted}\"{hint}\nThe choices are {choices}.")
         })?;
+        if spec.to_ascii_lowercase().starts_with("default.light") && !is_file(spec) {
+            has_light = true;
+        } else {
+            let is_switch = |keyword: &&str| keyword.ends_with("CSwitch");
+            wants_every_switch |= profile.plan.system_keywords().iter().any(is_switch);
+        }
         selection.ids.push(profile.id.clone());
         selection.plan.merge(profile.plan.clone());
         crate::plan::unite(&mut selection.warnings, file.warnings);
     }
+    if specs.is_empty() {
+        selection.economy = Economy::InStorms;
+    } else if has_light && !wants_every_switch {
+        selection.economy = Economy::Light;
+    }
     Ok(selection)
+}
+
+fn is_file(spec: &str) -> bool {
+    spec.contains(['!', '/', '\\']) || spec.to_lowercase().ends_with(".wprp")
 }
 
 /// The file that `spec` names, and the profile that it wants from there.
@@ -124,7 +153,7 @@ fn open(spec: &str) -> Result<(ProfileFile, &str)> {
         Some(parts) if !Path::new(spec).exists() => parts,
         _ => (spec, ""),
     };
-    if spec.contains(['!', '/', '\\']) || spec.to_lowercase().ends_with(".wprp") {
+    if is_file(spec) {
         return Ok((ProfileFile::load(Path::new(path))?, wanted));
     }
     let mut built_in = ProfileFile::built_in()?;

@@ -88,3 +88,15 @@ fn runaway_files_are_refused() {
     let big = format!("<Profile Id='Big' Name='Big' Description='{}'/>", "x".repeat(100_000));
     assert!(error_of(&(big + &heirs)).contains("expand to more than"));
 }
+
+#[test]
+fn a_profile_that_asks_for_switches_gets_them_all_beside_the_light_one() {
+    let economy = |specs: &[&str]| {
+        let specs: Vec<String> = specs.iter().map(|&spec| spec.into()).collect();
+        select(&specs, Mode::File).unwrap().economy
+    };
+    assert_eq!(economy(&[]), Economy::InStorms);
+    assert_eq!(economy(&["Default"]), Economy::Off);
+    assert_eq!(economy(&["default.light", "Minimal"]), Economy::Light);
+    assert_eq!(economy(&["Default.Light", "Default"]), Economy::Off);
+}

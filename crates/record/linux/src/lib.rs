@@ -14,7 +14,7 @@ mod waits;
 pub use kernel::{
     KernelCapture, Obstacle, REQUESTS_PROVIDER, print_present_functions, tracepoints_matching,
 };
-pub use options::{Counter, Options, Stacks, Target, Tracepoints};
+pub use options::{Counter, Economy, Options, Stacks, Target, Tracepoints};
 pub use portable::{dump, start_portable};
 pub use stackloom_sampler::clock::now;
 pub use stackloom_sampler::{SYSTEM_PROVIDER, SystemEvent, SystemTypes};

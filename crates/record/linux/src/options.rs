@@ -18,11 +18,22 @@ pub enum Stacks {
     With,
 }
 
+/// What a capture may leave out to cost less.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Economy {
+    Off,
+    /// In a storm of switches, the briefest waits may be summed.
+    InStorms,
+    /// Only waits of 5 ms or more need events of their own, and the recorder should seldom run.
+    Light,
+}
+
 /// `None` leaves a kind of event out.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Options {
     /// Samples a second, for each running thread.
     pub rate: u32,
+    pub economy: Economy,
     pub samples: Option<Stacks>,
     pub switches: Option<Stacks>,
     pub wakes: Option<Stacks>,

@@ -12,6 +12,7 @@ pub enum SystemEvent {
     CSwitch,
     InferredCSwitch,
     Waiting,
+    BriefWaits,
     ReadyThread,
     ProcessCreate,
     ProcessDelete,

@@ -172,7 +172,13 @@ impl Analysis for FramesAnalysis {
 
     fn feed(&mut self, trace: &Trace, batch: &Batch, scope: &Scope) {
         let tells_of_threads = |kind| {
-            matches!(kind, Kind::Sample { .. } | Kind::WaitSample { .. } | Kind::Switch { .. })
+            matches!(
+                kind,
+                Kind::Sample { .. }
+                    | Kind::WaitSample { .. }
+                    | Kind::Switch { .. }
+                    | Kind::BriefWaits { .. }
+            )
         };
         self.has_thread_events |=
             !self.has_thread_events && batch.events.iter().any(|of| tells_of_threads(of.kind));

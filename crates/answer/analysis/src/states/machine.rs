@@ -7,6 +7,7 @@
 use stackloom_model::{Event, Nanos, StackId, State, ThreadId, WaitReason, Waker};
 
 use super::recent_stacks::RecentStacks;
+use super::stretch::{Stretch, Sum};
 use super::{Evidence, Interval, Run, Wait};
 
 /// Records this close together can tell of one moment: a switch as a tracepoint and as a record of
@@ -43,6 +44,8 @@ pub struct Machine {
     pub early_wake: Option<Wake>,
     pub last_wake_stack: StackId,
     pub recent_stacks: RecentStacks,
+    /// A part of the present run in which it waited briefly. More of its sums may come.
+    pub stretch: Option<Box<Stretch>>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -143,7 +146,10 @@ impl Machine {
         match self.now {
             Now::Running(open) if run.start.saturating_sub(open.start) < SAME_MOMENT => return,
             // The switch that ended that run is missing, so its length is not known.
-            Now::Running(_) => self.now = Now::Unknown,
+            Now::Running(_) => {
+                self.end_stretch(emit);
+                self.now = Now::Unknown;
+            }
             Now::Unknown if !self.has_ended => {
                 self.now = Now::Waiting(self.wait_unseen(run.thread, run.start));
             }
@@ -212,6 +218,30 @@ impl Machine {
                 self.now = Now::Waiting(Wait { start, ready, ..wait });
             }
         }
+    }
+
+    /// `whole` is the stretch in which the waits of `sum` lay.
+    pub fn brief_waits(&mut self, whole: Run, sum: Sum, emit: &mut impl FnMut(&Interval)) {
+        self.followed = true;
+        if let Some(stretch) = self.stretch.as_mut().filter(|open| open.whole.end == whole.end) {
+            return stretch.sums.push(sum);
+        }
+        self.close(whole.start, emit);
+        self.now = Now::Running(whole);
+        let whole = Run { start: whole.start.max(self.known_until), ..whole };
+        self.stretch = Some(Box::new(Stretch { whole, sums: vec![sum] }));
+    }
+
+    #[inline]
+    fn end_stretch(&mut self, emit: &mut impl FnMut(&Interval)) {
+        let Some(stretch) = self.stretch.take() else { return };
+        stretch.lay_out(|interval| match interval {
+            Interval::Running(run) => self.end_run(run, emit),
+            Interval::Waiting(mut wait) => {
+                self.recent_stacks.lend_to_sum(&mut wait);
+                self.end_wait(wait, emit);
+            }
+        });
     }
 
     #[inline]
@@ -307,6 +337,7 @@ impl Machine {
     #[inline]
     pub fn close(&mut self, time: Nanos, emit: &mut impl FnMut(&Interval)) {
         self.end_retrying(emit);
+        self.end_stretch(emit);
         match std::mem::take(&mut self.now) {
             Now::Unknown => {}
             Now::Running(run) => self.end_run(Run { end: time, ..run }, emit),
@@ -345,7 +376,7 @@ impl Machine {
         wait.end = wait.end.max(wait.start);
         wait.ready = wait.ready.clamp(wait.start, wait.end);
         self.known_until = wait.end;
-        if std::mem::take(&mut self.rationed) && wait.stack.is_none() {
+        if !wait.is_summed() && std::mem::take(&mut self.rationed) && wait.stack.is_none() {
             self.recent_stacks.lend(&mut wait);
         } else if wait.evidence == Evidence::Exact {
             self.recent_stacks.remember(&wait);

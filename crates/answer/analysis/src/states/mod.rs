@@ -9,6 +9,7 @@ mod polls;
 mod reasons;
 mod recent_stacks;
 mod shape;
+mod stretch;
 #[cfg(test)]
 mod tests;
 mod throttling;
@@ -67,6 +68,8 @@ pub struct Wait {
     /// The CPU that it queued for.
     pub cpu: Option<u16>,
     pub evidence: Evidence,
+    /// How many brief waits it stands for, if they were summed.
+    pub summed: u32,
 }
 
 /// How well a wait is known, from best to worst.
@@ -77,6 +80,9 @@ pub enum Evidence {
     Exact,
     /// The times are exact. Stacks were rationed, and these are those of a like wait just before.
     BorrowedStack,
+    /// It stands for brief waits of which only the number and the total time are known. Their place
+    /// is right to within some milliseconds, and the stack and the waker are those of a like wait.
+    Summed,
     /// The trace lacks the switch that ended it, so it ends at its wake or the thread's next event.
     EstimatedEnd,
     /// Made of equal samples in a row, which may be several waits.
@@ -92,6 +98,10 @@ impl Evidence {
                 "Some short waits had their stacks sampled: each thread's times and counts are \
                  exact, but their split between stacks is an estimate."
             }
+            Self::Summed => {
+                "Brief waits were summed: each thread's totals by reason are exact, but their \
+                 moments, stacks and wakers are estimates. --profile Default records each one."
+            }
             Self::EstimatedEnd => {
                 "The trace lacks the switches that end some waits, so these may be too long, and \
                  runnable time may be missing. (perf records them with --switch-events.)"
@@ -106,7 +116,7 @@ impl Evidence {
 
 /// Time by how well it is known.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct EvidenceTimes([Nanos; 4]);
+pub(crate) struct EvidenceTimes([Nanos; 5]);
 
 impl EvidenceTimes {
     #[inline]
@@ -117,7 +127,8 @@ impl EvidenceTimes {
     /// The worst that bears on a hundredth of the time or more.
     pub fn overall(&self) -> Evidence {
         let least = self.0.iter().map(|nanos| nanos / 100).sum();
-        let worst_first = [Evidence::Sampled, Evidence::EstimatedEnd, Evidence::BorrowedStack];
+        let worst_first =
+            [Evidence::Sampled, Evidence::EstimatedEnd, Evidence::Summed, Evidence::BorrowedStack];
         let worst = worst_first.into_iter().find(|&evidence| self.0[evidence as usize] > least);
         worst.unwrap_or_default()
     }
@@ -127,6 +138,17 @@ impl Wait {
     #[inline]
     pub fn duration(&self) -> Nanos {
         self.end - self.start
+    }
+
+    #[inline]
+    pub fn is_summed(&self) -> bool {
+        self.evidence == Evidence::Summed
+    }
+
+    /// How many waits it stands for.
+    #[inline]
+    pub fn count(&self) -> u64 {
+        self.summed.max(1).into()
     }
 }
 

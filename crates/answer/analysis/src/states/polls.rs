@@ -44,7 +44,7 @@ impl Polling {
             return false;
         }
         let earlier = std::mem::replace(&mut self.timed_out, TimedOut::of(wait));
-        earlier.is_some_and(|earlier| earlier.goes_on_in(tables, wait))
+        !wait.is_summed() && earlier.is_some_and(|earlier| earlier.goes_on_in(tables, wait))
     }
 }
 
@@ -52,6 +52,7 @@ impl TimedOut {
     #[inline]
     fn of(wait: &Wait) -> Option<Self> {
         let share = match (wait.woken_by, wait.evidence) {
+            (_, Evidence::Summed) => return None,
             (Waker::Timer, _) => RETRY_SHARE,
             (_, Evidence::Sampled) => SAMPLED_RETRY_SHARE,
             _ => return None,

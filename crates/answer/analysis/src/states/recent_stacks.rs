@@ -3,6 +3,11 @@
 //! Each borrows from the thread's latest wait that has a stack, the same reason and about the same
 //! length. The capture picks those by chance, so each stack gets its share of the waits; matching
 //! the length keeps the time of slow waits from going to the stack of quick ones.
+//!
+//! Of summed waits no single length is known. They borrow from the thread's latest brief waits in
+//! turn, from each for a time that follows its length.
+
+use std::collections::VecDeque;
 
 use stackloom_model::{Nanos, WaitReason, Waker};
 
@@ -10,12 +15,21 @@ use super::{Evidence, Wait};
 
 /// A wait of this length always stands for itself alone.
 const LONG_WAIT: Nanos = 20_000_000;
+/// No wait of this length is summed.
+const NEVER_SUMMED: Nanos = 5_000_000;
+const MOST_LENDERS: usize = 32;
+/// Its multiples, taken modulo 2³², are spread evenly.
+const GOLDEN_STEP: u32 = 0x9E37_79B9;
 
 #[derive(Clone, Debug, Default)]
 pub struct RecentStacks {
     /// The reason and the length class of each wait, apart so that they are quick to search.
     keys: Vec<(WaitReason, u8)>,
     waits: Vec<Wait>,
+    /// The latest brief waits, once the thread has had some summed.
+    lenders: Option<VecDeque<Wait>>,
+    /// Where in their time the last loan fell, as a fraction of 2³².
+    position: u32,
 }
 
 /// Lengths within a factor of four or so are alike, and so are all under 16 µs.
@@ -28,6 +42,13 @@ impl RecentStacks {
     pub fn remember(&mut self, wait: &Wait) {
         if wait.stack.is_none() || wait.duration() >= LONG_WAIT {
             return;
+        }
+        if let Some(lenders) = self.lenders.as_mut().filter(|_| wait.duration() < NEVER_SUMMED) {
+            if lenders.len() == MOST_LENDERS {
+                let oldest_like = lenders.iter().position(|old| old.reason == wait.reason);
+                lenders.remove(oldest_like.unwrap_or(0));
+            }
+            lenders.push_back(*wait);
         }
         let class = length_class(wait);
         match self.same(wait.reason, class) {
@@ -54,6 +75,23 @@ impl RecentStacks {
             }
         }
         nearest
+    }
+
+    pub fn lend_to_sum(&mut self, sum: &mut Wait) {
+        let earlier = self.waits.iter().filter(|wait| wait.duration() < NEVER_SUMMED);
+        let lenders =
+            self.lenders.get_or_insert_with(|| earlier.take(MOST_LENDERS).copied().collect());
+        let alike = || lenders.iter().filter(|like| like.reason == sum.reason);
+        self.position = self.position.wrapping_add(GOLDEN_STEP);
+        let drawn = (alike().map(Wait::duration).sum::<Nanos>() * u64::from(self.position)) >> 32;
+        let mut passed = 0;
+        let lender = alike().find(|like| {
+            passed += like.duration();
+            passed > drawn
+        });
+        if let Some(&Wait { stack, woken_by, waker, waker_stack, .. }) = lender {
+            *sum = Wait { stack, woken_by, waker, waker_stack, ..*sum };
+        }
     }
 
     #[inline]

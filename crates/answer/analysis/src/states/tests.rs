@@ -220,3 +220,50 @@ fn a_trimmed_trace_has_no_thread_queueing_for_seconds() {
     script.burn(3_000_000, 3_002_000, main, "work");
     assert!(script.run(WaitsAnalysis::default()).waits.is_empty());
 }
+
+/// 20 ms in which `main` made 150 waits on a pipe and 2 for the GIL, between two single waits.
+fn script_with_sums() -> Script {
+    let mut script = Script::default();
+    let [main, other] = script.threads(["main", "other"]);
+    script.wait((0, 100), main, Pipe, "ask", other);
+    let nanos = |micros: u32| micros * US as u32;
+    for (reason, count, blocked, runnable) in [(Pipe, 150, 9_001, 999), (ForGil, 2, 3_000, 0)] {
+        let (blocked, runnable) = (nanos(blocked), nanos(runnable));
+        let sum = Kind::BriefWaits { stretch: 20_000 * US, reason, count, blocked, runnable };
+        script.push(21_000, main, "", sum);
+    }
+    script.wait((22_000, 30_000), main, Sleep, "nap", IDLE);
+    script
+}
+
+#[test]
+fn summed_waits_keep_their_totals_and_borrow_a_stack() {
+    let waits = script_with_sums().run(WaitsAnalysis::default());
+    let rows: Vec<_> = waits.waits.iter().map(figures).collect();
+    assert_eq!(rows[..2], [("ask", Pipe, 151, 9_101, 999), ("nap", Sleep, 1, 8_000, 0)]);
+    assert!(matches!(rows[2..], [(_, ForGil, 2, 3_000, 0)]));
+    assert_eq!((waits.evidence, waits.longest.len()), (Evidence::Summed, 1));
+}
+
+#[test]
+fn summed_waits_leave_no_gap_and_a_part_of_their_stretch_has_its_share() {
+    #[derive(Default)]
+    struct Spans(Vec<(Nanos, Nanos)>);
+    impl Follower for Spans {
+        type Output = Vec<(Nanos, Nanos)>;
+        fn interval(&mut self, _: &Tables, interval: &Interval, _: &Scope) {
+            self.0.push(interval.span());
+        }
+        fn finish(self, _: &Trace, _: &Scope) -> Self::Output {
+            self.0
+        }
+    }
+    let spans = script_with_sums().run(Tracked::new(Spans::default()));
+    assert!(spans.windows(2).all(|pair| pair[0].1 == pair[1].0));
+    assert_eq!((spans[0].0, spans[spans.len() - 1].1), (0, 30_000 * US));
+
+    let filter = crate::Filter { from: Some(11_000 * US), ..Default::default() };
+    let waits = script_with_sums().run_with(filter, WaitsAnalysis::default()).waits;
+    let on_pipe = waits.iter().find(|wait| wait.reason == Pipe).unwrap();
+    assert!(on_pipe.total_ns.abs_diff(5_000 * US) < 500 * US, "{}", on_pipe.total_ns);
+}

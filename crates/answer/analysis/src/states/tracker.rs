@@ -8,6 +8,7 @@ use stackloom_model::{
 use super::machine::{Machine, NOT_YET, Now, Wake};
 use super::reasons::Reasons;
 use super::recent_stacks::RecentStacks;
+use super::stretch::Sum;
 use super::{Interval, Run, Wait};
 
 #[derive(Clone, Debug, Default)]
@@ -51,6 +52,7 @@ impl Tracker {
             Kind::WaitSample { .. }
             | Kind::Switch { .. }
             | Kind::Waiting { .. }
+            | Kind::BriefWaits { .. }
             | Kind::Wake { .. }
             | Kind::ThreadStart
             | Kind::ProcessStart { .. }
@@ -93,6 +95,15 @@ impl Tracker {
                 let wait = self.begin(tables, Wait { gil, task, ..own }, state, reason, time);
                 if let Some(machine) = self.machine(trace, event.thread) {
                     machine.describe_wait(wait, emit);
+                }
+            }
+            Kind::BriefWaits { stretch, reason, count, blocked, runnable } => {
+                self.has_switches = true;
+                let start = time.saturating_sub(stretch);
+                let whole = Run { thread: event.thread, start, end: time, cpu: event.cpu };
+                let sum = Sum { reason, count, blocked: blocked.into(), runnable: runnable.into() };
+                if let Some(machine) = self.machine(trace, event.thread) {
+                    machine.brief_waits(whole, sum, emit);
                 }
             }
             Kind::ThreadStart | Kind::ProcessStart { .. } => {

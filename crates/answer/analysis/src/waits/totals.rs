@@ -108,7 +108,7 @@ impl Tally {
 }
 
 impl Sums {
-    /// `tally` is of one wait.
+    /// `tally` is of one wait, or of some that were summed.
     #[inline]
     fn count(&mut self, key: Key, tally: Tally) {
         if tally.time.total == 0 {
@@ -116,8 +116,9 @@ impl Sums {
         }
         let entry = self.tallies.entry(key);
         let index = entry.index();
-        entry.or_default().add(Tally { count: 1, longest: tally.time.total, ..tally });
-        if tally.time.total >= LONG_WAIT && key.reason != WaitReason::Preempted {
+        let longest = tally.time.total / tally.count;
+        entry.or_default().add(Tally { longest, ..tally });
+        if longest >= LONG_WAIT && key.reason != WaitReason::Preempted {
             let is_unfinished = tally.unfinished > 0;
             self.long.push(Single { tally: index, time: tally.time, is_unfinished });
             if self.long.len() > 2 * self.long_kept + 4096 {
@@ -191,19 +192,19 @@ impl WaitTotals {
             thread.queued.push((wait.ready, wait.end));
         }
         let key = thread.key(wait);
-        let mut tally = Tally { time, runnable, ..Tally::default() };
+        let mut tally = Tally { count: wait.count(), time, runnable, ..Tally::default() };
         let is_retry = thread.polling.is_retry(tables, wait);
         if wait.is_delay() {
             return self.sums.count(key, tally);
         }
         match thread.latest {
-            Some(earlier) if is_retry => tally.add(earlier.tally),
+            Some(earlier) if is_retry => tally.add(Tally { count: 0, ..earlier.tally }),
             Some(earlier) => self.sums.count(earlier.key, earlier.tally),
             None => {}
         }
         let is_sampled = wait.evidence == Evidence::Sampled;
-        let is_cut_off =
-            wait.ended_by_exit || wait.woken_by == Waker::Unknown && wait.ready == wait.end;
+        let is_unwoken = wait.woken_by == Waker::Unknown && wait.ready == wait.end;
+        let is_cut_off = wait.ended_by_exit || is_unwoken && !wait.is_summed();
         thread.latest = Some(Latest { key, tally, end: wait.end, is_cut_off, is_sampled });
     }
 

@@ -38,6 +38,8 @@ type Pieces = Vec<(u32, Span)>;
 #[derive(Default)]
 struct Sorted {
     running: Vec<Span>,
+    /// Those of summed waits. The thread may have run at any moment of them.
+    summed: Vec<Span>,
     runnable: Pieces,
     blocked: OrderedMap<Block, Pieces>,
     unborn: Vec<Span>,
@@ -70,7 +72,7 @@ fn spans_of(pieces: &Pieces) -> impl Iterator<Item = Span> {
 /// How many waits the pieces are of. The tries of a polled wait are one.
 fn count(log: &ThreadLog, pieces: &Pieces) -> u64 {
     let waits = pieces.chunk_by(|a, b| a.0 == b.0).map(|pieces| &log.waits[pieces[0].0 as usize]);
-    waits.filter(|wait| !wait.is_retried).count().max(1) as u64
+    waits.filter(|wait| !wait.is_retried).map(Wait::count).sum::<u64>().max(1)
 }
 
 impl<'a> Explainer<'a> {
@@ -151,7 +153,7 @@ impl<'a> Explainer<'a> {
         let thread = self.names.final_thread(log.thread);
         let sorted = self.sort(log, spans);
         self.chain.push(tid);
-        let mut nodes = self.running(log, &sorted.running);
+        let mut nodes = self.running(log, &sorted.running, &sorted.summed);
         let request = self.request_during(log, sorted.running.iter().copied());
         nodes.iter_mut().for_each(|node| node.request = request);
         nodes.extend(self.queued(log, sorted.runnable));
@@ -248,10 +250,13 @@ impl<'a> Explainer<'a> {
         let (start, ready, end) =
             (wait.start.max(from), wait.ready.clamp(from, to), wait.end.min(to));
         self.evidence.add(wait.evidence, end - start);
+        sorted.summed.extend(wait.is_summed().then_some((start, end)));
         if start < ready {
             // The GIL's holders say more than whoever happened to hand it over.
             let (woken_by, waker) = match wait.reason {
                 WaitReason::Gil => Default::default(),
+                // What a waker did at the estimated moment says nothing.
+                _ if wait.is_summed() => Default::default(),
                 _ => (wait.woken_by, self.names.final_thread(wait.waker)),
             };
             let path = self.names.path(wait.stack);
@@ -265,14 +270,16 @@ impl<'a> Explainer<'a> {
     }
 
     /// The time is exact, and the samples within it say how it splits between stacks.
-    fn running(&mut self, log: &ThreadLog, spans: &[Span]) -> Vec<Node> {
+    fn running(&mut self, log: &ThreadLog, spans: &[Span], summed: &[Span]) -> Vec<Node> {
         let mut weights = OrderedMap::<PathId, u64>::default();
-        let mut samples = log.samples.as_slice();
-        for &(start, end) in spans {
-            samples = &samples[skip(samples, |sample| sample.time <= start)..];
-            for sample in samples.iter().take_while(|sample| sample.time <= end) {
-                *weights.entry(self.names.path(sample.stack)).or_default() +=
-                    u64::from(sample.weight);
+        for spans in [spans, summed] {
+            let mut samples = log.samples.as_slice();
+            for &(start, end) in spans {
+                samples = &samples[skip(samples, |sample| sample.time <= start)..];
+                for sample in samples.iter().take_while(|sample| sample.time <= end) {
+                    *weights.entry(self.names.path(sample.stack)).or_default() +=
+                        u64::from(sample.weight);
+                }
             }
         }
         if weights.is_empty() {
@@ -331,12 +338,13 @@ impl<'a> Explainer<'a> {
         for (thread, spans) in ahead {
             let outsider = ThreadLog { thread, ..ThreadLog::default() };
             let log = self.timeline.threads.get(&self.names.tables[thread].tid);
-            parts.extend(self.running(log.unwrap_or(&outsider), &spans));
+            parts.extend(self.running(log.unwrap_or(&outsider), &spans, &[]));
         }
         parts.sort_by_key(|node| Reverse(node.nanos));
         let (stack, _) = stacks.into_iter().max_by_key(|&(_, nanos)| nanos)?;
         let (thread, path) = (self.names.final_thread(log.thread), self.names.path(stack));
-        let count = pieces.chunk_by(|a, b| a.0 == b.0).count() as u64;
+        let waits = pieces.chunk_by(|a, b| a.0 == b.0);
+        let count = waits.map(|pieces| log.waits[pieces[0].0 as usize].count()).sum();
         Some(Node {
             state: Activity::Runnable,
             thread,

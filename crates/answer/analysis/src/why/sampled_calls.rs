@@ -140,7 +140,9 @@ impl SampledCalls {
 
     #[inline]
     pub fn interval(&mut self, tables: &Tables, interval: &Interval) {
-        if let Interval::Waiting(wait) = interval {
+        if let Interval::Waiting(wait) = interval
+            && !wait.is_summed()
+        {
             self.see(
                 tables,
                 wait.thread,

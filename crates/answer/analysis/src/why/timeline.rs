@@ -15,6 +15,8 @@ use crate::states::{Evidence, Follower, GilOwners, Interval, Polling, Throttling
 pub(super) const MARGIN: Nanos = 50_000_000;
 /// How many other calls or requests of a thread are looked through for one that overlaps them.
 const MOST_AT_ONCE: usize = 4096;
+/// While brief waits are summed, their sums come at least this often.
+const SUMMING_LASTS: Nanos = 200_000_000;
 
 /// It keeps all threads, whatever the scope, since any of them can be a waker.
 #[derive(Clone, Debug, Default)]
@@ -24,6 +26,8 @@ pub struct Timeline {
     pub gil: GilOwners,
     /// By CPU: who got it when. `None` is nobody, and `NONE` several threads outside the recording.
     cpus: Vec<Vec<(Nanos, Option<ThreadId>)>>,
+    /// Up to this time switches are missing from `cpus`, and samples stand in for them.
+    summed_until: Nanos,
     pub(super) throttling: Throttling,
     /// With the pid of each.
     suspensions: Vec<(u32, Suspension)>,
@@ -325,6 +329,21 @@ impl Timeline {
     }
 
     #[inline]
+    fn turns_of(&mut self, cpu: u16) -> &mut Vec<(Nanos, Option<ThreadId>)> {
+        if usize::from(cpu) >= self.cpus.len() {
+            self.cpus.resize(usize::from(cpu) + 1, Vec::new());
+        }
+        &mut self.cpus[usize::from(cpu)]
+    }
+
+    /// Gives the CPU to a sample's thread, for the time that the sample stands for.
+    fn add_sampled_turn(&mut self, cpu: u16, thread: ThreadId, (start, end): Span) {
+        let turns = self.turns_of(cpu);
+        let start = turns.last().map_or(start, |last| last.0.max(start));
+        turns.extend([(start, Some(thread)), (end.max(start), None)]);
+    }
+
+    #[inline]
     fn log(&mut self, tables: &Tables, thread: ThreadId) -> &mut ThreadLog {
         self.records += 1;
         let log = self.threads.of(thread, tables[thread].tid);
@@ -361,7 +380,14 @@ impl Follower for Timeline {
             {
                 self.log(tables, event.thread).follower.polling = Polling::default();
             }
-            (Kind::Sample { duration, task, step, .. }, _) => {
+            (Kind::BriefWaits { .. }, _) => {
+                self.summed_until = event.time.saturating_add(SUMMING_LASTS);
+            }
+            (Kind::Sample { duration, task, step, .. }, cpu) => {
+                if let Some(cpu) = cpu.filter(|_| event.time < self.summed_until) {
+                    let span = (event.time.saturating_sub(duration), event.time);
+                    self.add_sampled_turn(cpu, event.thread, span);
+                }
                 let weight = duration.clamp(1, u32::MAX.into()) as u32;
                 let log = self.log(tables, event.thread);
                 log.add_step(tables, (event.time.saturating_sub(duration), event.time), task, step);
@@ -370,10 +396,8 @@ impl Follower for Timeline {
                 samples.push(CpuSample { time, weight, stack: event.stack });
             }
             (Kind::Switch { from, to, .. }, Some(cpu)) => {
-                if usize::from(cpu) >= self.cpus.len() {
-                    self.cpus.resize(usize::from(cpu) + 1, Vec::new());
-                }
-                let turns = &mut self.cpus[usize::from(cpu)];
+                let has_all = event.time >= self.summed_until;
+                let turns = self.turns_of(cpu);
                 let [from, to] = [from, to].map(|id| (tables[id].tid != 0).then_some(id));
                 let tid = |thread: Option<ThreadId>| thread.map(|id| tables[id].tid);
                 match turns.last_mut() {
@@ -382,7 +406,7 @@ impl Follower for Timeline {
                     Some(last) if last.0 > event.time => return,
                     // Switches between threads outside the recording are not told at all.
                     Some((_, had @ None)) => *had = from,
-                    Some((_, had)) if from.is_some() && tid(*had) != tid(from) => {
+                    Some((_, had)) if has_all && from.is_some() && tid(*had) != tid(from) => {
                         *had = Some(ThreadId::NONE)
                     }
                     _ => {}
@@ -406,7 +430,7 @@ impl Follower for Timeline {
                 log.birth = Some((wait.start, wait.waker));
             }
             // A wait for a CPU may come without its task, and does not end a step.
-            if !(wait.is_delay() && wait.task.is_none()) {
+            if !(wait.is_delay() && wait.task.is_none() || wait.is_summed()) {
                 log.add_step(tables, (start, end), wait.task, wait.step);
             }
             log.add_wait(tables, wait);

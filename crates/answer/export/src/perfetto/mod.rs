@@ -158,20 +158,22 @@ impl Slices {
             return self.slice(track, "Running", (start, end), Default::default(), trace);
         };
         let ready = wait.ready.clamp(start, end);
+        let summed = if wait.is_summed() { " (summed)" } else { "" };
         let mut stack = self.packets.stack_argument(wait.stack, &trace.tables);
         if start < ready {
             let debug_annotations = std::mem::take(&mut stack);
             let details = TrackEvent { debug_annotations, ..Default::default() };
-            let name = ["Blocked: ", wait.reason.word()].concat();
+            let name = ["Blocked: ", wait.reason.word(), summed].concat();
             self.slice(track, &name, (start, ready), details, trace);
         }
-        let is_shown =
-            ready == wait.ready && !wait.waker.is_none() && scope.admits_thread(wait.waker);
+        let has_waker = !wait.waker.is_none() && !wait.is_summed();
+        let is_shown = ready == wait.ready && has_waker && scope.admits_thread(wait.waker);
         let terminating_flow_ids = is_shown.then(|| self.wake(wait, trace));
         if ready < end || is_shown {
             let details =
                 TrackEvent { terminating_flow_ids, debug_annotations: stack, ..Default::default() };
-            self.slice(track, "Runnable", (ready, end), details, trace);
+            let name = if wait.is_summed() { "Runnable (summed)" } else { "Runnable" };
+            self.slice(track, name, (ready, end), details, trace);
         }
     }
 

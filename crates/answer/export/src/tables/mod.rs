@@ -224,7 +224,10 @@ fn add_wait(
         row.number(blocked + runnable).number(blocked).number(runnable).text(wait.reason.word());
         row.signed(stack).text(function).text(&tables[tables[wait.task].name]);
         row.text(wait.woken_by.word()).signed(of_waker(waker.pid)).signed(of_waker(waker.tid));
-        row.text(&tables[waker.name]).signed(waker_stack).number(wait.evidence == Evidence::Sampled)
+        row.text(&tables[waker.name])
+            .signed(waker_stack)
+            .number(wait.evidence == Evidence::Sampled);
+        row.number(wait.count()).number(wait.is_summed())
     });
 }
 

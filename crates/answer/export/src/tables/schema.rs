@@ -40,7 +40,7 @@ tables! {
     Waits = "waits": [
         WHEN_AND_WHO,
         "duration_ns blocked_ns runnable_ns $reason stack_id $function $task",
-        "$woken_by waker_pid waker_tid $waker_thread waker_stack_id sampled",
+        "$woken_by waker_pid waker_tid $waker_thread waker_stack_id sampled count summed",
     ],
     Marks = "marks": [WHEN_AND_WHO, "$name duration_ns"],
     Calls = "calls": [WHEN_AND_WHO, "$function $module depth duration_ns self_ns"],

@@ -145,6 +145,7 @@ impl Index {
             (wait.woken_by == Waker::Interrupt).then(|| "woken by an interrupt".into()),
             (piece.end < wait.end)
                 .then(|| format!("then runnable for {}", text::duration(wait.end - piece.end))),
+            (wait.count() > 1).then(|| format!("{} brief waits", wait.count())),
             wait.evidence.caveat().map(String::from),
         ];
         answer.facts.extend(facts.into_iter().flatten());

@@ -156,8 +156,12 @@ impl Generator {
             Other, Sleep, Lock, reason, Io, Network, Pipe, Poll, Child, PageFault, Preempted,
         ]);
         let (duration, step, start) = (self.large(), self.random.u16(..), self.small().into());
-        match self.random.u32(..19) {
+        match self.random.u32(..20) {
             0 => Kind::Generic,
+            19 => {
+                let (count, blocked, runnable) = (self.small(), self.small(), self.small());
+                Kind::BriefWaits { stretch: duration, reason, count, blocked, runnable }
+            }
             1 => Kind::Sample { duration, period: self.large(), task: self.task(), gil, step },
             2 => Kind::WaitSample { duration, state, reason, task: self.task(), gil, step },
             3 => Kind::TaskSample { duration, task: self.task() },

@@ -6,7 +6,7 @@ use nix::unistd::{getegid, geteuid, gethostname, setfsgid, setfsuid};
 use stackloom_linux::{KernelCapture, start_portable};
 use stackloom_model::{Capture, CaptureKind, Header};
 use stackloom_provider::FRAMES_PROVIDER;
-use stackloom_wprp::{Collector, Plan, Provider};
+use stackloom_wprp::{Collector, Economy, Plan, Provider};
 
 use super::machine::Calibration;
 use super::monitor::ProcMonitor;
@@ -71,6 +71,11 @@ pub fn start_captures(capture: CaptureKind, options: &RecordOptions) -> Result<C
     let Compiled { mut system, python, mut providers, mut elements, refusals } =
         plan::compile(plan, capture, options.rate);
     check_plan(&refusals, &elements, !providers.is_empty() || options.frames)?;
+    system.economy = match options.profiles.economy {
+        Economy::Off => stackloom_linux::Economy::Off,
+        Economy::InStorms => stackloom_linux::Economy::InStorms,
+        Economy::Light => stackloom_linux::Economy::Light,
+    };
     // A launched command has the hooks instead.
     system.presents = options.frames && !matches!(options.target, Target::Launched(_));
     if system.presents && capture == CaptureKind::Portable {

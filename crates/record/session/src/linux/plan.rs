@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use anyhow::{Result, anyhow, bail, ensure};
 use stackloom_linux::{
-    Counter, Options, REQUESTS_PROVIDER, Stacks, Tracepoints, tracepoints_matching,
+    Counter, Economy, Options, REQUESTS_PROVIDER, Stacks, Tracepoints, tracepoints_matching,
 };
 use stackloom_model::{CaptureKind, Kind};
 use stackloom_provider::PYTHON_PROVIDER as PYTHON;
@@ -53,6 +53,7 @@ struct Compiler<'a> {
 pub fn nothing(rate: u32, buffer_ceiling: u64) -> Options {
     Options {
         rate,
+        economy: Economy::Off,
         samples: None,
         switches: None,
         wakes: None,

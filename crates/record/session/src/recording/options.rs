@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use stackloom_model::CaptureKind;
 use stackloom_provider::Instrument;
-use stackloom_wprp::Selection;
+use stackloom_wprp::{Economy, Selection};
 
 use super::Rule;
 use crate::platform;
@@ -66,15 +66,18 @@ pub struct RecordOptions {
 
 impl RecordOptions {
     pub const DEFAULT_RATE: u32 = 1000;
+    /// That of `Default.Light`. It is odd, so that samples keep no step with a program's timers.
+    pub const LIGHT_RATE: u32 = 99;
 
     pub fn new(target: Target, profiles: Selection) -> Self {
+        let is_light = profiles.economy == Economy::Light;
         Self {
             target,
             more_pids: Vec::new(),
             command: String::new(),
             profiles,
             capture: None,
-            rate: Self::DEFAULT_RATE,
+            rate: if is_light { Self::LIGHT_RATE } else { Self::DEFAULT_RATE },
             duration: None,
             output: None,
             rotate: None,
