@@ -3,6 +3,7 @@ import signal
 
 import pytest
 import support
+from otlp_support import collector  # noqa: F401
 from recording_support import guest, runtime, spawn, spinner  # noqa: F401
 from recordings import native, recording  # noqa: F401 (fixtures)
 

@@ -29,6 +29,7 @@ ALLOWED = {
     "session": {"model", "wprp", "win32", "open", "store", *CAPTURES},
     "analysis": {"model", "xml"},
     "export": {"model", "analysis", "store"},
+    "push": {"model", "analysis", "export"},
     "query": {"model", "analysis", "open"},
     "viewer": {"model", "analysis", "query"},
     "script": {"model", "analysis", "open", "perfdata", "perfevent", "symbols"},

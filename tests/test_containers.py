@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 import support
+from otlp_support import samples
 from recording_support import until
 
 PYTHON = "/usr/bin/python3"
@@ -96,3 +97,22 @@ def test_the_host_attaches_to_a_container(podman, spawn, capture):
     pid = until(Path("pid").read_text)
     support.run("record", "--capture", capture, "--duration", 0.7, "--pid", pid)
     assert_nap_is_recorded(capture)
+
+
+def test_a_container_is_a_target_until_it_ends(podman, spawn, capture, runtime):
+    waiting = "input('up\\n')\n" + PROGRAM
+    command = podman([f"--cidfile={os.getcwd()}/id", "--interactive"], PYTHON, "-c", waiting)
+    container = spawn(*command)
+    assert container.stdout.readline() == "up\n"
+    whole_id = Path("id").read_text()
+    support.run(
+        "start", "s", "-o", "trace.loom", "--capture", capture, "--container", whole_id[:12]
+    )
+    enter = [*command[: command.index("run")], "exec", whole_id, PYTHON, "-c"]
+    subprocess.run([*enter, "import time\ndef visit(): time.sleep(1)\nvisit()"], check=True)
+    print(file=container.stdin, flush=True)
+    until(lambda: not support.run_json("status"))
+    assert_nap_is_recorded(capture)
+    assert "visit (" in support.run("report", "--view", "waits", "--json").stdout
+    otlp = support.run("export", "--format", "otlp", text=False).stdout
+    assert {sample.resource["container.id"] for sample in samples(otlp)} == {whole_id}

@@ -20,8 +20,8 @@ from recording_support import PYTHON, until
 NOT_RUN = {
     "it builds or installs": r"^(\w+=\S+ )*(cargo|pip|rustup|apt-get) ",
     "it asks for a password": r"^sudo |--sudo",
-    "it records processes that are not the test's": r"--system",
-    "it needs the network": r"https://",
+    "it records processes that are not the test's": r"--system|record --container|start .*--cgroup",
+    "it needs the network": r"https://|--push",
     "it needs Windows": r"--capture etw",
 }
 WINDOWS_PAGES = ["windows.md", "etw.md"]

@@ -1,6 +1,7 @@
 //! The `stackloom` command: parses flags and connects the library crates.
 
 mod commands;
+mod labels;
 #[cfg(any(target_os = "linux", all(windows, target_arch = "x86_64")))]
 mod listing;
 mod output;

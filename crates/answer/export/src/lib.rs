@@ -5,6 +5,7 @@ mod flame;
 pub mod folded;
 mod json;
 mod loom;
+pub mod otlp;
 mod parquet;
 mod perfetto;
 pub mod pprof;
@@ -21,7 +22,7 @@ pub use parquet::Parquet;
 pub use perfetto::Perfetto;
 pub use redact::Redacted;
 pub use sample_log::SampleLog;
-use stackloom_analysis::{Filter, NO_STACK, Scope};
+use stackloom_analysis::{Filter, NO_STACK, Scope, Weight};
 use stackloom_model::{Batch, FrameId, FunctionKind, Header, Tables, Thread, Trace};
 use uuid::Uuid;
 
@@ -48,6 +49,16 @@ fn process_name(tables: &Tables, thread: &Thread) -> String {
 /// Shown stacks tell only the lines of Python frames apart.
 fn shown_line(tables: &Tables, frame: FrameId) -> u32 {
     if tables.function_of(frame).kind == FunctionKind::Python { tables[frame].line } else { 0 }
+}
+
+/// What pprof and OTLP call a weight, and its unit.
+fn measure(weight: &Weight) -> (&str, &'static str) {
+    match weight {
+        Weight::Cpu => ("cpu", "nanoseconds"),
+        Weight::OffCpu => ("off_cpu", "nanoseconds"),
+        Weight::Wall => ("wall", "nanoseconds"),
+        Weight::Event(name) => (name, "count"),
+    }
 }
 
 /// The first bytes of a hash that is the same on every host and in every release.

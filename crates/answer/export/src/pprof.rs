@@ -7,10 +7,10 @@ use flate2::write::GzEncoder;
 use indexmap::IndexSet;
 use prost::Message;
 use rustc_hash::FxBuildHasher;
-use stackloom_analysis::{Profile, Unit, Weight};
+use stackloom_analysis::{Profile, Unit};
 use stackloom_model::{FunctionId, ModuleId, Trace};
 
-use crate::shown_line;
+use crate::{measure, shown_line};
 
 pub fn write(out: &mut dyn Write, profile: &Profile, trace: &Trace) -> io::Result<()> {
     let tables = &trace.tables;
@@ -49,13 +49,7 @@ pub fn write(out: &mut dyn Write, profile: &Profile, trace: &Trace) -> io::Resul
 
     let functions: IndexSet<FunctionId> = locations.iter().map(|place| place.0).collect();
     let modules: IndexSet<ModuleId> = functions.iter().map(|&id| tables[id].module).collect();
-    let measure = match &profile.weight {
-        Weight::Cpu => ("cpu", "nanoseconds"),
-        Weight::OffCpu => ("off_cpu", "nanoseconds"),
-        Weight::Wall => ("wall", "nanoseconds"),
-        Weight::Event(name) => (&**name, "count"),
-    };
-    let [count, measure] = [("samples", "count"), measure]
+    let [count, measure] = [("samples", "count"), measure(&profile.weight)]
         .map(|(kind, unit)| ValueType { kind: text(kind), unit: text(unit) });
     let rest = Rest {
         sample_types: vec![count, measure],

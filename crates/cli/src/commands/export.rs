@@ -6,15 +6,16 @@ use std::process::ExitCode;
 use anyhow::Result;
 use stackloom_analysis::Weight;
 use stackloom_export::firefox::Firefox;
+use stackloom_export::otlp::Otlp;
 use stackloom_export::presentmon::{Columns, PresentMon};
 use stackloom_export::{self as export, Exporter, Redacted, SampleLog};
 use stackloom_model::Needs;
 use stackloom_query::{Reading, Selection};
 
 use super::view;
-use crate::output;
 use crate::printing::wrong_call;
 use crate::reading::Terminal;
+use crate::{labels, output};
 
 /// Write a trace in another tool's format
 #[derive(clap::Args)]
@@ -25,15 +26,16 @@ pub struct Args {
     /// The file to write, or - for standard output; for parquet, a folder
     #[arg(short, long, value_name = "OUT", default_value = "-")]
     output: PathBuf,
-    /// For folded, svg, speedscope and pprof: cpu (the default), off-cpu, wall or event:NAME
+    /// For folded, svg, speedscope, pprof and otlp: cpu (the default), off-cpu, wall or event:NAME
     #[arg(long)]
     weight: Option<Weight>,
     /// Keep only numbers, the names of code and plain words, so that the export can be shared
     #[arg(long)]
     redact: bool,
-    /// For parquet: a release or any other text, to tell traces apart by in queries
+    /// For parquet: a release or any other text, to tell traces apart by in queries. For otlp: a
+    /// KEY=VALUE such as service.name=shop; may be repeated
     #[arg(long, value_name = "TEXT")]
-    label: Option<String>,
+    label: Vec<String>,
     /// For presentmon-csv: current (the default), v1 or v2
     #[arg(long, value_name = "SET")]
     columns: Option<Columns>,
@@ -51,6 +53,8 @@ enum Format {
     Speedscope,
     /// Stacks, for pprof and the services that take it
     Pprof,
+    /// CPU, off-CPU and heap profiles, as a request to an OpenTelemetry collector
+    Otlp,
     /// Thread states, wakeups, marks, calls, frames and samples, for Perfetto
     Perfetto,
     /// Samples and marks, for the Firefox Profiler
@@ -67,12 +71,13 @@ enum Format {
 
 impl Format {
     fn has_weight(self) -> bool {
-        matches!(self, Self::Folded | Self::Svg | Self::Speedscope | Self::Pprof)
+        matches!(self, Self::Folded | Self::Svg | Self::Speedscope | Self::Pprof | Self::Otlp)
     }
 
     fn needs(self, weight: &Weight) -> Needs {
         match self {
             Self::Parquet => Needs::FIELDS,
+            Self::Otlp => Otlp::needs(weight),
             Self::Html => view::NEEDS,
             Self::Loom => Needs { lines: true, ..Needs::FIELDS },
             Self::PresentmonCsv => Needs { stacks: false, ..Needs::STACKS },
@@ -83,16 +88,19 @@ impl Format {
 
 impl Args {
     fn check(&self) -> Result<()> {
-        let is_binary = matches!(self.format, Format::Pprof | Format::Perfetto | Format::Loom);
+        let is_binary =
+            matches!(self.format, Format::Pprof | Format::Otlp | Format::Perfetto | Format::Loom);
         let to_stdout = self.output == *"-";
         Err(wrong_call(if to_stdout && self.format == Format::Parquet {
             "parquet is a folder of tables; name one with -o"
         } else if to_stdout && is_binary && std::io::stdout().is_terminal() {
             "this format is not text; name a file with -o"
         } else if self.weight.is_some() && !self.format.has_weight() {
-            "--weight is only for folded, svg, speedscope and pprof"
-        } else if self.label.is_some() && self.format != Format::Parquet {
-            "--label is only for parquet"
+            "--weight is only for folded, svg, speedscope, pprof and otlp"
+        } else if !self.label.is_empty() && !matches!(self.format, Format::Parquet | Format::Otlp) {
+            "--label is only for parquet and otlp"
+        } else if self.label.len() > 1 && self.format == Format::Parquet {
+            "parquet takes one --label"
         } else if self.columns.is_some() && self.format != Format::PresentmonCsv {
             "--columns is only for presentmon-csv"
         } else {
@@ -102,7 +110,8 @@ impl Args {
 
     fn open<'a>(&self, terminal: &'a mut Terminal) -> Result<Reading<'a>> {
         let weight = self.weight.clone().unwrap_or_default();
-        let stateless = self.format.has_weight() && weight.is_stateless();
+        let stateless =
+            self.format.has_weight() && self.format != Format::Otlp && weight.is_stateless();
         let source = self.selection.open_source(terminal, self.format.needs(&weight), stateless)?;
         if !self.redact {
             return self.selection.read(terminal, source);
@@ -128,7 +137,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let mut terminal = Terminal::default();
     let reading = args.open(&mut terminal)?;
     if args.format == Format::Parquet {
-        let label = args.label.unwrap_or_default();
+        let label = args.label.concat();
         let parquet = export::Parquet::new(&args.output, reading.header(), &reading.filter, label)?;
         stream(parquet, reading)?;
     } else {
@@ -151,6 +160,15 @@ fn write(args: &Args, reading: Reading, out: &mut dyn Write) -> Result<()> {
         Format::Pprof => {
             let (profile, trace) = reading.profile(&weight)?;
             Ok(export::pprof::write(out, &profile, &trace)?)
+        }
+        Format::Otlp => {
+            let attributes = match args.redact {
+                true => labels::parse(&args.label)?,
+                false => labels::with_environment(&args.label)?,
+            };
+            let (request, trace) = reading.analyse(Otlp::new(args.weight.clone(), attributes))?;
+            weight.check(&trace)?;
+            Ok(out.write_all(&request.bytes)?)
         }
         Format::Speedscope if weight == Weight::Cpu => {
             let (log, trace) = reading.analyse(SampleLog::new(plumbing))?;

@@ -2,11 +2,14 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
+use stackloom_push::Settings;
 use stackloom_session::{Rotate, Rule, Snapshots};
 use stackloom_wprp::Mode;
 
+use crate::labels;
 use crate::printing::{say, wrong_call};
 use crate::recording::background::{Job, start_session};
+use crate::recording::push::Push;
 use crate::recording::{CaptureFlags, TargetFlags, messages};
 use crate::units::{megabytes, seconds};
 
@@ -19,12 +22,24 @@ pub struct Args {
     /// Write this trace; with --memory, save the ring there at the end; with --rotate, a folder
     #[arg(long, short, value_name = "FILE")]
     output: Option<PathBuf>,
-    /// Write one whole trace for each period into the folder -o, which readers take as one source
-    #[arg(long, value_name = "SECONDS", value_parser = seconds, conflicts_with = "memory")]
+    /// Write one whole trace for each period into the folder -o, which readers take as one source;
+    /// also the period of --push
+    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
     rotate: Option<Duration>,
     /// The most that those traces may take; the oldest are removed
     #[arg(long, value_name = "MB", value_parser = megabytes, requires_all = ["rotate", "output"])]
+    #[arg(conflicts_with = "memory")]
     keep: Option<u64>,
+    /// Send profiles every 10 s to this OpenTelemetry collector, such as http://localhost:4318
+    /// [default: OTEL_EXPORTER_OTLP_ENDPOINT]
+    #[arg(long, value_name = "URL")]
+    push: Option<Option<String>>,
+    /// An attribute of those profiles, such as service.name=shop; may be repeated
+    #[arg(long, value_name = "KEY=VALUE", requires = "push")]
+    label: Vec<String>,
+    /// Stay until the session ends, and stop it at SIGTERM, as a service manager expects
+    #[arg(long)]
+    foreground: bool,
     /// Keep the newest events in a ring, for `snapshot` and `stop` to save
     #[arg(long)]
     memory: bool,
@@ -73,6 +88,12 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         (Some(period), _) if period < SHORTEST_PERIOD => {
             return Err(wrong_call("--rotate must be at least 0.1"));
         }
+        (Some(_), output) if args.push.is_some() && (args.memory || output.is_none()) => {
+            options.output = output;
+        }
+        (Some(_), _) if args.memory => {
+            return Err(wrong_call("--rotate writes a folder, and cannot be used with --memory"));
+        }
         (Some(_), None) => return Err(wrong_call("--rotate needs a folder; name one with -o")),
         (Some(period), Some(folder)) => {
             let (folder, name) = (std::path::absolute(folder)?, args.name.clone());
@@ -85,12 +106,25 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 
     let (name, profiles, rate) = (args.name, options.profiles.ids.clone(), options.rate);
     let announce = |started: &_| messages::started(started, &profiles, rate);
-    let job = Job::new(options, Some(name.clone()))?;
-    let (status, log) = start_session(job, args.target.command, args.flags.needs_sudo(), announce)?;
-    if let Some(log) = log {
+    let mut job = Job::new(options, Some(name.clone()))?;
+    job.attached = args.foreground;
+    if let Some(url) = &args.push {
+        let settings = Settings::new(url.as_deref(), labels::with_environment(&args.label)?);
+        let settings = settings.map_err(|error| wrong_call(format!("{error:#}")))?;
+        job.push = Some(Push { settings, period: args.rotate.unwrap_or(Push::DEFAULT_PERIOD) });
+    }
+    let session = start_session(job, args.target.command, args.flags.needs_sudo(), announce)?;
+    if let Some(log) = &session.log {
         say(format!("the command's piped output goes to {}", log.display()));
     }
-    let pid = status.pid;
-    say(format!("the session {name} runs as pid {pid}; `stackloom stop {name}` ends it"));
+    if let Some(push) = &session.status.push {
+        say(format!("profiles go to {}; `stackloom status {name}` counts them", push.url));
+    }
+    let pid = session.status.pid;
+    let running = format!("the session {name} runs as pid {pid}; `stackloom stop {name}` ends it");
+    match args.foreground {
+        true => messages::ended(&session.wait(|| say(running))?),
+        false => say(running),
+    }
     Ok(ExitCode::SUCCESS)
 }

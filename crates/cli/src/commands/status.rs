@@ -5,7 +5,7 @@ use stackloom_analysis::text::{Table, bytes, count, duration};
 use stackloom_session::{Latency, Session, SessionMode, Status};
 
 use crate::printing::{print, say};
-use crate::recording::messages::{capture_name, losses};
+use crate::recording::messages::{capture_name, losses, pushed};
 
 /// Show the running sessions: their buffers, losses and latency
 #[derive(clap::Args)]
@@ -51,7 +51,11 @@ fn write_status(out: &mut dyn Write, status: &Status) -> std::io::Result<()> {
     row("session", format!("{} (pid {}), {state}", status.name, status.pid));
     let pids = status.target_pid.iter().chain(&status.more_target_pids);
     let pids: Vec<_> = pids.map(|pid| format!("pid {pid}")).collect();
-    let target = if pids.is_empty() { "the system".into() } else { pids.join(", ") };
+    let target = match &status.target_cgroup {
+        Some(folder) => format!("the cgroup {}", folder.display()),
+        None if pids.is_empty() => "the system".into(),
+        None => pids.join(", "),
+    };
     let capture = status.capture.map(capture_name).unwrap_or_default();
     row(
         "records",
@@ -64,9 +68,14 @@ fn write_status(out: &mut dyn Write, status: &Status) -> std::io::Result<()> {
             (SessionMode::Memory, None) => "a ring".into(),
             (SessionMode::Memory, Some(file)) => format!("a ring, and at the end {file}"),
             (_, Some(file)) => format!("{file} ({})", bytes(status.file_bytes)),
+            (_, None) if status.push.is_some() => "no file".into(),
             (_, None) => "live readers only".into(),
         },
     );
+    if let Some(push) = &status.push {
+        row("pushed", pushed(push));
+        push.last_error.iter().for_each(|error| row("", format!("the last error: {error}")));
+    }
     for (label, wanted) in [("on", true), ("off", false)] {
         let names = status.providers.iter().filter(|(_, on)| **on == wanted);
         let names: Vec<_> = names.map(|(name, _)| name.as_str()).collect();

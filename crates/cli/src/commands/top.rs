@@ -45,7 +45,12 @@ pub fn run(args: Args) -> Result<ExitCode> {
         (None, false, _) => std::mem::take(&mut filter.pids),
         (None, true, _) => Vec::new(),
     };
-    watch_target(&TargetFlags { pid, system, command }, &capture, filter, read.own())
+    watch_target(
+        &TargetFlags { pid, system, command, ..TargetFlags::default() },
+        &capture,
+        filter,
+        read.own(),
+    )
 }
 
 fn watch_source(path: &Path, read: &ReadFlags, replay: bool) -> Result<ExitCode> {

@@ -24,6 +24,8 @@ use stackloom_session::{
 
 use super::Stopper;
 use super::flags::{command_of, hold};
+use super::push::Push;
+use super::signals::Signals;
 
 #[derive(Serialize, Deserialize)]
 pub struct Job {
@@ -31,6 +33,7 @@ pub struct Job {
     pub name: Option<String>,
     /// The recording ends with the connection, and its last status is sent over that.
     pub attached: bool,
+    pub push: Option<Push>,
     /// For the recorder to launch.
     pub command: Vec<OsString>,
     /// What sudo would not pass on.
@@ -43,7 +46,8 @@ impl Job {
         options.output = options.output.map(std::path::absolute).transpose()?;
         let groups = unistd::getgroups()?.into_iter().map(Gid::as_raw).collect();
         let runtime_dir = std::env::var_os(RUNTIME_DIR).map(std::path::absolute).transpose()?;
-        Ok(Self { options, name, attached: false, command: Vec::new(), groups, runtime_dir })
+        let command = Vec::new();
+        Ok(Self { options, name, attached: false, push: None, command, groups, runtime_dir })
     }
 
     /// Returns once it is recording.
@@ -116,23 +120,43 @@ pub fn spawn(sudo: bool, prepare: impl FnOnce(&mut Command) -> Result<()>) -> Re
     Ok(Link::new(listener.accept().context("the recorder did not connect")?.0))
 }
 
-/// Starts a named session, and tells of it through `announce`. Also gives the file that a
-/// command's output goes to, if that is not this process's own.
+/// A named session that has begun to record.
+pub struct StartedSession {
+    pub status: Status,
+    /// Where a command's output goes, if not to this process's own.
+    pub log: Option<PathBuf>,
+    link: Link,
+}
+
+impl StartedSession {
+    /// For an attached job: calls `announce` once a signal would stop it, and waits for its end.
+    pub fn wait(mut self, announce: impl FnOnce()) -> Result<Status> {
+        let socket = self.link.socket().try_clone()?;
+        let mut signals = Signals::prepare(false)?;
+        signals.hold_back()?;
+        signals.relay(None, move || drop(socket.shutdown(Shutdown::Write)));
+        announce();
+        self.link.receive_result::<Status>()?.into_result()
+    }
+}
+
+/// Starts a named session, and tells of it through `announce`.
 pub fn start_session(
     mut job: Job,
     command: Vec<OsString>,
     sudo: bool,
     announce: impl FnOnce(&Started),
-) -> Result<(Status, Option<PathBuf>)> {
+) -> Result<StartedSession> {
     let name = job.name.clone().unwrap_or_default();
     // A wrong or taken name is refused before anything is launched, logged or asked of sudo.
     drop(Server::claim(&name)?);
     let log = stackloom_session::socket_folder()?.join(format!("{name}.log"));
-    let (has_command, mut is_logged) = (!command.is_empty(), false);
+    let may_log = !command.is_empty() && !job.attached;
+    let mut is_logged = false;
     // Whoever reads `start` through a pipe would otherwise wait until the command ends.
     let mut redirect = |command: &mut Command| {
         let piped = [std::io::stdout().as_fd(), std::io::stderr().as_fd()].map(is_pipe);
-        if has_command && piped.contains(&true) {
+        if may_log && piped.contains(&true) {
             let file = File::options().create(true).append(true).mode(0o600).open(&log)?;
             file.set_len(0)?;
             if piped[0] {
@@ -163,7 +187,7 @@ pub fn start_session(
         announce(started);
         held.as_mut().map_or(Ok(()), HeldCommand::release)
     })?;
-    Ok((status, is_logged.then_some(log)))
+    Ok(StartedSession { status, log: is_logged.then_some(log), link })
 }
 
 fn is_pipe(descriptor: BorrowedFd) -> bool {

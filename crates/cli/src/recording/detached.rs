@@ -11,6 +11,7 @@ use stackloom_session::{HeldCommand, Link, RUNTIME_DIR, Recorder, Server, Status
 
 use super::background::Job;
 use super::flags::{command_of, hold};
+use super::push::Push;
 use super::signals::Signals;
 
 pub fn run(starter: &Path) -> Result<()> {
@@ -67,7 +68,9 @@ fn begin(link: &mut Link) -> Result<Running> {
     let signals = Signals::prepare(false)?;
     signals.hold_back()?;
     let server = job.name.as_deref().map(Server::claim).transpose()?;
-    let recorder = Recorder::start_with(job.options, |started| {
+    let pushing = job.push.as_ref().map(Push::start).transpose()?;
+    let pushing = pushing.map(|pushing| Box::new(pushing) as _);
+    let recorder = Recorder::start_with_reader(job.options, pushing, |started| {
         link.send_result(&Ok(started))?;
         link.receive_result::<()>()?;
         command.as_mut().map_or(Ok(()), HeldCommand::release)

@@ -1,13 +1,14 @@
 //! The flags of record, start and top.
 
 use std::ffi::OsString;
+use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;
 
 use anyhow::Result;
 use stackloom_model::CaptureKind;
 use stackloom_provider::Instrument;
-use stackloom_session::{HeldCommand, RecordOptions, Target};
+use stackloom_session::{Cgroup, HeldCommand, RecordOptions, Target};
 use stackloom_wprp::Mode;
 
 use crate::printing::{say, wrong_call};
@@ -64,7 +65,7 @@ pub struct CaptureFlags {
     frames: bool,
 }
 
-#[derive(clap::Args)]
+#[derive(Default, clap::Args)]
 #[command(next_help_heading = "Target")]
 #[group(id = "target", multiple = false)]
 pub struct TargetFlags {
@@ -74,6 +75,12 @@ pub struct TargetFlags {
     /// Every process of this pid namespace
     #[arg(long)]
     pub system: bool,
+    /// The processes that are in this cgroup or below it, or join it later
+    #[arg(long, value_name = "PATH")]
+    pub cgroup: Option<PathBuf>,
+    /// The processes of the container whose id begins with this, until it ends
+    #[arg(long, value_name = "ID")]
+    pub container: Option<String>,
     /// A command to run, with its descendants
     #[arg(trailing_var_arg = true)]
     pub command: Vec<OsString>,
@@ -90,8 +97,14 @@ impl CaptureFlags {
 
     /// For a command, [`hold`] fills in the target.
     pub fn options(&self, target: &TargetFlags, mode: Mode) -> Result<RecordOptions> {
-        if target.pid.is_empty() && !target.system && target.command.is_empty() {
-            return Err(wrong_call("say what to record: -- COMMAND…, --pid PID or --system"));
+        let cgroup = target.cgroup.as_deref().map(Cgroup::at);
+        let cgroup =
+            cgroup.or(target.container.as_deref().map(Cgroup::of_container)).transpose()?;
+        if target.pid.is_empty() && !target.system && target.command.is_empty() && cgroup.is_none()
+        {
+            return Err(wrong_call(
+                "say what to record: -- COMMAND…, --pid PID, --container ID, --cgroup PATH or --system",
+            ));
         }
         if self.duration == Some(Duration::ZERO) {
             return Err(wrong_call("--duration must be more than 0; leave it out for no limit"));
@@ -123,6 +136,7 @@ impl CaptureFlags {
             instrument: self.instrument,
             calls,
             frames: self.frames,
+            cgroup,
             more_pids: target.pid.iter().skip(1).copied().collect(),
             ..usual
         })

@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
-use stackloom_analysis::text::{bytes, count, duration};
+use stackloom_analysis::text::{bytes, count, counted, duration};
 use stackloom_model::CaptureKind;
-use stackloom_session::{Element, Started, Status, Support};
+use stackloom_session::{Element, PushStatus, Started, Status, Support};
 
 use crate::printing::say;
 
@@ -67,8 +67,25 @@ pub fn warnings(status: &Status) -> impl Iterator<Item = String> {
     status.notes.iter().cloned().chain(losses(status))
 }
 
+pub fn pushed(push: &PushStatus) -> String {
+    let mut text = format!("{} sent to {}", counted(push.sent, "period"), push.url);
+    for (number, what) in [(push.queued, "waiting"), (push.dropped, "dropped")] {
+        if number > 0 {
+            text += &format!(", {} {what}", count(number));
+        }
+    }
+    if push.rejected_profiles > 0 {
+        text += &format!(", {} rejected", counted(push.rejected_profiles, "profile"));
+    }
+    text
+}
+
 pub fn ended(status: &Status) {
     warnings(status).for_each(say);
+    if let Some(push) = &status.push {
+        let error = push.last_error.as_ref().map(|error| format!("\nThe last error: {error}"));
+        say(pushed(push) + &error.unwrap_or_default());
+    }
     status.snapshots.iter().for_each(|path| say(format!("a rule saved {}", short(path))));
     let events = format!("{} events in {}", count(status.events), duration(status.duration_ns));
     let reason = status.ended.as_deref().unwrap_or_default();

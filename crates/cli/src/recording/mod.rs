@@ -9,6 +9,8 @@ mod foreground;
 pub mod messages;
 #[cfg(windows)]
 mod program;
+#[cfg(target_os = "linux")]
+pub mod push;
 #[cfg_attr(not(target_os = "linux"), path = "console.rs")]
 mod signals;
 

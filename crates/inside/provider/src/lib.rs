@@ -40,5 +40,7 @@ pub use launch::{Instrument, launch_environment, new_token};
 pub use record::PresentNews;
 #[cfg(target_os = "linux")]
 #[doc(hidden)]
+#[cfg(target_os = "linux")]
+pub use recorder::Group;
 pub use recorder::simulation;
 pub use recorder::{Options, Recorder};

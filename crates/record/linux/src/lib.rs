@@ -1,6 +1,7 @@
 //! The kernel and portable captures on Linux.
 #![cfg(target_os = "linux")]
 
+mod cgroup;
 mod exit;
 mod kernel;
 mod observer;
@@ -11,6 +12,7 @@ mod remote;
 mod thread_copy;
 mod waits;
 
+pub use cgroup::cgroup_processes;
 pub use kernel::{
     KernelCapture, Obstacle, REQUESTS_PROVIDER, print_present_functions, tracepoints_matching,
 };

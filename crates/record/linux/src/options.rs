@@ -1,7 +1,7 @@
 //! What a capture is asked to record, in Linux's terms.
 
 /// A capture takes several. A process that belongs to more than one is recorded once.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Target {
     /// A process that is held just before its exec, and all that it becomes. Recording begins at
     /// that exec. No capture reaps it.
@@ -10,6 +10,15 @@ pub enum Target {
     Running(u32),
     /// Every process of this pid namespace.
     System,
+    /// The processes that are in the cgroup at this folder or join it, with their descendants.
+    Cgroup(std::path::PathBuf),
+}
+
+impl Target {
+    pub(crate) fn members(&self) -> Option<crate::cgroup::Members> {
+        let Self::Cgroup(folder) = self else { return None };
+        Some(crate::cgroup::Members::new(folder))
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -5,11 +5,13 @@ mod routes;
 mod slow;
 #[cfg(test)]
 mod tests;
+mod traced;
 
 pub use outbound::{Outbound, OutboundAnalysis, OutboundTime};
 pub(crate) use routes::RepeatedCall;
 pub use routes::{RequestTime, RequestTotals, Requests, SlowCause, Slowest};
 pub use slow::RequestsAnalysis;
+pub use traced::{SpanContext, TracedPart, TracedRequests};
 
 /// Whether a request is one of HTTP, such as `GET /orders/{id}`. Others are a database's
 /// statements, which are parts of some client's request.

@@ -36,10 +36,19 @@ const WORDS_PER_POLL: u64 = 1 << 14;
 /// At the highest rate of calls, a ring holds about twice this.
 const LONGEST_WAIT_IN_RING: Nanos = 25_000_000;
 
+/// Processes that come and go.
+#[cfg(target_os = "linux")]
+pub trait Group: std::fmt::Debug + Send + Sync {
+    fn processes(&self) -> Vec<u32>;
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Options {
     /// These processes and their descendants, or if there are none, all processes.
     pub targets: Vec<u32>,
+    /// Gives the targets, in place of `targets`.
+    #[cfg(target_os = "linux")]
+    pub group: Option<Arc<dyn Group>>,
     /// For a launched command, what [`crate::launch_environment`] was given.
     pub token: Option<String>,
     /// The Python events to record, and those of them that carry a stack.

@@ -104,6 +104,28 @@ impl Family {
         let running = self.processes.iter().filter(|(_, process)| process.exec.is_none());
         let mut pids: Vec<u32> = running.map(|(pid, _)| *pid).collect();
         pids.sort_unstable();
+        self.describe(pids, time, out);
+    }
+
+    /// Adopts a process while recording, unless a hook has seen it forked, and gives its threads.
+    pub fn adopt_late(&mut self, pid: u32, out: &mut Collector) -> Vec<u32> {
+        let is_known = self.processes.contains_key(&pid) || self.targets.process(pid).is_some();
+        if is_known || pid == std::process::id() {
+            return Vec::new();
+        }
+        let time = crate::now();
+        if let Err(error) = self.adopt(pid, false) {
+            out.note(format!("process {pid} joined the cgroup, but is not recorded: {error:#}"));
+        } else if procfs::live_thread(pid).is_some() {
+            self.describe(vec![pid], time, out);
+        } else {
+            // No hook will tell of its end.
+            self.end_process(pid, time, out);
+        }
+        self.processes.get(&pid).map(|process| process.threads.clone()).unwrap_or_default()
+    }
+
+    fn describe(&mut self, pids: Vec<u32>, time: Nanos, out: &mut Collector) {
         let mut unreadable = 0;
         for pid in pids {
             for tid in procfs::threads(pid) {

@@ -31,6 +31,7 @@ use anyhow::{Context, Result};
 use aya::maps::{Array, MapData, RingBuf};
 use stackloom_model::{Capture, Collector, Loss, Nanos};
 
+use crate::cgroup::Members;
 use crate::{Options, Stacks, SystemEvent, Target, now, procfs};
 use clock::LATENESS;
 use counts::Counts;
@@ -82,6 +83,7 @@ pub struct KernelCapture {
     /// When records were first lost, if that has not been made good.
     catch_up_at: Option<Nanos>,
     misses_processes: bool,
+    cgroup: Option<Members>,
     drained: Drained,
 }
 
@@ -143,20 +145,21 @@ impl KernelCapture {
             polled_at: now(),
             catch_up_at: None,
             misses_processes: false,
+            cgroup: targets.iter().find_map(Target::members),
             drained: Drained::default(),
         };
         capture.configure()?;
         capture.run_down_at = Some(now());
-        targets.iter().try_for_each(|&target| capture.adopt(target))?;
+        targets.iter().try_for_each(|target| capture.adopt(target))?;
         capture.set_presents(true);
         Ok(capture)
     }
 
-    fn adopt(&mut self, target: Target) -> Result<()> {
+    fn adopt(&mut self, target: &Target) -> Result<()> {
         let family = &mut self.decoder.family;
         // A child that is forked between the listing and its parent's adoption shows in the second.
         for _ in 0..2 {
-            let pids = match target {
+            let pids = match *target {
                 Target::Launched(pid) => return family.adopt(pid, true),
                 Target::Running(pid) => {
                     let status = procfs::Status::read(pid)
@@ -165,6 +168,7 @@ impl KernelCapture {
                     procfs::descendants(status.pid)
                 }
                 Target::System => procfs::processes(),
+                Target::Cgroup(ref folder) => crate::cgroup_processes(folder),
             };
             for pid in pids {
                 if pid != std::process::id() && !family.processes.contains_key(&pid) {
@@ -173,6 +177,17 @@ impl KernelCapture {
             }
         }
         Ok(())
+    }
+
+    /// Traces the processes that have been moved into the target's cgroup.
+    fn adopt_newcomers(&mut self, out: &mut Collector) {
+        let Decoder { family, scheduling, options, .. } = &mut self.decoder;
+        for pid in self.cgroup.iter_mut().flat_map(Members::newcomers) {
+            let threads = family.adopt_late(pid, out);
+            if options.switches.is_some() {
+                threads.into_iter().for_each(|tid| scheduling.read_soon(tid));
+            }
+        }
     }
 
     fn set_presents(&mut self, enabled: bool) {
@@ -352,6 +367,7 @@ impl Capture for KernelCapture {
             }
             None => self.wait(patience),
         }
+        self.adopt_newcomers(out);
         self.drained = Drained::default();
         let mut reached = self.drain(out);
         self.decoder.presents.update(&self.decoder.family, &mut self.program, out);

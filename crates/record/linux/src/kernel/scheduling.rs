@@ -253,6 +253,11 @@ impl Scheduling {
         }
     }
 
+    /// For a thread that has just come to be traced, and may be in a wait.
+    pub fn read_soon(&mut self, tid: u32) {
+        self.unread.push_front(Unread { tid, since: 0, registers: None });
+    }
+
     /// When a wait will next be old enough to read.
     pub fn next_reading(&mut self, family: &Family) -> Option<Nanos> {
         while self.unread.pop_front_if(|wait| !wait.goes_on(family)).is_some() {}

@@ -37,3 +37,10 @@ pub fn check(pid: u32) -> Result<()> {
         ),
     }
 }
+
+/// Fails if there are live processes among these, and this user may read none of them.
+pub fn check_any(pids: &[u32]) -> Result<()> {
+    let is_live = |&&pid: &&u32| pid != std::process::id() && procfs::live_thread(pid).is_some();
+    let checks = pids.iter().filter(is_live).map(|&pid| check(pid));
+    checks.reduce(Result::or).unwrap_or(Ok(()))
+}

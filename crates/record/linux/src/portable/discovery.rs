@@ -7,6 +7,7 @@ use stackloom_model::Nanos;
 use stackloom_sampler::clock::{self, MILLISECOND};
 
 use crate::Target;
+use crate::cgroup::Members;
 use crate::procfs::{self, ProcFile, Status};
 
 /// A longer run of new ids costs more to try than a look at every process.
@@ -25,18 +26,20 @@ pub struct Scope {
     pub recorder: u32,
     /// If the recorder adopts the orphans of the command that it launched, its other children.
     pub unadopted: Option<Vec<u32>>,
+    pub cgroup: Option<Members>,
 }
 
 impl Scope {
     /// Call it in the recorder.
     pub fn new(targets: &[Target]) -> Self {
-        Self { targets: targets.into(), recorder: std::process::id(), unadopted: None }
+        let cgroup = targets.iter().find_map(Target::members);
+        Self { targets: targets.into(), recorder: std::process::id(), unadopted: None, cgroup }
     }
 
     pub fn roots(&self) -> impl Iterator<Item = u32> {
         self.targets.iter().filter_map(|target| match *target {
             Target::Launched(pid) | Target::Running(pid) => Some(pid),
-            Target::System => None,
+            Target::System | Target::Cgroup(_) => None,
         })
     }
 
@@ -51,6 +54,7 @@ impl Scope {
         let is_wanted = has_recorded_parent
             || is_adopted
             || self.targets.contains(&Target::System)
+            || self.cgroup.iter().any(|members| members.contains(status.pid))
             || self.roots().any(|root| root == status.pid);
         is_wanted && status.pid != self.recorder && status.pid != std::process::id()
     }
@@ -62,7 +66,8 @@ impl Scope {
                 let adopter = self.unadopted.as_ref().map(|_| self.recorder);
                 let roots =
                     self.roots().filter(|&root| adopter.is_none() || Some(root) != self.launched());
-                roots.chain(adopter).flat_map(procfs::descendants).collect()
+                let members = self.cgroup.iter().flat_map(Members::pids).copied();
+                roots.chain(adopter).flat_map(procfs::descendants).chain(members).collect()
             }
         };
         processes.into_iter().flat_map(procfs::threads)
@@ -76,12 +81,21 @@ pub struct Discovery {
     /// Ids that had no thread, each with its next try and the number of its tries.
     missing: Vec<(u32, Nanos, usize)>,
     sweep_at: Nanos,
+    /// The processes among the last candidates that have joined the cgroup, and may be old.
+    pub newcomers: Vec<u32>,
 }
 
 impl Discovery {
     pub fn new(scope: Scope) -> Self {
         let last_id_file = ProcFile::open("/proc/sys/kernel/ns_last_pid").ok();
-        Self { scope, last_id_file, last_id: u64::MAX, missing: Vec::new(), sweep_at: 0 }
+        Self {
+            scope,
+            last_id_file,
+            last_id: u64::MAX,
+            missing: Vec::new(),
+            sweep_at: 0,
+            newcomers: Vec::new(),
+        }
     }
 
     /// Live threads that may be new, each after its parent.
@@ -99,6 +113,9 @@ impl Discovery {
                 self.sweep_at = now + SWEEP_INTERVAL.max(SWEEP_SHARE * (clock::now() - now));
             }
         }
+        self.newcomers = self.scope.cgroup.iter_mut().flat_map(Members::newcomers).collect();
+        let joined = self.newcomers.iter().flat_map(|&pid| procfs::threads(pid));
+        ids.extend(joined.map(|id| (id, now, RETRY_DELAYS.len())));
         let unknown = ids.into_iter().filter(|id| !is_known(id.0));
         let found = unknown.filter_map(|(id, _, tries)| {
             let status = Status::read(id);

@@ -93,6 +93,7 @@ fn start_sampling(
     files: Files,
 ) -> Result<SamplingThread> {
     scope.roots().try_for_each(access::check)?;
+    scope.cgroup.iter().try_for_each(|members| access::check_any(members.pids()))?;
     SamplingThread::start(&options, move |mut queue, announce| {
         SigSet::all().thread_block()?;
         if let Some(process) = SamplingProcess::start(&scope, options) {

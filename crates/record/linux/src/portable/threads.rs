@@ -107,7 +107,8 @@ impl LinuxThreads {
         let time = std::mem::replace(&mut out.time, since);
         for (tid, status) in self.discovery.candidates(now(), |tid| self.threads.contains_key(&tid))
         {
-            if let Err(error) = self.add(tid, &status, are_new, out)
+            let is_new = are_new && !self.discovery.newcomers.contains(&status.pid);
+            if let Err(error) = self.add(tid, &status, is_new, out)
                 && matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE))
             {
                 out.push(status.pid, tid, Fact::Lost(Loss::TooManyThreads));

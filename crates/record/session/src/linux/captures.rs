@@ -3,7 +3,7 @@
 use anyhow::{Result, bail, ensure};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::unistd::{getegid, geteuid, gethostname, setfsgid, setfsuid};
-use stackloom_linux::{KernelCapture, start_portable};
+use stackloom_linux::{KernelCapture, cgroup_processes, start_portable};
 use stackloom_model::{Capture, CaptureKind, Header};
 use stackloom_provider::FRAMES_PROVIDER;
 use stackloom_wprp::{Collector, Economy, Plan, Provider};
@@ -12,7 +12,7 @@ use super::machine::Calibration;
 use super::monitor::ProcMonitor;
 use super::plan::{self, Compiled};
 use crate::recording::{Captures, Monitor, Refusal, check_plan, start_in_process};
-use crate::{Element, RecordOptions, Started, Support, Target};
+use crate::{Cgroup, Element, RecordOptions, Started, Support, Target};
 
 pub const PRIVILEGED_CAPTURE: CaptureKind = CaptureKind::Kernel;
 
@@ -30,7 +30,10 @@ pub fn needs_privileged(options: &RecordOptions) -> bool {
 }
 
 pub fn monitor(options: &RecordOptions) -> Option<Box<dyn Monitor>> {
-    Some(Box::new(ProcMonitor::new(&options.targets())))
+    Some(Box::new(ProcMonitor::new(&match &options.cgroup {
+        Some(cgroup) => cgroup_processes(&cgroup.folder).into_iter().map(Target::Running).collect(),
+        None => options.targets(),
+    })))
 }
 
 /// What `capture` can record of `plan` on this machine, element by element.
@@ -86,7 +89,7 @@ pub fn start_captures(capture: CaptureKind, options: &RecordOptions) -> Result<C
             detail: "unless the program was launched with --frames; add --sudo to attach".into(),
         });
     }
-    let first = start_system(capture, &options.targets(), &system)?;
+    let first = start_system(capture, &options.targets(), options.cgroup.as_ref(), &system)?;
     let in_process = start_in_process(&python, options)?;
     providers.extend(options.frames.then(|| FRAMES_PROVIDER.into()));
     let started = Started { capture, fallback: None, elements };
@@ -98,12 +101,15 @@ pub fn start_captures(capture: CaptureKind, options: &RecordOptions) -> Result<C
 fn start_system(
     capture: CaptureKind,
     targets: &[Target],
+    cgroup: Option<&Cgroup>,
     options: &stackloom_linux::Options,
 ) -> Result<Box<dyn Capture>> {
     let targets = targets.iter().map(|target| match *target {
         Target::Launched(pid) => stackloom_linux::Target::Launched(pid),
         Target::Running(pid) => stackloom_linux::Target::Running(pid),
-        Target::System => stackloom_linux::Target::System,
+        Target::System => cgroup.map_or(stackloom_linux::Target::System, |cgroup| {
+            stackloom_linux::Target::Cgroup(cgroup.folder.clone())
+        }),
     });
     let targets: Vec<_> = targets.collect();
     Ok(match capture {
@@ -147,7 +153,7 @@ pub fn add_provider(captures: &mut Captures, name: &str, options: &RecordOptions
         };
         let running = |target: Target| target.pid().map_or(Target::System, Target::Running);
         let targets: Vec<_> = options.targets().into_iter().map(running).collect();
-        captures.all.push(start_system(capture, &targets, &only)?);
+        captures.all.push(start_system(capture, &targets, options.cgroup.as_ref(), &only)?);
     }
     captures.providers.insert(name.into(), true);
     Ok(true)

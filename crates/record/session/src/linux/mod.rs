@@ -1,6 +1,7 @@
 //! All that a recording needs of Linux. Another system supplies the same names.
 
 mod captures;
+mod cgroup_target;
 mod keywords;
 mod machine;
 mod monitor;

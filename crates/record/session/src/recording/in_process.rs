@@ -33,6 +33,8 @@ pub fn start_in_process(python: &[Provider], options: &RecordOptions) -> Result<
     let RecordOptions { instrument, frames, .. } = *options;
     InProcess::start(stackloom_provider::Options {
         targets: options.targets().iter().filter_map(|target| target.pid()).collect(),
+        #[cfg(target_os = "linux")]
+        group: options.cgroup.clone().map(|cgroup| std::sync::Arc::new(cgroup) as _),
         token: options.token.clone(),
         events,
         stacks,

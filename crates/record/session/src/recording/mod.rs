@@ -7,6 +7,7 @@ mod live;
 mod monitor;
 mod options;
 mod outputs;
+mod periods;
 mod polling;
 mod recorder;
 mod rules;
@@ -19,9 +20,12 @@ pub(crate) use captures::{Captures, KindFilter};
 pub use in_process::launch_environment;
 pub(crate) use in_process::{is_python, provider_name, start_in_process};
 pub(crate) use monitor::{Monitor, Wanted};
-pub use options::{RecordOptions, Rotate, Snapshots, Target};
+pub use options::{Cgroup, RecordOptions, Rotate, Snapshots, Target};
+pub use periods::PeriodReader;
 pub use recorder::{Control, Recorder};
 pub use rules::Rule;
 pub use start::available_capture;
 pub(crate) use start::{Refusal, check_plan};
-pub use status::{Element, Latency, ReaderStatus, SessionMode, Started, Status, Support};
+pub use status::{
+    Element, Latency, PushStatus, ReaderStatus, SessionMode, Started, Status, Support,
+};

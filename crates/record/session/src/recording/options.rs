@@ -30,12 +30,40 @@ impl Target {
     }
 }
 
+/// A cgroup of Linux, with the groups below it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Cgroup {
+    pub folder: PathBuf,
+    /// The id of the container that it stands for. The recording then ends with the container.
+    pub container: Option<String>,
+}
+
+#[cfg(not(target_os = "linux"))]
+impl Cgroup {
+    pub fn at(_path: &std::path::Path) -> anyhow::Result<Self> {
+        anyhow::bail!("only Linux has cgroups")
+    }
+
+    pub fn of_container(_id: &str) -> anyhow::Result<Self> {
+        anyhow::bail!("containers can only be recorded on Linux")
+    }
+}
+
+impl Cgroup {
+    /// A service's group goes and comes back when the service restarts, but a container's does not.
+    pub(crate) fn has_ended(&self) -> bool {
+        self.container.is_some() && !self.folder.exists()
+    }
+}
+
 /// With none of `output`, `rotate` and `memory`, the recording only serves live readers.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RecordOptions {
     pub target: Target,
     /// More running processes, each with its descendants, beside a [`Target::Running`].
     pub more_pids: Vec<u32>,
+    /// Narrows a [`Target::System`] to the processes that are in it or join it, with their descendants.
+    pub cgroup: Option<Cgroup>,
     /// Shown as what was recorded. Empty takes a running process's command line.
     pub command: String,
     pub profiles: Selection,
@@ -74,6 +102,7 @@ impl RecordOptions {
         Self {
             target,
             more_pids: Vec::new(),
+            cgroup: None,
             command: String::new(),
             profiles,
             capture: None,

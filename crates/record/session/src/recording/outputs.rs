@@ -1,17 +1,22 @@
-//! Where the batches go: a sink, and the live readers.
+//! Where the batches go: a sink, a reader of periods, and the live readers.
 
 use std::io;
+use std::sync::Arc;
 
 use anyhow::{Result, anyhow, bail};
 use stackloom_model::{Batch, CpuAudit, Header, Loss, Nanos};
 
 use super::live::LiveReaders;
+use super::periods::{PeriodReader, Periods};
 use super::sinks::{Contents, Places, Sink};
 use super::{RecordOptions, SessionMode, Status};
 use crate::files::{Committed, StagedFile, cannot_write};
 
 pub struct Outputs {
     sink: Option<Box<dyn Sink>>,
+    /// Until the end, when the output thread takes them.
+    pub periods: Option<Periods>,
+    period_reader: Option<Arc<dyn PeriodReader>>,
     pub readers: LiveReaders,
     /// Until it is committed, which for a ring's file is at the end.
     pub staged: Option<StagedFile>,
@@ -24,7 +29,12 @@ pub struct Outputs {
 }
 
 impl Outputs {
-    pub fn new(options: &RecordOptions, header: Header, places: Places) -> Result<Self> {
+    pub fn new(
+        options: &RecordOptions,
+        header: Header,
+        places: Places,
+        period_reader: Option<Arc<dyn PeriodReader>>,
+    ) -> Result<Self> {
         let sink = places.sink(options, &header)?;
         let collectors = &options.profiles.plan.collectors;
         let buffer_kb = collectors.first().map_or(1024, |collector| collector.buffer_kb);
@@ -37,6 +47,7 @@ impl Outputs {
             pid: std::process::id(),
             target_pid: options.target.pid(),
             more_target_pids: options.more_pids.clone(),
+            target_cgroup: options.cgroup.as_ref().map(|cgroup| cgroup.folder.clone()),
             capture: header.capture,
             profiles: options.profiles.ids.clone(),
             buffer_bytes: buffer_kb.max(1) * 1024,
@@ -49,6 +60,11 @@ impl Outputs {
         };
         Ok(Self {
             sink,
+            periods: period_reader
+                .clone()
+                .map(|reader| Periods::new(reader, &header))
+                .transpose()?,
+            period_reader,
             readers: LiveReaders::new(&header)?,
             staged: places.output,
             committed: None,
@@ -69,6 +85,7 @@ impl Outputs {
     pub fn write(&mut self, batch: &Batch) -> Result<()> {
         self.readers.write(batch)?;
         self.count(batch);
+        self.periods.iter_mut().try_for_each(|periods| periods.write(batch))?;
         self.with_sink(|sink| sink.write(batch))
     }
 
@@ -112,6 +129,7 @@ impl Outputs {
 
     pub fn start_generation(&mut self) -> Result<()> {
         self.readers.start_generation();
+        self.periods.iter_mut().try_for_each(Periods::start_generation)?;
         self.with_sink(|sink| sink.start_generation())
     }
 
@@ -157,6 +175,7 @@ impl Outputs {
             status.losses.insert(Loss::UnaccountedCpu, missing);
         }
         self.sink.iter().for_each(|sink| sink.describe(&mut status));
+        self.period_reader.iter().for_each(|reader| reader.describe(&mut status));
         self.readers.describe(&mut status);
         status
     }

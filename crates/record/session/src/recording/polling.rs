@@ -110,7 +110,8 @@ impl Poller<'_> {
             }
             if time - watched >= WATCH_PERIOD {
                 watched = time;
-                if self.captures.have_targets_ended() {
+                let has_container_ended = self.options.cgroup.iter().any(|it| it.has_ended());
+                if self.captures.have_targets_ended() || has_container_ended {
                     self.shared.end("the target ended");
                 }
             }

@@ -15,7 +15,7 @@ use super::outputs::Outputs;
 use super::polling::{Delivery, Order, Poller};
 use super::shared::{Shared, locked};
 use super::sinks::{Contents, Places};
-use super::{RecordOptions, Started, Status};
+use super::{PeriodReader, RecordOptions, Started, Status};
 use crate::platform;
 
 const BATCHES_UNDER_WAY: usize = 4;
@@ -52,11 +52,21 @@ impl Recorder {
         options: RecordOptions,
         release: impl FnOnce(&Started) -> Result<()>,
     ) -> Result<Self> {
+        Self::start_with_reader(options, None, release)
+    }
+
+    /// As [`Self::start_with`]. `reader` gets each period of the recording.
+    pub fn start_with_reader(
+        options: RecordOptions,
+        reader: Option<Box<dyn PeriodReader>>,
+        release: impl FnOnce(&Started) -> Result<()>,
+    ) -> Result<Self> {
+        let reader = reader.map(Arc::from);
         let places = Places::open(&options)?;
         let (shared, options) = (Arc::<Shared>::default(), Arc::new(options));
         let (polling, header, started) = Polling::start(&shared, &options)?;
 
-        let outputs = Outputs::new(&options, header, places).and_then(|mut outputs| {
+        let outputs = Outputs::new(&options, header, places, reader).and_then(|mut outputs| {
             release(&started)?;
             outputs.commit()?;
             Ok(outputs)
@@ -262,6 +272,11 @@ impl Control {
             self.outputs().abandon();
         }
         let polled = outcome.recv().unwrap_or_else(|_| Err(anyhow!(CRASHED)));
+        // The reader may take a while, and `status` must answer meanwhile.
+        let periods = self.outputs().periods.take();
+        if let Some(periods) = periods {
+            periods.finish(polled.is_ok());
+        }
         let mut outputs = self.outputs();
         let finished = outputs.finish(polled.is_ok());
         let error = written.and(polled).and(finished).err();

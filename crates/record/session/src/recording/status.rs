@@ -56,6 +56,18 @@ pub struct ReaderStatus {
     pub missed_events: u64,
 }
 
+/// What has become of the periods that were to be sent to a collector.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct PushStatus {
+    pub url: String,
+    pub sent: u64,
+    pub queued: u64,
+    pub dropped: u64,
+    /// By a collector that took the rest of their period.
+    pub rejected_profiles: u64,
+    pub last_error: Option<String>,
+}
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Status {
     pub name: String,
@@ -65,6 +77,8 @@ pub struct Status {
     pub target_pid: Option<u32>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub more_target_pids: Vec<u32>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub target_cgroup: Option<PathBuf>,
     pub capture: Option<CaptureKind>,
     pub profiles: Vec<String>,
     /// Why the recording is over, once it is.
@@ -90,6 +104,8 @@ pub struct Status {
     pub snapshots: Vec<PathBuf>,
     /// How often a rule matched and the interval or the limit forbade a snapshot.
     pub snapshots_skipped: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub push: Option<PushStatus>,
     pub notes: Vec<String>,
 }
 

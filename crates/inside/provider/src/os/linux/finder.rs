@@ -24,8 +24,8 @@ use rustc_hash::FxHashMap;
 use super::handshake::{Endpoint, network_namespace};
 use super::memory::LINK;
 use super::{Identity, Memory, procfs};
-use crate::Options;
 use crate::recorder::Attacher;
+use crate::{Group, Options};
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
 /// The pause after a search, as a multiple of the CPU time that it took.
@@ -44,6 +44,7 @@ impl Finder {
         let owner = |pid: &u32| Some(fs::metadata(format!("/proc/{pid}")).ok()?.uid());
         let mut search = Search {
             targets: options.targets.clone(),
+            group: options.group.clone(),
             launcher_uid: options
                 .targets
                 .first()
@@ -93,6 +94,7 @@ fn listen_for(pid: u32) -> Option<UnixListener> {
 
 struct Search {
     targets: Vec<u32>,
+    group: Option<Arc<dyn Group>>,
     /// Whose processes may come by the token alone, having lost their place in the tree.
     launcher_uid: Option<u32>,
     attacher: Attacher,
@@ -136,6 +138,7 @@ impl Search {
     fn answer(&mut self, mut client: UnixStream) {
         let Ok(peer) = getsockopt(&client, PeerCredentials) else { return };
         let pid = peer.pid() as u32;
+        self.follow_group();
         if pid == 0 || !(self.launcher_uid == Some(peer.uid()) || self.descends(pid)) {
             return;
         }
@@ -154,8 +157,14 @@ impl Search {
         }
     }
 
+    fn follow_group(&mut self) {
+        let Some(group) = &self.group else { return };
+        self.targets = group.processes();
+        self.members.extend(self.targets.iter().map(|&pid| (pid, true)));
+    }
+
     fn descends(&self, pid: u32) -> bool {
-        if self.targets.is_empty() {
+        if self.targets.is_empty() && self.group.is_none() {
             return true;
         }
         let verdict = |ancestor| match ancestor {
@@ -167,6 +176,7 @@ impl Search {
     }
 
     fn look_through_processes(&mut self, is_recording: bool) {
+        self.follow_group();
         let pids: Vec<_> = procfs::numbers_in("/proc").collect();
         self.members.retain(|pid, _| pids.binary_search(pid).is_ok());
         self.opened.retain(|_, memory| memory.strong_count() > 0);

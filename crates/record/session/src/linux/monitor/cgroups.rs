@@ -8,7 +8,7 @@ use std::rc::Rc;
 use rustc_hash::FxHashMap;
 use stackloom_model::Nanos;
 
-use super::readings::{field, read};
+use super::readings::{field, pids, read};
 
 /// Version 1 has a number near 2^63 in place of "max".
 const UNLIMITED_BYTES: u64 = 1 << 62;
@@ -218,6 +218,18 @@ pub struct Cgroups {
 }
 
 impl Cgroups {
+    pub fn mounted() -> Self {
+        let mountinfo = std::fs::read("/proc/self/mountinfo").unwrap_or_default();
+        Self::new(&String::from_utf8_lossy(&mountinfo))
+    }
+
+    /// Where a group of this path would be in each hierarchy, that of version 2 first.
+    pub fn folders(&self, path: &Path) -> Vec<PathBuf> {
+        let controllers = [Controller::Unified, Controller::MemoryV1, Controller::CpuV1];
+        let places = controllers.into_iter().filter_map(|controller| self.place(controller, path));
+        places.map(|(mounted_at, below)| mounted_at.join(below)).collect()
+    }
+
     /// `mountinfo` is the text of `/proc/self/mountinfo`.
     pub fn new(mountinfo: &str) -> Self {
         Self {
@@ -238,16 +250,20 @@ impl Cgroups {
         *membership = Membership { listing, groups };
     }
 
-    fn add_ancestry(&mut self, controller: Controller, path: &Path, into: &mut Vec<Rc<Group>>) {
+    /// The folder of the mount that shows the most of `path`, and the rest of the path.
+    fn place<'a>(&self, controller: Controller, path: &'a Path) -> Option<(PathBuf, &'a Path)> {
         let mounts = self.mounts.iter().filter(|mount| mount.controller == controller);
         let seen = mounts.filter_map(|mount| Some((mount, path.strip_prefix(&mount.root).ok()?)));
         // A path that climbs is outside the recorder's cgroup namespace.
         let seen = seen.filter(|(_, below)| !below.starts_with(".."));
-        let Some((mount, below)) = seen.max_by_key(|(_, below)| below.as_os_str().len()) else {
-            return;
-        };
+        let (mount, below) = seen.max_by_key(|(_, below)| below.as_os_str().len())?;
+        Some((mount.folder.clone(), below))
+    }
+
+    fn add_ancestry(&mut self, controller: Controller, path: &Path, into: &mut Vec<Rc<Group>>) {
+        let Some((mounted_at, below)) = self.place(controller, path) else { return };
         for ancestor in below.ancestors() {
-            let group = self.groups.entry((controller, mount.folder.join(ancestor)));
+            let group = self.groups.entry((controller, mounted_at.join(ancestor)));
             let group =
                 group.or_insert_with_key(|(_, folder)| Group::new(controller, folder).into());
             into.push(group.clone());
@@ -272,6 +288,14 @@ impl Cgroups {
             group.known_oom_kills.set(group.known_oom_kills.get().max(earlier));
         }
     }
+}
+
+/// Every process, with its path in each hierarchy.
+pub fn cgroup_listings() -> impl Iterator<Item = (u32, PathBuf)> {
+    pids().flat_map(|pid| {
+        let listing = read(format!("/proc/{pid}/cgroup")).unwrap_or_default();
+        Vec::from_iter(listing.lines().filter_map(entry).map(|(_, path)| (pid, path.into())))
+    })
 }
 
 /// The controllers and the path on a line of `/proc/PID/cgroup`.

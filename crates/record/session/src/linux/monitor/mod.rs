@@ -11,7 +11,8 @@ use nix::time::ClockId;
 use stackloom_linux::now;
 use stackloom_model::*;
 
-use self::cgroups::{Cgroups, Membership};
+use self::cgroups::Membership;
+pub use self::cgroups::{Cgroups, cgroup_listings};
 use self::process::Process;
 use self::readings::{MachineTime, Stat};
 use crate::Target;
@@ -67,8 +68,7 @@ impl BriefChildren {
 
 impl ProcMonitor {
     pub fn new(targets: &[Target]) -> Self {
-        let mountinfo = std::fs::read("/proc/self/mountinfo").unwrap_or_default();
-        let cgroups = Cgroups::new(&String::from_utf8_lossy(&mountinfo));
+        let cgroups = Cgroups::mounted();
         let time = now();
         let mut processes = BTreeMap::new();
         // Found apart from the capture, so that one that it overlooks makes a gap.
