@@ -5,6 +5,7 @@ import http.client
 import http.server
 import os
 import re
+import signal
 import socket
 import subprocess
 import tempfile
@@ -52,12 +53,12 @@ def is_listening(port):
 
 
 @contextlib.contextmanager
-def running(*command):
+def running(*command, stop=signal.SIGINT):
     job = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, cwd="/")
     try:
         yield job
     finally:
-        job.send_signal(2)
+        job.send_signal(stop)
         job.wait()
 
 

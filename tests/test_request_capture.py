@@ -1,30 +1,24 @@
 """The kernel capture finds the requests and outbound calls of servers that know nothing of it."""
 
 import collections
-import contextlib
-import http.client
-import signal
-import struct
-import subprocess
 import time
-from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 import support
-from incident_support import LOOPBACK, backends, free_port, service_python  # noqa: F401
+from incident_support import LOOPBACK, backends  # noqa: F401
 from kernel_support import stingy_kernel
-from recording_support import until
-
-PROGRAMS = support.ROOT / "tests" / "programs"
-TRACE_ID = "4bf92f3577b34da6a3ce929d0e0e4736"
-NODE_SERVER = """
-require("http").createServer((request, response) => {
-    response.statusCode = /[02468]$/.test(request.url) ? 404 : 200;
-    response.write("planted");
-    response.end("planted".repeat(3000));
-}).listen(process.argv[1], "127.0.0.1");
-"""
+from request_support import (
+    TRACE_ID,
+    Server,
+    attached,
+    decompressed,
+    exchanges,
+    findings,
+    line_of,
+    on,
+    postgres_pid,
+    routes,
+)
 
 
 @pytest.fixture(autouse=True)
@@ -32,81 +26,7 @@ def root():
     support.need_root()
 
 
-class Server:
-    def __init__(self, spawn, environment, kind):
-        self.port = port = free_port()
-        gunicorn = ["-m", "gunicorn", f"--bind={LOOPBACK}:{port}", "served_wsgi:application"]
-        uvicorn = ["-m", "uvicorn", "--no-access-log", "--port", port, "served_asgi:application"]
-        arguments = {
-            "sync": gunicorn,
-            "threaded": [*gunicorn, "--threads=4", "--keep-alive=60"],
-            "gevent": [*gunicorn, "--worker-class=gevent", "--keep-alive=60"],
-            "asyncio": [*uvicorn, "--loop=asyncio"],
-            "uvloop": [*uvicorn, "--loop=uvloop"],
-            "node": ["-e", NODE_SERVER, port],
-        }[kind]
-        program = support.tool("node") if kind == "node" else service_python()
-        environment = {**environment, "PYTHONPATH": str(PROGRAMS)}
-        self.pid = spawn(program, *arguments, env=environment).pid
-        until(self.is_up)
-
-    def is_up(self):
-        with contextlib.suppress(OSError):
-            return self.ask(["/healthy"]) == [200]
-
-    def ask(self, routes, method="GET", **options):
-        """All on one connection, if the server keeps it alive."""
-        statuses = []
-        with contextlib.closing(http.client.HTTPConnection(LOOPBACK, self.port, 60)) as connection:
-            for route in routes:
-                connection.request(method, route, **options)
-                response = connection.getresponse()
-                response.read()
-                statuses.append(response.status)
-        return statuses
-
-    def ask_at_once(self, clients):
-        with ThreadPoolExecutor(len(clients)) as pool:
-            return [status for statuses in pool.map(self.ask, clients) for status in statuses]
-
-
-@contextlib.contextmanager
-def attached(*pids, flags=()):
-    targets = [f"--pid={pid}" for pid in pids]
-    command = [support.STACKLOOM, "record", "--capture=kernel", *flags, *targets]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as recorder:
-        assert "kernel capture" in recorder.stderr.readline()
-        try:
-            yield
-        finally:
-            # A server's last send can return after its client has the answer.
-            time.sleep(0.2)
-            recorder.send_signal(signal.SIGINT)
-            said = recorder.stderr.read()
-    assert recorder.returncode == 0, said
-
-
-def exchanges():
-    """The served requests, each with both of its events' fields, and the outbound calls."""
-    begun, requests, calls = {}, [], []
-    for event in support.events():
-        fields = {**event["fields"], "pid": event["pid"], "stack": event.get("stack", [])}
-        if event["name"] == "Outbound":
-            calls.append({**fields, "end": event["time_ns"]})
-        elif event["name"] == "Request" and fields["range"] in begun:
-            requests.append({**begun.pop(fields["range"]), **fields, "end": event["time_ns"]})
-        elif event["name"] == "Request":
-            begun[fields["range"]] = {**fields, "start": event["time_ns"]}
-    assert not begun
-    return requests, calls
-
-
-def kinds(*usual):
-    every = ["sync", "threaded", "gevent", "asyncio", "uvloop", "node"]
-    return [pytest.param(k, marks=[] if k in usual else pytest.mark.exhaustive) for k in every]
-
-
-@pytest.mark.parametrize("kind", kinds("threaded"))
+@on("kind", ["sync", "threaded", "gevent", "asyncio", "uvloop", "node"], "threaded")
 def test_counts_and_statuses_are_exact_under_64_clients(spawn, backends, kind):  # noqa: F811
     server = Server(spawn, backends, kind)
     with attached(server.pid):
@@ -119,9 +39,8 @@ def test_counts_and_statuses_are_exact_under_64_clients(spawn, backends, kind): 
 
 def test_a_request_has_its_edges_its_calls_and_no_secret(spawn, backends):  # noqa: F811
     server = Server(spawn, backends, "threaded")
-    database = Path(f"/proc/{postgres_pid(backends)}")
     headers = {"traceparent": f"00-{TRACE_ID}-00f067aa0ba902b7-01", "Cookie": "planted"}
-    with attached(server.pid, database.name):
+    with attached(server.pid, postgres_pid(backends)):
         before = time.monotonic_ns()
         server.ask(["/stream"])
         streaming = time.monotonic_ns() - before
@@ -139,10 +58,9 @@ def test_a_request_has_its_edges_its_calls_and_no_secret(spawn, backends):  # no
     assert made[f"{LOOPBACK}:{backends['PGPORT']}", select] == 10
     assert made[backends["BROKER"].removeprefix("redis://"), "HGET"] == 1
     assert made[backends["UPSTREAM"].removeprefix("http://"), "GET /rates/{id}"] == 1
-    source = (PROGRAMS / "served_wsgi.py").read_text().splitlines()
-    line = 1 + next(number for number, text in enumerate(source) if text.endswith("# in a loop"))
+    line = line_of("served_wsgi.py", "in a loop")
     selects = [call for call in calls if call["operation"] == select]
-    assert all(f"basket (served_wsgi.py:{line})" in call["stack"] for call in selects)
+    assert all(f"basket ({line})" in call["stack"] for call in selects)
     (sleep,) = (call for call in calls if "pg_sleep" in call["operation"])
     assert sleep["duration_ns"] >= 0.05e9
     assert [request["name"] for request in requests].count(select) == 10
@@ -152,27 +70,29 @@ def test_a_request_has_its_edges_its_calls_and_no_secret(spawn, backends):  # no
         "trace.loom"
     )
 
-
-def postgres_pid(backends):  # noqa: F811
-    port = backends["PGPORT"]
-    return int(
-        subprocess.check_output(["pgrep", "--oldest", "--full", f"postgres -D .* -p {port}$"])
-    )
-
-
-def decompressed(path):
-    """The bodies of the file's chunks."""
-    zstd = support.package("pyarrow").Codec("zstd")
-    rest, bodies = Path(path).read_bytes()[12:], []
-    while rest:
-        is_compressed, stored, size = struct.unpack_from("<xBxxII", rest)
-        body, rest = rest[36 : 36 + stored], rest[36 + stored :]
-        bodies.append(zstd.decompress(body, size, asbytes=True) if is_compressed else body)
-    return b"".join(bodies)
+    why = support.run_json("why", "--request", headers["traceparent"])
+    assert why["subject"] == "GET /basket/{id}"
+    assert why["fields"] == {"trace_id": TRACE_ID, "parent_span_id": "00f067aa0ba902b7"}
+    assert support.run_json("why", "--request", TRACE_ID) == why
+    assert_redaction_keeps_only_methods_and_handlers(backends)
 
 
-def test_no_request_on_an_event_loop_gets_anothers_queries(spawn, backends):  # noqa: F811
-    server = Server(spawn, backends, "asyncio")
+def assert_redaction_keeps_only_methods_and_handlers(backends):  # noqa: F811
+    before = routes()
+    support.run("export", "--format=loom", "--redact", "-o", "redacted.loom")
+    kept = decompressed("redacted.loom")
+    for secret in ["/basket", "/orders", "/rates", "price FROM", "HGET", LOOPBACK, TRACE_ID]:
+        assert secret.encode() in decompressed("trace.loom") and secret.encode() not in kept
+    after = support.run_json("report", "redacted.loom", "--view", "requests")["requests"]
+    figures = [[it[key] for key in ("count", "total_ns", "handler")] for it in before.values()]
+    assert [[it[key] for key in ("count", "total_ns", "handler")] for it in after] == figures
+    (basket,) = (route for route in after if route["handler"] == "basket")
+    assert basket["name"].startswith("GET [route ")
+
+
+@on("loop", ["asyncio", "uvloop"], "asyncio")
+def test_no_request_on_an_event_loop_gets_anothers_queries(spawn, backends, loop):  # noqa: F811
+    server = Server(spawn, backends, loop)
     with attached(server.pid):
         server.ask(["/one", "/three"])
         server.ask_at_once([["/one", "/three"] * 2] * 64)
@@ -185,6 +105,23 @@ def test_no_request_on_an_event_loop_gets_anothers_queries(spawn, backends):  # 
             if call["task"] == request["task"] and request["start"] <= call["end"] <= request["end"]
         ]
         assert own == (["price"] if request["name"] == "GET /one" else ["id"] * 3)
+    assert {name: route["handler"] for name, route in routes().items()} == {
+        "GET /one": "one",
+        "GET /three": "three",
+    }
+
+
+@on("loop", ["asyncio", "uvloop"], "uvloop")
+@on("route", ["on-loop", "on-thread"], "on-thread")
+def test_a_query_for_each_item_is_found_on_an_event_loop(spawn, backends, loop, route):  # noqa: F811
+    server = Server(spawn, backends, loop)
+    server.ask_at_once([[f"/{route}"]] * 4)
+    with attached(server.pid):
+        server.ask_at_once([[f"/{route}", "/healthy", "/one"] * 5] * 4)
+    line = f"{route.replace('-', '_')} ({line_of('served_asgi.py', route)})"
+    assert findings("repeated-call") == [
+        f"{line} runs the same SELECT 30 times in each GET /{route}."
+    ]
 
 
 UNIX_SERVER = """

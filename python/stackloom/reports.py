@@ -116,10 +116,12 @@ class Cause(Record):
     # It was runnable, and its cgroup had used up this limit, in thousandths of a CPU (0 if
     # unknown).
     throttled_to_millicpus: int | None = None
-    # The call to another server that the longest of its waits was for.
+    # The call to another server, or the file, that the longest of its waits was for.
     outbound: OutboundCall | None = None
     # The request that a waker was serving for most of that time.
     request: str | None = None
+    # The thread is a server's, and `request` waited while that worked for other clients.
+    queued_at_server: bool
     # What the waker, the awaited task, the holders of the GIL or the users of the CPU or the event
     # loop did meanwhile.
     parts: list[Part] = []
@@ -299,7 +301,7 @@ class Frames(Record):
     swapchains: list[Swapchain]
     low_definition: str
     # How well the threads' waits are known.
-    evidence: Literal["exact", "borrowed-stack", "estimated-end", "sampled"]
+    evidence: Literal["exact", "borrowed-stack", "summed", "estimated-end", "sampled"]
 
 
 class FramesChange(Record):
@@ -620,10 +622,12 @@ class Part(Record):
     # It was runnable, and its cgroup had used up this limit, in thousandths of a CPU (0 if
     # unknown).
     throttled_to_millicpus: int | None = None
-    # The call to another server that the longest of its waits was for.
+    # The call to another server, or the file, that the longest of its waits was for.
     outbound: OutboundCall | None = None
     # The request that a waker was serving for most of that time.
     request: str | None = None
+    # The thread is a server's, and `request` waited while that worked for other clients.
+    queued_at_server: bool
     # What the waker, the awaited task, the holders of the GIL or the users of the CPU or the event
     # loop did meanwhile.
     parts: list[Part] = []
@@ -688,6 +692,8 @@ class RequestTime(Record):
     p99_ns: int
     max_ns: int
     unfinished: int
+    # They were found in samples, and are named for their handler.
+    sampled: bool
     # The own function that answered it, where that is known.
     handler: str | None
     slowest: Slowest | None
@@ -699,7 +705,7 @@ class RequestTime(Record):
 class Requests(Record):
     # The greatest total first.
     requests: list[RequestTime]
-    # They were found in samples, and are named for their handlers.
+    # All of them were found in samples.
     sampled: bool
 
 
@@ -959,6 +965,8 @@ class WaitPlace(Record):
         "page-fault",
         "preempted",
     ]
+    # The files or the peers of its heaviest stacks.
+    targets: list[str] = []
     idle: bool
     is_for_lock: bool
     count: int
@@ -1005,6 +1013,8 @@ class WaitTime(Record):
         "page-fault",
         "preempted",
     ]
+    # The files or the peers that its stack waited for longest, where they are known.
+    targets: list[str] = []
     # Waits in a row that timed out at one place count as one, with the waker of the last.
     count: int
     # Blocked, and then runnable until it got a CPU.
@@ -1036,7 +1046,7 @@ class Waits(Record):
     # The processes that their CPU limit held back, the most delayed first.
     throttled: list[Throttled]
     # How well they are known.
-    evidence: Literal["exact", "borrowed-stack", "estimated-end", "sampled"]
+    evidence: Literal["exact", "borrowed-stack", "summed", "estimated-end", "sampled"]
     sampled: bool
 
 
@@ -1101,5 +1111,5 @@ class Why(Record):
     causes: list[Cause]
     # They add up to the duration; the greatest first.
     parts: list[Part]
-    evidence: Literal["exact", "borrowed-stack", "estimated-end", "sampled"]
+    evidence: Literal["exact", "borrowed-stack", "summed", "estimated-end", "sampled"]
     sampled: bool

@@ -2,9 +2,11 @@
 
 import asyncio
 import contextlib
+import queue
 
 import asyncpg
 import fastapi
+import psycopg2
 
 
 @contextlib.asynccontextmanager
@@ -18,6 +20,9 @@ async def lifespan(application):
 
 
 application = fastapi.FastAPI(lifespan=lifespan)
+connections = queue.SimpleQueue()
+for _ in range(4):
+    connections.put(psycopg2.connect(dbname="postgres"))
 
 
 @application.get("/healthy")
@@ -40,3 +45,24 @@ async def three():
     for _ in range(3):
         await application.state.pool.execute("SELECT id FROM items WHERE price = 2")
         await asyncio.sleep(0.002)
+
+
+@application.get("/on-loop")
+async def on_loop():
+    async with application.state.pool.acquire() as connection:
+        for item in range(30):
+            await connection.execute(f"SELECT pg_sleep(0.001), {item}")  # on-loop
+
+
+@application.get("/on-thread")
+def on_thread():
+    connection = connections.get()
+    connection.autocommit = True
+    for _ in range(30):
+        connection.cursor().execute("SELECT pg_sleep(0.001), %s", ["planted"])  # on-thread
+    connections.put(connection)
+
+
+@application.get("/slow")
+async def slow():
+    await asyncio.sleep(0.3)

@@ -2,6 +2,7 @@
 
 import os
 import time
+from pathlib import Path
 
 import flask
 import psycopg
@@ -42,4 +43,30 @@ def basket(number):
     with redis.Redis.from_url(os.environ["BROKER"]) as cache:
         cache.hget("planted", "planted")
     requests.get(os.environ["UPSTREAM"] + f"/rates/{number}?key=planted", auth=("planted", "x"))
+    return "ok"
+
+
+@application.get("/slow")
+def slow():
+    time.sleep(0.3)
+    return "ok"
+
+
+@application.post("/reserve/<int:number>")
+def reserve(number):
+    with psycopg.connect(dbname="postgres") as database:
+        database.execute("SELECT price FROM items WHERE id = %s FOR UPDATE", [number])
+        call_fraud_check()
+    return "ok"
+
+
+def call_fraud_check():
+    Path("locked").touch()
+    time.sleep(1)  # holds the row
+
+
+@application.post("/reprice/<int:number>")
+def reprice(number):
+    with psycopg.connect(dbname="postgres") as database:
+        database.execute("UPDATE items SET price = price + %s WHERE id = %s", [1, number])
     return "ok"

@@ -148,6 +148,7 @@ impl Event {
             Kind::Wake { .. } => "wake",
             Kind::Mark { .. } => "mark",
             Kind::Outbound { .. } => "outbound",
+            Kind::WaitTarget { .. } => "wait-target",
             Kind::Call { .. } => "call",
             Kind::Return => "return",
             Kind::Present { .. } => "present",

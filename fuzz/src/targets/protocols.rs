@@ -3,11 +3,11 @@
 
 use std::sync::Arc;
 
-use stackloom_protocols::{Conversation, Observer, Shapes, Side, TraceId, Transfer};
+use stackloom_protocols::{Conversation, Observer, PoolMessage, Shapes, Side, TraceParent, Transfer};
 
 use crate::input::{joined, pieces, settings};
 
-const CONVERSATIONS: [&[&[u8]]; 4] = [
+const CONVERSATIONS: [&[&[u8]]; 6] = [
     &[
         b">POST /orders/7?a=b HTTP/1.1\r\nContent-Length: 2\r\ntraceparent: 00-1-2-01\r\n\r\nab",
         b"<HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n1\r\na\r\n0\r\n\r\n",
@@ -20,6 +20,8 @@ const CONVERSATIONS: [&[&[u8]]; 4] = [
     ],
     &[b">\x0b\0\0\0\x16SELECT `a`", b"<\x05\0\0\x01\0\x07\0\0\0", b">\x05\0\0\0\x17\x07\0\0\0", b"<\0"],
     &[b">*2\r\n$3\r\nGET\r\n$1\r\nk\r\n", b"<$-1\r\n"],
+    &[b">\0\x26\0\0\x0e\0REQUEST_METHOD\x03\0GET\x0b\0REQUEST_URI\x02\0/a", b"<HTTP/1.1 204 \r\n\r\n"],
+    &[b">\x80\x02K\x02(K\x07Nccelery.app.trace\ntrace_task_ret\nq\0(X\x03\0\0\0a.b"],
 ];
 
 pub fn seeds() -> Vec<Vec<u8>> {
@@ -38,7 +40,7 @@ struct Counts {
 impl Observer for Counts {
     type Exchange = ();
 
-    fn begin(&mut self, _: &Arc<str>, _: Option<TraceId>) {
+    fn begin(&mut self, _: &Arc<str>, _: Option<TraceParent>) {
         self.begun += 1;
     }
 
@@ -59,6 +61,7 @@ pub fn run(input: &[u8]) -> usize {
     for (direction, bytes) in pieces(rest).filter_map(<[u8]>::split_first) {
         let start = &bytes[..bytes.len().min(seen.into())];
         let transfer = Transfer { size: bytes.len() as u64, start, end: bytes };
+        PoolMessage::parse(start, &mut shapes);
         match direction {
             b'<' => conversation.reply(&transfer, &mut counts),
             _ => conversation.request(&transfer, &mut shapes, &mut counts),

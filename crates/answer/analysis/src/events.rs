@@ -124,7 +124,8 @@ impl<'a> KindFields<'a> {
                 }
                 self
             }
-            Kind::Outbound { operation, peer, duration, task } => {
+            Kind::WaitTarget { name } => self.text("target", &tables[name]),
+            Kind::Outbound { operation, peer, duration, task, .. } => {
                 self.text("operation", &tables[operation]).text("peer", &tables[peer]);
                 self.number("duration_ns", duration).python(task, Gil::Unknown)
             }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use stackloom_analysis::Weight;
+use stackloom_analysis::{Filter, Weight};
 use stackloom_export::firefox::Firefox;
 use stackloom_export::otlp::Otlp;
 use stackloom_export::presentmon::{Columns, PresentMon};
@@ -118,14 +118,17 @@ impl Args {
         }
         let user = std::env::var("USER").or_else(|_| std::env::var("USERNAME"));
         let mut source = Redacted::new(source, &user.unwrap_or_default());
-        let mark = self.selection.flags.filter()?.mark;
+        let Filter { mark, only_requests, .. } = self.selection.flags.filter()?;
         if mark.as_ref().is_some_and(|mark| mark.contains(['*', '?'])) {
             return Err(wrong_call(
                 "--redact renames marks, so --mark cannot have * or ?\n\
                  Export the selection with `--format loom` first, and then redact that file.",
             ));
         }
-        let mark = mark.map(|mark| source.mark_name(&mark));
+        let mark = mark.map(|mark| match only_requests {
+            true => source.name_of_request(&mark),
+            false => source.mark_name(&mark),
+        });
         let mut reading = self.selection.read(terminal, Box::new(source))?;
         reading.filter.mark = mark;
         Ok(reading)

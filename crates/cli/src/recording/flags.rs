@@ -32,7 +32,7 @@ enum CaptureChoice {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Recording")]
 pub struct CaptureFlags {
-    /// Default, Default.Light, Minimal, ARM64 or FILE.wprp[!NAME[.Verbose|.Light]]; several are merged
+    /// Default, Default.Light, Requests, Minimal, ARM64 or FILE.wprp[!NAME[.Verbose|.Light]]; several are merged
     #[arg(long, value_name = "PROFILE")]
     profile: Vec<String>,
     /// Samples a second [default: 1000, or 99 with Default.Light]

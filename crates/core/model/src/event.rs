@@ -119,11 +119,17 @@ pub enum Kind {
     },
     /// A call to another server has ended, after `duration`. The thread, the stack and the task are
     /// those that made it. `operation` is the shape of what was asked, if that could be read.
+    /// Without a task, `step` tells apart the jobs that a thread runs for an event loop.
     Outbound {
         operation: StringId,
         peer: StringId,
         duration: Nanos,
         task: TaskId,
+        step: u16,
+    },
+    /// The wait that the thread is in is for this file, or for a socket with this peer.
+    WaitTarget {
+        name: StringId,
     },
     Call {
         frame: FrameId,

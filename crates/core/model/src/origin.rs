@@ -142,7 +142,8 @@ impl OwnCode {
     }
 }
 
-fn looks_own(file: &str, function: &str) -> bool {
+/// What the path and the name alone suggest.
+pub(crate) fn looks_own(file: &str, function: &str) -> bool {
     if file.starts_with('<') {
         // What was typed at a prompt is the user's. The rest is made at run time by libraries.
         let prompts = ["<ipython", "<stdin", "<python-input"];

@@ -61,6 +61,7 @@ impl Translator {
                 *peer = self.string(*peer, from, to);
                 *task = self.task(*task, from, to);
             }
+            Kind::WaitTarget { name } => *name = self.string(*name, from, to),
             Kind::ProcessStart { command, .. } => *command = self.string(*command, from, to),
             Kind::Call { frame } => *frame = self.frame(*frame, from, to),
             Kind::ModuleLoad { module, .. } | Kind::ModuleUnload { module, .. } => {

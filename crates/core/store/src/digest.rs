@@ -53,6 +53,7 @@ impl Digest {
         match event.kind {
             Kind::Generic
             | Kind::TaskSample { .. }
+            | Kind::WaitTarget { .. }
             | Kind::Outbound { duration: ..LONG_CALL, .. } => {}
             Kind::Sample { .. }
             | Kind::WaitSample { .. }

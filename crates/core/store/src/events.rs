@@ -211,7 +211,8 @@ impl EventColumns {
                 put!(12, STATUS = status as u32, SIGNAL = signal)
             }
             Kind::Counter { counter, value } => put!(17, COUNTER = counter.code(), VALUE = value),
-            Kind::Outbound { operation, peer, duration, task } => {
+            Kind::Outbound { operation, peer, duration, task, step } => {
+                columns[STEP].put_delta(step);
                 put!(
                     18,
                     OPERATION = operation.0,
@@ -225,6 +226,7 @@ impl EventColumns {
                 columns[SUMMED_REASON].put(reason.code());
                 put!(19, WAITS = count, BLOCKED = blocked, RUNNABLE = runnable)
             }
+            Kind::WaitTarget { name } => put!(20, TEXT = name.0),
             Kind::ThreadStart => 13,
             Kind::ThreadEnd => 14,
             Kind::ModuleLoad { module, start, size } => {
@@ -328,6 +330,7 @@ pub fn decode(body: &[u8], tables: &Tables, batch: &mut Batch) -> Result<()> {
                 peer: get!(PEER, StringId in strings),
                 duration: get!(LENGTH),
                 task: get!(MARK_TASK, TaskId in tasks),
+                step: columns[STEP].get_delta() as u16,
             },
             19 => Kind::BriefWaits {
                 stretch: columns[STRETCH].get_delta(),
@@ -336,6 +339,7 @@ pub fn decode(body: &[u8], tables: &Tables, batch: &mut Batch) -> Result<()> {
                 blocked: get!(BLOCKED) as u32,
                 runnable: get!(RUNNABLE) as u32,
             },
+            20 => Kind::WaitTarget { name: get!(TEXT, StringId in strings) },
             _ => Kind::Generic,
         };
         if flags & NEW_THREAD != 0 {

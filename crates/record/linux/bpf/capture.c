@@ -1,6 +1,7 @@
 // The kernel capture's hooks. `cargo xtask bpf` compiles this file.
 #include "cpu_buffers.h"
-#include "sockets.h"
+#include "files.h"
+#include "jobs.h"
 
 char program_license[] SEC("license") = "Dual MIT/GPL";
 
@@ -84,6 +85,12 @@ int on_call_exit(u64 *arguments) {
     return follow_transfer(arguments, 0, arguments[1]);
 }
 
+// At the end of the kernel's functions that read and write a pipe, while a Celery worker is traced.
+SEC("fexit") int on_pipe_read(u64 *arguments) { return follow_job(arguments[2]); }
+SEC("fexit") int on_pipe_write(u64 *arguments) { return follow_job(arguments[2]); }
+// In their place, on a kernel that cannot hook its functions.
+SEC("raw_tp/sys_exit") int on_job_call_exit(u64 *arguments) { return follow_job(arguments[1]); }
+
 // How many short waits this one's stack will stand for, or 0 if it gets none. The recorder sets
 // the interval; the ring's level guards against a burst that it has not yet seen.
 INLINE u32 draw_stack_weight(void) {
@@ -135,6 +142,8 @@ int on_switch(u64 *arguments) {
         read_user_mode(previous, &record.registers, &record.call);
         if (!preempted)
             record.file_type = file_type(previous, &record.call);
+        if (!preempted && wanted & REQUESTS && wanted & SWITCHES)
+            name_file(&record.head, &record.call, record.file_type);
     } else {
         name_untraced(previous, &record.head.pid, &record.head.tid, record.name);
     }

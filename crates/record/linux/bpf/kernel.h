@@ -42,6 +42,8 @@ static u64 (*const get_current_pid_tgid)(void) = (void *)14;
 static long (*const get_stack)(void *ctx, void *buffer, u32 size, u64 flags) = (void *)67;
 static long (*const probe_read_user)(void *to, u32 size, u64 from) = (void *)112;
 static long (*const probe_read_kernel)(void *to, u32 size, const void *from) = (void *)113;
+static long (*const probe_read_user_str)(void *to, u32 size, u64 from) = (void *)114;
+static long (*const probe_read_kernel_str)(void *to, u32 size, const void *from) = (void *)115;
 static long (*const ringbuf_output)(void *ring, void *data, u64 size, u64 flags) = (void *)130;
 static u64 (*const ringbuf_query)(void *ring, u64 what) = (void *)134;
 static struct task_struct *(*const get_current_task_btf)(void) = (void *)158;
@@ -60,7 +62,12 @@ struct pid_namespace { struct ns_common ns; };
 struct upid { int nr; struct pid_namespace *ns; };
 struct pid { u32 level; struct upid numbers[1]; };
 struct inode { u16 i_mode; u64 i_ino; };
-struct file { struct inode *f_inode; void *private_data; };
+struct qstr { const u8 *name; };
+struct dentry { struct dentry *d_parent; struct qstr d_name; };
+struct vfsmount { struct dentry *mnt_root; };
+struct mount { struct mount *mnt_parent; struct dentry *mnt_mountpoint; struct vfsmount mnt; };
+struct path { struct vfsmount *mnt; struct dentry *dentry; };
+struct file { struct path f_path; struct inode *f_inode; u32 f_flags; void *private_data; };
 struct in6_addr { u8 bytes[16]; };
 struct sock_common { u16 skc_family, skc_dport; u32 skc_daddr; struct in6_addr skc_v6_daddr; };
 struct sock { struct sock_common __sk_common; u32 sk_max_ack_backlog; };
@@ -95,6 +102,7 @@ struct task_struct {
 
 // Whether the running kernel has the field.
 #define EXISTS(field) __builtin_preserve_field_info(field, 2)
+#define OFFSET(field) __builtin_preserve_field_info(field, 0)
 #define KERNEL(field)                                       \
     ({                                                      \
         typeof(field) value_;                               \

@@ -2,7 +2,7 @@
 #pragma once
 #include "kernel.h"
 
-enum kind { SAMPLE = 1, SWITCH, WAKE, FORK, EXEC, EXIT, TRACEPOINT, CODE, PRESENT, SOCKET };
+enum kind { SAMPLE = 1, SWITCH, WAKE, FORK, EXEC, EXIT, TRACEPOINT, CODE, PRESENT, SOCKET, FILE, JOB };
 
 // A record is a head, `body` bytes that depend on its kind, and perhaps a stack.
 struct head {
@@ -81,6 +81,15 @@ struct socket_record {
     u8 end[8];
     u8 end_size, is_send, is_accepted;
     u8 address[109];
+};
+
+// The file that a thread has just blocked on. `detail` is an `enum path_form`, and the body is text.
+enum path_form { AS_GIVEN, LEAF_FIRST, LEAF_FIRST_CUT };
+
+// The start of a pickle that passed a pipe. `detail` is 1 if it was written.
+struct job_record {
+    struct head head;
+    u8 bytes[192];
 };
 
 // Followed by the name, the file name and the line table. `detail` is 1 if a part is missing.

@@ -35,6 +35,8 @@ struct scratch {
     // The bytes of `record` that are filled.
     u64 size;
     struct walk walk;
+    // How far the walk up a file's path has come.
+    u64 dentry, mount;
     struct code_record code;
     u8 code_data[2 * MAX_TEXT + MAX_LINE_TABLE];
     u8 record[MAX_BEFORE_STACK_BYTES + MAX_STACK_BYTES + 4096];

@@ -9,6 +9,7 @@
 #define MAX_PIECES 32
 
 enum { S_IFMT = 0170000, S_IFSOCK = 0140000, SOCK_STREAM = 1, MSG_PEEK = 2, MSG_ERRQUEUE = 0x2000 };
+enum { O_NONBLOCK = 04000 };
 enum { AF_UNIX = 1, AF_INET = 2, AF_INET6 = 10 };
 
 // Each socket's inode and last direction, by the remainder of the inode. A socket that has been
@@ -39,6 +40,12 @@ INLINE struct transfer_call transfer_call(i64 number) {
     }
 }
 
+// Far cheaper than `traced`, for the hooks that all other processes pay for too.
+INLINE int is_surely_untraced(void) {
+    u32 pid = get_current_pid_tgid() >> 32;
+    return !pid_namespace && !map_lookup(&processes, &pid);
+}
+
 // Null if there is none.
 INLINE struct file *open_file(struct task_struct *task, u64 descriptor) {
     struct fdtable *table = task->files->fdt;
@@ -59,6 +66,8 @@ INLINE int describe_socket(struct sock *sock, struct socket_record *record) {
     if (record->family == AF_INET || record->family == AF_INET6) {
         // An accepted socket is a copy of the one that listens.
         record->is_accepted = KERNEL(sock->sk_max_ack_backlog) != 0;
+        if (record->is_accepted)
+            return 1;
         record->port = KERNEL(sock->__sk_common.skc_dport);
         if (record->family == AF_INET)
             probe_read_kernel(record->address, 4, &sock->__sk_common.skc_daddr);
@@ -109,15 +118,31 @@ GLOBAL int copy_pieces(u32 index, u64 iovecs, u64 size, u64 wanted) {
     return 0;
 }
 
+// The first send of a turn tells who makes a call, or which task answers a request.
+INLINE int needs_stack(struct socket_record *record, struct file *file, int is_turn) {
+    // The first four bytes of an HTTP/1 response, and the first three of TLS's application data.
+    enum { HTTP_RESPONSE = 0x50545448, TLS_DATA = 0x030317, FULL_TLS_RECORD = 16384 };
+    if (!record->is_send || !record->is_accepted || record->copied < sizeof(u32))
+        return record->is_send && is_turn;
+    u32 start = *(u32 *)(record + 1);
+    // No task or greenlet sends on a socket that blocks.
+    if (start == HTTP_RESPONSE)
+        return is_turn && KERNEL(file->f_flags) & O_NONBLOCK;
+    // Only its stack tells a reply from the session tickets that may come before it.
+    return is_turn || ((start & 0xffffff) == TLS_DATA && record->size < FULL_TLS_RECORD);
+}
+
 // The current thread's system call has just moved `size` bytes. `expected` is the socket that they
 // passed, if the hook knows: a call can also make the kernel use a socket of its own.
 INLINE int follow_transfer(void *ctx, struct sock *expected, i64 size) {
+    if (size <= 0 || (expected && is_surely_untraced()))
+        return 0;
     struct task_struct *task = get_current_task_btf();
     struct registers registers;
     struct call call;
     read_user_mode(task, &registers, &call);
     struct transfer_call kind = transfer_call(call.number);
-    if (size <= 0 || kind.buffer_kind == NO_TRANSFER)
+    if (kind.buffer_kind == NO_TRANSFER || (!expected && is_surely_untraced()))
         return 0;
     struct thread *thread = traced(task);
     u64 flags = kind.flags_argument ? later_argument(task, kind.flags_argument) : 0;
@@ -125,7 +150,7 @@ INLINE int follow_transfer(void *ctx, struct sock *expected, i64 size) {
         return 0;
     struct file *file = open_file(task, (u32)call.arguments[0]);
     struct inode *inode = KERNEL(file->f_inode);
-    if ((KERNEL(inode->i_mode) & S_IFMT) != S_IFSOCK)
+    if (!expected && (KERNEL(inode->i_mode) & S_IFMT) != S_IFSOCK)
         return 0;
     struct socket *socket = KERNEL(file->private_data);
     struct sock *sock = KERNEL(socket->sk);
@@ -158,8 +183,7 @@ INLINE int follow_transfer(void *ctx, struct sock *expected, i64 size) {
         else if (kind.buffer_kind != FROM_FILE)
             copy_pieces(index, kind.buffer_kind == MSGHDR ? user_word(buffer + 16) : buffer, size, wanted);
         record->head.body += (record->copied + 7) & ~7;
-        // The first send of a turn tells who makes a call, or which task answers a request.
-        send_scratch(ctx, index, scratch, is_turn && record->is_send ? PYTHON_FRAMES : NO_STACK);
+        send_scratch(ctx, index, scratch, needs_stack(record, file, is_turn) ? PYTHON_FRAMES : NO_STACK);
     }
     scratch->busy = 0;
     return 0;

@@ -43,19 +43,21 @@ impl Observer {
         name.filter(|name| is_better_name(name, pid, tid))
     }
 
-    /// The asyncio task that ran `frames` a moment ago.
+    /// The asyncio task that ran `frames` a moment ago. If it `is_known`, nothing is read, and it
+    /// has no name.
     pub fn task(
         &mut self,
         resolver: &mut Resolver,
         out: &mut Collector,
-        pid: u32,
-        tid: u32,
+        (pid, tid): (u32, u32),
         frames: &[PythonFrame],
+        is_known: bool,
     ) -> TaskId {
-        let task = resolver.outermost_coroutine(frames).and_then(|coroutine| {
-            let memory = self.memory.begin(pid);
-            resolver.inspect(pid, |inspector| inspector.task_of(memory, &coroutine))?
-        });
+        let task =
+            resolver.outermost_coroutine(frames).filter(|_| !is_known).and_then(|coroutine| {
+                let memory = self.memory.begin(pid);
+                resolver.inspect(pid, |inspector| inspector.task_of(memory, &coroutine))?
+            });
         let task = resolver.running_task(pid, task.as_deref(), frames, out);
         if !task.is_none() {
             self.tasks.saw_task(pid, tid);

@@ -2,10 +2,10 @@
 
 use std::collections::VecDeque;
 
-use crate::message::{Ending, HttpMethod, Request, TraceId};
+use crate::message::{Ending, HttpMethod, Request, TraceParent};
 use crate::shapes::Shapes;
 use crate::stream::{Framing, Stream, Transfer, Unread};
-use crate::{http, mysql, postgres, redis};
+use crate::{http, mysql, postgres, redis, uwsgi};
 
 /// Further requests that are sent ahead of their replies are not followed.
 const MAX_PENDING: usize = 16 << 10;
@@ -24,7 +24,11 @@ pub trait Observer {
     type Exchange;
 
     /// The name is empty if the protocol is unknown.
-    fn begin(&mut self, name: &std::sync::Arc<str>, trace_id: Option<TraceId>) -> Self::Exchange;
+    fn begin(
+        &mut self,
+        name: &std::sync::Arc<str>,
+        traceparent: Option<TraceParent>,
+    ) -> Self::Exchange;
 
     /// The last of the reply that was given to the conversation was the last of this exchange.
     fn end(&mut self, exchange: Self::Exchange, status: Option<u16>);
@@ -38,6 +42,7 @@ enum Protocol {
     #[default]
     Unknown,
     Http,
+    Uwsgi,
     Postgres(Box<postgres::Client>),
     MySql(Box<mysql::Client>),
     Redis,
@@ -49,6 +54,8 @@ impl Protocol {
     fn of(unread: Unread) -> Self {
         if http::is_request(unread) {
             Self::Http
+        } else if uwsgi::is_request(unread) {
+            Self::Uwsgi
         } else if postgres::is_request(unread) {
             Self::Postgres(Box::default())
         } else if redis::is_request(unread) {
@@ -99,6 +106,11 @@ impl<E> Conversation<E> {
         !self.pending.is_empty()
     }
 
+    /// Whether nothing that has passed was in a protocol that can be read.
+    pub fn is_opaque(&self) -> bool {
+        matches!(self.protocol, Protocol::Unknown)
+    }
+
     pub fn is_replying(&self) -> bool {
         self.is_replying
     }
@@ -128,10 +140,10 @@ impl<E> Conversation<E> {
             }
         }
         self.find_requests(transfer, shapes);
-        for Request { name, trace_id, ending, is_waiting } in self.found.drain(..) {
+        for Request { name, traceparent, ending, is_waiting } in self.found.drain(..) {
             if self.pending.len() < MAX_PENDING {
                 let is_reported = self.side == Side::Client || !is_waiting;
-                let exchange = is_reported.then(|| observer.begin(&name, trace_id));
+                let exchange = is_reported.then(|| observer.begin(&name, traceparent));
                 self.pending.push_back(Pending { exchange, ending, status: None });
             }
         }
@@ -145,6 +157,7 @@ impl<E> Conversation<E> {
             }
             match protocol {
                 Protocol::Http => http::read_request(unread, shapes, found),
+                Protocol::Uwsgi => uwsgi::read_request(unread, shapes, found),
                 Protocol::Postgres(client) => client.read(unread, shapes, found),
                 Protocol::MySql(client) => client.read(unread, shapes, found),
                 Protocol::Redis => redis::read_request(unread, shapes, found),
@@ -173,7 +186,7 @@ impl<E> Conversation<E> {
         }
         self.is_replying = true;
         match &mut self.protocol {
-            Protocol::Http => self.http_reply(transfer, observer),
+            Protocol::Http | Protocol::Uwsgi => self.http_reply(transfer, observer),
             Protocol::Postgres(_) => self.postgres_reply(transfer, observer),
             Protocol::MySql(client) => {
                 self.replies.read(transfer, |unread| client.read_reply(unread))

@@ -2,11 +2,11 @@
 
 use httparse::{EMPTY_HEADER, Header, Status};
 
-use crate::message::{Ending, HttpMethod, Request, TraceId};
+use crate::message::{Ending, HttpMethod, Request, TraceParent};
 use crate::shapes::Shapes;
 use crate::stream::{Framing, Transfer, Unread};
 
-const METHODS: [&str; 9] =
+pub const METHODS: [&str; 9] =
     ["GET", "POST", "PUT", "DELETE", "PATCH", "HEAD", "OPTIONS", "TRACE", "CONNECT"];
 const MAX_HEADERS: usize = 100;
 
@@ -40,14 +40,9 @@ pub fn read_request(unread: Unread, shapes: &mut Shapes, found: &mut Vec<Request
     // A target that is longer than what was seen is mostly its query.
     let cut_target = || str::from_utf8(&unread.bytes[method.len() + 1..]).ok()?.split_once('?');
     let target = request.path.or_else(|| Some(cut_target()?.0)).unwrap_or_default();
-    let kind = match method {
-        "HEAD" => HttpMethod::Head,
-        "CONNECT" => HttpMethod::Connect,
-        _ => HttpMethod::Other,
-    };
     found.push(Request {
-        trace_id: header(&headers, "traceparent").and_then(trace_id),
-        ..Request::new(shapes.route(method, target), Ending::Http(kind))
+        traceparent: header(&headers, "traceparent").and_then(TraceParent::parse),
+        ..Request::new(shapes.route(method, target), Ending::Http(HttpMethod::of(method)))
     });
     match (head_size, header(&headers, "transfer-encoding")) {
         (Some(head), None) => with_body(head, content_length(&headers).unwrap_or(0)),
@@ -85,7 +80,7 @@ pub fn ends_with_last_chunk(transfer: &Transfer) -> bool {
     matches!(transfer.end.strip_suffix(b"0\r\n\r\n"), Some([] | [.., b'\n']))
 }
 
-fn with_body(head_size: usize, body_size: u64) -> Framing {
+pub fn with_body(head_size: usize, body_size: u64) -> Framing {
     Framing::Message { size: body_size.saturating_add(head_size as u64) }
 }
 
@@ -96,10 +91,4 @@ fn header<'a>(headers: &[Header<'a>], name: &str) -> Option<&'a str> {
 
 fn content_length(headers: &[Header]) -> Option<u64> {
     header(headers, "content-length")?.parse().ok()
-}
-
-/// From `00-TRACE-PARENT-FLAGS`.
-fn trace_id(traceparent: &str) -> Option<TraceId> {
-    let digits = traceparent.split('-').nth(1).filter(|digits| digits.len() == 32)?;
-    TraceId::from_str_radix(digits, 16).ok().filter(|&id| id != 0)
 }

@@ -8,6 +8,7 @@
 //! with `?` for its values, or a command's name. A shape is built from what is known to be safe,
 //! so bytes that cannot be understood give a shorter shape, and never a longer one.
 
+mod celery;
 mod conversation;
 mod http;
 mod message;
@@ -20,8 +21,10 @@ mod sql;
 mod stream;
 #[cfg(test)]
 mod tests;
+mod uwsgi;
 
+pub use celery::PoolMessage;
 pub use conversation::{Conversation, Observer, Side};
-pub use message::TraceId;
+pub use message::TraceParent;
 pub use shapes::Shapes;
 pub use stream::Transfer;

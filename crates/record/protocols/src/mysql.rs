@@ -10,12 +10,15 @@ use crate::stream::{Framing, Unread};
 const HEADER_SIZE: usize = 4;
 
 const COM_QUIT: u8 = 0x01;
+const COM_INIT_DB: u8 = 0x02;
 const COM_QUERY: u8 = 0x03;
 const COM_PING: u8 = 0x0e;
 const COM_STMT_PREPARE: u8 = 0x16;
 const COM_STMT_EXECUTE: u8 = 0x17;
 const COM_STMT_SEND_LONG_DATA: u8 = 0x18;
 const COM_STMT_CLOSE: u8 = 0x19;
+const COM_STMT_RESET: u8 = 0x1a;
+const COM_STMT_FETCH: u8 = 0x1c;
 /// What `CLIENT_QUERY_ATTRIBUTES` puts before a query that has none.
 const NO_ATTRIBUTES: &[u8] = &[0, 1];
 /// With this id MariaDB executes the statement that was prepared last.
@@ -75,6 +78,9 @@ impl Client {
                 None
             }
             COM_QUIT | COM_STMT_SEND_LONG_DATA => None,
+            COM_INIT_DB => Some(shapes.fixed("USE")),
+            COM_STMT_RESET => Some(shapes.fixed("RESET")),
+            COM_STMT_FETCH => Some(shapes.fixed("FETCH")),
             COM_PING => Some(shapes.fixed("PING")),
             _ => Some(shapes.fixed("COMMAND")),
         };

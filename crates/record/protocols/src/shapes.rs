@@ -11,6 +11,7 @@ const MAX_SHAPES: usize = 4096;
 const MAX_PATH_PREFIXES: usize = 4096;
 /// A path that goes on in more ways than this has a variable there, such as a user's name.
 const MAX_BRANCHES: u32 = 64;
+const MAX_RECENT_STATEMENTS: usize = 1024;
 /// Stands for the rest of a shape for which there is no room.
 const OTHER: &str = " (other)";
 
@@ -19,6 +20,8 @@ pub struct Shapes {
     known: FxHashSet<Arc<str>>,
     /// Each start of a path that has been seen, and in how many ways it has gone on.
     branches: FxHashMap<Box<str>, u32>,
+    /// The shapes of recent statements, by their text. Reading one takes some microseconds.
+    statements: [FxHashMap<Box<[u8]>, Arc<str>>; 2],
     text: String,
 }
 
@@ -58,9 +61,26 @@ impl Shapes {
     }
 
     pub(crate) fn statement(&mut self, text: &[u8], dialect: Dialect) -> Arc<str> {
+        if let Some(shape) = self.statements[dialect as usize].get(text) {
+            return shape.clone();
+        }
         self.text.clear();
         let verb = sql::write_shape(text, dialect, &mut self.text);
-        self.finish(verb)
+        let shape = self.finish(verb);
+        let recent = &mut self.statements[dialect as usize];
+        if recent.len() >= MAX_RECENT_STATEMENTS {
+            recent.clear();
+        }
+        recent.insert(text.into(), shape.clone());
+        shape
+    }
+
+    /// A task's name is kept if it reads like that of a function.
+    pub(crate) fn task(&mut self, name: Option<&str>) -> Arc<str> {
+        let is_plain = |it: char| it.is_alphanumeric() || "._-:".contains(it);
+        self.text.clear();
+        self.text.push_str(name.filter(|name| name.chars().all(is_plain)).unwrap_or("[task]"));
+        self.finish("[task]")
     }
 
     /// The name for preparing the statement of this shape.

@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use crate::sql::Dialect::{MySql, Postgres};
-use crate::{Conversation, Observer, Shapes, Side, TraceId, Transfer};
+use crate::{Conversation, Observer, PoolMessage, Shapes, Side, TraceParent, Transfer};
 
 /// In the direction of the request, or of the reply.
 #[derive(Clone)]
@@ -27,8 +27,8 @@ struct Log {
 impl Observer for Log {
     type Exchange = String;
 
-    fn begin(&mut self, name: &Arc<str>, trace_id: Option<TraceId>) -> String {
-        trace_id.map_or(name.to_string(), |id| format!("{name} {id:x}"))
+    fn begin(&mut self, name: &Arc<str>, parent: Option<TraceParent>) -> String {
+        parent.map_or(name.to_string(), |parent| format!("{name} {:x}", parent.trace_id))
     }
 
     fn end(&mut self, name: String, status: Option<u16>) {
@@ -188,6 +188,73 @@ fn an_unknown_protocol_gives_a_client_its_turns() {
     assert_eq!(follow(Side::Server, &steps, 4096), [""; 0]);
 }
 
+fn uwsgi(variables: &[&str]) -> Vec<u8> {
+    let sized = |text: &[u8]| [&(text.len() as u16).to_le_bytes(), text].concat();
+    let block = sized(&Vec::from_iter(variables.iter().flat_map(|text| sized(text.as_bytes()))));
+    [&[0], &block[..2], &[0], &block[2..]].concat()
+}
+
+#[test]
+fn a_request_to_uwsgi_is_one_of_http() {
+    let head = uwsgi(&["REQUEST_METHOD", "PUT", "CONTENT_LENGTH", "2", "REQUEST_URI", "/a/7?b"]);
+    let steps = [ask(&head[..4]), ask(&head[4..]), ask("ab"), answer(OK)];
+    assert_eq!(follow(Side::Server, &steps, 4096), ["PUT /a/{id} 200 @3"]);
+}
+
+#[test]
+fn a_job_of_celery_is_named_for_its_task_in_each_protocol_of_pickle() {
+    let parse = |bytes: &[u8]| PoolMessage::parse(bytes, &mut Shapes::default());
+    let newer = b"\x80\x05\x95Y\0\0\0\0\0\0\0K\x02(K\x07N\x8c\x10celery.app.trace\x94\
+                  \x8c\x0ffast_trace_task\x94\x93\x94(\x8c\x03a.b\x94\x8c\x06secret";
+    let older = b"\x80\x02K\x02(K\x07Nccelery.app.trace\ntrace_task_ret\nq\0(X\x03\0\0\0a.bq";
+    for job in [&newer[..], older] {
+        assert_eq!(parse(job), Some(PoolMessage::Task("a.b".into())));
+    }
+    assert_eq!(parse(b"\0\0\0\x20\x80\x02K\x01(K\x07N"), Some(PoolMessage::Result));
+    assert_eq!(parse(b"\0\0\0\x20\x80\x02K\x00(K\x07N"), None);
+}
+
+/// Statements are put together from pieces at random, and cut anywhere. Each piece is whole, so the
+/// secrets lie within values and comments however a server treats a backslash.
+#[test]
+fn no_secret_survives_in_a_random_statement() {
+    let rounds = std::env::var("STACKLOOM_TEST_ROUNDS").map_or(3000, |it| it.parse().unwrap());
+    let mut random = fastrand::Rng::with_seed(1);
+    let code = ["a", " ", ",", "(", ")", "=", "t.b", "\n", " - ", "1", "é", "::", " @", " <> "];
+    let inside = ["secret", " ", "--", "/*", "*/", "$$", "$a", "#", "\n", ";", "é", "\\\\", "`"];
+    for _ in 0..rounds {
+        let dialect = if random.bool() { Postgres } else { MySql };
+        let (quotes, comments): (&[_], &[_]) = match dialect {
+            Postgres => (&["'", "E'", "U&'", "N'", "$q$"], &[("--", "\n"), ("/*", "*/")]),
+            MySql => (&["'", "\"", "N'", "_utf8'"], &[("-- ", "\n"), ("#", "\n"), ("/*", "*/")]),
+        };
+        let mut text = String::from("SELECT ");
+        for _ in 0..random.usize(..12) {
+            text.extend(random.choice(code));
+            let mut filling = |piece_count| -> Vec<_> {
+                (0..piece_count).filter_map(|_| random.choice(inside)).collect()
+            };
+            let (value, mut remark) = (filling(4).concat(), filling(3));
+            remark.retain(|piece| !["\n", "/*", "*/"].contains(piece));
+            let open = quotes[random.usize(..quotes.len())];
+            let close = if open == "$q$" { open } else { &open[open.len() - 1..] };
+            let escape = ["", close, "\\"][random.usize(..3)];
+            let (start, end) = comments[random.usize(..comments.len())];
+            text += &match random.u8(..3) {
+                0 => format!(" {start} {} '\" secret {end}", remark.concat()),
+                1 if open != "$q$" && !escape.is_empty() => {
+                    format!(" {open}{value}{escape}{close} secret{close} ")
+                }
+                _ => format!(" {open}{value}{close} "),
+            };
+        }
+        for end in [text.len(), random.usize(..text.len())] {
+            let shape = Shapes::default().statement(&text.as_bytes()[..end], dialect);
+            assert!(!shape.contains("sec"), "{text:?} gave {shape:?}");
+        }
+    }
+}
+
 #[test]
 fn a_route_keeps_only_words() {
     for (target, expected) in [
@@ -235,7 +302,11 @@ fn a_statement_keeps_no_value() {
             "INSERT INTO t VALUES (?)",
         ),
         (Postgres, "SELECT 'a\\' , ' secret '", "SELECT …"),
-        (Postgres, "SELECT /* /* */ secret */ 1", "SELECT …"),
+        (Postgres, "SELECT /* /* */ secret */ 1", "SELECT ?"),
+        (Postgres, "SELECT /* /* */ secret", "SELECT …"),
+        (Postgres, "SELECT 12secret, U&'secret', $secret", "SELECT ?, ?, ?"),
+        (MySql, "SELECT /*!99999 secret */ 1", "SELECT …"),
+        (MySql, "SELECT 12secret, N'secret', x'5ec2e7', ?", "SELECT ?, ?, ?, ?"),
         (Postgres, "select 1; set app.key = secret", "select ?"),
         (Postgres, "ALTER USER ann PASSWORD secret", "ALTER"),
         (Postgres, "secret", "SQL"),
@@ -260,6 +331,7 @@ fn no_secret_survives_however_the_traffic_is_cut_or_joined() {
             (b'S', ""),
         ]),
         mysql(0, b"\x03SELECT 'a\\' secret', \"secret\" # secret"),
+        uwsgi(&["QUERY_STRING", "secret", "REQUEST_METHOD", "GET", "REQUEST_URI", "/a?secret"]),
         b"*3\r\n$4\r\nAUTH\r\n$6\r\nsecret\r\n$6\r\nsecret\r\n".to_vec(),
     ];
     let mut names = 0;

@@ -40,6 +40,9 @@ struct Thread {
     running: NamedCopy,
     waiting: NamedCopy,
     reason: WaitReason,
+    /// What its wait is for, until that has been told.
+    target: Option<String>,
+    next_target: Option<String>,
 }
 
 #[derive(Default)]
@@ -112,12 +115,18 @@ impl<P: Processes> Events<P> {
                 let thread = self.thread(at);
                 thread.waiting = waiting;
                 thread.reason = reason;
+                thread.target = thread.next_target.take();
             }
+            Fact::NextWaitIsFor(name) => self.thread(at).next_target = Some(name),
             Fact::Ran { running, runnable } => self.record_run(at, running, runnable, out),
             Fact::Waited(duration) => {
                 let position = self.position(at, |thread| &mut thread.waiting, out);
                 let reason = self.thread(at).reason;
                 self.push_wait(at, duration, reason, position, out);
+                if let Some(name) = self.thread(at).target.take().filter(|_| self.wanted.waits) {
+                    let kind = Kind::WaitTarget { name: out.names.string(&name) };
+                    self.push(SystemEvent::WaitTarget, at, StackId::NONE, kind, out);
+                }
             }
             Fact::Lost(cause) => out.lose(cause, 1, time, time),
             Fact::Note(note) => out.note(note),

@@ -42,6 +42,8 @@ pub enum Fact {
         is_stopped: bool,
     },
     Waited(Nanos),
+    /// The file or the peer of the `Waiting` that follows.
+    NextWaitIsFor(String),
     Lost(Loss),
     Note(String),
     /// It holds an open file, so another process has to open its own. Skipping a variant would

@@ -13,6 +13,7 @@ pub enum SystemEvent {
     InferredCSwitch,
     Waiting,
     BriefWaits,
+    WaitTarget,
     ReadyThread,
     ProcessCreate,
     ProcessDelete,

@@ -1,10 +1,10 @@
 //! A request far slower than its like, and a call that each request makes over and over.
 
-use stackloom_model::Nanos;
+use stackloom_model::{Nanos, is_statement};
 
 use super::waits::waited_for;
 use super::{Finding, FindingKind, Found, MS, Rank, Reports, is_at_least};
-use crate::requests::{RepeatedCall, RequestTime, is_http};
+use crate::requests::{RepeatedCall, RequestTime};
 use crate::text::{count, duration, sum};
 
 /// A slow request takes this many times its route's median, and at least this long.
@@ -19,7 +19,7 @@ const LEADING_ROUTE_PERCENT: u64 = 25;
 
 pub(super) fn slow_request(reports: &Reports, found: &mut Found) {
     let is_slow = |route: &&RequestTime| {
-        is_http(&route.name)
+        !is_statement(&route.name)
             && route.count >= LEAST_REQUESTS
             && route.max_ns >= LEAST_SLOW.max(route.p50_ns.saturating_mul(SLOW_FACTOR))
     };
@@ -42,7 +42,7 @@ pub(super) fn slow_request(reports: &Reports, found: &mut Found) {
             " {subject} {verb} for {} of that.",
             duration(wait.duration_ns.min(route.max_ns))
         );
-    } else if let Some(handler) = &route.handler {
+    } else if let Some(handler) = route.handler.as_ref().filter(|&name| *name != route.name) {
         text += &format!(" Its handler is {handler}.");
     }
     let command = match shlex::try_quote(&route.name) {
@@ -72,7 +72,9 @@ pub(super) fn repeated_call(reports: &Reports, found: &mut Found) {
         return;
     };
     let what = match call.operation.split(' ').next() {
-        Some(verb) if !is_http(&call.operation) => format!("runs the same {verb}"),
+        Some(verb) if is_statement(&call.operation) => {
+            format!("runs the same {}", verb.to_uppercase())
+        }
         _ => format!("calls {}", call.operation),
     };
     let which = match is_at_least(call.requests, 80, route.count) {
@@ -84,7 +86,8 @@ pub(super) fn repeated_call(reports: &Reports, found: &mut Found) {
     let times = count((call.calls + call.requests / 2) / call.requests);
     let text = format!("{} {what} {times} times in {which}.", call.location.line());
     // The calls' own time leaves out what making them costs, which is often more.
-    let served = sum(routes.iter().filter(|route| is_http(&route.name)), |route| route.total_ns);
+    let served =
+        sum(routes.iter().filter(|route| !is_statement(&route.name)), |route| route.total_ns);
     let leads = is_at_least(route.total_ns, LEADING_ROUTE_PERCENT, served);
     let finding = Finding {
         kind: FindingKind::RepeatedCall,

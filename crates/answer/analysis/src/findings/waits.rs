@@ -171,6 +171,7 @@ fn wait<'a>(
         text += &format!(" ({})", details.join("; "));
     }
     text.push('.');
+    text.extend(first.target_words().map(|target| format!(" It waited for {target}.")));
     if let Some(waker) = &first.waker {
         let line = waker.location.line();
         if waker.location.is_own && line != first.location.line() {

@@ -3,19 +3,18 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
 use schemars::JsonSchema;
 use serde::Serialize;
 use stackloom_model::{
-    Batch, Event, Kind, MarkRange, Nanos, OpenRanges, Phase, StackId, StringId, Tables, TaskId,
-    ThreadId, Trace,
+    Batch, Event, Kind, MarkRange, Nanos, OpenRanges, Phase, StackId, StringId, Tables, Thread,
+    Trace,
 };
 
+use super::callers::{Callers, Votes, Work};
 use super::outbound::{Call, Tally};
+use super::pool_jobs::{Job, PoolJobs};
 use crate::marks::percentile;
 use crate::names::Names;
-use crate::tasks::awaiters;
-use crate::why::handler;
 use crate::{Analysis, Location, OrderedMap, Scope, ThreadName};
 
 /// A call that one request makes this often is repeated.
@@ -25,7 +24,7 @@ const REPEATS: u64 = 10;
 pub struct Requests {
     /// The greatest total first.
     pub requests: Vec<RequestTime>,
-    /// They were found in samples, and are named for their handlers.
+    /// All of them were found in samples.
     pub sampled: bool,
     #[serde(skip)]
     pub(crate) repeated: Vec<RepeatedCall>,
@@ -41,6 +40,8 @@ pub struct RequestTime {
     pub p99_ns: Nanos,
     pub max_ns: Nanos,
     pub unfinished: u64,
+    /// They were found in samples, and are named for their handler.
+    pub sampled: bool,
     /// The own function that answered it, where that is known.
     pub handler: Option<Arc<str>>,
     pub slowest: Option<Slowest>,
@@ -84,8 +85,8 @@ pub(crate) struct RepeatedCall {
 pub struct RequestTotals {
     open: OpenRanges,
     pub(super) routes: OrderedMap<StringId, Route>,
-    /// The calls of each since its request began.
-    calls: FxHashMap<Caller, FxHashMap<Call, Tally>>,
+    callers: Callers,
+    pool_jobs: PoolJobs,
     /// By route: how many requests repeated the call, and its sums in them.
     repeated: OrderedMap<(StringId, Call), (u64, Tally)>,
 }
@@ -95,29 +96,16 @@ pub(super) struct Route {
     pub durations: Vec<Nanos>,
     slowest: Option<MarkRange>,
     unfinished: u64,
-    /// One with own code, if any has been seen.
-    stack: StackId,
+    /// Each request, and each job that one had a pool run, names the handler that it was in most.
+    handlers: Votes,
+    job_handlers: Votes,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-enum Caller {
-    Thread {
-        tid: u32,
-    },
-    /// With all the tasks that it awaits.
-    Task {
-        pid: u32,
-        name: StringId,
-    },
-}
-
-impl Caller {
-    fn of(tables: &Tables, thread: ThreadId, task: TaskId) -> Self {
-        if task.is_none() {
-            return Self::Thread { tid: tables[thread].tid };
-        }
-        let root = awaiters(tables, task).last().map_or(task, |(root, _)| root);
-        Self::Task { pid: tables[thread].pid, name: tables[root].name }
+impl Route {
+    /// A few jobs may have been another route's.
+    fn handler(&self, requests: u64) -> Option<StringId> {
+        let of_jobs = self.job_handlers.winner().filter(|&(_, jobs)| jobs > requests / 2);
+        Some(of_jobs.or(self.handlers.winner())?.0)
     }
 }
 
@@ -131,25 +119,41 @@ impl RequestTotals {
         scope: &Scope,
     ) -> Option<MarkRange> {
         match event.kind {
-            Kind::Outbound { operation, peer, duration, task } if !self.open.is_empty() => {
-                let calls = self.calls.entry(Caller::of(tables, event.thread, task)).or_default();
-                let call = Call { peer, operation, stack: event.stack };
-                calls.entry(call).or_default().add(Tally::of(duration));
-                None
-            }
             Kind::Mark { phase, task, .. } if event.kind.is_request() => {
                 if phase == Phase::Begin {
-                    self.calls.remove(&Caller::of(tables, event.thread, task));
+                    self.callers.take(tables, event.thread, task);
                 }
                 let begin =
                     |range: &MarkRange| scope.contains(range.thread, range.start).then_some(());
                 let (request, ()) = self.open.step_with(tables, event, begin)?;
                 self.count(request);
-                self.count_calls(tables, request, event.stack);
-                Some(request)
+                self.count_work(tables, request, event.stack);
+                return Some(request);
             }
-            _ => None,
+            _ if self.open.is_empty() => {}
+            Kind::Outbound { operation, peer, duration, task, step } => {
+                let handler = self.callers.handler(tables, event.stack);
+                let add = |work: &mut Work| {
+                    let call = Call { peer, operation, stack: event.stack };
+                    work.calls.entry(call).or_default().add(Tally::of(duration));
+                    handler.into_iter().for_each(|handler| work.handlers.add(handler));
+                };
+                add(self.callers.of(tables, event.thread, task));
+                if step != 0 {
+                    let Thread { pid, tid, .. } = tables[event.thread];
+                    let span = (event.time.saturating_sub(duration), event.time);
+                    add(self.pool_jobs.call(pid, tid, step, span));
+                }
+            }
+            Kind::Sample { task, .. }
+            | Kind::TaskSample { task, .. }
+            | Kind::Switch { task, .. }
+            | Kind::Waiting { task, .. } => {
+                self.callers.see(tables, event.thread, task, event.stack);
+            }
+            _ => {}
         }
+        None
     }
 
     pub(super) fn count(&mut self, request: MarkRange) {
@@ -161,17 +165,29 @@ impl RequestTotals {
     }
 
     /// `reply` is the stack that wrote the reply.
-    fn count_calls(&mut self, tables: &Tables, request: MarkRange, reply: StackId) {
-        let calls = self.calls.remove(&Caller::of(tables, request.thread, request.task));
-        let calls = calls.unwrap_or_default();
-        let route = self.routes.entry(request.name).or_default();
-        if route.stack.is_none() {
-            let stacks = calls.keys().map(|call| call.stack).chain([reply]);
-            route.stack =
-                stacks.filter(|&stack| handler(tables, stack).is_some()).min().unwrap_or_default();
+    fn count_work(&mut self, tables: &Tables, request: MarkRange, reply: StackId) {
+        self.callers.see(tables, request.thread, request.task, reply);
+        let work = self.callers.take(tables, request.thread, request.task);
+        if let Some((handler, _)) = work.handlers.winner() {
+            self.routes.entry(request.name).or_default().handlers.add(handler);
         }
-        for (call, tally) in calls.into_iter().filter(|(_, tally)| tally.count >= REPEATS) {
-            let (requests, sums) = self.repeated.entry((request.name, call)).or_default();
+        if !request.task.is_none() && work.calls.is_empty() {
+            let jobs = self.pool_jobs.request(tables[request.thread].pid, request);
+            jobs.into_iter().for_each(|job| self.count_job(job));
+        }
+        self.count_calls(request.name, work);
+    }
+
+    fn count_job(&mut self, job: Job) {
+        let Some(request) = job.request else { return };
+        let route = self.routes.entry(request.name).or_default();
+        job.handler().into_iter().for_each(|handler| route.job_handlers.add(handler));
+        self.count_calls(request.name, job.work);
+    }
+
+    fn count_calls(&mut self, route: StringId, work: Work) {
+        for (call, tally) in work.calls.into_iter().filter(|(_, tally)| tally.count >= REPEATS) {
+            let (requests, sums) = self.repeated.entry((route, call)).or_default();
             *requests += 1;
             sums.add(tally);
         }
@@ -199,6 +215,7 @@ impl Analysis for RequestTotals {
         if !self.has_any() {
             return Requests { requests: Vec::new(), sampled: false, repeated: Vec::new() };
         }
+        std::mem::take(&mut self.pool_jobs).finish().for_each(|job| self.count_job(job));
         let tables = &trace.tables;
         let mut names = Names::new(tables, scope.filter().plumbing);
         for request in self.open.iter() {
@@ -212,7 +229,8 @@ impl Analysis for RequestTotals {
             p99_ns: percentile(&mut route.durations, 99),
             max_ns: percentile(&mut route.durations, 100),
             unfinished: route.unfinished,
-            handler: handler(tables, route.stack).map(|name| tables[name].clone()),
+            sampled: false,
+            handler: route.handler(route.durations.len() as u64).map(|name| tables[name].clone()),
             slowest: route.slowest.map(|slowest| Slowest {
                 time_ns: trace.since_start(slowest.start),
                 thread: names.thread(slowest.thread),

@@ -2,9 +2,10 @@
 
 use std::cmp::Reverse;
 
+use rustc_hash::FxHashSet;
 use stackloom_model::{Batch, MarkRange, Nanos, StringId, Trace};
 
-use super::routes::{RequestTotals, Requests, SlowCause};
+use super::routes::{RequestTime, RequestTotals, Requests, SlowCause};
 use crate::marks::percentile;
 use crate::why::{Activity, History, SampledCalls, Span, Wanted};
 use crate::{Analysis, OrderedMap, Scope, text};
@@ -18,11 +19,14 @@ const LEAST_EXCESS: Nanos = 2_000_000;
 const MOST_ROUTES: usize = 50;
 const MOST_CAUSES: usize = 3;
 
-/// Makes [`Requests`]: of those that a recorder saw or, if there are none, of those in samples.
+/// Makes [`Requests`]: of those that a recorder saw and, where it saw none of a process, of those in
+/// samples.
 #[derive(Clone, Debug)]
 pub struct RequestsAnalysis {
     history: History,
     seen: Found,
+    /// The processes of `seen`.
+    servers: FxHashSet<u32>,
     calls: SampledCalls,
     sampled: Found,
 }
@@ -44,6 +48,7 @@ impl Default for RequestsAnalysis {
         Self {
             history: History::default(),
             seen: Found::default(),
+            servers: FxHashSet::default(),
             calls: SampledCalls::new(Wanted::Requests(None)),
             sampled: Found::default(),
         }
@@ -89,6 +94,18 @@ impl Found {
         }
         self.examples.values().flatten().map(|request| (request.start, request.end)).collect()
     }
+
+    fn finish(mut self, history: &History, trace: &Trace, scope: &Scope) -> Requests {
+        let examples = self.choose();
+        let mut requests = self.totals.finish(trace, scope);
+        for (name, examples) in examples.into_iter().filter(|(_, it)| !it.slow.is_empty()) {
+            let row = requests.requests.iter_mut().find(|row| row.name == trace.tables[name]);
+            if let Some(row) = row {
+                row.slow_causes = compare(history, trace, scope, &examples);
+            }
+        }
+        requests
+    }
 }
 
 impl Analysis for RequestsAnalysis {
@@ -96,15 +113,19 @@ impl Analysis for RequestsAnalysis {
 
     fn feed(&mut self, trace: &Trace, batch: &Batch, scope: &Scope) {
         let tables = &trace.tables;
-        let samples = !self.seen.totals.has_any();
         for event in &batch.events {
             self.history.step_threads(trace, event, scope, |interval| {
-                if samples {
+                if !self.servers.contains(&tables[interval.thread()].pid) {
                     self.calls.interval(tables, interval);
                 }
             });
-            if samples {
+            let pid = tables[event.thread].pid;
+            if !self.servers.contains(&pid) {
                 self.calls.event(tables, event);
+                if event.kind.is_request() {
+                    self.servers.insert(pid);
+                    self.calls.forget_process(tables, pid);
+                }
             }
             if let Some(request) = self.seen.totals.step(tables, event, scope) {
                 self.seen.examples.entry(request.name).or_default().push(request);
@@ -115,7 +136,7 @@ impl Analysis for RequestsAnalysis {
             .for_each(|request| self.sampled.add_sampled(request, scope));
         if self.history.timeline.wants_pruning() {
             let open = self.seen.totals.oldest_open().into_iter();
-            let open = open.chain(self.calls.oldest_open().filter(|_| samples));
+            let open = open.chain(self.calls.oldest_open());
             let mut spans = vec![(open.fold(History::still_open(trace), Nanos::min), Nanos::MAX)];
             spans.extend(self.seen.keep_examples());
             spans.extend(self.sampled.keep_examples());
@@ -127,17 +148,15 @@ impl Analysis for RequestsAnalysis {
         self.history.open_intervals(trace, |interval| self.calls.interval(&trace.tables, interval));
         self.history.finish(trace, scope);
         self.calls.finish().for_each(|request| self.sampled.add_sampled(request, scope));
-        let sampled = !self.seen.totals.has_any() && self.sampled.totals.has_any();
-        let mut found = if sampled { self.sampled } else { self.seen };
-        let examples = found.choose();
-        let mut requests = found.totals.finish(trace, scope);
-        requests.sampled = sampled;
-        for (name, examples) in examples.into_iter().filter(|(_, it)| !it.slow.is_empty()) {
-            let row = requests.requests.iter_mut().find(|row| row.name == trace.tables[name]);
-            if let Some(row) = row {
-                row.slow_causes = compare(&self.history, trace, scope, &examples);
-            }
-        }
+        let mut requests = self.seen.finish(&self.history, trace, scope);
+        let mut sampled = self.sampled.finish(&self.history, trace, scope).requests;
+        // A request that was under way when the recording began shows only in samples.
+        sampled.retain(|row| row.slowest.iter().all(|it| !self.servers.contains(&it.thread.pid)));
+        requests.sampled = requests.requests.is_empty() && !sampled.is_empty();
+        requests
+            .requests
+            .extend(sampled.into_iter().map(|row| RequestTime { sampled: true, ..row }));
+        requests.requests.sort_by_key(|row| Reverse(row.total_ns));
         requests
     }
 }

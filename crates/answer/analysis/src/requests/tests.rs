@@ -1,4 +1,4 @@
-use stackloom_model::WaitReason::{Network, Sleep};
+use stackloom_model::WaitReason::{Network, Poll, Sleep};
 use stackloom_model::{Kind, MarkRange, Phase, TaskId, ThreadId};
 
 use super::*;
@@ -27,7 +27,7 @@ fn query(script: &mut Script, span: (u64, u64), thread: ThreadId, stack: &str, w
         span.1,
         thread,
         stack,
-        Kind::Outbound { operation, peer, duration, task: TaskId::NONE },
+        Kind::Outbound { operation, peer, duration, task: TaskId::NONE, step: 0 },
     );
 }
 
@@ -105,6 +105,25 @@ Cause: other, serving POST /reserve, slept in fraud_check (store.py:31): 300 ms,
 ";
     let said = String::from_utf8(out).unwrap();
     assert!(said.starts_with("GET /basket/{id} took 330 ms") && said.contains(expected), "{said}");
+}
+
+#[test]
+fn what_a_server_does_for_others_is_a_queue_also_after_it_has_read_the_request() {
+    // The server reads the client's GET before or after the other's KEYS, and answers both at once.
+    for (get, keys) in [((2_000, 90_050), (2_100, 90_020)), ((90_000, 90_050), (500, 90_020))] {
+        let mut script = Script::default();
+        let [client, server] = script.threads(["client", "server"]);
+        request(&mut script, (1_000, 91_000), client, "GET /cart");
+        query(&mut script, (1_900, 90_040), client, "cart@store.py:3", server);
+        request(&mut script, get, server, "GET");
+        request(&mut script, keys, server, "KEYS");
+        script.wait((0, 400), server, Poll, "epoll_wait", IDLE);
+        script.wait((91_000, 92_000), server, Poll, "epoll_wait", IDLE);
+        let why = script.run(WhyAnalysis::default()).unwrap();
+        let queue = &why.causes[0].via[1];
+        assert!(queue.queued_at_server && queue.total_ns > 87_000 * US, "{queue:?}");
+        assert_eq!(queue.request.as_deref(), Some("GET"));
+    }
 }
 
 #[test]

@@ -22,7 +22,11 @@ pub fn write_requests(out: &mut dyn Write, requests: &Requests, detail: Detail) 
     let mut table = Table::new(&[">total", ">count", ">p50", ">p99", ">max", "request"]);
     for route in routes.iter().take(detail.rows) {
         let mut name = route.name.to_string();
-        name.extend(route.handler.as_ref().map(|handler| format!(" › {handler}")));
+        let handler = route.handler.as_ref().filter(|&handler| *handler != route.name);
+        name.extend(handler.map(|handler| format!(" › {handler}")));
+        if route.sampled && !requests.sampled {
+            name += " (sampled)";
+        }
         if route.unfinished > 0 {
             name += &format!(" (and {} that did not end)", count(route.unfinished));
         }
@@ -43,11 +47,11 @@ pub fn write_requests(out: &mut dyn Write, requests: &Requests, detail: Detail) 
     if detail.brief {
         return Ok(());
     }
-    if requests.sampled {
+    if routes.iter().any(|route| route.sampled) {
         writeln!(
             out,
             "  Samples miss most requests under 20 ms, and can take two in a row for one.\n  \
-             For all of them, with their routes, record with --sudo."
+             With --sudo, all those of HTTP/1 and of Celery's prefork pool are recorded."
         )?;
     }
     writeln!(out, "  `stackloom why --request NAME` explains the slowest of a name.")

@@ -96,6 +96,9 @@ fn write_table(
 }
 
 fn add_endings(table: &mut Table, row: &WaitPlace, labels: ThreadLabels, detail: Detail) {
+    if let Some(target) = row.target_words() {
+        table.note(&format!("  for {target}"));
+    }
     if row.stuck_threads > 0 && !row.idle && row.reason != WaitReason::Sleep {
         table.note(&format!("  {} never woke", counted(row.stuck_threads as u64, "thread")));
     }

@@ -136,6 +136,11 @@ fn is_nearly_all(part: Nanos, whole: Nanos) -> bool {
 /// The part's task, or else its thread.
 fn who(part: &Part, labels: ThreadLabels) -> String {
     match part.task.as_deref() {
+        _ if part.queued_at_server => shortened(part.request.as_deref().unwrap_or_default()),
+        Some(_) if part.request.is_some() => {
+            let request = shortened(part.request.as_deref().unwrap_or_default());
+            format!("{request} in {}", labels.one(&part.thread))
+        }
         None => match &part.request {
             Some(request) => {
                 format!("{}, serving {},", labels.one(&part.thread), shortened(request))
@@ -151,6 +156,10 @@ fn who(part: &Part, labels: ThreadLabels) -> String {
 
 fn queued(part: &Part, was: &str) -> String {
     match (&part.task, part.throttled_to_millicpus) {
+        _ if part.queued_at_server => {
+            let (server, pid) = (&part.thread.process, part.thread.pid);
+            format!("{was} queued at {server} {pid}, behind other clients")
+        }
         (Some(_), _) => "waited for its turn in the event loop".into(),
         (None, Some(limit)) => format!("{was} throttled by {}", super::cpu_limit(limit)),
         (None, None) => "waited for a CPU".into(),
@@ -229,8 +238,9 @@ impl Tree {
             |(_, part)| part.total_ns,
         );
         let mut shown = rows.partition_point(|row| row.0 >= self.least);
-        let is_for_cpu =
-            within.is_some_and(|wait| wait.state == Activity::Runnable && wait.task.is_none());
+        let is_for_cpu = within.is_some_and(|wait| {
+            wait.state == Activity::Runnable && wait.task.is_none() && !wait.queued_at_server
+        });
         if is_for_cpu {
             shown = shown.min(self.most_siblings());
         }

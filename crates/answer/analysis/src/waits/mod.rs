@@ -16,13 +16,15 @@ pub use places::{WaitPlace, WakerShare};
 use rustc_hash::FxHashMap;
 use schemars::JsonSchema;
 use serde::Serialize;
-use stackloom_model::{Event, FunctionId, Nanos, Tables, Trace, WaitReason, Waker};
+use stackloom_model::{Event, FunctionId, Nanos, StackId, Tables, Trace, WaitReason, Waker};
 pub use totals::WaitTotals;
 use totals::{Key, MOST_LONG_WAITS, Tally};
 
 use crate::names::Names;
 use crate::states::{Call, Evidence, Follower, Interval, Shape, Tracked};
 use crate::{Location, OrderedMap, Scope, ThreadName};
+
+const MOST_TARGETS: usize = 3;
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Waits {
@@ -46,6 +48,9 @@ pub struct WaitTime {
     #[serde(flatten)]
     pub location: Location,
     pub reason: WaitReason,
+    /// The files or the peers that its stack waited for longest, where they are known.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub targets: Vec<Arc<str>>,
     /// Waits in a row that timed out at one place count as one, with the waker of the last.
     pub count: u64,
     /// Blocked, and then runnable until it got a CPU.
@@ -198,6 +203,11 @@ impl WaitTotals {
                 thread: names.thread(key.thread),
                 location: names.location(path),
                 reason: key.reason,
+                targets: if is_delay {
+                    Vec::new()
+                } else {
+                    self.targets_of(names.tables, key.stack)
+                },
                 count: tally.count,
                 total_ns: tally.time.total,
                 blocked_ns: tally.time.total.saturating_sub(tally.runnable),
@@ -215,6 +225,12 @@ impl WaitTotals {
         }
         waits.sort_by_key(|wait| (wait.idle, Reverse(wait.total_ns)));
         waits
+    }
+
+    fn targets_of(&self, tables: &Tables, stack: StackId) -> Vec<Arc<str>> {
+        let mut targets = Vec::from_iter(self.targets.get(&stack).into_iter().flatten());
+        targets.sort_by_key(|&(_, total)| Reverse(total));
+        targets.iter().take(MOST_TARGETS).map(|&(&name, _)| tables[name].clone()).collect()
     }
 
     fn longest(&self, names: &mut Names, trace: &Trace, idle: &[bool]) -> Vec<LongWait> {

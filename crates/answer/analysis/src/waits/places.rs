@@ -1,13 +1,14 @@
 //! Waits by the line that waits, whichever thread or process ran it.
 
 use std::cmp::Reverse;
+use std::sync::Arc;
 
 use rustc_hash::FxHashSet;
 use schemars::JsonSchema;
 use serde::Serialize;
 use stackloom_model::{Nanos, WaitReason, Waker};
 
-use super::{WaitTime, WakerStack};
+use super::{MOST_TARGETS, WaitTime, WakerStack};
 use crate::text::sum;
 use crate::{Location, OrderedMap, ThreadName};
 
@@ -22,6 +23,9 @@ pub struct WaitPlace {
     #[serde(flatten)]
     pub thread: ThreadName,
     pub reason: WaitReason,
+    /// The files or the peers of its heaviest stacks.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub targets: Vec<Arc<str>>,
     pub idle: bool,
     pub is_for_lock: bool,
     pub count: u64,
@@ -52,6 +56,14 @@ pub struct WakerShare {
     pub total_ns: Nanos,
 }
 
+impl WaitPlace {
+    /// Such as `/data/a.db, among others`.
+    pub(crate) fn target_words(&self) -> Option<String> {
+        let (first, others) = self.targets.split_first()?;
+        Some(format!("{first}{}", if others.is_empty() { "" } else { ", among others" }))
+    }
+}
+
 /// The longest first, and idle ones last. `waits` are in that order too.
 pub(crate) fn by_place(waits: &[WaitTime], by_stack: bool) -> Vec<WaitPlace> {
     let mut groups = OrderedMap::<_, Vec<&WaitTime>>::default();
@@ -78,6 +90,7 @@ fn place(waits: &[&WaitTime]) -> WaitPlace {
         location: heaviest.location.clone(),
         thread: heaviest.thread.clone(),
         reason: heaviest.reason,
+        targets: targets(waits),
         idle: heaviest.idle,
         is_for_lock: heaviest.is_for_lock,
         count: sum(waits, |wait| wait.count),
@@ -96,6 +109,12 @@ fn place(waits: &[&WaitTime]) -> WaitPlace {
         waker: wakers[0].waker.clone(),
         wakers,
     }
+}
+
+fn targets(waits: &[&WaitTime]) -> Vec<Arc<str>> {
+    let mut seen = FxHashSet::default();
+    let all = waits.iter().flat_map(|wait| &wait.targets);
+    all.filter(|&target| seen.insert(target)).take(MOST_TARGETS).cloned().collect()
 }
 
 fn wakers(waits: &[&WaitTime]) -> Vec<WakerShare> {

@@ -3,7 +3,9 @@
 use std::cmp::Reverse;
 
 use rustc_hash::FxHashMap;
-use stackloom_model::{Event, Kind, Nanos, Phase, StackId, Tables, ThreadId, WaitReason, Waker};
+use stackloom_model::{
+    Event, Kind, Nanos, Phase, StackId, StringId, Tables, ThreadId, WaitReason, Waker,
+};
 
 use super::idle::TimeSpent;
 use crate::by_thread::ByThread;
@@ -26,6 +28,8 @@ pub struct WaitTotals {
     pub(super) threads: ByThread<ThreadWaits>,
     pub(super) evidence: EvidenceTimes,
     pub(super) throttling: Throttling,
+    /// By stack: the time spent on each file or peer.
+    pub(super) targets: FxHashMap<StackId, OrderedMap<StringId, Nanos>>,
     /// By pid: when it ended, and whether a signal did that.
     process_ends: FxHashMap<u32, (Nanos, bool)>,
 }
@@ -73,6 +77,8 @@ pub(super) struct ThreadWaits {
     /// Its long waits for a CPU, if its process has a limit.
     pub queued: Vec<(Nanos, Nanos)>,
     polling: Polling,
+    /// The last file or peer that a wait was said to be for, and when.
+    target: Option<(Nanos, StringId)>,
     latest: Option<Latest>,
     range: Option<OutermostRange>,
     has_ended: bool,
@@ -165,6 +171,9 @@ impl WaitTotals {
                     range.end = event.time;
                 }
             }
+            Kind::WaitTarget { name } => {
+                self.threads.of(event.thread, row().tid).target = Some((event.time, name));
+            }
             Kind::ThreadEnd => self.threads.of(event.thread, row().tid).has_ended = true,
             Kind::ProcessEnd { signal, .. } => {
                 self.process_ends.insert(row().pid, (event.time, signal != 0));
@@ -190,6 +199,12 @@ impl WaitTotals {
         self.evidence.add(wait.evidence, time.total);
         if runnable >= SHORTEST_THROTTLING && self.throttling.of(tables[id].pid).is_some() {
             thread.queued.push((wait.ready, wait.end));
+        }
+        if let Some((told, name)) = thread.target.take_if(|(told, _)| *told <= wait.end)
+            && told >= wait.start
+        {
+            let total = self.targets.entry(wait.stack).or_default().entry(name).or_default();
+            *total = total.saturating_add(time.total);
         }
         let key = thread.key(wait);
         let mut tally = Tally { count: wait.count(), time, runnable, ..Tally::default() };

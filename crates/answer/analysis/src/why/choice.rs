@@ -1,7 +1,7 @@
 //! Chooses what to explain while a trace is read, and keeps only what that may need.
 
 use anyhow::{Context, Result, bail, ensure};
-use stackloom_model::{Batch, Kind, MarkRange, Nanos, ThreadId, Trace, Trigger};
+use stackloom_model::{Batch, Kind, MarkRange, Nanos, ThreadId, Trace, Trigger, is_statement};
 
 use super::frame::FrameChoice;
 use super::history::{History, Subject};
@@ -9,7 +9,6 @@ use super::result::Why;
 use super::sampled_calls::{SampledCalls, Wanted};
 use super::spans::Span;
 use crate::marks::MarkFields;
-use crate::requests::is_http;
 use crate::{Analysis, Filter, Scope, text};
 
 /// How much is explained before a trigger that is a moment, such as a kill.
@@ -51,9 +50,9 @@ impl<'a> Choice<'a> {
             matches!(self, Self::Trigger(trigger) if is_trigger(trace, trigger, range));
         // A database's requests are parts of its clients' work.
         let class = match range.is_request {
-            true if is_http(&trace.tables[range.name]) => 2,
+            true if is_statement(&trace.tables[range.name]) => 0,
             false => 1,
-            true => 0,
+            true => 2,
         };
         (is_trigger, class, range.duration())
     }
@@ -92,7 +91,11 @@ impl Analysis for WhyAnalysis {
             let begin = |range: &MarkRange| {
                 let is_wanted = scope.contains(range.thread, range.start)
                     && (scope.filter().mark.is_none() || scope.selects_range(tables, batch, event));
-                self.has_ranges |= is_wanted;
+                // A database's statements must not hide the requests that only samples show.
+                let is_part = range.is_request
+                    && scope.filter().mark.is_none()
+                    && is_statement(&tables[range.name]);
+                self.has_ranges |= is_wanted && !is_part;
                 is_wanted.then(|| MarkFields::of(tables, batch, event))
             };
             let Some(ended) = history.open.step_with(tables, event, begin) else { continue };

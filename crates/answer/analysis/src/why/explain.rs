@@ -25,7 +25,7 @@ const NEGLIGIBLE_SHARE: Nanos = 1000;
 pub(super) struct Explainer<'a> {
     pub timeline: &'a Timeline,
     pub names: Names<'a>,
-    negligible: Nanos,
+    pub negligible: Nanos,
     evidence: EvidenceTimes,
     /// The tids of the threads that wait for the one being explained.
     chain: Vec<u32>,
@@ -135,19 +135,24 @@ impl<'a> Explainer<'a> {
         }
     }
 
-    /// As [`Self::explain`], of a thread that `waiter` waits for.
+    /// As [`Self::explain_server`], of a thread that `waiter` waits for.
     pub fn explain_for(&mut self, waiter: ThreadId, thread: ThreadId, spans: &[Span]) -> Vec<Node> {
         self.chain.push(self.names.tables[waiter].tid);
-        let nodes = self.explain(thread, spans);
+        let nodes = self.explain_server(thread, spans);
         self.chain.pop();
         nodes
+    }
+
+    /// Whether `thread` waits for the one being explained, or the chain of those is too long.
+    pub fn ends_chain(&self, thread: ThreadId) -> bool {
+        self.chain.contains(&self.names.tables[thread].tid) || self.chain.len() >= LONGEST_CHAIN
     }
 
     /// `spans` are in order and apart. Time of which nothing is known gets no part.
     pub fn explain(&mut self, thread: ThreadId, spans: &[Span]) -> Vec<Node> {
         let (timeline, tid) = (self.timeline, self.names.tables[thread].tid);
         let Some(log) = timeline.threads.get(&tid) else { return Vec::new() };
-        if self.chain.contains(&tid) || self.chain.len() == LONGEST_CHAIN {
+        if self.ends_chain(thread) {
             return Vec::new();
         }
         let thread = self.names.final_thread(log.thread);
@@ -162,6 +167,9 @@ impl<'a> Explainer<'a> {
             let parts = match reason {
                 _ if nanos < self.negligible => Vec::new(),
                 WaitReason::Gil => self.gil_holders(log, &pieces),
+                WaitReason::Network | WaitReason::Poll => {
+                    self.explain_server(waker, &spans_of(&pieces).collect::<Vec<_>>())
+                }
                 _ => self.explain(waker, &spans_of(&pieces).collect::<Vec<_>>()),
             };
             nodes.push(Node {
@@ -170,17 +178,14 @@ impl<'a> Explainer<'a> {
                 path,
                 nanos,
                 count: count(log, &pieces),
-                reason: Some(reason),
+                reason: Some(self.true_reason(reason, path)),
                 woken_by: (reason != WaitReason::Gil).then_some(woken_by),
                 waker,
                 ended_by_exit,
                 outbound: pieces.iter().max_by_key(|(_, span)| span.1 - span.0).and_then(
                     |&(index, span)| {
-                        let task = log.waits[index as usize].task;
-                        let is_for_socket =
-                            matches!(reason, WaitReason::Network | WaitReason::Poll);
-                        log.outbound_at(self.names.tables, task, span.0.midpoint(span.1))
-                            .filter(|_| is_for_socket)
+                        let wait = &log.waits[index as usize];
+                        log.object_of(self.names.tables, wait, span.0.midpoint(span.1))
                     },
                 ),
                 request: self.request_during(log, spans_of(&pieces)),
@@ -208,7 +213,8 @@ impl<'a> Explainer<'a> {
         }
         let mut times = OrderedMap::<_, Nanos>::default();
         for (start, end) in spans {
-            *slot(&mut times, log.request_at(start.midpoint(end))) += end - start;
+            *slot(&mut times, log.request_at(self.names.tables, start.midpoint(end))) +=
+                end - start;
         }
         let whole: Nanos = times.values().sum();
         times.into_iter().find(|&(_, nanos)| nanos > whole / 2)?.0

@@ -12,6 +12,7 @@ mod history;
 mod node;
 mod result;
 mod sampled_calls;
+mod shared_server;
 mod spans;
 mod task_logs;
 mod tasks;

@@ -23,13 +23,14 @@ pub(super) struct Node {
     pub throttled_to_millicpus: Option<u64>,
     pub outbound: Option<OutboundSpan>,
     pub request: Option<StringId>,
+    pub is_queued_at_server: bool,
     pub parts: Vec<Node>,
 }
 
 impl Node {
     /// Whether its own parts say what it waited for. Those of a wait for a CPU only had the CPU.
     pub fn waits_for_parts(&self) -> bool {
-        self.state == Activity::Blocked || !self.task.is_none()
+        self.state == Activity::Blocked || !self.task.is_none() || self.is_queued_at_server
     }
 
     pub fn is_collecting(&self, names: &Names) -> bool {
@@ -65,6 +66,7 @@ impl Node {
                 operation: tables[call.operation].clone(),
             }),
             request: self.request.map(|name| tables[name].clone()),
+            queued_at_server: self.is_queued_at_server,
             parts: Vec::new(),
         }
     }

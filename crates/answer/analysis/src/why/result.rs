@@ -86,12 +86,14 @@ pub struct Part {
     /// It was runnable, and its cgroup had used up this limit, in thousandths of a CPU (0 if unknown).
     #[serde(skip_serializing_if = "Option::is_none")]
     pub throttled_to_millicpus: Option<u64>,
-    /// The call to another server that the longest of its waits was for.
+    /// The call to another server, or the file, that the longest of its waits was for.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub outbound: Option<OutboundCall>,
     /// The request that a waker was serving for most of that time.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub request: Option<Arc<str>>,
+    /// The thread is a server's, and `request` waited while that worked for other clients.
+    pub queued_at_server: bool,
     /// What the waker, the awaited task, the holders of the GIL or the users of the CPU or the
     /// event loop did meanwhile.
     #[serde(skip_serializing_if = "Vec::is_empty")]

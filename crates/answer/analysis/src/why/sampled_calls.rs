@@ -4,24 +4,14 @@
 
 use rustc_hash::FxHashMap;
 use stackloom_model::{
-    Event, FrameId, Function, FunctionKind, Kind, LibraryFile, MarkRange, Nanos, StackId, StringId,
-    Tables, TaskId, ThreadId,
+    Event, FrameId, Function, FunctionKind, Kind, MarkRange, Nanos, RequestEntry, StackId,
+    StringId, Tables, TaskId, ThreadId, handler_among,
 };
 
 use super::spans::Span;
 use crate::states::Interval;
 use crate::tasks::awaiters;
 
-/// The package and the function in which a server spends each whole request.
-const REQUEST_ENTRIES: &[(&str, &str)] = &[
-    ("gunicorn", "handle_request"),
-    ("uvicorn", "run_asgi"),
-    ("celery", "trace_task"),
-    ("werkzeug", "run_wsgi"),
-    ("waitress", "service"),
-    ("aiohttp", "_handle_request"),
-    ("gevent", "handle_one_response"),
-];
 /// A task that is not seen for this long, beyond what its samples stand for, has left its call.
 const TASK_GAP: Nanos = 50_000_000;
 /// It is taken for ended if it has not been seen again after this long.
@@ -76,10 +66,7 @@ fn is_named(name: &str, wanted: &str) -> bool {
 /// The name of the innermost own function that a library called.
 pub(crate) fn handler(tables: &Tables, stack: StackId) -> Option<StringId> {
     let functions = tables.frames_of(stack).map(|frame| tables.function_of(frame));
-    let python = functions.filter(|function| function.kind == FunctionKind::Python);
-    let own = python.skip_while(|function| !function.is_own());
-    let outermost = own.take_while(|function| function.is_own()).last()?;
-    Some(outermost.name).filter(|&name| &*tables[name] != "<module>")
+    handler_among(functions, |text| &tables[text])
 }
 
 impl Wanted {
@@ -87,11 +74,7 @@ impl Wanted {
         let name = &tables[function.name];
         match self {
             Self::Function(wanted) => is_named(name, wanted),
-            Self::Requests(_) => REQUEST_ENTRIES.iter().any(|&(package, entry)| {
-                is_named(name, entry)
-                    && LibraryFile::of(&tables[function.file])
-                        .is_some_and(|it| it.package() == package)
-            }),
+            Self::Requests(_) => RequestEntry::of(&tables[function.file], name).is_some(),
         }
     }
 
@@ -230,6 +213,11 @@ impl SampledCalls {
 
     fn close(&mut self, runner: Runner) {
         self.ended.extend(self.open.remove(&runner).map(|call| call.range()));
+    }
+
+    /// Drops the calls that are going on in a process.
+    pub fn forget_process(&mut self, tables: &Tables, pid: u32) {
+        self.open.retain(|_, call| tables[call.range.thread].pid != pid);
     }
 
     pub fn oldest_open(&self) -> Option<Nanos> {

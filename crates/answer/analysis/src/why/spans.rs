@@ -27,6 +27,19 @@ pub(super) fn united(mut spans: Vec<Span>) -> Vec<Span> {
     spans
 }
 
+/// The time of `spans` that is in none of `holes`.
+pub(super) fn without(spans: &[Span], holes: &[Span]) -> Vec<Span> {
+    let mut rest = Vec::new();
+    for &(mut start, end) in spans {
+        for hole in overlapping(holes, (start, end), |hole| *hole) {
+            rest.extend((start < hole.0).then_some((start, hole.0)));
+            start = hole.1;
+        }
+        rest.extend((start < end).then_some((start, end)));
+    }
+    rest
+}
+
 /// Those of `items` that overlap `span`. Their own spans are in order and apart.
 pub(super) fn overlapping<T>(items: &[T], span: Span, span_of: impl Fn(&T) -> Span) -> &[T] {
     let items = &items[items.partition_point(|item| span_of(item).1 <= span.0)..];

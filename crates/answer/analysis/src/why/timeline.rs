@@ -10,6 +10,7 @@ use super::spans::{Span, overlapping, shared, skip, united};
 use crate::Scope;
 use crate::by_thread::ByThread;
 use crate::states::{Evidence, Follower, GilOwners, Interval, Polling, Throttling, Wait};
+use crate::tasks::awaiters;
 
 /// Explaining a stretch looks this far beyond its edges.
 pub(super) const MARGIN: Nanos = 50_000_000;
@@ -54,8 +55,10 @@ pub struct ThreadLog {
     pub steps: Vec<TaskStep>,
     /// In the order of their ends.
     pub outbound: Vec<OutboundSpan>,
-    /// Those that it began to serve, in the order of their starts. An open one ends at `Nanos::MAX`.
-    pub requests: Vec<(Span, StringId)>,
+    /// Those that it began to serve, in the order of their starts.
+    pub requests: Vec<ServedRequest>,
+    /// The files and peers that its waits were for, each with a moment within the wait.
+    pub targets: Vec<(Nanos, StringId)>,
     pub follower: LogFollower,
 }
 
@@ -75,6 +78,14 @@ pub struct OutboundSpan {
     pub task: TaskId,
     pub peer: StringId,
     pub operation: StringId,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct ServedRequest {
+    /// An open one ends at `Nanos::MAX`.
+    pub span: Span,
+    pub name: StringId,
+    pub task: TaskId,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -120,11 +131,41 @@ impl ThreadLog {
         later.iter().take(MOST_AT_ONCE).find(is_it).copied()
     }
 
-    /// The name of the request that it served at `time`, if it served just one.
-    pub(super) fn request_at(&self, time: Nanos) -> Option<StringId> {
-        let begun = &self.requests[..self.requests.partition_point(|request| request.0.0 <= time)];
-        let mut open = begun.iter().rev().take(MOST_AT_ONCE).filter(|request| request.0.1 >= time);
-        open.next().filter(|_| open.next().is_none()).map(|request| request.1)
+    /// What a wait was for: a call to another server, or else a file or a peer alone.
+    pub(super) fn object_of(
+        &self,
+        tables: &Tables,
+        wait: &Wait,
+        at: Nanos,
+    ) -> Option<OutboundSpan> {
+        let is_for_socket = matches!(wait.reason, WaitReason::Network | WaitReason::Poll);
+        let call = self.outbound_at(tables, wait.task, at).filter(|_| is_for_socket);
+        call.or_else(|| {
+            let next = self.targets.partition_point(|target| target.0 <= wait.start);
+            let &(_, peer) = self.targets.get(next).filter(|target| target.0 <= wait.end)?;
+            let span = (wait.start, wait.end);
+            Some(OutboundSpan { span, task: wait.task, peer, operation: StringId::NONE })
+        })
+    }
+
+    /// Those that it had begun to serve by `time`, the latest first.
+    pub(super) fn requests_before(&self, time: Nanos) -> impl Iterator<Item = &ServedRequest> {
+        let begun = self.requests.partition_point(|request| request.span.0 <= time);
+        self.requests[..begun].iter().rev().take(MOST_AT_ONCE)
+    }
+
+    /// The name of the request that it served at `time`: that of the task that it ran, or else its
+    /// only one.
+    pub(super) fn request_at(&self, tables: &Tables, time: Nanos) -> Option<StringId> {
+        let mut open = self.requests_before(time).filter(|request| request.span.1 >= time);
+        let step =
+            overlapping(&self.steps, (time, time.saturating_add(1)), |step| step.span).first();
+        let Some(step) = step else {
+            return open.next().filter(|_| open.next().is_none()).map(|request| request.name);
+        };
+        let root = awaiters(tables, step.task).last().map_or(step.task, |(root, _)| root);
+        let is_its = |request: &&ServedRequest| tables[request.task].name == tables[root].name;
+        open.find(is_its).map(|request| request.name)
     }
 
     #[inline]
@@ -185,9 +226,10 @@ impl ThreadLog {
             requests: self
                 .requests
                 .iter()
-                .filter(|at| shared(at.0, span).is_some())
+                .filter(|request| shared(request.span, span).is_some())
                 .copied()
                 .collect(),
+            targets: self.targets.clone(),
             ..*self
         }
     }
@@ -243,15 +285,16 @@ impl Timeline {
     fn add_request(&mut self, tables: &Tables, event: &Event) {
         if let Some(ended) = self.requests.step(tables, event) {
             let requests = &mut self.log(tables, ended.thread).requests;
-            let first = requests.partition_point(|request| request.0.0 < ended.start);
+            let first = requests.partition_point(|request| request.span.0 < ended.start);
             let mut later = requests[first..].iter_mut().take(MOST_AT_ONCE);
-            if let Some((span, _)) = later.find(|request| request.0.1 == Nanos::MAX) {
-                span.1 = ended.end.max(span.0);
+            if let Some(request) = later.find(|request| request.span.1 == Nanos::MAX) {
+                request.span.1 = ended.end.max(request.span.0);
+                request.task = ended.task;
             }
         } else if let Kind::Mark { name, phase: Phase::Begin, .. } = event.kind {
             let requests = &mut self.log(tables, event.thread).requests;
-            let start = requests.last().map_or(event.time, |last| last.0.0.max(event.time));
-            requests.push(((start, Nanos::MAX), name));
+            let start = requests.last().map_or(event.time, |last| last.span.0.max(event.time));
+            requests.push(ServedRequest { span: (start, Nanos::MAX), name, task: TaskId::NONE });
         }
     }
 
@@ -294,7 +337,13 @@ impl Timeline {
             log.samples.retain(|sample| keep(sample.time, sample.time));
             log.steps.retain(|step| keep(step.span.0, step.span.1));
             log.outbound.retain(|call| keep(call.span.0, call.span.1));
-            log.requests.retain(|(span, _)| keep(span.0, span.1));
+            log.requests.retain(|request| keep(request.span.0, request.span.1));
+            // The wait of the last may not have ended.
+            let latest = log.targets.last().copied();
+            let is_in_wait = |time| {
+                !overlapping(&log.waits, (time - 1, time), |at| (at.start, at.end)).is_empty()
+            };
+            log.targets.retain(|&target| Some(target) == latest || is_in_wait(target.0.max(1)));
             self.records += 1 + log.waits.len() + log.samples.len();
         }
         for turns in &mut self.cpus {
@@ -367,7 +416,12 @@ impl Follower for Timeline {
                 let seen = Suspension { span, task, stack: event.stack, interval };
                 self.add_suspension(tables[event.thread].pid, seen);
             }
-            (Kind::Outbound { operation, peer, duration, task }, _) => {
+            (Kind::WaitTarget { name }, _) => {
+                let targets = &mut self.log(tables, event.thread).targets;
+                targets
+                    .push((targets.last().map_or(event.time, |last| last.0.max(event.time)), name));
+            }
+            (Kind::Outbound { operation, peer, duration, task, .. }, _) => {
                 let calls = &mut self.log(tables, event.thread).outbound;
                 let end = calls.last().map_or(event.time, |last| last.span.1.max(event.time));
                 let span = (event.time.saturating_sub(duration), end);

@@ -6,6 +6,7 @@
 use std::sync::LazyLock;
 
 use rustc_hash::{FxHashMap, FxHashSet};
+use stackloom_model::is_statement;
 
 static COMMON_WORDS: LazyLock<FxHashSet<&str>> =
     LazyLock::new(|| include_str!("common_words.txt").split_whitespace().collect());
@@ -25,6 +26,11 @@ pub enum Named {
     /// Or a process, since a main thread often has its process's name.
     Thread,
     File,
+    Route,
+    Statement,
+    Peer,
+    /// What a wait is for.
+    Target,
 }
 
 impl Named {
@@ -35,6 +41,10 @@ impl Named {
             Self::Task => "task",
             Self::Thread => "name",
             Self::File => "file",
+            Self::Route => "route",
+            Self::Statement => "statement",
+            Self::Peer => "peer",
+            Self::Target => "file or peer",
         }
     }
 
@@ -87,6 +97,22 @@ impl Labels {
         &self.decided[&named][text]
     }
 
+    /// Of a request or a call, only the method or the handler is kept.
+    pub fn request(&mut self, name: &str) -> String {
+        const METHODS: [&str; 7] = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"];
+        if is_statement(name) {
+            let stand_in = self.label(Named::Statement, name);
+            return stand_in.trim_matches(['[', ']']).to_uppercase();
+        }
+        let Some((method, path)) = name.split_once(' ').filter(|(_, path)| path.starts_with('/'))
+        else {
+            return if name.starts_with("[unknown") { name } else { self.label(Named::Mark, name) }
+                .into();
+        };
+        let method = METHODS.into_iter().find(|&known| known == method).unwrap_or("HTTP");
+        format!("{method} {}", self.label(Named::Route, path))
+    }
+
     fn is_harmless(&self, named: Named, text: &str) -> bool {
         let is_known = |word: &str| {
             let word = word.to_lowercase();
@@ -96,7 +122,7 @@ impl Labels {
             true => word.len() <= named.max_digits(),
             false => is_known(word),
         };
-        named != Named::File
+        matches!(named, Named::Mark | Named::Field | Named::Task | Named::Thread)
             && text.chars().all(|it| it.is_ascii_alphanumeric() || named.allows(it))
             && words(text).all(is_harmless)
             && words(text).filter(|word| is_number(word)).count() <= MAX_NUMBERS
@@ -107,7 +133,9 @@ impl Labels {
     fn stand_in(&mut self, named: Named, text: &str) -> String {
         let first = text.split_inclusive([' ', '-']).next().filter(|first| {
             let word = first.strip_suffix([' ', '-']).unwrap_or_default();
-            COMMON_WORDS.contains(word.to_lowercase().as_str()) && !self.has_private_word(word)
+            COMMON_WORDS.contains(word.to_lowercase().as_str())
+                && !self.has_private_word(word)
+                && !matches!(named, Named::Statement | Named::Target)
         });
         let count = self.stand_ins.entry(named).or_default();
         *count += 1;

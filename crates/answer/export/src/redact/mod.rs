@@ -64,8 +64,17 @@ impl Redacted {
         self.labels.label(Named::Mark, original).into()
     }
 
+    /// The same for a request.
+    pub fn name_of_request(&mut self, original: &str) -> String {
+        self.labels.request(original)
+    }
+
     fn label(&mut self, named: Named, id: &mut StringId) {
         *id = self.strings.string(self.labels.label(named, &self.original[*id]));
+    }
+
+    fn request_name(&mut self, id: &mut StringId) {
+        *id = self.strings.string(&self.labels.request(&self.original[*id]));
     }
 
     fn path(&mut self, id: &mut StringId) {
@@ -134,12 +143,12 @@ impl Redacted {
         match &mut event.kind {
             Kind::ProcessStart { command, .. } => *command = StringId::NONE,
             Kind::Outbound { operation, peer, .. } => {
-                *operation = StringId::NONE;
-                *peer = StringId::NONE;
+                self.request_name(operation);
+                self.label(Named::Peer, peer);
             }
-            Kind::Mark { name, .. } if is_request => {
-                *name = self.strings.string(method(&self.original[*name]));
-            }
+            // A socket's path cannot be told from a file's.
+            Kind::WaitTarget { name } => self.label(Named::Target, name),
+            Kind::Mark { name, .. } if is_request => self.request_name(name),
             Kind::Mark { name, .. } => self.label(Named::Mark, name),
             _ => {}
         }
@@ -163,13 +172,6 @@ impl Redacted {
     }
 }
 
-/// All that is kept of a request's name.
-fn method(name: &str) -> &'static str {
-    const METHODS: [&str; 7] = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"];
-    let first_word = name.split(' ').next();
-    METHODS.into_iter().find(|method| first_word == Some(method)).unwrap_or("request")
-}
-
 /// A rule is a kind, then perhaps a name after `:`, then perhaps a threshold after `>`.
 fn redact_trigger(trigger: &Trigger, labels: &mut Labels) -> Trigger {
     let is_threshold = |(_, threshold): &(&str, &str)| {
@@ -180,10 +182,16 @@ fn redact_trigger(trigger: &Trigger, labels: &mut Labels) -> Trigger {
     let what = split.map_or(&*trigger.rule, |(what, _)| what);
     let mut rule = match what.strip_prefix("mark:") {
         Some(name) => format!("mark:{}", labels.label(Named::Mark, name)),
-        None => labels.label(Named::Mark, what).into(),
+        None => match what.strip_prefix("request:") {
+            Some(name) => format!("request:{}", labels.request(name)),
+            None => labels.label(Named::Mark, what).into(),
+        },
     };
     rule.extend(split.map(|(_, threshold)| format!(">{threshold}")));
-    let range = trigger.range.as_ref().map(|name| labels.label(Named::Mark, name).into());
+    let range = trigger.range.as_ref().map(|name| match what.starts_with("request") {
+        true => labels.request(name),
+        false => labels.label(Named::Mark, name).into(),
+    });
     let &Trigger { pid, tid, from, to, .. } = trigger;
     Trigger { rule, range, pid, tid, from, to }
 }

@@ -98,7 +98,7 @@ fn shown(parts: Vec<Part>, least: Nanos, most: usize) -> Vec<WhyPart> {
         parts: shown(
             part.parts,
             least,
-            if part.state == Activity::Runnable && part.task.is_none() {
+            if part.state == Activity::Runnable && part.task.is_none() && !part.queued_at_server {
                 MOST_AHEAD
             } else {
                 MOST_PARTS
@@ -125,6 +125,7 @@ fn shown(parts: Vec<Part>, least: Nanos, most: usize) -> Vec<WhyPart> {
 fn what(part: &Part) -> String {
     let state = match (part.state, part.reason) {
         (Activity::Running, _) => return "running".into(),
+        (Activity::Runnable, _) if part.queued_at_server => "queued behind other clients",
         (Activity::Runnable, _) if part.task.is_some() => "waiting for the event loop",
         (Activity::Runnable, _) if part.throttled_to_millicpus.is_some() => "throttled",
         (Activity::Runnable, _) => "waiting for a CPU",
@@ -140,5 +141,9 @@ fn what(part: &Part) -> String {
     };
     let times =
         if part.count > 1 { format!(" ({}×)", text::count(part.count)) } else { String::new() };
-    format!("{state}{until}{times}")
+    match &part.outbound {
+        Some(call) if call.operation.is_empty() => format!("waiting for {}{times}", call.peer),
+        Some(call) => format!("waiting for {} at {}{times}", call.operation, call.peer),
+        None => format!("{state}{until}{times}"),
+    }
 }

@@ -192,7 +192,9 @@ impl Generator {
                 counter: self.one_of(&[Counter::CpuQuota, Counter::ResidentPeak]),
                 value: self.large(),
             },
+            17 if duration % 2 == 0 => Kind::WaitTarget { name: self.string() },
             17 => Kind::Outbound {
+                step: self.large() as u16,
                 operation: self.string(),
                 peer: self.string(),
                 duration,

@@ -3,12 +3,14 @@
 use stackloom_model::{Collector, Event, Kind, Loss, Nanos, PerGeneration, StackId, TypeId, Waker};
 
 use super::activity::{Cause, Preemption};
+use super::blocked_files::BlockedFiles;
 use super::family::Family;
 use super::presents::{self, Presents};
 use super::probes::{Probe, ProbeKind};
 use super::records::{Body, CopiedStack, Head, Record, SocketBody};
+use super::request_events::Sender;
 use super::request_tasks::RequestTasks;
-use super::requests::{Requests, Sender, Traffic};
+use super::requests::{Requests, Traffic};
 use super::scheduling::Scheduling;
 use super::stacks::StackNamer;
 use crate::exit::process_end;
@@ -31,6 +33,7 @@ pub struct Decoder {
     pub presents: Presents,
     pub requests: Requests,
     request_tasks: RequestTasks,
+    blocked_files: BlockedFiles,
     /// With what `set_enabled` has changed.
     pub options: Options,
     /// Until when there may be things that must be read while they last: a brief program, a new
@@ -50,6 +53,7 @@ impl Decoder {
             presents: Presents::default(),
             requests: Requests::default(),
             request_tasks: RequestTasks::default(),
+            blocked_files: BlockedFiles::default(),
             options,
             attentive_until: 0,
             probe_types: PerGeneration::default(),
@@ -71,6 +75,11 @@ impl Decoder {
             }
             Body::Code(code, data) => {
                 return self.stacks.define_code(head, code, data, &mut self.family);
+            }
+            // Unlike the others, this does not show that the thread is running.
+            Body::File(path) => {
+                let thread = self.family.thread(pid, tid, time, out).id;
+                return self.blocked_files.push(head, path, thread, out);
             }
             _ => {}
         }
@@ -144,9 +153,14 @@ impl Decoder {
             }
             Body::Present { swapchain } => presents::push(head, swapchain, &mut self.family, out),
             Body::Socket(socket, bytes) => {
-                self.socket(head, socket, bytes, stack.map(|_| position), out)
+                let position = stack.map(|copied| Position { step: copied.head.step, ..position });
+                self.socket(head, socket, bytes, position, out)
             }
-            Body::Exec { .. } | Body::Code(..) => {}
+            Body::Job(bytes) => {
+                self.family.thread(pid, tid, time, out);
+                self.requests.follow_job(head, bytes, out)
+            }
+            Body::Exec { .. } | Body::Code(..) | Body::File(_) => {}
         }
     }
 
@@ -169,16 +183,18 @@ impl Decoder {
         let began = preemption.filter(was_in_this_send).map_or(head.time, |it| it.from);
 
         let coroutine = position.and_then(|_| self.stacks.last_coroutine(&self.family));
-        let sender = position.map(|Position { stack, task, .. }| {
+        let sender = position.map(|Position { stack, task, step, .. }| {
             let task = coroutine.map_or(task, |frame| {
                 self.request_tasks.task(head.pid, &frame, task, &mut out.names)
             });
-            Sender { tid: head.tid, stack, task, generation: out.names.generation() }
+            let step = if task.is_none() { step } else { 0 };
+            Sender { stack, task, step, generation: out.names.generation(), ..Sender::of(head) }
         });
         if let (Some(frame), true) = (coroutine, socket.is_accepted != 0) {
             self.request_tasks.has_answered(head.pid, &frame, &out.names);
         }
-        self.requests.follow(Traffic { head, socket, bytes, began, sender }, out);
+        let is_python = self.family.resolver.interpreter(head.pid).is_some();
+        self.requests.follow(Traffic { head, socket, bytes, began, sender, is_python }, out);
     }
 
     /// Whether the thread ran Python code of which the hook found no frame, as happens until the

@@ -9,6 +9,7 @@ use stackloom_resolve::linux::Files;
 use stackloom_resolve::{Mapped, Resolver};
 
 use super::activity::{Activity, Preemption};
+use super::celery_tasks::may_be_worker;
 use super::sideband::Notice;
 use super::targets::Targets;
 use crate::{SystemEvent, SystemTypes, procfs};
@@ -59,6 +60,8 @@ pub struct Family {
     pub shown: Shown,
     targets: Targets,
     pub files: Files,
+    /// Some process has looked like a worker of Celery's.
+    pub has_celery: bool,
     /// That of the ids in `threads`.
     generation: Generation,
 }
@@ -74,6 +77,7 @@ impl Family {
             shown,
             targets,
             files,
+            has_celery: false,
             generation: Generation::default(),
         }
     }
@@ -93,6 +97,7 @@ impl Family {
         let parent = procfs::Stat::read(pid, pid).map_or(0, |stat| stat.parent);
         let name = procfs::name(pid, pid).unwrap_or_default();
         let command = procfs::command_line(pid);
+        self.has_celery |= may_be_worker(&command);
         let exec = awaits_exec.then(Vec::new);
         self.processes
             .insert(pid, Process { parent, name, command, exec, adopted_at, ..Process::default() });
@@ -269,6 +274,7 @@ impl Family {
         let process = self.processes.entry(pid).or_default();
         let modules = process.exec.take().unwrap_or_default();
         process.command = procfs::join_arguments(command);
+        self.has_celery |= may_be_worker(&process.command);
         process.image = time;
         process.started = false;
         process.knows_python = false;

@@ -2,18 +2,23 @@
 //! registers, stack and Python frames into one ring; this side names them.
 
 mod activity;
+mod blocked_files;
+mod celery_tasks;
 mod clock;
 mod counts;
 mod cpu_buffers;
 mod decoder;
 mod drivers;
 mod family;
+mod handlers;
 mod interpreter_watcher;
+mod opaque_requests;
 mod perf;
 mod presents;
 mod probes;
 mod program;
 mod records;
+mod request_events;
 mod request_tasks;
 mod requests;
 mod requirements;
@@ -84,6 +89,7 @@ pub struct KernelCapture {
     catch_up_at: Option<Nanos>,
     misses_processes: bool,
     cgroup: Option<Members>,
+    follows_celery: bool,
     drained: Drained,
 }
 
@@ -146,11 +152,13 @@ impl KernelCapture {
             catch_up_at: None,
             misses_processes: false,
             cgroup: targets.iter().find_map(Target::members),
+            follows_celery: false,
             drained: Drained::default(),
         };
         capture.configure()?;
         capture.run_down_at = Some(now());
         targets.iter().try_for_each(|target| capture.adopt(target))?;
+        capture.follow_celery();
         capture.set_presents(true);
         Ok(capture)
     }
@@ -187,6 +195,17 @@ impl KernelCapture {
             if options.switches.is_some() {
                 threads.into_iter().for_each(|tid| scheduling.read_soon(tid));
             }
+        }
+    }
+
+    /// The hooks on pipes cost all processes a little, so they wait for a worker.
+    fn follow_celery(&mut self) {
+        if self.decoder.family.has_celery
+            && self.decoder.options.requests
+            && !std::mem::replace(&mut self.follows_celery, true)
+            && let Err(error) = self.program.follow_pipes()
+        {
+            self.notes.push(format!("Celery's tasks are not recorded as requests: {error:#}"));
         }
     }
 
@@ -359,6 +378,7 @@ impl KernelCapture {
 impl Capture for KernelCapture {
     fn poll(&mut self, out: &mut Collector, patience: Duration) -> Result<Nanos> {
         self.decoder.family.renew_ids(out);
+        let first_new = out.pending();
         match self.run_down_at.take() {
             Some(time) => {
                 self.decoder.family.run_down(time, out);
@@ -391,8 +411,9 @@ impl Capture for KernelCapture {
             self.write_control()?;
         }
         self.account_for_losses(now(), out)?;
+        self.follow_celery();
         self.notes.drain(..).for_each(|note| out.note(note));
-        Ok(self.decoder.requests.settle(reached.saturating_sub(LATENESS), out))
+        Ok(self.decoder.requests.settle(first_new, reached.saturating_sub(LATENESS), out))
     }
 
     fn set_enabled(&mut self, provider: &str, enabled: bool) -> Result<bool> {

@@ -5,8 +5,8 @@ use std::os::unix::fs::MetadataExt;
 
 use anyhow::{Context, Result, bail};
 use aya::maps::{Array, Map, MapData, MapError, RingBuf};
-use aya::programs::{self, ProgramFd, RawTracePoint};
-use aya::{Ebpf, EbpfLoader};
+use aya::programs::{self, FExit, ProgramFd, RawTracePoint};
+use aya::{Btf, Ebpf, EbpfLoader};
 
 use super::clock;
 use super::counts::Counts;
@@ -190,15 +190,38 @@ impl Program {
         }
     }
 
+    pub fn follow_pipes(&mut self) -> Result<()> {
+        let hooked = Btf::from_sys_fs().map_err(Into::into).and_then(|btf| {
+            self.hook_pipe_function("on_pipe_read", "pipe_read", &btf)?;
+            self.hook_pipe_function("on_pipe_write", "pipe_write", &btf)
+        });
+        hooked.or_else(|_| {
+            if let Some(programs::Program::FExit(first)) = self.ebpf.program_mut("on_pipe_read") {
+                let _ = first.unload();
+            }
+            self.hook("on_job_call_exit", "sys_exit")
+        })
+    }
+
+    fn hook_pipe_function(&mut self, name: &str, function: &str, btf: &Btf) -> Result<()> {
+        let program = self.ebpf.program_mut(name).with_context(|| format!("no BPF hook {name}"))?;
+        let program: &mut FExit = program.try_into()?;
+        // From Linux 6.15, a pipe without a name has functions of its own.
+        program.load(&format!("anon_{function}"), btf).or_else(|_| program.load(function, btf))?;
+        program.attach()?;
+        Ok(())
+    }
+
     pub fn follow_cpus(&mut self) -> Result<()> {
         unless_absent(self.hook("on_hotplug", "cpuhp_exit"))
     }
 
     fn hook(&mut self, name: &str, tracepoint: &str) -> Result<()> {
-        if !self.hooked.iter().any(|hooked| hooked == tracepoint) {
+        let pair = format!("{name} {tracepoint}");
+        if !self.hooked.contains(&pair) {
             let program: &mut RawTracePoint = self.loaded(name)?.try_into()?;
             program.attach(tracepoint).with_context(|| format!("cannot attach to {tracepoint}"))?;
-            self.hooked.push(tracepoint.into());
+            self.hooked.push(pair);
         }
         Ok(())
     }

@@ -53,6 +53,11 @@ pub mod leaving {
     pub const RUNNABLE: u8 = 1;
 }
 
+pub mod path_form {
+    pub const AS_GIVEN: u8 = 0;
+    pub const LEAF_FIRST: u8 = 1;
+}
+
 pub mod stack_kind {
     pub const NO_STACK: u8 = 0;
     pub const WHOLE_STACK: u8 = 1;
@@ -85,6 +90,8 @@ pub enum Body<'a> {
     Code(&'a CodeBody, &'a [u8]),
     Present { swapchain: u64 },
     Socket(&'a SocketBody, &'a [u8]),
+    File(&'a [u8]),
+    Job(&'a [u8]),
 }
 
 pub struct CopiedStack<'a> {
@@ -129,6 +136,8 @@ impl<'a> Record<'a> {
                 let socket: &SocketBody = take(&mut body)?;
                 Body::Socket(socket, body.get(..socket.copied.into())?)
             }
+            11 => Body::File(body),
+            12 => Body::Job(body),
             _ => return None,
         };
         Some(Self { head, body, stack: CopiedStack::parse(bytes) })

@@ -5,7 +5,7 @@
 //! all that is sent from that address, until the request has been answered.
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use stackloom_model::{Interner, PerGeneration, Task, TaskId};
+use stackloom_model::{Interner, PerGeneration, StringId, Task, TaskId};
 use stackloom_resolve::{CodeKey, PythonFrame};
 
 /// Past this, entries are those of processes that have ended.
@@ -17,8 +17,15 @@ const UNKNOWN: &str = "[unknown]";
 pub struct RequestTasks {
     /// The outermost coroutines that have been seen to answer requests.
     answering: FxHashSet<CodeKey>,
+    named: PerGeneration<Named>,
+}
+
+#[derive(Default)]
+struct Named {
     /// By process and by the address of the outermost coroutine.
-    named: PerGeneration<FxHashMap<(u32, u64), TaskId>>,
+    tasks: FxHashMap<(u32, u64), TaskId>,
+    /// Their names, each with its process.
+    taken: FxHashSet<(u32, StringId)>,
 }
 
 impl RequestTasks {
@@ -32,20 +39,21 @@ impl RequestTasks {
     ) -> TaskId {
         let named = self.named.get(names);
         let key = (pid, coroutine.address);
-        if let Some(&task) = named.get(&key) {
+        if let Some(&task) = named.tasks.get(&key) {
             return task;
         }
         let mut task = read;
-        // Tasks without a name must still differ from those that run beside them.
-        if *names[names[read].name] == *UNKNOWN {
+        // A task must differ from those that run beside it, even if it was read too late to tell.
+        if *names[names[read].name] == *UNKNOWN || named.taken.contains(&(pid, names[read].name)) {
             let name = names.string(&format!("{UNKNOWN} {:#x}", coroutine.address));
             task = names.intern(Task { name, ..names[read] });
         }
-        if named.len() >= MAX_ENTRIES {
-            named.clear();
+        if named.tasks.len() >= MAX_ENTRIES {
+            *named = Named::default();
         }
         if self.answering.contains(&coroutine.code) {
-            named.insert(key, task);
+            named.tasks.insert(key, task);
+            named.taken.insert((pid, names[task].name));
         }
         task
     }
@@ -55,6 +63,9 @@ impl RequestTasks {
             self.answering.clear();
         }
         self.answering.insert(coroutine.code);
-        self.named.get(names).remove(&(pid, coroutine.address));
+        let named = self.named.get(names);
+        if let Some(task) = named.tasks.remove(&(pid, coroutine.address)) {
+            named.taken.remove(&(pid, names[task].name));
+        }
     }
 }

@@ -4,33 +4,23 @@ use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use stackloom_model::{
-    Collector, Event, EventType, Generation, Kind, Loss, MarkRange, Nanos, PerGeneration, Phase,
-    StackId, TaskId, ThreadId, TypeId,
-};
-use stackloom_protocols::{Conversation, Observer, Shapes, Side, TraceId, Transfer};
+use stackloom_model::{Collector, Nanos};
+use stackloom_protocols::{Conversation, Observer, Shapes, Side, TraceParent, Transfer};
 
+use super::celery_tasks::CeleryTasks;
+use super::opaque_requests::OpaqueRequests;
 use super::records::{Head, SocketBody};
+use super::request_events::{OutboundCall, RequestEvents, Sender};
 
 pub const REQUESTS_PROVIDER: &str = "Requests";
 
 /// A reply that has nothing to mark its end is over after this much silence.
-const SILENCE: Nanos = 50_000_000;
+pub const SILENCE: Nanos = 50_000_000;
 /// No hook reports that a socket was closed. So one with an open exchange is looked at when that
 /// is this old, and again whenever it has aged by a further part.
 const FIRST_LOOK: Nanos = 50_000_000;
 const LOOKS_PER_DOUBLING: u64 = 8;
 const SWEEP_INTERVAL: Nanos = 20_000_000;
-
-/// Who sent something.
-#[derive(Clone, Copy, Default)]
-pub struct Sender {
-    pub tid: u32,
-    pub stack: StackId,
-    pub task: TaskId,
-    /// That of the ids.
-    pub generation: Generation,
-}
 
 /// One send or receive.
 pub struct Traffic<'a> {
@@ -41,6 +31,7 @@ pub struct Traffic<'a> {
     pub began: Nanos,
     /// For the first send of a turn.
     pub sender: Option<Sender>,
+    pub is_python: bool,
 }
 
 struct Exchange {
@@ -75,16 +66,15 @@ struct Endpoint {
 /// What the connections share.
 #[derive(Default)]
 struct Shared {
-    served: u64,
-    /// No event may be dated before this.
-    promised: Nanos,
-    types: PerGeneration<[TypeId; 2]>,
+    events: RequestEvents,
+    opaque: OpaqueRequests,
 }
 
 #[derive(Default)]
 pub struct Requests {
     /// By process and by descriptor.
     connections: FxHashMap<u32, FxHashMap<u32, Connection>>,
+    celery_tasks: CeleryTasks,
     shapes: Shapes,
     shared: Shared,
     swept_at: Nanos,
@@ -94,7 +84,7 @@ pub struct Requests {
 
 impl Requests {
     pub fn follow(&mut self, traffic: Traffic, out: &mut Collector) {
-        let Traffic { head, socket, bytes, began, sender } = traffic;
+        let Traffic { head, socket, bytes, began, sender, is_python } = traffic;
         let connections = self.connections.entry(head.pid).or_default();
         let connection =
             connections.entry(socket.descriptor).or_insert_with(|| Connection::new(head, socket));
@@ -122,7 +112,7 @@ impl Requests {
         } else if is_request && endpoint.side == Side::Server
             || endpoint.sender.tid != head.tid && is_send
         {
-            endpoint.sender = Sender { tid: head.tid, ..Sender::default() };
+            endpoint.sender = Sender::of(head);
         }
 
         let end = &socket.end[..usize::from(socket.end_size).min(socket.end.len())];
@@ -132,6 +122,14 @@ impl Requests {
             true => conversation.request(&transfer, &mut self.shapes, &mut reporter),
             false => conversation.reply(&transfer, &mut reporter),
         }
+        if endpoint.side == Side::Server && is_python {
+            let opaque = &mut self.shared.opaque;
+            match (conversation.is_opaque(), is_send) {
+                (true, true) => opaque.sent(head, socket.inode, sender, out),
+                (true, false) => opaque.received(head, socket.inode),
+                (false, _) => opaque.close(head.pid, socket.inode, head.time),
+            }
+        }
         if conversation.has_pending() && conversation.is_replying() {
             self.earliest_end.get_or_insert(head.time);
         }
@@ -139,18 +137,25 @@ impl Requests {
         connection.found_closed_at = None;
     }
 
+    /// Takes the start of a pickle that passed a pipe.
+    pub fn follow_job(&mut self, head: &Head, bytes: &[u8], out: &mut Collector) {
+        self.celery_tasks.follow(head, bytes, &mut self.shapes, &mut self.shared.events, out);
+    }
+
     /// Ends what has ended without a record to say so. All records up to `reached` have been
-    /// followed. Returns the time before which no more events will come.
-    pub fn settle(&mut self, reached: Nanos, out: &mut Collector) -> Nanos {
+    /// followed, and the pending events from number `first_new` on are new since the last call.
+    /// Returns the time before which no more events will come.
+    pub fn settle(&mut self, first_new: usize, reached: Nanos, out: &mut Collector) -> Nanos {
         if reached >= self.swept_at + SWEEP_INTERVAL {
             self.swept_at = reached;
             self.sweep(reached, out);
         }
+        let Shared { events, opaque } = &mut self.shared;
+        let needed = opaque.settle(first_new, reached, events, out).into_iter();
+        let needed = needed.chain(self.earliest_end).fold(reached, Nanos::min);
         // An end that is found later than this is dated too late, rather than stall the recording.
-        let held =
-            self.earliest_end.map_or(reached, |end| end.max(reached.saturating_sub(4 * SILENCE)));
-        self.shared.promised = self.shared.promised.max(held.min(reached));
-        self.shared.promised
+        events.promised = events.promised.max(needed).max(reached.saturating_sub(4 * SILENCE));
+        events.promised
     }
 
     fn sweep(&mut self, reached: Nanos, out: &mut Collector) {
@@ -164,7 +169,7 @@ impl Requests {
                 connection.close(time, &mut self.shared, out);
             }
             for (&descriptor, connection) in connections {
-                let Connection { conversation, endpoint, .. } = connection;
+                let Connection { conversation, endpoint, inode, .. } = connection;
                 if reached >= endpoint.reply_at + SILENCE {
                     conversation.fall_silent(&mut Reporter::new(
                         endpoint,
@@ -173,7 +178,8 @@ impl Requests {
                         out,
                     ));
                 }
-                if !conversation.has_pending() {
+                if !conversation.has_pending() && !self.shared.opaque.is_open(endpoint.pid, *inode)
+                {
                     continue;
                 }
                 if conversation.is_replying() {
@@ -190,11 +196,14 @@ impl Requests {
         for connection in self.connections.remove(&pid).unwrap_or_default().into_values() {
             connection.close(time, &mut self.shared, out);
         }
+        self.shared.opaque.forget_process(pid);
+        self.celery_tasks.end(pid, time, &mut self.shared.events, out);
     }
 
     /// Call it when traffic has been missed, or will be: a later reply must not end an old request.
     pub fn end_all(&mut self, time: Nanos, out: &mut Collector) {
-        for pid in self.connections.keys().copied().collect::<Vec<_>>() {
+        let pids = self.connections.keys().copied().chain(self.celery_tasks.processes());
+        for pid in pids.collect::<Vec<_>>() {
             self.end_process(pid, time, out);
         }
         self.earliest_end = None;
@@ -207,7 +216,10 @@ impl Requests {
                 it.endpoint.side == Side::Client || it.conversation.may_have_ended()
             });
         }
+        self.celery_tasks = CeleryTasks::default();
         self.end_all(time, out);
+        let Shared { events, opaque } = &mut self.shared;
+        opaque.settle(out.pending(), time + SILENCE, events, out);
     }
 }
 
@@ -218,7 +230,7 @@ impl Connection {
             pid: head.pid,
             side,
             peer: if side == Side::Client { peer_of(socket) } else { String::new() },
-            sender: Sender { tid: head.tid, ..Sender::default() },
+            sender: Sender::of(head),
             request_at: head.time,
             reply_at: 0,
             ended_at: 0,
@@ -243,6 +255,7 @@ impl Connection {
     }
 
     fn close(mut self, time: Nanos, shared: &mut Shared, out: &mut Collector) {
+        shared.opaque.close(self.endpoint.pid, self.inode, time);
         self.conversation.close(&mut Reporter::new(&mut self.endpoint, shared, time, out));
     }
 }
@@ -278,79 +291,32 @@ impl<'a> Reporter<'a> {
         Self { endpoint, shared, now, out }
     }
 
-    /// An event of the sender's. Its stack and task are gone if the tables have been renewed since.
-    fn event_of(&mut self, sender: Sender, time: Nanos) -> (Event, TaskId) {
-        let time = time.max(self.shared.promised);
-        let names = &mut self.out.names;
-        let (index, name) = match self.endpoint.side {
-            Side::Server => (0, "Request"),
-            Side::Client => (1, "Outbound"),
-        };
-        let event_type = &mut self.shared.types.get(names)[index];
-        if event_type.is_none() {
-            *event_type = names.event_type(EventType::new(REQUESTS_PROVIDER, name));
-        }
-        let event_type = *event_type;
-        let event = Event { time, thread: self.thread(sender.tid), event_type, ..Event::default() };
-        if sender.generation == self.out.names.generation() {
-            return (Event { stack: sender.stack, ..event }, sender.task);
-        }
-        self.out.lose(Loss::MissingStack, (!sender.stack.is_none()).into(), time, time);
-        (event, TaskId::NONE)
-    }
-
-    /// The process's first thread stands in for one that has ended.
-    fn thread(&mut self, tid: u32) -> ThreadId {
-        let pid = self.endpoint.pid;
-        let known = self.out.threads.get(&tid).or(self.out.threads.get(&pid)).copied();
-        known.unwrap_or_else(|| self.out.names.thread(pid, tid, "", ""))
-    }
-
     fn end_at(&mut self, exchange: Exchange, time: Nanos, status: Option<u16>) {
-        let time = time.max(exchange.began);
-        let name = self.out.names.string(&exchange.name);
-        let (event, kind) = match self.endpoint.side {
-            Side::Server => {
-                let (event, task) = self.event_of(self.endpoint.sender, time);
-                let range = exchange.range;
-                (event, Kind::Mark { name, phase: Phase::End, range, task })
-            }
+        let Self { endpoint, shared: Shared { events, .. }, out, .. } = self;
+        let Exchange { name, began, range, caller } = exchange;
+        let time = time.max(began);
+        match endpoint.side {
+            Side::Server => events.end(endpoint.sender, time, &name, range, status, out),
             Side::Client => {
-                let (event, task) = self.event_of(exchange.caller, time);
-                let duration = time.saturating_sub(exchange.began.max(self.endpoint.ended_at));
-                let peer = self.out.names.string(&self.endpoint.peer);
-                (event, Kind::Outbound { operation: name, peer, duration, task })
+                let duration = time.saturating_sub(began.max(endpoint.ended_at));
+                let call =
+                    OutboundCall { operation: &name, peer: &endpoint.peer, duration, status };
+                events.call(caller, time, call, out);
             }
-        };
-        self.endpoint.ended_at = time;
-        let payload = self.out.tagged(|fields| {
-            if let Some(status) = status {
-                fields.unsigned("status", status.into());
-            }
-        });
-        self.out.push(Event { kind, payload, ..event });
+        }
+        endpoint.ended_at = time;
     }
 }
 
 impl Observer for Reporter<'_> {
     type Exchange = Exchange;
 
-    fn begin(&mut self, name: &Arc<str>, trace_id: Option<TraceId>) -> Exchange {
-        let began = self.endpoint.request_at;
-        let caller = self.endpoint.sender;
-        let range = MarkRange::FIRST_REQUEST + self.shared.served;
-        if self.endpoint.side == Side::Server {
-            self.shared.served += 1;
-            let (event, task) = self.event_of(caller, began);
-            let name = self.out.names.string(name);
-            let kind = Kind::Mark { name, phase: Phase::Begin, range, task };
-            let payload = self.out.tagged(|fields| {
-                if let Some(id) = trace_id {
-                    fields.text("trace_id", &format!("{id:032x}"));
-                }
-            });
-            self.out.push(Event { kind, payload, ..event });
-        }
+    fn begin(&mut self, name: &Arc<str>, traceparent: Option<TraceParent>) -> Exchange {
+        let (began, caller) = (self.endpoint.request_at, self.endpoint.sender);
+        let range = match self.endpoint.side {
+            Side::Server => self.shared.events.begin(caller, began, name, traceparent, self.out),
+            Side::Client => 0,
+        };
         Exchange { name: name.clone(), began, range, caller }
     }
 

@@ -1,14 +1,15 @@
 //! Turns the stacks and code objects that the hooks copied into the model's names.
 
 use aya::maps::{Array, MapData};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use stackloom_cpython::GcState;
 use stackloom_model::{
-    Collector, Frame, FrameId, Function, FunctionKind, Interner, Nanos, PerGeneration, Stack,
-    StackId, Task, TaskId,
+    Collector, Frame, FrameId, Function, FunctionKind, Interner, Nanos, PerGeneration,
+    RequestEntry, Stack, StackId, Task, TaskId,
 };
 use stackloom_resolve::{Code, CodeKey, PythonFrame, RawStack, RawStr};
 
+use super::celery_tasks::is_pool_code;
 use super::family::Family;
 use super::program::KernelSymbols;
 use super::records::{CodeBody, CopiedStack, Head, TaskName, stack_kind};
@@ -37,6 +38,8 @@ pub struct StackNamer {
     /// With whether the frame is the tracer's own.
     kernel_frames: PerGeneration<FxHashMap<u64, (FrameId, bool)>>,
     python: Vec<PythonFrame>,
+    /// The code in which servers spend each request.
+    request_entries: FxHashSet<CodeKey>,
 }
 
 impl StackNamer {
@@ -47,12 +50,14 @@ impl StackNamer {
             sent_code,
             kernel_frames: PerGeneration::default(),
             python: Vec::new(),
+            request_entries: FxHashSet::default(),
         }
     }
 
     /// Makes the hooks send again the code that the resolver has forgotten.
     pub fn forget_dropped_code(&mut self, family: &mut Family) {
         for key in family.resolver.take_dropped_code() {
+            self.request_entries.remove(&key);
             let bucket = key.0 % u64::from(self.sent_code.len());
             let _ = self.sent_code.set(bucket as u32, [0; 4], 0);
         }
@@ -68,6 +73,10 @@ impl StackNamer {
             flags: body.flags,
             line_table: part(body.table_size).to_vec(),
         };
+        family.has_celery |= is_pool_code(&copied.filename);
+        if RequestEntry::of(&copied.filename, &copied.qualname).is_some() {
+            self.request_entries.insert(CodeKey(body.key));
+        }
         // A hook cannot read a page that is not in memory, and has no room for huge line tables.
         let whole = (head.detail != 0)
             .then(|| {
@@ -112,8 +121,14 @@ impl StackNamer {
             position.stack = family.resolver.resolve(&raw, head.time, out);
         }
         if !self.python.is_empty() {
-            position.task =
-                self.observer.task(&mut family.resolver, out, head.pid, head.tid, &self.python);
+            let TaskName { number, length, .. } = copied.head.task_name;
+            // Nothing awaits a request's task, so the hook's name for it is all there is to read.
+            let is_known = (number, length) != (0, 0)
+                && self
+                    .last_coroutine(family)
+                    .is_some_and(|outermost| self.request_entries.contains(&outermost.code));
+            let (resolver, thread) = (&mut family.resolver, (head.pid, head.tid));
+            position.task = self.observer.task(resolver, out, thread, &self.python, is_known);
             position.task = with_name(position.task, &copied.head.task_name, &mut out.names);
             position.step = if position.task.is_none() { 0 } else { copied.head.step };
             self.learn_of_thread(head, copied, family, out);

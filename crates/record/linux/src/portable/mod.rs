@@ -27,6 +27,7 @@ mod thread;
 mod threads;
 mod tracer;
 mod transfer;
+mod wait_target;
 
 use anyhow::Result;
 use nix::sys::signal::SigSet;

@@ -68,6 +68,7 @@ impl LinuxThreads {
             notes: Notes::default(),
             files,
             memory: Remote::default(),
+            targets: Default::default(),
             is_in_recorder,
             woke_at: None,
             ticks_without_sample: 0,

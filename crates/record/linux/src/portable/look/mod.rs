@@ -17,6 +17,7 @@ use super::notes::Notes;
 use super::process::Process;
 use super::thread::{State, Thread};
 use super::tracer::Tracer;
+use super::wait_target::WaitTargets;
 use crate::observer::is_better_name;
 use crate::procfs::{self, Stat, Status};
 use crate::remote::Remote;
@@ -32,6 +33,7 @@ pub struct Tools {
     pub notes: Notes,
     pub files: Files,
     pub memory: Remote,
+    pub targets: WaitTargets,
     /// The tracer ends with the recorder, and so perhaps in the middle of a repair.
     pub is_in_recorder: bool,
     /// When the sampler took its CPU for this tick, on that CPU's clock, if it did so at once.

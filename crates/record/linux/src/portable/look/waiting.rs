@@ -8,7 +8,7 @@ use stackloom_model::WaitReason;
 use stackloom_sampler::clock::now;
 use stackloom_sampler::{Fact, ThreadCopy};
 
-use super::Look;
+use super::{Look, Tools};
 use crate::portable::account::WaitKind;
 use crate::portable::call::Call;
 use crate::portable::thread::State;
@@ -82,7 +82,10 @@ impl Look<'_> {
             self.avoid_stops(&copy);
         }
         let reason = blocked.reason(pid, tid, &copy, &self.tools.memory);
+        let Tools { targets, memory, .. } = self.tools;
+        let target = blocked.call.and_then(|call| targets.name(pid, call, reason, memory));
         if let Some(copy) = self.complete(copy) {
+            target.into_iter().for_each(|name| self.push(Fact::NextWaitIsFor(name)));
             self.count_wait(Some(copy), reason, WaitKind::Blocked);
         }
     }
