@@ -193,7 +193,7 @@ class Cpu(Record):
     total_ns: int
     samples: int
     weight: str
-    unit: Literal["ns", "events", "samples"]
+    unit: Literal["ns", "events", "bytes", "samples"]
     # In `unit`, where that is not time.
     total_amount: int | None = None
     # By self time, the greatest first.

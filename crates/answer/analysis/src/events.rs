@@ -5,8 +5,8 @@ use std::fmt::Write;
 use rustc_hash::FxHashMap;
 use serde::ser::{Serialize, SerializeMap, Serializer};
 use stackloom_model::{
-    Batch, Counter, Event, FrameId, Gil, Kind, Phase, State, Tables, TaskId, ThreadId, Trace,
-    Value, WaitReason, Waker,
+    Allocator, Batch, Counter, Event, FrameId, Gil, Kind, Phase, State, Tables, TaskId, ThreadId,
+    Trace, Value, WaitReason, Waker,
 };
 
 use crate::{PathId, Paths};
@@ -42,6 +42,7 @@ words! {
     }
     Waker { Unknown => "unknown", Thread => "thread", Timer => "timer", Interrupt => "interrupt" }
     Gil { Unknown => "unknown", Held => "held", Released => "released" }
+    Allocator { Malloc => "malloc", Python => "python", Mapping => "mapping" }
     Phase { Instant => "instant", Begin => "begin", End => "end" }
 }
 
@@ -145,6 +146,14 @@ impl<'a> KindFields<'a> {
             }
             Kind::Counter { counter, value } => {
                 self.text("counter", counter.word()).number("value", value)
+            }
+            Kind::Allocation { block, bytes, count, allocator, is_earlier } => {
+                self.number("block", block).number("bytes", bytes).number("count", count.into());
+                self.text("allocator", allocator.word()).number("earlier", is_earlier.into())
+            }
+            Kind::Free { block, bytes } => self.number("block", block).number("bytes", bytes),
+            Kind::Fault { bytes, is_copy } => {
+                self.number("bytes", bytes).number("copied", is_copy.into())
             }
             Kind::ModuleLoad { module, start, size } => {
                 self.text("path", &tables[tables[module].path]);

@@ -19,6 +19,7 @@ pub mod gil;
 mod identity;
 pub mod imports;
 pub mod info;
+pub mod ledger;
 pub mod marks;
 pub mod matching;
 mod memory;

@@ -8,6 +8,7 @@ use delegation::Delegation;
 use stackloom_model::{Batch, Event, Kind, Layout, Nanos, Tables, ThreadId, Trace};
 
 use crate::costs::{Cost, Costs};
+use crate::ledger::Ledger;
 use crate::states::{Interval, Tracker};
 use crate::{Analysis, OrderedMap, PathId, Paths, Scope, Unit, Weight, final_threads};
 
@@ -20,6 +21,7 @@ pub struct Profiler {
     weight: Weight,
     costs: Costs,
     tracker: Tracker,
+    ledger: Ledger,
     /// By event type: whether the weight counts it.
     counted_types: Vec<bool>,
     delegation: Option<Delegation>,
@@ -53,7 +55,7 @@ pub struct ProfileRow {
     pub thread: ThreadId,
     pub path: PathId,
     pub cost: Cost,
-    /// The count of the folded format: one for each sampling period, or each event. It may round to 0.
+    /// The count of the folded format: one for each sampling period, event or byte. It may round to 0.
     pub count: u64,
 }
 
@@ -72,6 +74,13 @@ impl Analysis for Profiler {
         match self.weight {
             Weight::Cpu | Weight::Wall => self.add_samples(batch, scope),
             Weight::Event(_) => self.add_events(&trace.tables, batch, scope),
+            Weight::Allocated | Weight::Touched | Weight::Copied => self.add_bytes(batch, scope),
+            Weight::Live | Weight::Peak => {
+                batch
+                    .events
+                    .iter()
+                    .for_each(|event| self.ledger.event(&trace.tables, event, scope));
+            }
             Weight::OffCpu => {}
         }
     }
@@ -108,6 +117,7 @@ impl Profiler {
             weight,
             costs: Costs::default(),
             tracker: Tracker::default(),
+            ledger: Ledger::default(),
             counted_types: Vec::new(),
             delegation: None,
             commands: Commands::default(),
@@ -133,6 +143,24 @@ impl Profiler {
         }
     }
 
+    fn add_bytes(&mut self, batch: &Batch, scope: &Scope) {
+        for event in &batch.events {
+            if let Some(amount) = self.weight.bytes_of(&event.kind)
+                && scope.admits(event)
+            {
+                self.costs.add(event.thread, event.stack, Cost { amount, samples: 1 });
+            }
+        }
+    }
+
+    fn add_held_blocks(&mut self) {
+        for heap in self.ledger.processes() {
+            for block in if self.weight == Weight::Peak { heap.at_peak() } else { heap.live() } {
+                self.costs.add(block.thread, block.stack, Cost { amount: block.bytes, samples: 1 });
+            }
+        }
+    }
+
     fn add_events(&mut self, tables: &Tables, batch: &Batch, scope: &Scope) {
         let new_types = tables.types[self.counted_types.len()..].iter();
         self.counted_types.extend(new_types.map(|event_type| self.weight.selects(event_type)));
@@ -145,6 +173,7 @@ impl Profiler {
     }
 
     pub(crate) fn finish_into(mut self, mut paths: Paths, trace: &Trace, scope: &Scope) -> Profile {
+        self.add_held_blocks();
         self.tracker.finish(trace, |interval| add_wait(&mut self.costs, interval, scope));
         let mut costs = self.costs.into_pairs();
         costs.sort_unstable_by_key(|&((stack, thread), _)| {
@@ -160,6 +189,7 @@ impl Profiler {
         let is_untimed = !shown.is_empty() && shown.values().all(|cost| cost.amount == 0);
         let unit = match self.weight {
             Weight::Event(_) => Unit::Events,
+            _ if self.weight.is_memory() => Unit::Bytes,
             _ if is_untimed => Unit::Samples,
             _ => Unit::Nanoseconds,
         };

@@ -6,10 +6,14 @@ use std::sync::Arc;
 use anyhow::{Result, bail};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use stackloom_model::{EventType, Needs, Trace};
+use stackloom_model::{EventType, FAULTS_PROVIDER, HEAP_PROVIDER, Kind, Needs, Trace};
 
 const EVENT_PREFIX: &str = "event:";
 const MOST_NAMES_SHOWN: usize = 20;
+const NO_ALLOCATIONS: &str = "the trace has no sampled allocations\n\
+    Record with --heap. A running process must have been started by `stackloom preload`.";
+const NO_FAULTS: &str = "the trace has no sampled page faults\n\
+    Record with --heap and the kernel capture, which needs root or --sudo.";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(into = "String", try_from = "String")]
@@ -22,6 +26,16 @@ pub enum Weight {
     Wall,
     /// The events of this name, such as page faults, cache misses or a tracepoint.
     Event(Arc<str>),
+    /// Bytes on each process's heap at its end, or at the trace's.
+    Live,
+    /// Bytes on each process's heap when that was largest.
+    Peak,
+    /// Bytes that were ever allocated.
+    Allocated,
+    /// Bytes of pages that were touched for the first time.
+    Touched,
+    /// Bytes of pages that a write made the kernel copy, because another process shared them.
+    Copied,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, JsonSchema)]
@@ -33,6 +47,7 @@ pub enum Unit {
     /// CPU samples that stand for no known time, such as those of a counter.
     Samples,
     Events,
+    Bytes,
 }
 
 impl Weight {
@@ -42,7 +57,38 @@ impl Weight {
 
     /// Whether each event counts alone, so that those outside a stretch of time can be skipped.
     pub fn is_stateless(&self) -> bool {
-        matches!(self, Self::Cpu | Self::Event(_))
+        matches!(self, Self::Cpu | Self::Event(_) | Self::Allocated | Self::Touched | Self::Copied)
+    }
+
+    /// Whether its unit is [`Unit::Bytes`].
+    pub fn is_memory(&self) -> bool {
+        matches!(self, Self::Live | Self::Peak | Self::Allocated | Self::Touched | Self::Copied)
+    }
+
+    /// What it weighs, for a heading.
+    pub fn title(&self) -> &str {
+        match self {
+            Self::Cpu => "CPU time",
+            Self::OffCpu => "Off-CPU time",
+            Self::Wall => "Wall time",
+            Self::Event(name) => name,
+            Self::Live => "Live heap",
+            Self::Peak => "Peak heap",
+            Self::Allocated => "Allocated memory",
+            Self::Touched => "First-touched memory",
+            Self::Copied => "Copied memory",
+        }
+    }
+
+    /// What an event adds, for the weights of memory in which each counts alone.
+    #[inline]
+    pub fn bytes_of(&self, kind: &Kind) -> Option<u64> {
+        match (self, *kind) {
+            (Self::Allocated, Kind::Allocation { bytes, is_earlier: false, .. })
+            | (Self::Touched, Kind::Fault { bytes, is_copy: false })
+            | (Self::Copied, Kind::Fault { bytes, is_copy: true }) => Some(bytes),
+            _ => None,
+        }
     }
 
     /// An event goes by its name, with or without its provider and perf's modifiers.
@@ -56,10 +102,19 @@ impl Weight {
             || name.split([':', '/']).next() == Some(wanted)
     }
 
-    /// Once the trace is read: fails if this names an event that it does not hold.
+    /// Once the trace is read: fails if it lacks the events that this weighs.
     pub fn check(&self, trace: &Trace) -> Result<()> {
         let types = &trace.tables.types[1..];
-        let Self::Event(wanted) = self else { return Ok(()) };
+        let lacks =
+            |provider: &str| types.iter().all(|event_type| *event_type.provider != *provider);
+        let wanted = match self {
+            Self::Event(wanted) => wanted,
+            Self::Live | Self::Peak | Self::Allocated if lacks(HEAP_PROVIDER) => {
+                bail!(NO_ALLOCATIONS)
+            }
+            Self::Touched | Self::Copied if lacks(FAULTS_PROVIDER) => bail!(NO_FAULTS),
+            _ => return Ok(()),
+        };
         if types.iter().any(|event_type| self.selects(event_type)) {
             return Ok(());
         }
@@ -78,9 +133,15 @@ impl std::str::FromStr for Weight {
             ("cpu", _) => Ok(Self::Cpu),
             ("off-cpu", _) => Ok(Self::OffCpu),
             ("wall", _) => Ok(Self::Wall),
+            ("live", _) => Ok(Self::Live),
+            ("peak", _) => Ok(Self::Peak),
+            ("allocated", _) => Ok(Self::Allocated),
+            ("touched", _) => Ok(Self::Touched),
+            ("copied", _) => Ok(Self::Copied),
             (_, Some(name)) if !name.is_empty() => Ok(Self::Event(name.into())),
             _ => Err(
-                "the weights are cpu, off-cpu, wall, and event:NAME for an event that `info` lists",
+                "the weights are cpu, off-cpu, wall, live, peak, allocated, touched, copied, and \
+                 event:NAME for an event that `info` lists",
             ),
         }
     }
@@ -100,6 +161,11 @@ impl From<Weight> for String {
             Weight::Cpu => "cpu".into(),
             Weight::OffCpu => "off-cpu".into(),
             Weight::Wall => "wall".into(),
+            Weight::Live => "live".into(),
+            Weight::Peak => "peak".into(),
+            Weight::Allocated => "allocated".into(),
+            Weight::Touched => "touched".into(),
+            Weight::Copied => "copied".into(),
             Weight::Event(name) => format!("{EVENT_PREFIX}{name}"),
         }
     }

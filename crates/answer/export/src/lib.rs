@@ -58,6 +58,11 @@ fn measure(weight: &Weight) -> (&str, &'static str) {
         Weight::OffCpu => ("off_cpu", "nanoseconds"),
         Weight::Wall => ("wall", "nanoseconds"),
         Weight::Event(name) => (name, "count"),
+        Weight::Live => ("inuse_space", "bytes"),
+        Weight::Peak => ("peak_space", "bytes"),
+        Weight::Allocated => ("alloc_space", "bytes"),
+        Weight::Touched => ("touched_space", "bytes"),
+        Weight::Copied => ("copied_space", "bytes"),
     }
 }
 

@@ -45,6 +45,8 @@ fn of_selected_thread(event: &Event, scope: &Scope, has_all_samples: bool) -> Op
                 .find(|&side| !side.is_none() && scope.admits_thread(side))?;
             Some(Event { thread, stack: StackId::NONE, ..*event })
         }
+        // Any thread may free a block, and a free of an unknown one means nothing.
+        Kind::Free { .. } => Some(*event),
         Kind::Wake { target, .. } => scope.admits_thread(target).then_some(*event),
         Kind::Counter { counter, .. } if counter.is_audit() => has_all_samples.then_some(*event),
         Kind::Generic
@@ -52,6 +54,7 @@ fn of_selected_thread(event: &Event, scope: &Scope, has_all_samples: bool) -> Op
         | Kind::WaitSample { .. }
         | Kind::TaskSample { .. }
         | Kind::Outbound { .. }
+        | Kind::Fault { .. }
         | Kind::Present { .. } => scope.admits(event).then_some(*event),
         _ => is_own.then_some(*event),
     }

@@ -35,7 +35,11 @@ pub fn write(out: &mut dyn Write, profile: &Profile, trace: &Trace) -> io::Resul
         let sample = Sample {
             locations: places.map(|place| locations.insert_full(place).0 as u64 + 1).collect(),
             values: vec![
-                if profile.weight.is_stateless() { row.cost.samples } else { row.count },
+                if profile.weight.is_stateless() || profile.unit == Unit::Bytes {
+                    row.cost.samples
+                } else {
+                    row.count
+                },
                 if profile.unit == Unit::Samples { 0 } else { row.cost.amount },
             ],
             labels: names.into_iter().chain(numbers).collect(),
@@ -75,7 +79,11 @@ pub fn write(out: &mut dyn Write, profile: &Profile, trace: &Trace) -> io::Resul
         time_nanos: trace.header.clock.wall.unwrap_or(0),
         duration_nanos: trace.duration(),
         period_type: Some(measure),
-        period: trace.header.sample_period.filter(|_| profile.unit != Unit::Events).unwrap_or(0),
+        period: trace
+            .header
+            .sample_period
+            .filter(|_| !matches!(profile.unit, Unit::Events | Unit::Bytes))
+            .unwrap_or(0),
         default_sample_type: if profile.unit == Unit::Samples { count.kind } else { measure.kind },
         strings: strings.into_iter().map(String::from).collect(),
     };

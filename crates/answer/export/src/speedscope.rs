@@ -36,7 +36,11 @@ pub fn write(out: &mut dyn Write, log: &SampleLog, trace: &Trace) -> io::Result<
             out,
             r#"{{"type":"sampled","name":{},"unit":"{}","startValue":0,"endValue":{},"samples":"#,
             json!(format!("{process} {}: {name} {}", thread.pid, thread.tid)),
-            if is_weighted && log.unit == Unit::Nanoseconds { "nanoseconds" } else { "none" },
+            match log.unit {
+                Unit::Nanoseconds if is_weighted => "nanoseconds",
+                Unit::Bytes => "bytes",
+                _ => "none",
+            },
             weight(samples),
         )?;
         let runs = || samples.chunk_by(|a, b| a.path == b.path);

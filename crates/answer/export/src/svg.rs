@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use stackloom_analysis::call_tree::{CallTree, Node};
 use stackloom_analysis::diff::Side;
 use stackloom_analysis::matching::Matching;
-use stackloom_analysis::{Cost, FileLabels, Profile, ProfileTree, Unit, Weight, text};
+use stackloom_analysis::{Cost, FileLabels, Profile, ProfileTree, Unit, text};
 use stackloom_model::{FrameId, FunctionKind, Trace, printable};
 
 use crate::flame::{Flame, Label};
@@ -31,12 +31,7 @@ const STYLE: &str = "\
 .stackloom .python text{font-weight:700}.stackloom .kernel text{font-style:italic}";
 
 pub fn write(out: &mut dyn Write, profile: &Profile, trace: &Trace) -> io::Result<()> {
-    let what = match &profile.weight {
-        Weight::Cpu => "CPU time",
-        Weight::OffCpu => "Off-CPU time",
-        Weight::Wall => "Wall time",
-        Weight::Event(name) => name,
-    };
+    let what = profile.weight.title();
     let title = match trace.header.command.as_str() {
         "" => what.into(),
         command => format!("{what} of {command}"),
@@ -190,6 +185,7 @@ impl Graph<'_> {
     fn amount(&self, node: Node, share: f64) -> String {
         let text = |cost: Cost| match self.profile.unit {
             Unit::Nanoseconds => text::duration(cost.amount),
+            Unit::Bytes => text::bytes(cost.amount),
             Unit::Samples => text::counted(cost.amount, "sample"),
             Unit::Events => text::counted(cost.amount, "event"),
         };

@@ -243,7 +243,7 @@ interface TrackRow {
   lanes: Array<[LaneKind, number]>;
 }
 
-type Unit = "ns" | "events" | "samples";
+type Unit = "ns" | "events" | "bytes" | "samples";
 
 interface WakerDetails {
   track: number;

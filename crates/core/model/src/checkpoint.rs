@@ -1,4 +1,4 @@
-//! What is open at a cut: processes, modules, counters, waits, calls and ranges.
+//! What is open at a cut: processes, modules, counters, allocations, waits, calls and ranges.
 //!
 //! A ring that has wrapped, a circular file, a live reader that joins late and an export of part
 //! of a trace all begin after their recording did. Each starts with a checkpoint, restated as
@@ -35,7 +35,25 @@ struct OpenProcess {
     /// By address.
     modules: BTreeMap<u64, Kept>,
     counters: BTreeMap<Counter, Kept>,
+    /// The sampled allocations that are alive, by block.
+    allocations: BTreeMap<u64, Kept>,
     tids: FxHashSet<u32>,
+}
+
+impl OpenProcess {
+    fn free(&mut self, block: u64, freed: u64) {
+        match self.allocations.get_mut(&block).map(|kept| &mut kept.event.kind) {
+            Some(Kind::Allocation { bytes, .. }) if *bytes > freed => *bytes -= freed,
+            _ => _ = self.allocations.remove(&block),
+        }
+    }
+
+    fn is_empty(&self) -> bool {
+        self.tids.is_empty()
+            && self.start.is_none()
+            && self.modules.is_empty()
+            && self.allocations.is_empty()
+    }
 }
 
 #[derive(Clone, Default)]
@@ -99,6 +117,7 @@ impl Checkpoint {
             | Kind::BriefWaits { .. }
             | Kind::TaskSample { .. }
             | Kind::Present { .. }
+            | Kind::Fault { .. }
             | Kind::Mark { phase: Phase::Instant, .. } => {}
             _ => self.absorb_lifetime(tables, batch, event),
         }
@@ -128,6 +147,14 @@ impl Checkpoint {
             (Kind::Counter { counter, .. }, Some(process)) if counter.is_level() => {
                 process.counters.insert(counter, keep());
             }
+            (Kind::Allocation { block, .. }, _) => {
+                let mut kept = keep();
+                if let Kind::Allocation { is_earlier, .. } = &mut kept.event.kind {
+                    *is_earlier = true;
+                }
+                self.processes.entry(pid).or_default().allocations.insert(block, kept);
+            }
+            (Kind::Free { block, bytes }, Some(process)) => process.free(block, bytes),
             (Kind::ThreadStart, _) => _ = self.thread(&tables[event.thread]),
             (Kind::ThreadEnd, _) => self.end_thread(pid, tid),
             _ => {}
@@ -142,7 +169,7 @@ impl Checkpoint {
         let Some(process) = self.processes.get_mut(&pid) else { return };
         process.tids.remove(&tid);
         // A thread can switch after the end of its process, which brings back an empty entry.
-        if process.tids.is_empty() && process.start.is_none() && process.modules.is_empty() {
+        if process.is_empty() {
             self.processes.remove(&pid);
         }
     }
@@ -204,7 +231,8 @@ impl Checkpoint {
     fn kept_mut(&mut self) -> impl Iterator<Item = &mut Kept> {
         let of_processes = self.processes.values_mut().flat_map(|process| {
             let start = process.start.iter_mut();
-            start.chain(process.modules.values_mut()).chain(process.counters.values_mut())
+            let held = process.counters.values_mut().chain(process.allocations.values_mut());
+            start.chain(process.modules.values_mut()).chain(held)
         });
         let threads = self.threads.values_mut();
         let of_threads =

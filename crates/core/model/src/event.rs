@@ -176,6 +176,45 @@ pub enum Kind {
         blocked: u32,
         runnable: u32,
     },
+    /// A sampled allocation, which stands for about `count` of them with `bytes` in all. `block`
+    /// is its number in the recording. `is_earlier` says that it was made before this trace began,
+    /// and is told because it is still alive.
+    Allocation {
+        block: u64,
+        bytes: u64,
+        count: u32,
+        allocator: Allocator,
+        is_earlier: bool,
+    },
+    /// `bytes` of a block's bytes were freed. Only a mapping can be freed in part.
+    Free {
+        block: u64,
+        bytes: u64,
+    },
+    /// A sampled page fault, which stands for `bytes` that were touched for the first time or, with
+    /// `is_copy`, copied because another process shared them.
+    Fault {
+        bytes: u64,
+        is_copy: bool,
+    },
+}
+
+/// The provider of [`Kind::Allocation`] and [`Kind::Free`].
+pub const HEAP_PROVIDER: &str = "Heap";
+/// The provider of [`Kind::Fault`].
+pub const FAULTS_PROVIDER: &str = "Pages";
+
+/// Where an allocation's memory came from.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Allocator {
+    /// `malloc`, a relative of it, or C++'s `new`.
+    #[default]
+    Malloc,
+    /// Python's own allocator of objects.
+    Python,
+    /// An anonymous `mmap`, whose pages take no memory until they are touched.
+    Mapping,
 }
 
 impl Kind {

@@ -38,7 +38,10 @@ pub use collector::Collector;
 pub use counter::Counter;
 pub use cursor::Cursor;
 pub use dump::{Dump, DumpedProcess, DumpedThread, Position};
-pub use event::{ByteRange, Event, Gil, Kind, Phase, State, WaitReason, Waker};
+pub use event::{
+    Allocator, ByteRange, Event, FAULTS_PROVIDER, Gil, HEAP_PROVIDER, Kind, Phase, State,
+    WaitReason, Waker,
+};
 pub use fields::{Fields, Tagged, Value};
 pub use frames::{FrameSpan, OpenFrames, Presented, Sequences};
 pub use generation::{Generation, PerGeneration};

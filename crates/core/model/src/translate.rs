@@ -71,6 +71,9 @@ impl Translator {
             | Kind::Return
             | Kind::BriefWaits { .. }
             | Kind::Counter { .. }
+            | Kind::Allocation { .. }
+            | Kind::Free { .. }
+            | Kind::Fault { .. }
             | Kind::Present { .. }
             | Kind::ProcessEnd { .. }
             | Kind::ThreadStart

@@ -1,7 +1,7 @@
 //! The numbers that stand for enums in a file. A number never changes its meaning.
 
 use stackloom_model::{
-    Counter, FunctionKind, Gil, Loss, Origin, Phase, Placement, State, WaitReason, Waker,
+    Allocator, Counter, FunctionKind, Gil, Loss, Origin, Phase, Placement, State, WaitReason, Waker,
 };
 
 pub trait Code {
@@ -32,6 +32,7 @@ macro_rules! codes {
 }
 
 codes! {
+    Allocator else Malloc { Malloc = 0, Python = 1, Mapping = 2 }
     Counter else Unknown {
         Unknown = 0, CpuQuota = 1, ThrottledTime = 2, ResidentAnonymous = 3, ResidentFile = 4,
         ResidentShared = 5, Swapped = 6, ResidentPeak = 7, MemoryLimit = 8, OomKilled = 9,

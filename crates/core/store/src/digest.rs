@@ -2,6 +2,8 @@
 //! leave a consumer in the same state as all of them do. A reader that has no interest in the
 //! segment's time takes the digest instead.
 
+use std::collections::BTreeMap;
+
 use stackloom_model::*;
 
 /// A reader reads at least one whole segment, and every other one's digest.
@@ -41,6 +43,8 @@ pub struct Digest {
     threads: Vec<Edges>,
     /// Marks, presents, counters, lifetimes, and returns from the calls of earlier segments.
     lasting: Vec<Numbered>,
+    /// By block: the segment's allocations that it has not freed whole.
+    allocations: BTreeMap<u64, Numbered>,
     bytes: Vec<u8>,
     is_too_large: bool,
 }
@@ -54,6 +58,7 @@ impl Digest {
             Kind::Generic
             | Kind::TaskSample { .. }
             | Kind::WaitTarget { .. }
+            | Kind::Fault { .. }
             | Kind::Outbound { duration: ..LONG_CALL, .. } => {}
             Kind::Sample { .. }
             | Kind::WaitSample { .. }
@@ -70,9 +75,22 @@ impl Digest {
                 self.edges(event.thread).open_calls.push(Numbered { number, event: *event })
             }
             Kind::Return if self.edges(event.thread).open_calls.pop().is_some() => {}
+            Kind::Allocation { block, .. } => {
+                let (payload, attributes) = Default::default();
+                let event = Event { payload, attributes, ..*event };
+                self.allocations.insert(block, Numbered { number, event });
+            }
+            Kind::Free { block, bytes } if self.cancel(block, bytes) => {}
             Kind::Counter { counter, .. } if counter.is_audit() => {}
             _ => self.keep(number, event, bytes),
         }
+    }
+
+    /// Forgets an allocation of this segment, if `freed` is all of it.
+    fn cancel(&mut self, block: u64, freed: u64) -> bool {
+        let kind = self.allocations.get(&block).map(|kept| kept.event.kind);
+        matches!(kind, Some(Kind::Allocation { bytes, .. }) if bytes <= freed)
+            && self.allocations.remove(&block).is_some()
     }
 
     #[inline]
@@ -112,6 +130,7 @@ impl Digest {
     /// The digest, unless it would save a reader too little.
     pub fn finish(self) -> Option<Batch> {
         let mut kept = self.lasting;
+        kept.extend(self.allocations.into_values());
         for Edges { count, first, last, open_calls } in &self.threads {
             let edges = first.iter().chain(last).take(*count).chain(open_calls);
             kept.extend(edges.map(|&Numbered { number, event }| {

@@ -56,7 +56,12 @@ const BLOCKED: usize = 40;
 const RUNNABLE: usize = 41;
 const STRETCH: usize = 42;
 const SUMMED_REASON: usize = 43;
-const COUNT: usize = 44;
+const BLOCK: usize = 44;
+const BYTES: usize = 45;
+const BLOCK_COUNT: usize = 46;
+const ALLOCATOR: usize = 47;
+const FLAG: usize = 48;
+const COUNT: usize = 49;
 
 const NEW_THREAD: u8 = 1;
 const NEW_CPU: u8 = 2;
@@ -227,6 +232,16 @@ impl EventColumns {
                 put!(19, WAITS = count, BLOCKED = blocked, RUNNABLE = runnable)
             }
             Kind::WaitTarget { name } => put!(20, TEXT = name.0),
+            Kind::Allocation { block, bytes, count, allocator, is_earlier } => {
+                columns[BLOCK].put_delta(block);
+                columns[ALLOCATOR].put(allocator.code());
+                put!(21, BYTES = bytes, BLOCK_COUNT = count, FLAG = is_earlier)
+            }
+            Kind::Free { block, bytes } => {
+                columns[BLOCK].put_delta(block);
+                put!(22, BYTES = bytes)
+            }
+            Kind::Fault { bytes, is_copy } => put!(23, BYTES = bytes, FLAG = is_copy),
             Kind::ThreadStart => 13,
             Kind::ThreadEnd => 14,
             Kind::ModuleLoad { module, start, size } => {
@@ -340,6 +355,15 @@ pub fn decode(body: &[u8], tables: &Tables, batch: &mut Batch) -> Result<()> {
                 runnable: get!(RUNNABLE) as u32,
             },
             20 => Kind::WaitTarget { name: get!(TEXT, StringId in strings) },
+            21 => Kind::Allocation {
+                block: columns[BLOCK].get_delta(),
+                bytes: get!(BYTES),
+                count: get!(BLOCK_COUNT) as u32,
+                allocator: get!(ALLOCATOR as enum),
+                is_earlier: get!(FLAG) != 0,
+            },
+            22 => Kind::Free { block: columns[BLOCK].get_delta(), bytes: get!(BYTES) },
+            23 => Kind::Fault { bytes: get!(BYTES), is_copy: get!(FLAG) != 0 },
             _ => Kind::Generic,
         };
         if flags & NEW_THREAD != 0 {

@@ -79,6 +79,15 @@ pub fn write_cpu(out: &mut dyn Write, cpu: &Cpu, detail: Detail) -> Result<()> {
     let (total, samples) = (scale.amount(scale.whole), counted(cpu.samples, "sample"));
     match &cpu.weight {
         Weight::Event(name) => write_line(out, &format!("{name}: {total} in {samples}"))?,
+        Weight::Live => writeln!(out, "On the heap at the end: {total}, from {samples}")?,
+        Weight::Peak => writeln!(out, "On the heap at its peak: {total}, from {samples}")?,
+        Weight::Allocated => writeln!(out, "Allocated, freed or not: {total}, from {samples}")?,
+        Weight::Touched => writeln!(
+            out,
+            "Touched first: {total}, from {samples}. Freed pages are reused without a fault, so \
+             this does not say who holds memory."
+        )?,
+        Weight::Copied => writeln!(out, "Copied on write: {total}, from {samples}")?,
         Weight::OffCpu if scale.whole == 0 => return writeln!(out, "No waits."),
         _ if scale.whole == 0 => return writeln!(out, "No CPU samples."),
         _ if cpu.unit == Unit::Samples => writeln!(out, "CPU: {samples}")?,

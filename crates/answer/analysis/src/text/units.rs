@@ -4,9 +4,13 @@ use stackloom_model::Nanos;
 
 use crate::Unit;
 
-/// A cost, without a noun unless it is time.
+/// A cost, without a noun unless it is time or memory.
 pub fn amount(value: u64, unit: Unit) -> String {
-    if unit == Unit::Nanoseconds { duration(value) } else { count(value) }
+    match unit {
+        Unit::Nanoseconds => duration(value),
+        Unit::Bytes => bytes(value),
+        Unit::Samples | Unit::Events => count(value),
+    }
 }
 
 /// Three significant digits, or whole seconds.

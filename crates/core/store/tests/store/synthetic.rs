@@ -156,7 +156,7 @@ impl Generator {
             Other, Sleep, Lock, reason, Io, Network, Pipe, Poll, Child, PageFault, Preempted,
         ]);
         let (duration, step, start) = (self.large(), self.random.u16(..), self.small().into());
-        match self.random.u32(..20) {
+        match self.random.u32(..23) {
             0 => Kind::Generic,
             19 => {
                 let (count, blocked, runnable) = (self.small(), self.small(), self.small());
@@ -200,6 +200,15 @@ impl Generator {
                 duration,
                 task: self.task(),
             },
+            18 => Kind::Allocation {
+                block: start,
+                bytes: self.large(),
+                count: self.small(),
+                allocator: self.one_of(&[Allocator::Malloc, Allocator::Python, Allocator::Mapping]),
+                is_earlier: self.random.bool(),
+            },
+            21 => Kind::Free { block: start, bytes: self.large() },
+            20 => Kind::Fault { bytes: self.large(), is_copy: self.random.bool() },
             _ => Kind::ModuleUnload { module: self.module(), start },
         }
     }
