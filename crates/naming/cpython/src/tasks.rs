@@ -208,18 +208,27 @@ impl Tasks {
             true => format!("Task-{}", heap.small_int(name)?),
             false => heap.str(name)?,
         };
-        if let Some(known) = self.described.get_mut(&task)
-            && (known.identity, &known.task.name) == (identity, &name)
-            && now - known.read_at < DESCRIPTION_LIFE
+        let mut known = None;
+        if let Some(description) = self.described.get_mut(&task)
+            && (description.identity, &description.task.name) == (identity, &name)
+            && now - description.read_at < DESCRIPTION_LIFE
         {
-            known.seen_at = now;
-            return Some(known.task.clone());
+            description.seen_at = now;
+            known = Some(description.task.clone());
+        }
+        if known.is_some() && name.starts_with("Task-") {
+            return known;
         }
 
-        let frame = (self.classes.of(heap, coroutine) == Class::Generator)
-            .then(|| walker.frame(heap, frame_of(heap, coroutine)?));
+        // Some libraries give all their tasks one name, and a new task may take every address of
+        // the last. Only its awaiter tells it apart.
         let awaiter = self.awaiter(heap, task, MAX_RELAYS).filter(|_| awaiters > 0);
         let awaited_by = awaiter.and_then(|by| self.describe(heap, walker, by, awaiters - 1));
+        if known.as_ref().is_some_and(|known| known.awaited_by == awaited_by) {
+            return known;
+        }
+        let frame = (self.classes.of(heap, coroutine) == Class::Generator)
+            .then(|| walker.frame(heap, frame_of(heap, coroutine)?));
         let awaited_at = match awaiter {
             Some(awaiter) if awaited_by.is_some() => self.coroutines(heap, walker, awaiter),
             _ => Vec::new(),
