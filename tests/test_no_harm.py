@@ -23,15 +23,24 @@ def calls(tmp_path_factory):
     return support.compile_program(program, FOLDER / "calls.c", "-pthread")
 
 
-def assert_nothing_is_spoilt(lines):
+def spoilt_kinds(lines):
     results = dict(line.split(": ") for line in lines)
     assert len(results) >= 22
-    assert {kind for kind in results if results[kind] not in ("0 spoilt", "unavailable")} == set()
+    return {kind for kind in results if results[kind] not in ("0 spoilt", "unavailable")}
+
+
+def compare(calls, capture, seconds, *kinds):
+    """The program's lines, and how many recorders it met."""
+    command = [FOLDER / "compare.sh", support.STACKLOOM, calls, capture, str(seconds), *kinds]
+    result = subprocess.run(["sh", *command], capture_output=True, text=True, timeout=300)
+    assert result.returncode == 0, result.stdout
+    *lines, recorders = result.stdout.splitlines()
+    return lines, int(recorders.split()[0])
 
 
 def test_no_call_is_interrupted_or_cut_short(calls):
     result = support.run(*PORTABLE, "--", calls, 0.2)
-    assert_nothing_is_spoilt(result.stdout.splitlines())
+    assert spoilt_kinds(result.stdout.splitlines()) == set()
     # It was not by leaving the threads alone.
     stacks = support.folded()
     assert {"keep_sending", "endless_reads", "allocation"} <= {f for s, _ in stacks for f in s}
@@ -39,12 +48,14 @@ def test_no_call_is_interrupted_or_cut_short(calls):
 
 @pytest.mark.parametrize("seconds", [0.2, pytest.param(1, marks=pytest.mark.exhaustive)])
 def test_recorders_that_are_suspended_and_killed(calls, capture, seconds):
-    command = [FOLDER / "compare.sh", support.STACKLOOM, calls, capture, str(seconds)]
-    result = subprocess.run(["sh", *command], capture_output=True, text=True, timeout=300)
-    assert result.returncode == 0, result.stdout
-    *lines, recorders = result.stdout.splitlines()
-    assert_nothing_is_spoilt(lines)
-    assert int(recorders.split()[0]) >= 2
+    lines, recorders = compare(calls, capture, seconds)
+    assert spoilt_kinds(lines) <= ({"descriptors_awaited"} if capture == "portable" else set())
+    assert recorders >= 2
+
+
+def test_a_recorder_spoils_at_most_one_call_that_cannot_be_repaired(calls):
+    (line,), recorders = compare(calls, "portable", 1, "descriptors_awaited")
+    assert int(line.split()[1]) <= recorders
 
 
 def test_a_call_that_cannot_be_repaired_costs_native_frames_and_says_so():

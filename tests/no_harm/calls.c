@@ -226,10 +226,12 @@ static void descriptors_awaited(void) {
     struct iovec vector[] = VECTOR(received);
     if (socketpair(AF_UNIX, SOCK_STREAM, 0, ends)) exit(3);
     start(send_after_a_pause, NULL);
-    for (long count = 1; count > 0;) {
+    for (long count = SIZE; count > 0;) {
         struct msghdr message = {NULL, 0, vector, 4, control, sizeof control};
+        long previous = count;
         count = recvmsg(ends[0], &message, MSG_WAITALL);
-        spoilt += count % SIZE != 0;
+        /* After one short count, the last of all is short too. */
+        spoilt += count < 0 || (count > 0 && previous != SIZE);
     }
 }
 

@@ -2,6 +2,9 @@
 # Runs calls.c bare, and then while recorders come, are suspended and are killed at random.
 # Fails unless the two runs print the same. It needs no more than BusyBox.
 #
+# The kind `descriptors_awaited` cannot be repaired. Each portable recorder may spoil one such call
+# before it has seen any, and must then leave the thread alone.
+#
 # Usage: compare.sh STACKLOOM CALLS CAPTURE SECONDS [KIND...]
 stackloom=$1 calls=$2 capture=$3 seconds=$4
 shift 4
@@ -36,6 +39,10 @@ echo "$recorders recorders"
 if [ $recorders = 0 ]; then
     cat "$folder/errors"
     exit 1
+fi
+spoilt=$(sed -n 's/^descriptors_awaited: \([0-9]*\) spoilt$/\1/p' "$folder/recorded")
+if [ "$capture" = portable ] && [ -n "$spoilt" ] && [ "$spoilt" -le $recorders ]; then
+    sed -i /^descriptors_awaited/d "$folder/bare" "$folder/recorded"
 fi
 if ! cmp -s "$folder/bare" "$folder/recorded"; then
     echo "but the bare run gave:"

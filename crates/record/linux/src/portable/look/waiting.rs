@@ -56,6 +56,12 @@ impl Look<'_> {
     fn read_blocked(&mut self, blocked: Option<Blocked>) {
         let start = now();
         let copy = self.copy(blocked.map(|blocked| blocked.registers()));
+        // Even if it has woken since: a thread that transfers much is blocked only for moments.
+        if let Some((number, arguments)) = blocked.and_then(|blocked| blocked.call)
+            && is_fragile(self.thread.tid, Call { number, arguments })
+        {
+            self.avoid_stops(&copy);
+        }
         // If it woke meanwhile, the copy may be torn. The next look then stands for this one too.
         if self.thread.state() == State::Blocked(blocked) {
             match blocked {
@@ -74,12 +80,6 @@ impl Look<'_> {
         let (pid, tid) = (self.thread.pid, self.thread.tid);
         if let Some((number @ libc::SYS_restart_syscall, _)) = &mut blocked.call {
             *number = self.thread.interrupted_call;
-        }
-        if blocked
-            .call
-            .is_some_and(|(number, arguments)| is_fragile(tid, Call { number, arguments }))
-        {
-            self.avoid_stops(&copy);
         }
         let reason = blocked.reason(pid, tid, &copy, &self.tools.memory);
         let Tools { targets, memory, .. } = self.tools;
