@@ -17,6 +17,6 @@ pub use kernel::{
     KernelCapture, Obstacle, REQUESTS_PROVIDER, print_present_functions, tracepoints_matching,
 };
 pub use options::{Counter, Economy, Options, Stacks, Target, Tracepoints};
-pub use portable::{dump, start_portable};
+pub use portable::{ParentSockets, SamplingParent, dump, start_portable};
 pub use stackloom_sampler::clock::now;
 pub use stackloom_sampler::{SYSTEM_PROVIDER, SystemEvent, SystemTypes};

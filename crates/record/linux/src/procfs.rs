@@ -33,6 +33,8 @@ pub struct Status {
     pub pending: u64,
     /// How many there are. Before Linux 5.9, only whether there is any.
     pub seccomp_filters: u32,
+    /// The effective ones.
+    pub capabilities: u64,
 }
 
 impl Status {
@@ -44,6 +46,7 @@ impl Status {
             let number = || last.parse().unwrap_or(0);
             let set = || u64::from_str_radix(last, 16).unwrap_or(0);
             match key {
+                "CapEff" => status.capabilities = set(),
                 "Tgid" => status.pid = number(),
                 "PPid" => status.parent = number(),
                 "NSpid" => status.own_tid = number(),

@@ -4,7 +4,7 @@ use stackloom_model::Nanos;
 
 use crate::clock::SECOND;
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, serde::Serialize, serde::Deserialize)]
 pub struct Options {
     /// Samples a second, for each running thread.
     pub rate: u32,

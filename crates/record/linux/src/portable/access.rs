@@ -7,6 +7,16 @@ use anyhow::{Context, Result, bail, ensure};
 
 use crate::procfs::{self, Status};
 
+const YAMA_SCOPE: &str = "/proc/sys/kernel/yama/ptrace_scope";
+const CAP_SYS_PTRACE: u64 = 1 << 19;
+
+/// Whether this process, and any that it starts, may trace only its own descendants.
+pub fn is_for_ancestors_only() -> bool {
+    let status = Status::read(std::process::id());
+    fs::read_to_string(YAMA_SCOPE).is_ok_and(|scope| scope.trim() == "1")
+        && status.is_ok_and(|status| status.capabilities & CAP_SYS_PTRACE == 0)
+}
+
 /// Fails, with the remedy, unless this user may read the process.
 pub fn check(pid: u32) -> Result<()> {
     let status = Status::read(pid).ok().with_context(|| format!("there is no process {pid}"))?;
@@ -17,7 +27,7 @@ pub fn check(pid: u32) -> Result<()> {
     // Opening this takes the same permission as attaching.
     let Err(error) = File::open(format!("/proc/{pid}/task/{tid}/mem")) else { return Ok(()) };
     ensure!(error.kind() == ErrorKind::PermissionDenied, "cannot read process {pid}: {error}");
-    let scope = fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope");
+    let scope = fs::read_to_string(YAMA_SCOPE);
     let is_own = status.user == nix::unistd::geteuid().as_raw()
         && fs::read(format!("/proc/{tid}/auxv")).is_ok();
     match scope.as_deref().map(str::trim) {

@@ -48,7 +48,7 @@ impl MappedFile {
 
 /// One end. Each message has its length before it.
 pub struct Channel {
-    socket: UnixStream,
+    pub socket: UnixStream,
     outgoing: Vec<u8>,
     /// How much of `outgoing` has been written, and how much of `incoming` has been taken.
     written: usize,

@@ -21,6 +21,7 @@ mod pidfd;
 mod process;
 mod ptrace;
 mod reaper;
+mod sampling_parent;
 mod sampling_process;
 mod scheduling;
 mod thread;
@@ -39,8 +40,9 @@ use stackloom_sampler::{Controls, PortableCapture, Processes, SamplingThread, sa
 
 use self::discovery::Scope;
 use self::orphans::Orphans;
+pub use self::sampling_parent::{ParentSockets, SamplingParent};
 use self::sampling_process::SamplingProcess;
-use self::threads::LinuxThreads;
+use self::threads::{Host, LinuxThreads};
 use crate::remote::Remote;
 use crate::{Options, Stacks, Target};
 
@@ -101,7 +103,7 @@ fn start_sampling(
             announce();
             return process.relay(queue, &files, Controls::at_start(&options));
         }
-        let (mut threads, out) = LinuxThreads::open(scope, options, files)?;
+        let (mut threads, out) = LinuxThreads::open(scope, options, files, Host::Recorder)?;
         announce();
         sample(&mut threads, &mut queue, out);
         Ok(())

@@ -68,6 +68,8 @@ pub struct Change {
     pub has_ended: bool,
     /// For a tracee's stop, the signal and above it the ptrace event.
     pub status: i32,
+    /// Which kind of change it is, such as `CLD_EXITED`.
+    code: i32,
 }
 
 /// `waitid`, for one thread or for any.
@@ -82,9 +84,20 @@ pub fn wait(tid: Option<u32>, options: i32) -> nix::Result<Option<Change>> {
             libc::CLD_KILLED => status != NO_SIGNAL,
             code => matches!(code, libc::CLD_EXITED | libc::CLD_DUMPED),
         };
-        let change = Change { tid: info.si_pid() as u32, has_ended, status };
+        let change = Change { tid: info.si_pid() as u32, has_ended, status, code: info.si_code };
         Ok((change.tid != 0).then_some(change))
     }
+}
+
+/// The status of a child that has ended, as `waitpid` would give it. The child is not reaped.
+pub fn exit_status(pid: u32) -> Option<i32> {
+    const CORE_DUMPED: i32 = 0x80;
+    let change = wait(Some(pid), libc::WEXITED | libc::WNOHANG | libc::WNOWAIT).ok()??;
+    change.has_ended.then_some(match change.code {
+        libc::CLD_EXITED => change.status << 8,
+        libc::CLD_DUMPED => change.status | CORE_DUMPED,
+        _ => change.status,
+    })
 }
 
 /// A stop of a tracee. It is looked at before it is taken, because of gVisor's `waitid`.

@@ -8,7 +8,7 @@
 //! run. It uses nothing of its parent's but the allocator, which the C library keeps usable.
 
 use std::ffi::CString;
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::net::UnixStream;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
@@ -22,10 +22,10 @@ use stackloom_resolve::linux::Files;
 use stackloom_sampler::clock::{MILLISECOND, now};
 use stackloom_sampler::{Controls, Dated, Fact, Link, Options, Queue, SamplingThread, sample};
 
-use super::access;
 use super::channel::{Channel, MappedFile, RecorderLink, Report};
 use super::discovery::Scope;
-use super::threads::LinuxThreads;
+use super::threads::{Host, LinuxThreads};
+use super::{access, sampling_parent};
 use crate::procfs;
 
 /// How soon a change of the controls is passed on while no facts come.
@@ -34,31 +34,46 @@ const LAST_WRITES_INTERVAL: Nanos = MILLISECOND;
 
 /// The recorder's handle on it.
 pub struct SamplingProcess {
-    pid: Pid,
+    /// `None` for a [`super::sampling_parent`], which is not this handle's to reap.
+    child: Option<Pid>,
     channel: Channel,
 }
 
 impl SamplingProcess {
-    /// `None` if there can be none. Under Yama's scope 1, only an ancestor may trace a command.
+    /// `None` if there can be none: under Yama's scope 1, for a child that the caller has started
+    /// by other means than a [`super::sampling_parent`].
     ///
     /// Call it on a thread that blocks all signals.
     pub fn start(scope: &Scope, options: Options) -> Option<Self> {
+        if let Some(socket) = scope.launched().and_then(sampling_parent::take_socket) {
+            let mut channel = Channel::new(socket);
+            channel.push(&options);
+            channel.flush();
+            return Self { child: None, channel }.once_started();
+        }
         let (own_end, other_end) = UnixStream::pair().ok()?;
         // SAFETY: see the top of this file. The child never returns, and so drops nothing.
         let pid = match unsafe { fork() }.ok()? {
             ForkResult::Parent { child } => child,
             ForkResult::Child => {
-                let _ = catch_unwind(AssertUnwindSafe(|| serve(other_end, scope.clone(), options)));
+                let _ = catch_unwind(AssertUnwindSafe(|| {
+                    setsid()?;
+                    leave_recorder(&[other_end.as_raw_fd()])?;
+                    serve(Channel::new(other_end), scope.clone(), options)
+                }));
                 // SAFETY: `_exit` runs nothing that belongs to the parent.
                 unsafe { libc::_exit(0) }
             }
         };
         drop(other_end);
-        let has_timeout = own_end.set_read_timeout(Some(CONTROL_INTERVAL)).is_ok();
-        let mut process = Self { pid, channel: Channel::new(own_end) };
-        while has_timeout && process.channel.receive() {
-            if let Some(report) = process.channel.take() {
-                return matches!(report, Ok(Report::Started)).then_some(process);
+        Self { child: Some(pid), channel: Channel::new(own_end) }.once_started()
+    }
+
+    fn once_started(mut self) -> Option<Self> {
+        self.channel.socket.set_read_timeout(Some(CONTROL_INTERVAL)).ok()?;
+        while self.channel.receive() {
+            if let Some(report) = self.channel.take() {
+                return matches!(report, Ok(Report::Started)).then_some(self);
             }
         }
         None
@@ -91,7 +106,7 @@ impl SamplingProcess {
             if queue.is_full() && !controls.is_ending {
                 std::thread::sleep(CONTROL_INTERVAL);
             } else {
-                ensure!(self.channel.receive(), "the sampling process, {}, was killed", self.pid);
+                ensure!(self.channel.receive(), "the sampling process was killed");
             }
         }
     }
@@ -100,8 +115,9 @@ impl SamplingProcess {
 impl Drop for SamplingProcess {
     /// It may outlive the recording, for as long as a program's transfer takes.
     fn drop(&mut self) {
-        let pid = self.pid;
-        let _ = std::thread::Builder::new().spawn(move || waitpid(pid, None));
+        if let Some(child) = self.child {
+            let _ = std::thread::Builder::new().spawn(move || waitpid(child, None));
+        }
     }
 }
 
@@ -114,12 +130,11 @@ fn open(file: &MappedFile, files: &Files) -> Mapped {
     found.unwrap_or_else(|| files.open(file.tid, &mapping))
 }
 
-fn serve(socket: UnixStream, scope: Scope, options: Options) -> Result<()> {
-    leave_recorder(&socket)?;
-    socket.set_nonblocking(true)?;
+pub fn serve(channel: Channel, scope: Scope, options: Options) -> Result<()> {
+    channel.socket.set_nonblocking(true)?;
     scope.roots().try_for_each(access::check)?;
-    let (mut threads, out) = LinuxThreads::open(scope, options, Files::default())?;
-    let mut link = RecorderLink::new(Channel::new(socket), Controls::at_start(&options));
+    let (mut threads, out) = LinuxThreads::open(scope, options, Files::default(), Host::Sampler)?;
+    let mut link = RecorderLink::new(channel, Controls::at_start(&options));
     link.channel.push(&Report::Started);
     link.channel.flush();
     sample(&mut threads, &mut link, out);
@@ -134,13 +149,12 @@ fn serve(socket: UnixStream, scope: Scope, options: Options) -> Result<()> {
     Ok(())
 }
 
-/// Keeps none of the recorder's terminal, folder or files, so that nobody waits for this process.
-fn leave_recorder(socket: &UnixStream) -> Result<()> {
-    setsid()?;
+/// Keeps none of the recorder's folder or other files, so that nobody waits for this process.
+pub fn leave_recorder(sockets: &[RawFd]) -> Result<()> {
     nix::sys::prctl::set_name(&CString::new(SamplingThread::NAME)?)?;
     std::env::set_current_dir("/")?;
     for fd in procfs::own_descriptors().into_iter().map(u32::cast_signed) {
-        if fd != socket.as_raw_fd() {
+        if !sockets.contains(&fd) {
             // SAFETY: whatever owns it belongs to the parent, and is never used or dropped here.
             unsafe { libc::close(fd) };
         }

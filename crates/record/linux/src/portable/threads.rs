@@ -36,6 +36,13 @@ const CHARGE_INTERVAL: Nanos = 4 * MILLISECOND;
 /// A sampler that wakes later than this has had to wait for some thread to give up its CPU.
 const PUNCTUAL: Nanos = 60 * MICROSECOND;
 
+/// The process that the sampling runs in.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Host {
+    Recorder,
+    Sampler,
+}
+
 pub struct LinuxThreads {
     discovery: Discovery,
     processes: FxHashMap<u32, Process>,
@@ -57,10 +64,14 @@ pub struct LinuxThreads {
 
 impl LinuxThreads {
     /// Call it on the thread that will sample.
-    pub fn open(scope: Scope, options: Options, files: Files) -> Result<(Self, Outbox)> {
+    pub fn open(
+        scope: Scope,
+        options: Options,
+        files: Files,
+        host: Host,
+    ) -> Result<(Self, Outbox)> {
         scheduling::be_punctual();
-        let is_in_recorder = scope.recorder == std::process::id();
-        let own_child = scope.launched().filter(|_| is_in_recorder);
+        let own_child = scope.launched().filter(|_| scope.recorder == std::process::id());
         let tools = Tools {
             tracer: Tracer::new(own_child).context("cannot make the sampling timer")?,
             options,
@@ -69,7 +80,7 @@ impl LinuxThreads {
             files,
             memory: Remote::default(),
             targets: Default::default(),
-            is_in_recorder,
+            is_in_recorder: host == Host::Recorder,
             woke_at: None,
             ticks_without_sample: 0,
             reading_time: 0,

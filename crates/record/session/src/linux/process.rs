@@ -13,6 +13,7 @@ use std::sync::mpsc::{Receiver, Sender, channel};
 
 use anyhow::{Context, Result, anyhow, bail};
 use nix::sys::signal::{SigSet, SigmaskHow};
+use stackloom_linux::{ParentSockets, SamplingParent};
 
 /// A child that is held just before its exec. Dropped unreleased, it exits without running.
 pub struct HeldCommand {
@@ -22,6 +23,8 @@ pub struct HeldCommand {
     spawned: Receiver<io::Result<Child>>,
     is_released: bool,
     child: Option<Child>,
+    /// If there is one, `child` is that process, and the command is its child.
+    sampling_parent: Option<SamplingParent>,
     /// Keeps the parent thread alive, whose end would set off a child's `PR_SET_PDEATHSIG`.
     _parent: Sender<()>,
 }
@@ -34,7 +37,10 @@ impl HeldCommand {
         let outer = gate.as_raw_fd();
         // The parent thread must take none of this process's signals.
         let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
+        let sockets = ParentSockets::if_needed()?;
+        let fork_parent = sockets.as_ref().map(ParentSockets::fork_parent);
         let hold = move || {
+            fork_parent.as_ref().map_or(Ok(()), |fork_parent| fork_parent())?;
             mask.thread_set_mask()?;
             if detached {
                 nix::unistd::setsid()?;
@@ -48,7 +54,8 @@ impl HeldCommand {
             }
             Ok(())
         };
-        // SAFETY: the closure makes only async-signal-safe calls, and does not allocate.
+        // SAFETY: on its way to the exec, the closure makes only async-signal-safe calls and does
+        // not allocate. A sampling parent never returns from it.
         unsafe { command.pre_exec(hold) };
 
         let ((report, spawned), (_parent, dismissed)) = (channel(), channel());
@@ -64,8 +71,16 @@ impl HeldCommand {
         let mut pid = [0; 4];
         let announced = gate.read_exact(&mut pid);
         let pid = u32::from_le_bytes(pid);
-        let mut held =
-            Self { pid, program, gate, spawned, is_released: false, child: None, _parent };
+        let mut held = Self {
+            pid,
+            program,
+            gate,
+            spawned,
+            is_released: false,
+            child: None,
+            sampling_parent: sockets.map(|sockets| sockets.into_parent(pid)),
+            _parent,
+        };
         if let Err(error) = announced {
             held.release()?;
             bail!(error);
@@ -88,12 +103,20 @@ impl HeldCommand {
 
     /// As for [`Self::wait`], only after the recording.
     pub fn is_running(&mut self) -> bool {
-        self.child.as_mut().is_some_and(|child| matches!(child.try_wait(), Ok(None)))
+        match (&mut self.child, &self.sampling_parent) {
+            (None, _) => false,
+            (Some(_), Some(parent)) => parent.is_command_running(),
+            (Some(child), None) => matches!(child.try_wait(), Ok(None)),
+        }
     }
 
     /// Call it only after the recording: it would take the stops that a capture waits for.
     pub fn wait(&mut self) -> Result<ExitStatus> {
-        Ok(self.child.as_mut().context("the command was never released")?.wait()?)
+        let child = self.child.as_mut().context("the command was never released")?;
+        match &mut self.sampling_parent {
+            Some(parent) => parent.wait_for_command(),
+            None => Ok(child.wait()?),
+        }
     }
 }
 
@@ -116,7 +139,12 @@ fn cannot_run(program: &str, error: io::Error) -> anyhow::Error {
 impl Drop for HeldCommand {
     fn drop(&mut self) {
         let _ = self.gate.shutdown(Shutdown::Both);
-
+        // It may stay for as long as a program's transfer takes.
+        if self.sampling_parent.take().is_some()
+            && let Some(mut parent) = self.child.take()
+        {
+            let _ = std::thread::Builder::new().spawn(move || parent.wait());
+        }
         if !self.is_released
             && let Ok(Ok(mut child)) = self.spawned.recv()
         {
