@@ -21,6 +21,7 @@ mod pidfd;
 mod process;
 mod ptrace;
 mod reaper;
+mod recent_stops;
 mod sampling_parent;
 mod sampling_process;
 mod scheduling;

@@ -14,6 +14,7 @@ use super::discovery::{Discovery, Scope};
 use super::look::{Look, Outcome, Readiness, Tools};
 use super::notes::Notes;
 use super::process::Process;
+use super::recent_stops::RecentStops;
 use super::scheduling;
 use super::thread::{State, Thread};
 use super::tracer::{PARTING_PATIENCE, Tracer};
@@ -80,6 +81,7 @@ impl LinuxThreads {
             files,
             memory: Remote::default(),
             targets: Default::default(),
+            recent_stops: RecentStops::default(),
             is_in_recorder: host == Host::Recorder,
             woke_at: None,
             ticks_without_sample: 0,

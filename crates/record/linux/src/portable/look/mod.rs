@@ -15,6 +15,7 @@ pub use self::running::Readiness;
 use super::account::WaitKind;
 use super::notes::Notes;
 use super::process::Process;
+use super::recent_stops::RecentStops;
 use super::thread::{State, Thread};
 use super::tracer::Tracer;
 use super::wait_target::WaitTargets;
@@ -34,6 +35,7 @@ pub struct Tools {
     pub files: Files,
     pub memory: Remote,
     pub targets: WaitTargets,
+    pub recent_stops: RecentStops,
     /// The tracer ends with the recorder, and so perhaps in the middle of a repair.
     pub is_in_recorder: bool,
     /// When the sampler took its CPU for this tick, on that CPU's clock, if it did so at once.

@@ -126,8 +126,9 @@ impl Look<'_> {
     /// look can do without one. A long pause follows a stop during which the sampler had no CPU.
     fn spare_stop(&mut self, readiness: Readiness, pause: Nanos) -> bool {
         if readiness == Readiness::Displaced || pause > BRIEF_PAUSE {
-            let copy = self.copy(None);
+            let mut copy = self.copy(None);
             if !copy.python.is_empty() && !copy.walk.cut {
+                self.tools.recent_stops.complete(self.thread.tid, self.out.time, &mut copy);
                 self.count_unstopped(copy);
                 return true;
             }
@@ -180,6 +181,7 @@ impl Look<'_> {
         if self.thread.account.counted_to < self.out.time
             && let Some(copy) = self.complete(copy)
         {
+            self.tools.recent_stops.add(self.thread.tid, self.out.time, &copy);
             self.count_sample(Some(copy), !request.is_fair && queued > LONG_QUEUEING);
         }
     }
