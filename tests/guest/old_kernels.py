@@ -6,6 +6,7 @@ import os
 import re
 import resource
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -103,6 +104,14 @@ def test_calls_give_the_same_results_while_recorders_are_suspended_and_killed(na
     result = subprocess.run(command, capture_output=True, text=True)
     print(result.stdout)
     assert result.returncode == 0
+
+
+@pytest.mark.timeout(900)
+def test_the_sampler_is_the_parent_of_a_command_under_yama():
+    with setting("/proc/sys/kernel/yama/ptrace_scope", 1):
+        tests = support.ROOT / "tests" / "test_yama.py"
+        command = [sys.executable, "-m", "pytest", "-p", "no:cacheprovider", tests]
+        assert subprocess.run(command).returncode == 0
 
 
 @pytest.mark.parametrize("name", CAPTURES)

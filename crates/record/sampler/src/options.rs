@@ -8,6 +8,9 @@ use crate::clock::SECOND;
 pub struct Options {
     /// Samples a second, for each running thread.
     pub rate: u32,
+    /// While threads compete for CPUs, the sampler of Linux takes no more than one part in this many
+    /// of them all.
+    pub contended_share: u64,
     pub samples: bool,
     pub sample_stacks: bool,
     pub waits: bool,
@@ -24,6 +27,7 @@ pub struct Options {
 impl Options {
     pub const DUMP: Self = Self {
         rate: 1000,
+        contended_share: 1,
         samples: true,
         sample_stacks: true,
         waits: true,

@@ -65,6 +65,7 @@ impl Processes for LinuxProcesses {
 pub fn start_portable(targets: &[Target], options: &Options) -> Result<impl Capture + use<>> {
     let options = stackloom_sampler::Options {
         rate: options.rate,
+        contended_share: 28,
         samples: options.samples.is_some(),
         sample_stacks: options.samples != Some(Stacks::Without),
         waits: options.switches.is_some(),

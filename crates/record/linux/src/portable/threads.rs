@@ -30,8 +30,6 @@ const READING_SHARE: u64 = 2;
 /// The sampler's own use of a core.
 const OWN_CPU: Allowance =
     Allowance { one_part_in: 4, burst: 20 * MILLISECOND, longest_pause: 50 * MILLISECOND };
-/// While threads compete for CPUs, it takes no more than one part in this many of them all.
-const CONTENDED_SHARE: u64 = 14;
 /// The clock of CPU time costs a system call, so it is read no more often than this.
 const CHARGE_INTERVAL: Nanos = 4 * MILLISECOND;
 /// A sampler that wakes later than this has had to wait for some thread to give up its CPU.
@@ -270,7 +268,8 @@ impl Threads for LinuxThreads {
             self.charge_at = now() + CHARGE_INTERVAL;
             let total = cpu_time();
             let used = total - std::mem::replace(&mut self.cpu_time, total);
-            let of_all_cpus = used * CONTENDED_SHARE / (self.cpus * OWN_CPU.one_part_in);
+            let of_all_cpus =
+                used * self.tools.options.contended_share / (self.cpus * OWN_CPU.one_part_in);
             self.budget.spend(if self.is_contended { used.max(of_all_cpus) } else { used }, now());
         }
         self.budget.open_at()
