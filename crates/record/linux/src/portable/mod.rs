@@ -45,7 +45,7 @@ pub use self::sampling_parent::{ParentSockets, SamplingParent};
 use self::sampling_process::SamplingProcess;
 use self::threads::{Host, LinuxThreads};
 use crate::remote::Remote;
-use crate::{Options, Stacks, Target};
+use crate::{Economy, Options, Stacks, Target};
 
 struct LinuxProcesses {
     memory: Remote,
@@ -65,7 +65,11 @@ impl Processes for LinuxProcesses {
 pub fn start_portable(targets: &[Target], options: &Options) -> Result<impl Capture + use<>> {
     let options = stackloom_sampler::Options {
         rate: options.rate,
-        contended_share: 28,
+        contended_share: match options.economy {
+            Economy::Off => 14,
+            Economy::InStorms => 28,
+            Economy::Light => 112,
+        },
         samples: options.samples.is_some(),
         sample_stacks: options.samples != Some(Stacks::Without),
         waits: options.switches.is_some(),
