@@ -1,6 +1,6 @@
-"""Under Yama's scope 1 the sampler is a launched command's parent, and must be as good as the recorder.
+"""Under Yama's scope 1, the sampler is the parent of a launched command.
 
-Here the setting is only pretended, in a mount namespace. `tests/guest` runs these with the real one.
+Here the setting is pretended, in a mount namespace. `tests/guest` runs these with the real one.
 """
 
 import os
