@@ -60,15 +60,15 @@ def frame_rate(folder: Path, env: dict[str, str], what: str, arguments: str) -> 
     for capture in captures:
         jobs[capture] = partial(seconds_a_frame, [*record, capture, "--", *game], env)
     times = interleaved(jobs, ROUNDS)
-    fall = {name: 1 - paired_ratio(times["bare"], times[name]) for name in times}
+    fall = {name: paired_ratio(times["bare"], times[name]).percent_less() for name in times}
     rate = 1 / statistics.median(times["bare"])
     for capture in captures:
         row(
             f"Fall in frame rate with stacks, {capture} capture, {what} ({rate:.0f} FPS)",
-            f"{fall[capture]:.1%}; MangoHud logging {fall['MangoHud']:.1%} "
-            f"({fall['hidden']:.1%} with its overlay hidden)",
+            f"{fall[capture]:.1f}%; MangoHud logging {fall['MangoHud']:.1f}% "
+            f"({fall['hidden']:.1f}% with its overlay hidden)",
             "half of MangoHud's, or under 2%",
-            fall[capture] < max(0.02, fall["MangoHud"] / 2),
+            fall[capture] < max(2, fall["MangoHud"] / 2),
         )
 
 

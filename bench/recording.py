@@ -1,27 +1,34 @@
 """What recording costs the traced program, beside perf, py-spy and austin. Needs root.
 
-Usage: recording.py [PART...], where the parts are those of `PARTS`.
+Usage: recording.py [PART...], where the parts are those of `PARTS`. servers.py has the cost to a
+saturated server.
 """
 
 from __future__ import annotations
 
-import contextlib
 import json
 import os
 import re
 import shutil
-import socket
 import subprocess
 import sys
 import tempfile
-import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from statistics import mean, median, stdev
-from typing import Any
+from statistics import median
 
-from harness import ROOT, STACKLOOM, WORKLOADS, interleaved, paired_ratio, row, run
+from harness import (
+    ROOT,
+    STACKLOOM,
+    WORKLOADS,
+    Ratio,
+    interleaved,
+    paired_ratio,
+    percent_row,
+    row,
+    run,
+)
 
 PROGRAMS = ROOT / "bench" / "programs"
 ROUNDS = int(os.environ.get("STACKLOOM_BENCH_ROUNDS", 15))
@@ -40,6 +47,7 @@ TOOLS: dict[str, list[str]] = {
     ).split(),
 }
 OURS = ["floor", "kernel", "portable"]
+ABOVE_FLOOR = "kernel, above the floor"
 
 
 def measure(tool: str, program: Sequence[object]) -> tuple[float, float]:
@@ -56,31 +64,35 @@ def measure(tool: str, program: Sequence[object]) -> tuple[float, float]:
 
 def costs(
     program: Sequence[object], tools: Sequence[str], rounds: int = ROUNDS
-) -> tuple[dict[str, float], dict[str, float]]:
+) -> tuple[dict[str, Ratio], dict[str, float]]:
     """Each tool's slowdown, and its own use of a core, in percent."""
     runs = interleaved({tool: partial(measure, tool, program) for tool in ["bare", *tools]}, rounds)
     seconds = {tool: [each[0] for each in runs[tool]] for tool in runs}
-    slowdown = {tool: 100 * paired_ratio(seconds[tool], seconds["bare"]) - 100 for tool in tools}
+    slowdown = {tool: paired_ratio(seconds[tool], seconds["bare"]).percent_more() for tool in tools}
+    slowdown[ABOVE_FLOOR] = paired_ratio(seconds["kernel"], seconds["floor"]).percent_more()
     return slowdown, {tool: 100 * median(cpu / s for s, cpu in runs[tool]) for tool in tools}
 
 
-def slowdown_row(what: str, slowdown: dict[str, float], limits: tuple[int, int] | None) -> None:
-    figures = ", ".join(f"{tool} {percent:.1f}%" for tool, percent in slowdown.items())
-    if limits is None:
-        return row(f"Slowdown, {what}", figures)
-    met = slowdown["kernel"] - slowdown["floor"] <= limits[0] and slowdown["portable"] <= limits[1]
-    row(f"Slowdown, {what}", figures, f"kernel ≤ floor + {limits[0]}, portable ≤ {limits[1]}%", met)
+def slowdown_row(
+    what: str, slowdown: dict[str, Ratio], limits: tuple[float | None, float | None]
+) -> None:
+    """The limits are those of the kernel capture above the floor, and of the portable one."""
+    targets = dict(zip([ABOVE_FLOOR, "portable"], limits))
+    others = (f"{tool} {percent:.1f}%" for tool, percent in slowdown.items() if tool not in targets)
+    row(f"Slowdown, {what}", ", ".join(others))
+    for tool, limit in targets.items():
+        percent_row(f"Slowdown, {what}, {tool}", slowdown[tool], limit)
 
 
 def samplers() -> None:
     peers = ["py-spy", "py-spy --native", *(["austin"] if shutil.which("austin") else [])]
     slowdown, cpu = costs([WORKLOADS / "split.py", 0.5], OURS + peers)
-    slowdown_row("split", slowdown, (1, 5))
+    slowdown_row("split", slowdown, (1, 4))
     figures = ", ".join(f"{tool} {cpu[tool]:.1f}%" for tool in OURS[1:] + peers)
     row("Recorder's use of a core, split", figures, "kernel ≤ 1.5%", cpu["kernel"] <= 1.5)
 
     slowdown, cpu = costs([WORKLOADS / "calls.py", 1], OURS + peers)
-    slowdown_row("calls", slowdown, (1, 5))
+    slowdown_row("calls", slowdown, (1, 4))
     for capture, target in (("kernel", 20), ("portable", 8)):
         ours, theirs = (slowdown[tool] + cpu[tool] for tool in (capture, "py-spy --native"))
         what = f"Slowdown plus recorder CPU, calls, {capture}, against `py-spy --native`"
@@ -104,7 +116,7 @@ def crowded() -> None:
             hog.kill()
 
 
-def real_programs() -> None:
+def mypy() -> None:
     """py-spy is left out: with `--native` it takes minutes for what mypy does in a second."""
     checked = [
         "-m",
@@ -114,8 +126,11 @@ def real_programs() -> None:
         "--cache-dir=/dev/null",
         ROOT / "examples",
     ]
-    for what, program in (("mypy", checked), ("a pandas job", [PROGRAMS / "sales.py"])):
-        slowdown_row(what, costs(program, OURS, ROUNDS // 3 + 1)[0], None)
+    slowdown_row("mypy", costs(checked, OURS)[0], (2, None))
+
+
+def pandas() -> None:
+    slowdown_row("a pandas job", costs([PROGRAMS / "sales.py"], OURS, ROUNDS // 2)[0], (None, None))
 
 
 def info() -> dict[str, int]:
@@ -143,69 +158,6 @@ def pingpong() -> None:
     )
 
 
-@contextlib.contextmanager
-def running(command: Sequence[object], **options: Any) -> Iterator[int]:
-    quiet = subprocess.DEVNULL
-    with subprocess.Popen(list(map(str, command)), stdout=quiet, stderr=quiet, **options) as job:
-        try:
-            yield job.pid
-        finally:
-            job.terminate()
-
-
-def throughput(recorder: Sequence[object], load: int) -> float:
-    """Requests a second, by the writes of the process that makes them."""
-
-    def sent() -> tuple[int, float]:
-        writes = re.findall(r"syscw: (\d+)", Path(f"/proc/{load}/io").read_text())
-        return int(writes[0]), time.perf_counter()
-
-    with running(recorder):
-        # By then the recorder has read its symbols.
-        time.sleep(0.4)
-        before, start = sent()
-        time.sleep(0.6)
-        after, end = sent()
-    return (after - before) / (end - start)
-
-
-def serve(what: str, arguments: str, rounds: int) -> None:
-    """One server under one load, with each recorder attached in turn."""
-    with contextlib.ExitStack() as stack:
-        listener = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
-        # uvicorn does not set this on a socket that it is handed, and would wait for each ACK.
-        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        port, descriptor = listener.getsockname()[1], listener.fileno()
-        command = [sys.executable, "-m", *arguments.format(descriptor).split()]
-        environment = {**os.environ, "PYTHONPATH": str(PROGRAMS)}
-        server = stack.enter_context(running(command, pass_fds=[descriptor], env=environment))
-        wrk = ["wrk", "-t1", "-c8", "-d1h", f"http://127.0.0.1:{port}/"]
-        load, idle = (stack.enter_context(running(job)) for job in (wrk, ["sleep", "1h"]))
-        timers = ["--profile", PROGRAMS / "timers.wprp"]
-        recorders: dict[str, list[object]] = {
-            "bare": ["sleep", "1h"],
-            "floor": [*TOOLS["kernel"][:-1], *timers, "--pid", idle],
-            "kernel": [*TOOLS["kernel"][:-1], "--pid", server],
-            "portable": [*TOOLS["portable"][:-1], "--pid", server],
-        }
-        time.sleep(2)
-        runs = interleaved({t: partial(throughput, recorders[t], load) for t in recorders}, rounds)
-    bare = mean(runs["bare"])
-    lost = {tool: [100 * (b - r) / bare for b, r in zip(runs["bare"], runs[tool])] for tool in OURS}
-    figure = ", ".join(
-        f"{t} {mean(lost[t]):.1f} ± {stdev(lost[t]) / rounds**0.5:.1f}%" for t in OURS
-    )
-    figure += f" of {bare:,.0f} requests a second"
-    row(f"Throughput lost, {what}", figure, "kernel ≤ 5%", mean(lost["kernel"]) <= 5)
-
-
-def servers() -> None:
-    # Threads that share a GIL fall into faster and slower ways of sharing two cores.
-    gunicorn = "gunicorn --threads 4 --graceful-timeout 1 --bind fd://{} web:wsgi"
-    serve("gunicorn with 4 threads", gunicorn, 4 * ROUNDS)
-    serve("uvicorn", "uvicorn --no-access-log --lifespan off --fd {} web:asgi", ROUNDS)
-
-
 def one_minute() -> None:
     scale = 60 / measure("bare", [WORKLOADS / "split.py"])[0]
     recorder = run([*TOOLS["kernel"], sys.executable, WORKLOADS / "split.py", scale])
@@ -218,9 +170,9 @@ PARTS: list[Callable[[], None]] = [
     samplers,
     deep,
     crowded,
-    real_programs,
+    mypy,
+    pandas,
     pingpong,
-    servers,
     one_minute,
 ]
 

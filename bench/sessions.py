@@ -1,6 +1,6 @@
 """Sessions: start and end, live latency, the event rate, snapshots, and a ring's memory.
 
-`python bench/sessions.py MINUTES` runs only the churn, for that long.
+`sessions.py churn MINUTES` or `sessions.py host MINUTES` runs only that part, for that long.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from harness import STACKLOOM, interleaved, row
+from harness import ROOT, STACKLOOM, interleaved, row
 
 PROFILE = """<WindowsPerformanceRecorder Version="1.0"><Profiles>
 <EventCollector Id="C"/><EventProvider Id="P" Name="syscalls:sys_enter_mremap"/>
@@ -181,14 +181,49 @@ def snapshot() -> None:
     row(f"Snapshot of a {size:.0f} MB ring", figure, "≤ 0.5 s, no gap", whole and seconds <= 0.5)
 
 
+def resident_megabytes(pid: int) -> float:
+    pages = int(Path(f"/proc/{pid}/statm").read_text().split()[1])
+    return pages * os.sysconf("SC_PAGESIZE") / 2**20
+
+
+def cpu_seconds(pid: int) -> float:
+    threads = Path(f"/proc/{pid}/task").glob("*/schedstat")
+    return sum(int(path.read_text().split()[0]) for path in threads) / 1e9
+
+
+def host(minutes: float) -> None:
+    """The recorder that is left on, over a tree of 200 processes that come and go."""
+    with subprocess.Popen([sys.executable, ROOT / "bench" / "programs" / "host.py", "200"]) as tree:
+        try:
+            stackloom(
+                "start", "bench", "--profile=Default.Light", "-o", "host.loom", "--pid", tree.pid
+            )
+            recorder, readings = status()["pid"], []
+            for _ in range(40):
+                time.sleep(minutes * 1.5)
+                readings.append(
+                    (time.monotonic(), cpu_seconds(recorder), resident_megabytes(recorder))
+                )
+            stackloom("cancel", "bench")
+        finally:
+            tree.terminate()
+    # The first quarter has the start of all 200.
+    times, cpu, sizes = zip(*readings[10:])
+    percent = 100 * (cpu[-1] - cpu[0]) / (times[-1] - times[0])
+    what = f"`Default.Light` on 200 processes that come and go, over {minutes:g} minutes"
+    row(f"{what}: the recorder's use of a core", f"{percent:.2f}%", "≤ 1%", percent <= 1)
+    early, late = max(sizes[:10]), max(sizes[-10:])
+    met = late <= min(150, early + 2)
+    row(f"{what}: its memory", f"{early:.1f} MB, then {late:.1f} MB", "≤ 150 MB, flat", met)
+
+
 def churn(minutes: float) -> None:
     stackloom("start", "bench", "--memory", "--ring-size", 0.25, "--", sys.executable, "-c", CHURN)
     session, sizes = status(), []
     try:
         for _ in range(40):
             time.sleep(minutes * 1.5)
-            pages = int(Path(f"/proc/{session['pid']}/statm").read_text().split()[1])
-            sizes.append(pages * os.sysconf("SC_PAGESIZE") / 2**20)
+            sizes.append(resident_megabytes(session["pid"]))
     finally:
         stackloom("cancel", "bench")
         os.kill(session["target_pid"], signal.SIGKILL)
@@ -203,7 +238,7 @@ def main() -> None:
         os.chdir(folder)
         os.environ["STACKLOOM_RUNTIME_DIR"] = folder
         if len(sys.argv) > 1:
-            return churn(float(sys.argv[1]))
+            return {"churn": churn, "host": host}[sys.argv[1]](float(sys.argv[2]))
         Path("calls.wprp").write_text(PROFILE)
         compiler = ["cc", "-O2", "-xc", "-o", "caller", "-"]
         subprocess.run(compiler, input=CALLER, text=True, check=True)
@@ -211,7 +246,8 @@ def main() -> None:
         latency()
         throughput()
         snapshot()
-        churn(1.5)
+        churn(1)
+        host(1)
 
 
 if __name__ == "__main__":
