@@ -81,7 +81,7 @@ def postgres():
             table = "CREATE TABLE items AS SELECT id, 5 AS price FROM generate_series(1, 200) id"
             psql = [programs / "psql", "--command", table, "postgres"]
             until(lambda: subprocess.run(psql, env=variables, capture_output=True).returncode == 0)
-            yield variables
+            yield {**variables, "PGDATA": folder}
 
 
 class Upstream(http.server.BaseHTTPRequestHandler):

@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+from pathlib import Path
 
 import pytest
 import support
@@ -120,6 +121,57 @@ def test_logging_to_a_slow_pipe(serve, server, capture):
         found = findings(capture, service.job.pid)
     assert_leads(found, {"stall", *WAITING}, "logging")
     assert "pipe" in found[0]["text"] + found[1]["text"]
+
+
+def light_cause(route, *pids):
+    """What `why` blames for the slowest request of a route, in a `Default.Light` recording."""
+    support.need_root()
+    targets = [f"--pid={pid}" for pid in pids]
+    support.run("record", "--capture=kernel", "--profile=Default.Light", "--duration=2", *targets)
+    said = support.run("why", "--request", f"GET {route}").stdout
+    print(said)
+    return said.split("\n\n")[0]
+
+
+@pytest.mark.flaky(reruns=2)  # A task's place and a function's share come from few samples.
+@pytest.mark.parametrize(
+    "server, module, route, clients, incident",
+    [
+        ("threaded", "store", "/upstream", 2, "upstream"),
+        *(
+            pytest.param(*case, marks=pytest.mark.exhaustive)
+            for case in [
+                ("gevent", "store", "/upstream", 2, "upstream"),
+                ("uvicorn", "api", "/upstream", 2, "upstream"),
+                ("uvicorn", "api", "/blocking", 1, "blocking"),
+                ("uvicorn", "api", "/pool", 10, "asyncpg-pool"),
+                ("threaded", "reports", "/pool", 5, "sqlalchemy-pool"),
+                ("sync", "store", "/n-plus-one", 1, "n-plus-one"),
+                ("sync", "store", "/gc", 1, "gc"),
+                ("threaded", "store", "/logging", 3, "logging"),
+            ]
+        ),
+    ],
+)
+def test_why_names_the_cause_under_the_light_profile(
+    serve, server, module, route, clients, incident
+):
+    service = serve(server, module)
+    assert service.get(route) == 200
+    with service.load(*[route] * clients):
+        assert planted_line(incident) in light_cause(route, service.job.pid)
+
+
+@pytest.mark.exhaustive
+def test_why_names_a_locked_row_under_the_light_profile(serve, spawn, backends):  # noqa: F811
+    worker = [service_python(), "-m", "celery", "--app=store.queue", "worker", "--concurrency=1"]
+    celery = spawn(*worker, "--without-mingle", "--without-gossip", env=backends)
+    service = serve("threaded")
+    postmaster = (Path(backends["PGDATA"]) / "postmaster.pid").read_text().split()[0]
+    with service.load("/order", pause=0.7), service.load("/row-lock"):
+        until(lambda: service.seconds_for("/row-lock") > 0.2)
+        cause = light_cause("/row-lock", service.job.pid, celery.pid, postmaster)
+    assert planted_line("row-lock") in cause and planted_line("row-holder") in cause
 
 
 @on(["threaded", "gevent", "uvicorn"], usual="threaded")

@@ -36,7 +36,8 @@ def waits_in(function):
 
 
 def test_every_switch_is_kept_in_a_storm():
-    truth = support.record_workload(sys.executable, "pingpong", "--capture", "kernel", scale=0.4)
+    flags = ["--capture=kernel", "--profile=Default"]
+    truth = support.record_workload(sys.executable, "pingpong", *flags, scale=0.4)
     assert support.run_json("info")["lost_events"] == 0
     running, switches = {}, 0
     for event in support.events():

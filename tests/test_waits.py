@@ -230,9 +230,10 @@ def test_wall_and_off_cpu_weights_are_exported(capture):
 
 
 @sampled
-def test_rationed_stacks_keep_counts_exact():
+@pytest.mark.parametrize("flags", [[], ["--profile=Default"]], ids=["summed", "single"])
+def test_rationed_stacks_keep_counts_exact(flags):
     support.need_root()
-    truth = record_workload(support.interpreter("3.13"), "pingpong", "--capture", "kernel")
+    truth = record_workload(support.interpreter("3.13"), "pingpong", "--capture=kernel", *flags)
     waits = view("waits")["waits"]
     assert sum(row["count"] for row in waits) == pytest.approx(truth["switches"], rel=0.01)
     named = under(waits, "ping") + under(waits, "pong")

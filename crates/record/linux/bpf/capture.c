@@ -1,21 +1,24 @@
 // The kernel capture's hooks. `cargo xtask bpf` compiles this file.
-#include "cpu_buffers.h"
 #include "files.h"
 #include "jobs.h"
+#include "ledgers.h"
 
 char program_license[] SEC("license") = "Dual MIT/GPL";
 
-// A wait this long always gets its waker's stack.
-#define LONG_WAIT 20000000
+#define TIMER_PROBE 0
 #define MAX_COMMAND 4096
 
 SEC("perf_event")
 int on_sample(void *ctx) {
     struct probe *probe = row(&probes, get_attach_cookie(ctx));
-    struct thread *thread = traced(get_current_task_btf());
+    struct thread *thread = traced_current();
     if (!thread || !probe || !probe->enabled)
         return 0;
     struct sample_record record = {head_of(thread, SAMPLE, sizeof record), get_attach_cookie(ctx)};
+    // A thread that no longer switches would keep its sums. Only the timer is sure to be no NMI.
+    struct ledger_record *ledger = record.probe == TIMER_PROBE ? ledger_of(get_current_task()) : 0;
+    if (ledger && ledger->since && record.head.time - ledger->since >= LONGEST_STRETCH)
+        send_ledger(ctx, ledger, record.head.time);
     send_record(ctx, PERF_SLOT, &record.head, sizeof record, probe->stack);
     return 0;
 }
@@ -26,7 +29,7 @@ SEC("tracepoint")
 int on_tracepoint(void *ctx) {
     u64 cookie = get_attach_cookie(ctx);
     struct probe *probe = row(&probes, cookie);
-    struct thread *thread = traced(get_current_task_btf());
+    struct thread *thread = traced_current();
     u32 index = scratch_index(PERF_SLOT);
     struct scratch *scratch = row(&scratches, index);
     if (!thread || !probe || !probe->enabled || !scratch)
@@ -92,23 +95,13 @@ SEC("fexit") int on_pipe_write(u64 *arguments) { return follow_job(arguments[2])
 SEC("raw_tp/sys_exit") int on_job_call_exit(u64 *arguments) { return follow_job(arguments[1]); }
 
 // How many short waits this one's stack will stand for, or 0 if it gets none. The recorder sets
-// the interval; the ring's level guards against a burst that it has not yet seen.
-INLINE u32 draw_stack_weight(void) {
+// the interval, a power of two; the ring's level guards against a burst that it has not yet seen.
+INLINE u32 draw_stack_weight(u64 now) {
     struct control *settings = row(&control, 0);
     u32 interval = settings ? settings->stack_interval : 1;
     if (interval < 64 && ringbuf_query(&ring, RB_AVAIL_DATA) > ring_size / 4)
         interval = 64;
-    return interval <= 1 ? 1 : get_prandom_u32() % interval ? 0 : interval;
-}
-
-// The descriptor may be closed by the time that the recorder could look.
-INLINE u64 file_type(struct task_struct *task, struct call *call) {
-    u64 descriptor = call->arguments[0];
-    if (is_poll(call->number))
-        descriptor = (u32)user_word(descriptor);
-    struct file *file = open_file(task, descriptor);
-    struct inode *inode = KERNEL(file->f_inode);
-    return KERNEL(inode->i_mode) & S_IFMT;
+    return interval <= 1 ? 1 : scramble(now) & (interval - 1) ? 0 : interval;
 }
 
 INLINE void name_untraced(struct task_struct *task, u32 *pid, u32 *tid, char *name) {
@@ -123,28 +116,59 @@ INLINE void name_untraced(struct task_struct *task, u32 *pid, u32 *tid, char *na
 SEC("raw_tp/sched_switch")
 int on_switch(u64 *arguments) {
     struct task_struct *previous = get_current_task_btf(), *next = (void *)arguments[2];
-    struct thread *from = traced(previous), *to = traced(next);
+    struct cpu *cpu = row(&cpus, 0);
+    if (!cpu)
+        return 0;
+    if (!previous->pid)
+        cpu->idle = arguments[1];
+    u32 wanted = features();
+    int preempted = (u8)arguments[0] || !previous->__state;
+    int halted = previous->__state & (TASK_STOPPED | TASK_TRACED) || previous->flags & PF_KTHREAD;
+    u32 leaving = preempted ? RUNNABLE : halted ? HALTED : BLOCKED;
+    OPAQUE(leaving);
+
+    u64 now = 0;
+    u32 from_is_kept = 0, to_is_kept = 0;
+    struct ledger_record *ledger = ledger_of(arguments[2]);
+    if (ledger) {
+        now = clock_now();
+        to_is_kept = settle_wait(arguments, ledger, now, wanted);
+    }
+    if (previous->pid && (ledger = ledger_of(arguments[1]))) {
+        now = now ?: clock_now();
+        // The kernel has skipped the hook at the switch that ended its last wait.
+        if (ledger->left_at)
+            settle_wait(arguments, ledger, ledger->woken_at > ledger->left_at ? ledger->woken_at : now, wanted & WAKES);
+        from_is_kept = wanted & SUMS && !draw_stack_weight(now) && keep_wait(ledger, previous, leaving, now);
+    }
+    struct thread *from = from_is_kept ? 0 : traced_current();
+    struct thread *to = to_is_kept || arguments[2] == cpu->idle ? 0 : traced(next);
     if (!from) {
         // Or the compiler tests both pointers with one OR, which the verifier forbids.
         OPAQUE(to);
         if (!to)
             return 0;
     }
-    u32 wanted = features();
-    struct switch_record record = {head_of(from, SWITCH, sizeof record)};
-    int preempted = (u8)arguments[0] || !previous->__state;
-    int halted = previous->__state & (TASK_STOPPED | TASK_TRACED) || previous->flags & PF_KTHREAD;
-    record.head.detail = preempted ? RUNNABLE : halted ? HALTED : BLOCKED;
+    struct switch_record record = {head_at(now ?: clock_now(), from, SWITCH, sizeof record)};
+    record.head.detail = leaving;
+    // A side that its ledger keeps is left blank, as if the CPU were idle.
     if (from) {
-        record.next.weight = wanted & (SWITCH_STACKS | WAKE_STACKS) ? draw_stack_weight() : 1;
+        record.next.weight = wanted & (SWITCH_STACKS | WAKE_STACKS) ? draw_stack_weight(record.head.time) : 1;
+        ledger = ledger_of(arguments[1]);
+        if (!ledger && wanted & SUMS)
+            ledger = open_ledger(arguments[1], from);
+        if (ledger) {
+            tell_wait(arguments, ledger, from, record.head.time);
+            record.next.weight = record.next.weight ?: !!(wanted & SUMS);
+        }
         from->wait_has_stack = record.next.weight;
         from->blocked_at = record.head.time;
         read_user_mode(previous, &record.registers, &record.call);
-        if (!preempted)
+        if (leaving != RUNNABLE)
             record.file_type = file_type(previous, &record.call);
-        if (!preempted && wanted & REQUESTS && wanted & SWITCHES)
+        if (leaving != RUNNABLE && wanted & REQUESTS && wanted & SWITCHES)
             name_file(&record.head, &record.call, record.file_type);
-    } else {
+    } else if (!from_is_kept) {
         name_untraced(previous, &record.head.pid, &record.head.tid, record.name);
     }
     if (to) {
@@ -152,7 +176,8 @@ int on_switch(u64 *arguments) {
         record.next.tid = to->tid;
     } else {
         record.next.untraced = 1;
-        name_untraced(next, &record.next.pid, &record.next.tid, record.name);
+        if (!to_is_kept)
+            name_untraced(next, &record.next.pid, &record.next.tid, record.name);
     }
     if (wanted & SWITCHES)
         send_scheduling(arguments, &record.head, sizeof record,
@@ -160,10 +185,38 @@ int on_switch(u64 *arguments) {
     return 0;
 }
 
+// A thread's memory can be read only while it has a CPU. So a wait that proved long gets its stack
+// just after the switch that ends it, when the thread is still where it waited.
+INLINE int take_late_stack(void *ctx) {
+    struct cpu *cpu = row(&cpus, 0);
+    if (!cpu || !cpu->owes_stack_since)
+        return 0;
+    u64 left_at = cpu->owes_stack_since;
+    cpu->owes_stack_since = 0;
+    struct thread *thread = traced_current();
+    if (!thread)
+        return 0;
+    struct head head = head_of(thread, LATE_STACK, sizeof head);
+    send_record(ctx, PROCESS_SLOT, &head, sizeof head, 1);
+    if (features() & REQUESTS) {
+        struct task_struct *task = get_current_task_btf();
+        struct registers registers;
+        struct call call;
+        read_user_mode(task, &registers, &call);
+        head.time = left_at;
+        name_file(&head, &call, file_type(task, &call));
+    }
+    return 0;
+}
+
+// On `sched_exit_tp`, which Linux has from 6.16, or else on the function `finish_task_switch`.
+SEC("raw_tp") int on_resume(void *ctx) { return take_late_stack(ctx); }
+SEC("kprobe") int on_resume_probe(void *ctx) { return take_late_stack(ctx); }
+
 // An interrupt's work is not the doing of the thread that it interrupted. The exception is a packet
 // sent to this machine, which its sender delivers in a soft interrupt.
 INLINE enum waker waker_of(struct cpu *cpu) {
-    u32 current = get_current_pid_tgid();
+    u32 current = get_current_task_btf()->pid;
     if (cpu->in_timer)
         return BY_TIMER;
     if (cpu->in_interrupt)
@@ -183,18 +236,28 @@ int on_waking(u64 *arguments) {
     // A thread that is woken before it has left its CPU never waits. Interrupts can be on then.
     if (arguments[0] == (u64)current)
         return 0;
+    u32 wanted = features();
+    u64 now = 0, kept_since = 0;
+    struct ledger_record *ledger = ledger_of(arguments[0]);
+    if (ledger) {
+        ledger->woken_at = now = clock_now();
+        kept_since = ledger->left_at;
+        if (kept_since ? now - kept_since < brief_wait : wanted & SUMS && !ledger->is_told)
+            return 0;
+    }
     struct thread *target = traced((void *)arguments[0]);
     struct cpu *cpu = row(&cpus, 0);
-    u32 wanted = features();
     if (!target || !cpu || !(wanted & WAKES))
         return 0;
+    now = now ?: clock_now();
     enum waker by = waker_of(cpu);
-    struct thread *waker = by == BY_THREAD ? traced(current) : 0;
-    struct wake_record record = {head_of(waker, WAKE, sizeof record), {target->pid, target->tid}};
+    struct thread *waker = by == BY_THREAD ? traced_current() : 0;
+    struct wake_record record = {head_at(now, waker, WAKE, sizeof record), {target->pid, target->tid}};
     record.head.detail = by;
     if (by == BY_THREAD && !waker)
         name_untraced(current, &record.head.pid, &record.head.tid, record.name);
-    int deserves_stack = target->wait_has_stack || record.head.time - target->blocked_at >= LONG_WAIT;
+    int deserves_stack = kept_since ? now - kept_since >= long_wait
+                                    : target->wait_has_stack || now - target->blocked_at >= long_wait;
     send_scheduling(arguments, &record.head, sizeof record,
                     waker && wanted & WAKE_STACKS && deserves_stack);
     return 0;
@@ -215,9 +278,8 @@ CONTEXT_HOOK(on_interrupt_entry, cpu->in_interrupt = 1)
 CONTEXT_HOOK(on_interrupt_exit, cpu->in_interrupt = 0)
 CONTEXT_HOOK(on_softirq_entry, cpu->softirq = arguments[0] + 1)
 CONTEXT_HOOK(on_softirq_exit, (cpu->softirq = 0, cpu->local_sender *= arguments[0] != NET_RX_SOFTIRQ))
-CONTEXT_HOOK(on_local_packet, cpu->local_sender = cpu->in_interrupt || cpu->softirq
-                                                      ? cpu->local_sender
-                                                      : get_current_pid_tgid())
+CONTEXT_HOOK(on_local_packet,
+             if (!cpu->in_interrupt && !cpu->softirq) cpu->local_sender = get_current_task_btf()->pid)
 
 // A CPU that goes offline loses its perf events for good. An empty record wakes the recorder, which
 // opens new ones as soon as the CPU is back.
@@ -247,7 +309,8 @@ INLINE void add_process(struct task_struct *child, u32 pid, u32 parent_pid, u64 
 SEC("raw_tp/sched_process_fork")
 int on_fork(u64 *arguments) {
     struct task_struct *task = (void *)arguments[1];
-    struct thread *parent = traced(get_current_task_btf());
+    close_ledger(arguments[1]);
+    struct thread *parent = traced_current();
     u32 pid = pid_of(task), tid = tid_of(task);
     if (!pid || pid == recorder_pid || (!parent && !whole_system))
         return 0;
@@ -269,6 +332,7 @@ INLINE int follow_exec(u64 *arguments, int stacks) {
         return 0;
     struct image image = {pid, process->image};
     map_delete(&interpreters, &image);
+    close_ledger(get_current_task());
     add_thread(task, pid);
     // The new program must be known even if there is no room for its thread.
     struct thread caller = {.pid = pid, .tid = pid};
@@ -297,6 +361,7 @@ INLINE int follow_exit(u64 *arguments, int stacks) {
     u32 pid = pid_of(task);
     struct process *process = map_lookup(&processes, &pid);
     u64 key = (u64)task;
+    close_ledger(get_current_task());
     if (process) {
         struct thread exiting = {.pid = pid, .tid = tid_of(task)};
         struct exit_record record = {head_of(&exiting, EXIT, sizeof record), task->exit_code};

@@ -5,7 +5,7 @@
 #include "stack.h"
 
 #define CPU_BUFFER_SIZE (256 << 10)
-#define LONGEST_BUFFERED 128
+#define LONGEST_BUFFERED 208
 
 // The positions only grow. A record that starts near the end goes on into the spare bytes.
 struct cpu_buffer {
@@ -13,14 +13,8 @@ struct cpu_buffer {
     u8 bytes[CPU_BUFFER_SIZE + LONGEST_BUFFERED];
 };
 
-// The loader makes it one for each CPU, and maps it.
-struct {
-    int (*type)[MAP_ARRAY];
-    int (*key_size)[sizeof(u32)];
-    int (*value_size)[sizeof(struct cpu_buffer)];
-    int (*max_entries)[1];
-    int (*map_flags)[MMAPABLE];
-} cpu_buffers SEC(".maps");
+// The loader makes it one for each CPU.
+MAPPED_ARRAY(cpu_buffers, struct cpu_buffer, 1);
 
 // The caller must run with interrupts off, so that a buffer has one writer at a time. They are off
 // in `sched_switch`, and in `sched_waking` unless a thread is woken while it still has this CPU.

@@ -32,13 +32,21 @@ enum { MAP_HASH = 1, MAP_ARRAY = 2, MAP_PERCPU_ARRAY = 6, MAP_RINGBUF = 27 };
         int (*max_entries)[entries];                   \
     } name SEC(".maps")
 
+// An array that the recorder maps into its own memory.
+#define MAPPED_ARRAY(name, value_type, entries)  \
+    struct {                                     \
+        int (*type)[MAP_ARRAY];                  \
+        int (*key_size)[sizeof(u32)];            \
+        int (*value_size)[sizeof(value_type)];   \
+        int (*max_entries)[entries];             \
+        int (*map_flags)[MMAPABLE];              \
+    } name SEC(".maps")
+
 static void *(*const map_lookup)(void *map, const void *key) = (void *)1;
 static long (*const map_update)(void *map, const void *key, const void *value, u64) = (void *)2;
 static long (*const map_delete)(void *map, const void *key) = (void *)3;
 static u64 (*const ktime_get_ns)(void) = (void *)5;
-static u32 (*const get_prandom_u32)(void) = (void *)7;
 static u32 (*const get_smp_processor_id)(void) = (void *)8;
-static u64 (*const get_current_pid_tgid)(void) = (void *)14;
 static long (*const get_stack)(void *ctx, void *buffer, u32 size, u64 flags) = (void *)67;
 static long (*const probe_read_user)(void *to, u32 size, u64 from) = (void *)112;
 static long (*const probe_read_kernel)(void *to, u32 size, const void *from) = (void *)113;
@@ -46,6 +54,7 @@ static long (*const probe_read_user_str)(void *to, u32 size, u64 from) = (void *
 static long (*const probe_read_kernel_str)(void *to, u32 size, const void *from) = (void *)115;
 static long (*const ringbuf_output)(void *ring, void *data, u64 size, u64 flags) = (void *)130;
 static u64 (*const ringbuf_query)(void *ring, u64 what) = (void *)134;
+static u64 (*const get_current_task)(void) = (void *)35;
 static struct task_struct *(*const get_current_task_btf)(void) = (void *)158;
 static long (*const format)(char *to, u32 size, const char *, u64 *data, u32 data_size) = (void *)165;
 static u64 (*const get_attach_cookie)(void *ctx) = (void *)174;
@@ -109,6 +118,12 @@ struct task_struct {
         probe_read_kernel(&value_, sizeof value_, &(field)); \
         value_;                                             \
     })
+
+// Its bits look random, though the numbers are times or addresses that lie close together.
+INLINE u32 scramble(u64 number) {
+    number *= 0x9e3779b97f4a7c15;
+    return (number ^ number >> 32) * 0x9e3779b97f4a7c15 >> 32;
+}
 
 // A word of the traced process's memory, or 0.
 INLINE u64 user_word(u64 address) {

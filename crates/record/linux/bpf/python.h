@@ -91,6 +91,7 @@ INLINE int find_state(u32 index, struct walk *walk, struct thread *thread, u64 n
     }
     thread->state = walk->state;
     thread->interpreter = walk->interpreter;
+    thread->gil_size = layout->gil_size;
     thread->gil = layout->runtime_gil != ABSENT ? walk->python.runtime + layout->runtime_gil
                                                 : user_word(walk->interpreter + layout->interpreter_gil);
     return 1;

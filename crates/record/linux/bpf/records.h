@@ -2,7 +2,9 @@
 #pragma once
 #include "kernel.h"
 
-enum kind { SAMPLE = 1, SWITCH, WAKE, FORK, EXEC, EXIT, TRACEPOINT, CODE, PRESENT, SOCKET, FILE, JOB };
+enum kind {
+    SAMPLE = 1, SWITCH, WAKE, FORK, EXEC, EXIT, TRACEPOINT, CODE, PRESENT, SOCKET, FILE, JOB, LEDGER, LATE_STACK,
+};
 
 // A record is a head, `body` bytes that depend on its kind, and perhaps a stack.
 struct head {
@@ -52,6 +54,32 @@ struct wake_record {
     struct head head;
     struct other target;
     char name[16];
+};
+
+// stackloom_model::WaitReason.
+enum reason { OTHER, SLEEP, LOCK, GIL, IO, NETWORK, PIPE_WAIT, POLL, CHILD, PAGE_FAULT, PREEMPTED, REASONS };
+
+struct sum {
+    u32 count, blocked, runnable;
+};
+
+// What a thread did without a record of its own. `detail` says that a LATE_STACK will follow.
+struct ledger_record {
+    struct head head;
+    // The wait that it is in, unless `left_at` is 0. The wake may be an earlier wait's.
+    u64 left_at, woken_at;
+    // The start of the first of the summed waits, or 0.
+    u64 since;
+    // When the last wait began that was sent at once, and whether that is going on.
+    u64 told_at;
+    u8 is_told;
+    // Of the wait at `left_at`.
+    u8 reason;
+    u16 cpu;
+    u32 kernel_tid;
+    u64 gil;
+    u32 gil_size;
+    struct sum sums[REASONS];
 };
 
 struct fork_record {
@@ -138,6 +166,8 @@ enum feature {
     PROCESS_STACKS = 1 << 4,
     THREAD_STACKS = 1 << 5,
     REQUESTS = 1 << 6,
+    SUMS = 1 << 14,
+    LATE_STACKS = 1 << 15,
 };
 
 // What the recorder may change while it runs.
@@ -162,6 +192,8 @@ struct process {
     u64 mm;
     // A launched command is traced from its exec on.
     u64 awaits_exec;
+    // Where its GIL lies, once a stack has shown that.
+    u64 gil, gil_size;
 };
 
 struct image {

@@ -42,7 +42,7 @@ INLINE struct transfer_call transfer_call(i64 number) {
 
 // Far cheaper than `traced`, for the hooks that all other processes pay for too.
 INLINE int is_surely_untraced(void) {
-    u32 pid = get_current_pid_tgid() >> 32;
+    u32 pid = get_current_task_btf()->tgid;
     return !pid_namespace && !map_lookup(&processes, &pid);
 }
 

@@ -64,6 +64,10 @@ GLOBAL int append_user_stack(u32 index, u64 at, u32 kind) {
     scratch->walk.frames = scratch->walk.cut = 0;
     scratch->walk.task_name.number = scratch->walk.task_name.length = 0;
     walk_python(index, scratch, thread, &image);
+    if (!process->gil) {
+        process->gil_size = thread->gil_size;
+        process->gil = thread->gil;
+    }
 
     struct stack_head *stack = (void *)&scratch->record[at_most(at, MAX_BODY + 64)];
     struct call call;

@@ -6,6 +6,7 @@
 volatile const u32 pid_namespace = 0; // Its inode, or 0 for the initial one.
 volatile const u32 recorder_pid = 0;
 volatile const u32 whole_system = 0;
+volatile const u32 is_light = 0; // The recorder is woken only when the ring fills.
 volatile const u32 ring_size = 0;
 volatile const i64 clock_offset = 0; // Of the recorder's time namespace.
 
@@ -18,13 +19,20 @@ struct thread {
     u32 kernel_tid;
     u32 wait_has_stack;
     u64 blocked_at;
-    // Its last known Python thread state, with that state's interpreter and GIL.
-    u64 state, interpreter, gil;
+    // It must not open another ledger.
+    u32 is_ending;
+    // Its last known Python thread state, with that state's GIL and interpreter.
+    u32 gil_size;
+    u64 gil, state, interpreter;
     u64 next_full_search;
 };
 
 struct cpu {
     u64 last_wakeup;
+    // The address of its idle task, once that has been seen.
+    u64 idle;
+    // When the long wait began that the thread which is getting this CPU has no stack of, or 0.
+    u64 owes_stack_since;
     // The thread that has just sent a packet to this machine.
     u32 local_sender;
     // One more than the number of the soft interrupt that is running.
@@ -53,6 +61,10 @@ INLINE void *row(void *array, u32 index) {
     return map_lookup(array, &index);
 }
 
+INLINE u64 clock_now(void) {
+    return ktime_get_ns() + clock_offset;
+}
+
 INLINE u32 features(void) {
     struct control *settings = row(&control, 0);
     return settings ? settings->features : 0;
@@ -72,7 +84,7 @@ INLINE long send(struct head *record, u64 size, int in_coroutine) {
     u64 calm = record->time - cpu->last_wakeup;
     // The name of a new thread, or of an asyncio task, must be read while that lives.
     int fleeting = record->kind == FORK || in_coroutine;
-    int urgent = record->kind == EXEC || (fleeting && calm > 20000000) ||
+    int urgent = (!is_light && (record->kind == EXEC || (fleeting && calm > 20000000))) ||
                  (calm > 1000000 && ringbuf_query(&ring, RB_AVAIL_DATA) > ring_size / 8);
     if (urgent)
         cpu->last_wakeup = record->time;
@@ -108,9 +120,7 @@ INLINE struct thread *add_thread(struct task_struct *task, u32 pid) {
     return map_lookup(&threads, &key);
 }
 
-// Null unless the task is traced.
-INLINE struct thread *traced(struct task_struct *task) {
-    u32 kernel_tid = KERNEL(task->pid);
+INLINE struct thread *traced_as(struct task_struct *task, u32 kernel_tid) {
     if (!kernel_tid)
         return 0;
     u64 key = (u64)task;
@@ -127,9 +137,20 @@ INLINE struct thread *traced(struct task_struct *task) {
     return thread;
 }
 
-INLINE struct head head_of(struct thread *thread, enum kind kind, u32 record_size) {
+// Null unless the task is traced.
+INLINE struct thread *traced(struct task_struct *task) {
+    return traced_as(task, KERNEL(task->pid));
+}
+
+// The same, and cheaper, since the current task can be read without a helper.
+INLINE struct thread *traced_current(void) {
+    struct task_struct *task = get_current_task_btf();
+    return traced_as(task, task->pid);
+}
+
+INLINE struct head head_at(u64 time, struct thread *thread, enum kind kind, u32 record_size) {
     return (struct head){
-        .time = ktime_get_ns() + clock_offset,
+        .time = time,
         .pid = thread ? thread->pid : 0,
         .tid = thread ? thread->tid : 0,
         .body = record_size - sizeof(struct head),
@@ -137,4 +158,8 @@ INLINE struct head head_of(struct thread *thread, enum kind kind, u32 record_siz
         .kind = kind,
         .untraced = !thread,
     };
+}
+
+INLINE struct head head_of(struct thread *thread, enum kind kind, u32 record_size) {
+    return head_at(clock_now(), thread, kind, record_size);
 }

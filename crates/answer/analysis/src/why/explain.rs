@@ -329,7 +329,7 @@ impl<'a> Explainer<'a> {
             let wait = &log.waits[index as usize];
             *slot(&mut stacks, wait.stack) += span.1 - span.0;
             let has_rivals = nanos >= self.negligible && throttled_to_millicpus.is_none();
-            let Some(cpu) = wait.cpu.filter(|_| has_rivals) else { continue };
+            let Some(cpu) = wait.cpu.filter(|_| has_rivals && !wait.is_summed()) else { continue };
             for (thread, turn) in self.timeline.turns(cpu, span, slot(&mut passed, cpu)) {
                 // An idle CPU takes a moment to wake up.
                 let Some(thread) = thread else { continue };

@@ -2,7 +2,7 @@
 
 use stackloom_model::{Collector, Loss, Nanos, StackId, ThreadId, Waker};
 
-/// `LONG_WAIT` in `bpf/capture.c`.
+/// A wait of this length gets its stacks whatever the budget.
 pub const LONG_WAIT: Nanos = 20_000_000;
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -29,6 +29,8 @@ pub enum Missing {
     Nothing,
     Stack,
     PythonFrames,
+    /// The stack will be taken when the wait ends, if that is long by then.
+    StackForNow,
 }
 
 /// The last time that a thread lost its CPU within a system call.

@@ -12,7 +12,7 @@ use stackloom_model::Nanos;
 use super::records::Head;
 
 const CPU_BUFFER_SIZE: usize = 256 << 10;
-const LONGEST_BUFFERED: usize = 128;
+const LONGEST_BUFFERED: usize = 208;
 
 #[repr(C)]
 struct CpuBuffer {

@@ -13,9 +13,10 @@ use super::request_tasks::RequestTasks;
 use super::requests::{Requests, Traffic};
 use super::scheduling::Scheduling;
 use super::stacks::StackNamer;
+use super::summing::Summing;
 use crate::exit::process_end;
 use crate::thread_copy::Position;
-use crate::{Options, Stacks, SystemEvent};
+use crate::{Economy, Options, Stacks, SystemEvent};
 
 const BRIEF_PROGRAM: Nanos = 40_000_000;
 /// After one new thread or task, others are expected for this long.
@@ -29,6 +30,7 @@ pub struct Decoder {
     pub family: Family,
     pub stacks: StackNamer,
     pub scheduling: Scheduling,
+    pub summing: Summing,
     pub probes: Vec<Probe>,
     pub presents: Presents,
     pub requests: Requests,
@@ -49,6 +51,7 @@ impl Decoder {
             family,
             stacks,
             scheduling: Scheduling::default(),
+            summing: Summing::new(options.economy),
             probes,
             presents: Presents::default(),
             requests: Requests::default(),
@@ -63,10 +66,22 @@ impl Decoder {
 
     pub fn decode(&mut self, Record { head, body, stack }: Record, out: &mut Collector) {
         let (pid, tid, time) = (head.pid, head.tid, head.time);
+        let follows_starts = self.options.economy != Economy::Light;
         match body {
+            Body::Ledger(ledger) => {
+                return self.summing.read(
+                    head,
+                    ledger,
+                    &mut self.scheduling,
+                    &mut self.family,
+                    out,
+                );
+            }
             Body::Exit { .. } if !self.family.processes.contains_key(&pid) => return,
             Body::Exec { command } => {
-                self.attentive_until = self.attentive_until.max(time + BRIEF_PROGRAM);
+                if follows_starts {
+                    self.attentive_until = self.attentive_until.max(time + BRIEF_PROGRAM);
+                }
                 self.requests.end_process(pid, time, out);
                 // The stack must be read against the new program, so its start is recorded after.
                 let stack = stack
@@ -79,7 +94,9 @@ impl Decoder {
             // Unlike the others, this does not show that the thread is running.
             Body::File(path) => {
                 let thread = self.family.thread(pid, tid, time, out).id;
-                return self.blocked_files.push(head, path, thread, out);
+                // That of a wait from a ledger comes when the wait has ended.
+                let head = Head { time: time.max(self.summing.promised()), ..*head };
+                return self.blocked_files.push(&head, path, thread, out);
             }
             _ => {}
         }
@@ -97,7 +114,7 @@ impl Decoder {
         if lacks_python && !matches!(body, Body::Switch(_)) {
             out.lose(Loss::MissingPythonFrames, 1, time, time);
         }
-        if !position.task.is_none() || matches!(body, Body::Fork(_)) {
+        if !position.task.is_none() || follows_starts && matches!(body, Body::Fork(_)) {
             self.attentive_until = time + MORE_TO_COME;
         }
         let stack_for =
@@ -160,7 +177,8 @@ impl Decoder {
                 self.family.thread(pid, tid, time, out);
                 self.requests.follow_job(head, bytes, out)
             }
-            Body::Exec { .. } | Body::Code(..) | Body::File(_) => {}
+            Body::LateStack => self.summing.add_late_stack(head, position, &mut self.family, out),
+            Body::Exec { .. } | Body::Code(..) | Body::File(_) | Body::Ledger(_) => {}
         }
     }
 

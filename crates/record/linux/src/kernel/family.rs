@@ -4,7 +4,7 @@ use std::io::ErrorKind;
 
 use anyhow::Result;
 use rustc_hash::FxHashMap;
-use stackloom_model::{Collector, Event, Generation, Kind, Nanos, StackId, ThreadId};
+use stackloom_model::{Collector, Event, Kind, Nanos, PerGeneration, StackId, ThreadId};
 use stackloom_resolve::linux::Files;
 use stackloom_resolve::{Mapped, Resolver};
 
@@ -42,6 +42,10 @@ pub struct Thread {
     pub activity: Activity,
     pub preemption: Option<Preemption>,
     pub map_call: StackId,
+    /// The start of the last stretch that was read from its ledger.
+    pub ledger_stretch: Nanos,
+    /// The waits that its ledger has held up to this time have been read.
+    pub ledger_wait: Nanos,
 }
 
 /// Which of the events that this module knows of are recorded.
@@ -62,8 +66,8 @@ pub struct Family {
     pub files: Files,
     /// Some process has looked like a worker of Celery's.
     pub has_celery: bool,
-    /// That of the ids in `threads`.
-    generation: Generation,
+    /// Stands for the ids in `threads` and `types`.
+    ids: PerGeneration<()>,
 }
 
 impl Family {
@@ -78,7 +82,7 @@ impl Family {
             targets,
             files,
             has_celery: false,
-            generation: Generation::default(),
+            ids: PerGeneration::default(),
         }
     }
 
@@ -173,16 +177,14 @@ impl Family {
 
     /// Call it at each poll: the recording may have started its tables afresh.
     pub fn renew_ids(&mut self, out: &Collector) {
-        if self.generation == out.names.generation() {
-            return;
-        }
-        self.generation = out.names.generation();
-        self.types = SystemTypes::default();
-        for (tid, thread) in &mut self.threads {
-            thread.id = out.threads.get(tid).copied().unwrap_or_default();
-            thread.map_call = StackId::NONE;
-            thread.activity.forget_ids();
-        }
+        self.ids.get_or_renew(&out.names, |()| {
+            self.types = SystemTypes::default();
+            for (tid, thread) in &mut self.threads {
+                thread.id = out.threads.get(tid).copied().unwrap_or_default();
+                thread.map_call = StackId::NONE;
+                thread.activity.forget_ids();
+            }
+        });
     }
 
     pub fn apply(&mut self, notice: Notice, time: Nanos, out: &mut Collector) {

@@ -12,6 +12,7 @@ mod drivers;
 mod family;
 mod handlers;
 mod interpreter_watcher;
+mod ledgers;
 mod opaque_requests;
 mod perf;
 mod presents;
@@ -26,6 +27,7 @@ mod scheduling;
 mod sideband;
 mod stack_budget;
 mod stacks;
+mod summing;
 mod targets;
 mod tracefs;
 
@@ -37,7 +39,7 @@ use aya::maps::{Array, MapData, RingBuf};
 use stackloom_model::{Capture, Collector, Loss, Nanos};
 
 use crate::cgroup::Members;
-use crate::{Options, Stacks, SystemEvent, Target, now, procfs};
+use crate::{Economy, Options, Stacks, SystemEvent, Target, now, procfs};
 use clock::LATENESS;
 use counts::Counts;
 use cpu_buffers::CpuBuffers;
@@ -45,6 +47,7 @@ use decoder::Decoder;
 pub use drivers::print_present_functions;
 use family::{Family, Shown};
 use interpreter_watcher::InterpreterWatcher;
+use ledgers::Ledgers;
 use perf::Waiter;
 use probes::Attached;
 use program::Program;
@@ -53,12 +56,18 @@ pub use requests::REQUESTS_PROVIDER;
 pub use requirements::Obstacle;
 use sideband::{Notice, NoticeReader, Sideband};
 use stacks::StackNamer;
+use summing::Summing;
 pub use tracefs::tracepoints_matching;
 
 /// One poll decodes no more than this, so that batches stay small under any load.
 const MAX_RECORDS: usize = 32_768;
 /// Polls are this frequent while the decoder asks for it, or while waits come without a stack.
 const ATTENTIVE: Nanos = 10_000_000;
+const ATTENTIVE_IF_LIGHT: Nanos = 25_000_000;
+/// Under `Default.Light`, at most one brief wait in this many is drawn for its stacks,
+const LIGHT_STACK_INTERVAL: u32 = 64;
+/// and past the budget this many times fewer than otherwise.
+const LIGHT_STACK_DIVISOR: u32 = 16;
 const LEAST_WAIT: Nanos = 1_000_000;
 const CATCH_UP_INTERVAL: Nanos = 1_000_000_000;
 
@@ -71,6 +80,9 @@ pub struct KernelCapture {
     ring: RingBuf<MapData>,
     ring_size: u64,
     cpu_buffers: CpuBuffers,
+    ledgers: Ledgers,
+    /// Whether late stacks have been asked of the kernel, which is done once.
+    has_tried_late_stacks: bool,
     sideband: Sideband,
     notices: NoticeReader,
     waiter: Waiter,
@@ -111,13 +123,18 @@ impl KernelCapture {
         perf::raise_priority();
         let probes = probes::plan(options)?;
         let ring_size = ring_size(options, perf::online_cpus()?.len() as u64);
-        let (mut program, maps) =
-            Program::load(targets.contains(&Target::System), ring_size as u32, probes.len())?;
+        let (mut program, maps) = Program::load(
+            targets.contains(&Target::System),
+            options.economy,
+            ring_size as u32,
+            probes.len(),
+        )?;
         let mut hooks = vec!["on_fork", "on_sample"];
         if options.switches.or(options.wakes).is_some() {
             hooks.extend(["on_switch", "on_waking"]);
         }
         hooks.extend(options.requests.then_some("on_socket_transfer"));
+        hooks.extend((options.economy == Economy::Light).then_some("on_resume"));
         program.prepare(&hooks);
         program
             .follow_processes([options.processes, options.threads].contains(&Some(Stacks::With)))?;
@@ -139,6 +156,8 @@ impl KernelCapture {
             ring: maps.ring,
             ring_size,
             cpu_buffers: maps.cpu_buffers,
+            ledgers: maps.ledgers,
+            has_tried_late_stacks: false,
             sideband,
             notices,
             waiter,
@@ -244,7 +263,33 @@ impl KernelCapture {
             self.notes.push(format!("requests and outbound calls are not recorded: {error:#}"));
         }
         self.attach_probes()?;
+        self.economise(if self.asked.economy == Economy::Light { 1 } else { self.stack_interval });
         self.write_control()
+    }
+
+    /// Settles how much the hooks leave out, given the interval of stacks that the budget asks for.
+    /// Says whether that has changed.
+    fn economise(&mut self, interval: u32) -> bool {
+        let Decoder { options, scheduling, summing, .. } = &mut self.decoder;
+        let (sums, interval) = match options.economy {
+            Economy::Off => (false, interval),
+            Economy::InStorms => (scheduling.budget.is_storm() && interval > 1, interval),
+            Economy::Light => (true, interval.saturating_mul(LIGHT_STACK_DIVISOR)),
+        };
+        let sums = sums && options.switches.is_some();
+        let least = if options.economy == Economy::Light { LIGHT_STACK_INTERVAL } else { 1 };
+        let interval = interval.clamp(least, 1 << 20);
+        if sums && !std::mem::replace(&mut self.has_tried_late_stacks, true) {
+            let followed = self.program.follow_resumptions();
+            scheduling.has_late_stacks = followed.is_ok();
+            if let (Err(error), Economy::Light) = (followed, options.economy) {
+                self.notes.push(format!("a wait of less than 20 ms may lack its stack: {error:#}"));
+            }
+        }
+        let has_changed = (sums, interval) != (summing.is_on(), self.stack_interval);
+        summing.turn(sums);
+        self.stack_interval = interval;
+        has_changed
     }
 
     fn attach_probes(&mut self) -> Result<()> {
@@ -275,7 +320,7 @@ impl KernelCapture {
     }
 
     fn write_control(&mut self) -> Result<()> {
-        let options = &self.decoder.options;
+        let Decoder { options, scheduling, summing, .. } = &self.decoder;
         let flag = |on: bool, bit: u32| if on { bit } else { 0 };
         let with = Some(Stacks::With);
         let features = flag(options.switches.is_some(), feature::SWITCHES)
@@ -284,6 +329,8 @@ impl KernelCapture {
             | flag(options.wakes == with, feature::WAKE_STACKS)
             | flag(options.processes == with, feature::PROCESS_STACKS)
             | flag(options.threads == with, feature::THREAD_STACKS)
+            | flag(summing.is_on(), feature::SUMS)
+            | flag(options.switches == with && scheduling.has_late_stacks, feature::LATE_STACKS)
             | flag(options.requests, feature::REQUESTS);
         Ok(self.control.set(0, Control { features, stack_interval: self.stack_interval }, 0)?)
     }
@@ -291,8 +338,12 @@ impl KernelCapture {
     fn wait(&mut self, patience: Duration) {
         let time = now();
         let mut patience = patience.as_nanos() as Nanos;
-        if self.stack_interval > 1 || time < self.decoder.attentive_until {
+        let Decoder { scheduling, summing, options, attentive_until, .. } = &self.decoder;
+        if self.stack_interval > 1 && !(summing.is_on() && scheduling.has_late_stacks) {
             patience = patience.min(ATTENTIVE);
+        } else if time < *attentive_until {
+            let is_light = options.economy == Economy::Light;
+            patience = patience.min(if is_light { ATTENTIVE_IF_LIGHT } else { ATTENTIVE });
         }
         if let Some(due) = self.decoder.scheduling.next_reading(&self.decoder.family) {
             patience = patience.min(due.saturating_sub(time).max(LEAST_WAIT));
@@ -346,6 +397,21 @@ impl KernelCapture {
         }
     }
 
+    /// Empties the ledgers, and reads the waits whose stacks will not come any more.
+    fn read_last_waits(&mut self, out: &mut Collector) {
+        self.decoder.family.renew_ids(out);
+        let search = Summing::search_last(&self.ledgers);
+        self.drained = Drained::default();
+        self.drain(out);
+        let Decoder { family, stacks, scheduling, summing, .. } = &mut self.decoder;
+        summing.apply(search, scheduling, family, out);
+        scheduling.admit_lingering(Nanos::MAX, family);
+        if scheduling.read_long_waits(&mut stacks.observer, family, out) {
+            self.drain(out);
+            self.decoder.scheduling.confirm_long_waits(&mut self.decoder.family, out);
+        }
+    }
+
     fn account_for_losses(&mut self, time: Nanos, out: &mut Collector) -> Result<()> {
         let new = self.counts.take()?;
         out.lose(Loss::KernelBufferFull, new.ring_was_full, self.polled_at, time);
@@ -389,10 +455,15 @@ impl Capture for KernelCapture {
         }
         self.adopt_newcomers(out);
         self.drained = Drained::default();
+        let search = self.decoder.summing.search(&self.ledgers, &self.decoder.family);
         let mut reached = self.drain(out);
         self.decoder.presents.update(&self.decoder.family, &mut self.program, out);
 
-        let Decoder { family, stacks, scheduling, .. } = &mut self.decoder;
+        let Decoder { family, stacks, scheduling, summing, .. } = &mut self.decoder;
+        if let Some(search) = search.filter(|_| self.drained.records < MAX_RECORDS) {
+            summing.apply(search, scheduling, family, out);
+        }
+        scheduling.admit_lingering(reached, family);
         if self.drained.records < MAX_RECORDS
             && scheduling.read_long_waits(&mut stacks.observer, family, out)
         {
@@ -407,13 +478,15 @@ impl Capture for KernelCapture {
             stacks.observer.sample_tasks(&mut family.resolver, out, event_type, now());
         }
         let interval = scheduling.budget.update(reached);
-        if std::mem::replace(&mut self.stack_interval, interval) != interval {
+        if self.economise(interval) {
             self.write_control()?;
         }
         self.account_for_losses(now(), out)?;
         self.follow_celery();
         self.notes.drain(..).for_each(|note| out.note(note));
-        Ok(self.decoder.requests.settle(first_new, reached.saturating_sub(LATENESS), out))
+        let reached = reached.saturating_sub(LATENESS);
+        let horizon = self.decoder.requests.settle(first_new, reached, out);
+        Ok(horizon.min(self.decoder.summing.settle(reached, out)))
     }
 
     fn set_enabled(&mut self, provider: &str, enabled: bool) -> Result<bool> {
@@ -457,8 +530,11 @@ impl Capture for KernelCapture {
     fn finish(&mut self, out: &mut Collector) -> Result<()> {
         // The kernel takes its time to detach hooks, so they are silenced now and dropped later.
         self.set_presents(false);
-        let options = &mut self.decoder.options;
+        self.read_last_waits(out);
+        let Decoder { options, summing, .. } = &mut self.decoder;
         (options.switches, options.wakes) = (None, None);
+        options.economy = Economy::Off;
+        summing.turn(false);
         self.control.set(0, Control { features: 0, stack_interval: 1 }, 0)?;
         for (index, probe) in self.decoder.probes.iter_mut().enumerate() {
             probe.settings.enabled = 0;

@@ -3,17 +3,20 @@
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use aya::maps::{Array, Map, MapData, MapError, RingBuf};
-use aya::programs::{self, FExit, ProgramFd, RawTracePoint};
+use aya::programs::{self, FExit, KProbe, ProgramFd, RawTracePoint};
 use aya::{Btf, Ebpf, EbpfLoader};
 
 use super::clock;
 use super::counts::Counts;
 use super::cpu_buffers::CpuBuffers;
+use super::ledgers::{self, Ledgers};
 use super::perf::{PerfEvent, errno_of};
 use super::records::{Control, Probe};
+use super::summing::Thresholds;
 use super::targets::Targets;
+use crate::Economy;
 
 #[cfg(target_arch = "x86_64")]
 const OBJECT: &[u8] = aya::include_bytes_aligned!("../../bpf/capture-x86_64.o");
@@ -55,6 +58,7 @@ pub struct Maps {
     pub counts: Counts,
     pub ring: RingBuf<MapData>,
     pub cpu_buffers: CpuBuffers,
+    pub ledgers: Ledgers,
     pub targets: Targets,
     pub sent_code: Array<MapData, [u64; 4]>,
     pub symbols: KernelSymbols,
@@ -99,14 +103,24 @@ impl KernelSymbols {
 }
 
 impl Program {
-    pub fn load(whole_system: bool, ring_size: u32, probes: usize) -> Result<(Self, Maps)> {
+    pub fn load(
+        whole_system: bool,
+        economy: Economy,
+        ring_size: u32,
+        probes: usize,
+    ) -> Result<(Self, Maps)> {
         let namespace = match std::fs::metadata("/proc/self/ns/pid")?.ino() {
             INITIAL_PID_NAMESPACE => 0,
             inode => inode as u32,
         };
         let cpus = aya::util::nr_cpus().map_err(|(_, error)| error)? as u32;
         let clock_offset = clock::namespace_offset();
+        let thresholds = Thresholds::of(economy);
         let ebpf = EbpfLoader::new()
+            .override_global("is_light", &u32::from(economy == Economy::Light), true)
+            .override_global("brief_wait", &thresholds.brief, true)
+            .override_global("long_wait", &thresholds.long, true)
+            .override_global("call_reasons", &ledgers::call_reasons(), true)
             .override_global("pid_namespace", &namespace, true)
             .override_global("recorder_pid", &std::process::id(), true)
             .override_global("whole_system", &u32::from(whole_system), true)
@@ -119,15 +133,13 @@ impl Program {
             .load(OBJECT)
             .context("cannot load the BPF program")?;
         let mut program = Self { ebpf, hooked: Vec::new() };
-        let Some(Map::Array(cpu_buffers)) = program.ebpf.take_map("cpu_buffers") else {
-            bail!("no BPF map cpu_buffers")
-        };
         let maps = Maps {
             control: program.map("control")?,
             probes: program.map("probes")?,
             counts: Counts::new(program.map("counts")?),
             ring: program.map("ring")?,
-            cpu_buffers: CpuBuffers::new(cpu_buffers, cpus)?,
+            cpu_buffers: CpuBuffers::new(program.array("cpu_buffers")?, cpus)?,
+            ledgers: Ledgers::new(program.array("ledger_owners")?, program.array("ledgers")?)?,
             targets: Targets {
                 processes: program.map("processes")?,
                 interpreters: program.map("interpreters")?,
@@ -143,6 +155,12 @@ impl Program {
 
     fn map<T: TryFrom<Map, Error = MapError>>(&mut self, name: &str) -> Result<T> {
         Ok(self.ebpf.take_map(name).with_context(|| format!("no BPF map {name}"))?.try_into()?)
+    }
+
+    /// One that the recorder maps.
+    fn array(&mut self, name: &str) -> Result<MapData> {
+        let Some(Map::Array(array)) = self.ebpf.take_map(name) else { bail!("no BPF map {name}") };
+        Ok(array)
     }
 
     /// Has the kernel verify these hooks side by side. A failure shows when the hook is attached.
@@ -162,6 +180,20 @@ impl Program {
 
     pub fn follow_switches(&mut self) -> Result<()> {
         self.hook("on_switch", "sched_switch")
+    }
+
+    /// Hooks the moment after a switch, when the new thread's memory can be read.
+    pub fn follow_resumptions(&mut self) -> Result<()> {
+        match self.hook("on_resume", "sched_exit_tp") {
+            Err(error) if errno_of(&error) == Some(libc::ENOENT) => {}
+            hooked => return hooked,
+        }
+        let probe: &mut KProbe = self.loaded("on_resume_probe")?.try_into()?;
+        // Compilers give the function an ending when they specialise it.
+        let names = ["", ".isra.0", ".constprop.0"].map(|end| format!("finish_task_switch{end}"));
+        let is_attached = names.iter().any(|name| probe.attach(name, 0).is_ok());
+        ensure!(is_attached, "this kernel has neither sched_exit_tp nor kprobes");
+        Ok(())
     }
 
     pub fn follow_wakes(&mut self) -> Result<()> {
@@ -251,6 +283,7 @@ fn load(program: &mut programs::Program) -> Result<(), programs::ProgramError> {
         programs::Program::RawTracePoint(program) => program.load(),
         programs::Program::PerfEvent(program) => program.load(),
         programs::Program::TracePoint(program) => program.load(),
+        programs::Program::KProbe(program) => program.load(),
         programs::Program::UProbe(program) => program.load(),
         _ => Err(programs::ProgramError::UnexpectedProgramType),
     }

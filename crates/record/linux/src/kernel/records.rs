@@ -27,6 +27,11 @@ shared_with_bpf! {
         registers: UserRegisters,
     }
     pub struct WakeBody { target: Other, name: [u8; 16] }
+    pub struct Sum { count: u32, blocked: u32, runnable: u32 }
+    pub struct LedgerBody {
+        left_at: u64, woken_at: u64, since: u64, told_at: u64, is_told: u8, reason: u8, cpu: u16,
+        kernel_tid: u32, gil: u64, gil_size: u32, sums: [Sum; 11],
+    }
     pub struct SocketBody {
         inode: u64, descriptor: u32, size: u32, call: u16, copied: u16, family: u16, port: u16,
         end: [u8; 8], end_size: u8, is_send: u8, is_accepted: u8, address: [u8; 109],
@@ -43,7 +48,7 @@ shared_with_bpf! {
     pub struct Frame { code: u64, offset: i32, gc: u32, address: u64, entry: u64 }
     pub struct Control { features: u32, stack_interval: u32 }
     pub struct Probe { enabled: u16, stack: u16, size: u16, relative_fields: u16, dynamic_fields: [u16; 12] }
-    pub struct ProcessEntry { image: u64, mm: u64, awaits_exec: u64 }
+    pub struct ProcessEntry { image: u64, mm: u64, awaits_exec: u64, gil: u64, gil_size: u64 }
     pub struct Image { pid: u64, image: u64 }
     pub struct InterpreterEntry { runtime: u64, layout: Layout }
 }
@@ -71,6 +76,8 @@ pub mod feature {
     pub const PROCESS_STACKS: u32 = 1 << 4;
     pub const THREAD_STACKS: u32 = 1 << 5;
     pub const REQUESTS: u32 = 1 << 6;
+    pub const SUMS: u32 = 1 << 14;
+    pub const LATE_STACKS: u32 = 1 << 15;
 }
 
 pub struct Record<'a> {
@@ -92,6 +99,8 @@ pub enum Body<'a> {
     Socket(&'a SocketBody, &'a [u8]),
     File(&'a [u8]),
     Job(&'a [u8]),
+    Ledger(&'a LedgerBody),
+    LateStack,
 }
 
 pub struct CopiedStack<'a> {
@@ -138,6 +147,8 @@ impl<'a> Record<'a> {
             }
             11 => Body::File(body),
             12 => Body::Job(body),
+            13 => Body::Ledger(take(&mut body)?),
+            14 => Body::LateStack,
             _ => return None,
         };
         Some(Self { head, body, stack: CopiedStack::parse(bytes) })

@@ -19,6 +19,8 @@ use crate::waits::Wait;
 
 /// A wait is read when it is this old, which leaves time to do so before it can end as a long one.
 const READ_AFTER: Nanos = 14_000_000;
+/// One that will get its stack when it ends is read only so that a wait without end has one too.
+const READ_LINGERING_AFTER: Nanos = 250_000_000;
 /// The ring fills meanwhile, so a crowd of threads is read over several polls.
 const LONGEST_READING: Nanos = 5_000_000;
 
@@ -26,6 +28,7 @@ const LONGEST_READING: Nanos = 5_000_000;
 struct Unread {
     tid: u32,
     since: Nanos,
+    due: Nanos,
     registers: Option<Registers>,
 }
 
@@ -37,8 +40,12 @@ pub struct Scheduling {
     /// Without the hooks on interrupts, a thread that seems to wake another may be a bystander.
     pub sees_interrupts: bool,
     /// Of a wait that began before this, no switch was seen.
-    watched_since: Nanos,
+    pub watched_since: Nanos,
+    /// Whether the hooks can take the stack of a wait as it ends.
+    pub has_late_stacks: bool,
     unread: VecDeque<Unread>,
+    /// Those that are due much later.
+    lingering: VecDeque<Unread>,
     read: Vec<(Unread, Nanos, Seen)>,
 }
 
@@ -100,7 +107,7 @@ impl Scheduling {
         } else {
             let lacks_stack = self.switch_stacks && position.stack.is_none();
             if self.switch_stacks {
-                self.budget.demand();
+                self.budget.demand(1);
                 weight = if lacks_stack { 0 } else { body.next.weight };
             }
             if lacks_stack {
@@ -134,6 +141,7 @@ impl Scheduling {
                 self.unread.push_back(Unread {
                     tid: head.tid,
                     since: time,
+                    due: time + READ_AFTER,
                     registers: Some(body.registers.into()),
                 });
             }
@@ -176,6 +184,39 @@ impl Scheduling {
         });
     }
 
+    /// Counts waits from a ledger, with their wakes, as demands on the budget.
+    pub fn demand_for(&mut self, waits: u64, reason: WaitReason) {
+        let wakes = if reason == WaitReason::Preempted { 0 } else { waits };
+        self.budget.demand(waits + wakes);
+    }
+
+    pub fn lacked_by_ledger_wait(&self) -> Missing {
+        match (self.switch_stacks, self.has_late_stacks) {
+            (false, _) => Missing::Nothing,
+            (true, true) => Missing::StackForNow,
+            (true, false) => Missing::Stack,
+        }
+    }
+
+    /// Has a wait from a ledger read, if it lasts.
+    pub fn read_later(&mut self, tid: u32, since: Nanos) {
+        let (queue, delay) = match self.lacked_by_ledger_wait() {
+            Missing::Nothing => return,
+            Missing::StackForNow => (&mut self.lingering, READ_LINGERING_AFTER),
+            _ => (&mut self.unread, READ_AFTER),
+        };
+        queue.push_back(Unread { tid, since, due: since + delay, registers: None });
+    }
+
+    /// Makes the lingering waits that are due at `time` the next to be read. They wake nobody.
+    pub fn admit_lingering(&mut self, time: Nanos, family: &Family) {
+        while let Some(wait) = self.lingering.pop_front_if(|wait| wait.due <= time) {
+            if wait.goes_on(family) {
+                self.unread.push_front(Unread { due: 0, ..wait });
+            }
+        }
+    }
+
     pub fn wake(
         &mut self,
         head: &Head,
@@ -190,7 +231,7 @@ impl Scheduling {
             _ => untraced(head.pid, head.tid, &body.name, out),
         };
         if head.untraced == 0 && self.wake_stacks {
-            self.budget.demand();
+            self.budget.demand(1);
         }
         let mut cause = Cause { by, thread: waker, stack, time: head.time };
         if by == Waker::Thread && !self.sees_interrupts {
@@ -242,12 +283,14 @@ impl Scheduling {
     /// stacks of the threads that are already waiting.
     pub fn forget_activity(&mut self, family: &mut Family, records_switches: bool) {
         self.unread.clear();
+        self.lingering.clear();
         self.watched_since = crate::now();
         for (&tid, thread) in &mut family.threads {
             thread.activity = Activity::Unknown;
             self.unread.extend(records_switches.then_some(Unread {
                 tid,
                 since: 0,
+                due: 0,
                 registers: None,
             }));
         }
@@ -255,13 +298,13 @@ impl Scheduling {
 
     /// For a thread that has just come to be traced, and may be in a wait.
     pub fn read_soon(&mut self, tid: u32) {
-        self.unread.push_front(Unread { tid, since: 0, registers: None });
+        self.unread.push_front(Unread { tid, since: 0, due: 0, registers: None });
     }
 
     /// When a wait will next be old enough to read.
     pub fn next_reading(&mut self, family: &Family) -> Option<Nanos> {
         while self.unread.pop_front_if(|wait| !wait.goes_on(family)).is_some() {}
-        self.unread.front().map(|wait| wait.since + READ_AFTER)
+        self.unread.front().map(|wait| wait.due)
     }
 
     /// Reads the threads that have been blocked for long, and says whether there were any.

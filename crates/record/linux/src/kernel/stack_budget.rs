@@ -1,4 +1,4 @@
-//! Decides how many short waits share one stack.
+//! Decides how many short waits share one stack, and when they are too many to record singly.
 
 use stackloom_model::Nanos;
 
@@ -9,19 +9,27 @@ const BURST: f64 = 1000.0;
 /// Stacks a second past the budget. A program that switches this often has no time to spare, and
 /// its waits repeat, so a smaller sample describes them as well.
 const PAST_BUDGET: f64 = 500.0;
+/// A storm is more switches and wakes a second than this, for more than a burst. Fewer cost little.
+const STORM: f64 = 20_000.0;
+const STORM_BURST: f64 = 10_000.0;
 
 #[derive(Default)]
 pub struct StackBudget {
     demand: u64,
     debt: f64,
+    storm_debt: f64,
     rate: f64,
     updated: Nanos,
 }
 
 impl StackBudget {
-    /// Counts an event that would have a stack if there were no budget.
-    pub fn demand(&mut self) {
-        self.demand += 1;
+    /// Counts events that would have a stack if there were no budget.
+    pub fn demand(&mut self, events: u64) {
+        self.demand += events;
+    }
+
+    pub fn is_storm(&self) -> bool {
+        self.storm_debt > STORM_BURST
     }
 
     /// One short wait in this many should get its stacks from now on.
@@ -30,6 +38,8 @@ impl StackBudget {
         let demand = std::mem::take(&mut self.demand) as f64;
         self.updated = now;
         self.debt = (self.debt + demand - BUDGET * seconds).clamp(0.0, 1.1 * BURST);
+        self.storm_debt =
+            (self.storm_debt + demand - STORM * seconds).clamp(0.0, 1.5 * STORM_BURST);
         self.rate += (demand / seconds - self.rate) * (seconds / 0.02).min(1.0);
         if self.debt <= BURST { 1 } else { ((self.rate / PAST_BUDGET) as u32).next_power_of_two() }
     }
@@ -50,6 +60,19 @@ mod tests {
     #[test]
     fn every_wait_keeps_its_stack_up_to_the_budget() {
         assert!(intervals(&mut StackBudget::default(), 5000, 60).iter().all(|&one_in| one_in == 1));
+    }
+
+    #[test]
+    fn neither_a_busy_program_nor_a_burst_is_a_storm() {
+        let mut budget = StackBudget::default();
+        intervals(&mut budget, 15_000, 5);
+        budget.demand(8_000);
+        budget.update(budget.updated + 10_000_000);
+        assert!(!budget.is_storm());
+        intervals(&mut budget, 50_000, 1);
+        assert!(budget.is_storm());
+        intervals(&mut budget, 1000, 1);
+        assert!(!budget.is_storm());
     }
 
     #[test]

@@ -38,7 +38,8 @@ impl Targets {
         if let Some(python) = python {
             let _ = self.interpreters.insert(key, interpreter_entry(python), BPF_NOEXIST);
         }
-        let entry = ProcessEntry { image: 0, mm: 0, awaits_exec: awaits_exec.into() };
+        let entry =
+            ProcessEntry { image: 0, mm: 0, awaits_exec: awaits_exec.into(), gil: 0, gil_size: 0 };
         let Err(error) = self.processes.insert(pid, entry, BPF_NOEXIST) else { return Ok(()) };
         let known = self.process(pid);
         if known.is_none_or(|process| process.image != 0) {

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use stackloom_model::*;
+use stackloom_wprp::Economy;
 
 use super::RecordOptions;
 use super::captures::{Captures, Polled};
@@ -15,6 +16,7 @@ use crate::platform::now;
 
 /// Each poll starts with cold caches, which costs more than the samples that it brings.
 const PATIENCE: Duration = Duration::from_millis(50);
+const LIGHT_PATIENCE: Duration = Duration::from_millis(100);
 /// While a program has a ring of its own, which cannot wake the recorder.
 const RING_PATIENCE: Duration = Duration::from_millis(10);
 /// While somebody waits for each event.
@@ -103,6 +105,7 @@ impl Poller<'_> {
                 _ if self.captures.each().skip(1).any(|capture| capture.buffer_use().1 > 0) => {
                     RING_PATIENCE
                 }
+                _ if self.options.profiles.economy == Economy::Light => LIGHT_PATIENCE,
                 (false, false) => PATIENCE,
             };
             if time >= deadline {
