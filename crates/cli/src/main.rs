@@ -1,5 +1,7 @@
 //! The `stackloom` command: parses flags and connects the library crates.
 
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+mod allocator;
 mod commands;
 mod labels;
 #[cfg(any(target_os = "linux", all(windows, target_arch = "x86_64")))]

@@ -10,11 +10,11 @@ use stackloom_model::{
     Batch, Event, Fields, Kind, Nanos, OpenRanges, Phase, StringId, Tables, Tagged, Trace, Value,
 };
 
-use crate::{Analysis, OrderedMap, Scope};
+use crate::{Analysis, Durations, OrderedMap, Scope};
 
 /// The fields that a mark was given, kept beyond their batch. It serializes as a map.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct MarkFields(Vec<u8>);
+pub struct MarkFields(pub(crate) Vec<u8>);
 
 impl MarkFields {
     pub fn of(tables: &Tables, batch: &Batch, event: &Event) -> Self {
@@ -103,7 +103,7 @@ pub struct MarksAnalysis {
 
 #[derive(Clone, Debug, Default)]
 struct Tally {
-    durations: Vec<Nanos>,
+    durations: Durations,
     instants: u64,
     unfinished: u64,
 }
@@ -126,14 +126,6 @@ impl MarksAnalysis {
         let index = entry.index();
         entry.or_default();
         index
-    }
-}
-
-/// The duration of nearest rank, or 0 if there are none. This reorders them.
-pub fn percentile(durations: &mut [Nanos], percent: usize) -> Nanos {
-    match (durations.len() * percent).div_ceil(100) {
-        0 => 0,
-        rank => *durations.select_nth_unstable(rank - 1).1,
     }
 }
 
@@ -167,16 +159,16 @@ impl Analysis for MarksAnalysis {
             self.tallies[tally].unfinished += 1;
         }
         let mark_time = |((name, value), tally): ((StringId, Option<usize>), Tally)| {
-            let Tally { mut durations, instants, unfinished } = tally;
+            let Tally { durations, instants, unfinished } = tally;
             MarkTime {
                 name: trace.tables[name].clone(),
                 field: value.and(self.by_field.clone()),
                 value: value.map(|value| self.values.keys()[value].clone()),
-                p50_ns: percentile(&mut durations, 50),
-                p99_ns: percentile(&mut durations, 99),
-                max_ns: percentile(&mut durations, 100),
-                count: durations.len() as u64 + instants,
-                total_ns: durations.into_iter().fold(0, Nanos::saturating_add),
+                p50_ns: durations.percentile(50),
+                p99_ns: durations.percentile(99),
+                max_ns: durations.longest,
+                count: durations.count + instants,
+                total_ns: durations.total,
                 instants,
                 unfinished,
             }

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use indexmap::{IndexMap, IndexSet};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use serde_json::{Value, json};
-use stackloom_analysis::{Analysis, PathId, Paths, Scope, final_threads, thread_name};
+use stackloom_analysis::{Analysis, LongList, PathId, Paths, Scope, final_threads, thread_name};
 use stackloom_model::*;
 use stackloom_model::{MarkRange, OpenRanges};
 
@@ -24,7 +24,7 @@ const CATEGORIES: [(&str, &str); 5] = [
 pub struct Firefox {
     log: SampleLog,
     open: OpenRanges,
-    marks: Vec<MarkRange>,
+    marks: LongList<MarkRange>,
 }
 
 impl Analysis for Firefox {
@@ -48,12 +48,12 @@ fn millis(nanos: Nanos) -> f64 {
 
 impl Firefox {
     pub fn new(plumbing: bool) -> Self {
-        Self { log: SampleLog::new(plumbing), open: OpenRanges::default(), marks: Vec::new() }
+        Self { log: SampleLog::new(plumbing), open: OpenRanges::default(), marks: LongList::default() }
     }
 
     pub fn write(&self, out: &mut dyn Write, trace: &Trace) -> io::Result<()> {
-        let mut threads = IndexMap::<ThreadId, (&[Sample], Vec<&MarkRange>)>::new();
-        threads.extend(self.log.threads.iter().map(|(&id, log)| (id, (&log[..], Vec::new()))));
+        let mut threads = IndexMap::<ThreadId, (&[Sample], LongList<&MarkRange>)>::new();
+        threads.extend(self.log.threads.iter().map(|(&id, log)| (id, (&log[..], LongList::default()))));
         let final_threads = final_threads(&trace.tables);
         for mark in &self.marks {
             threads.entry(final_threads[mark.thread.index()]).or_default().1.push(mark);
@@ -90,7 +90,8 @@ impl Firefox {
                 write_number(out, tables.stack(&self.log.paths, sample.path, &trace.tables))
             })?;
             write_sample_columns(out, samples, period, trace)?;
-            for (key, value) in tables.rest(thread, &marks, trace).as_object().into_iter().flatten()
+            let strings = write_markers(out, &marks, trace)?;
+            for (key, value) in tables.rest(thread, strings, trace).as_object().into_iter().flatten()
             {
                 write!(out, r#","{key}":{value}"#)?;
             }
@@ -129,6 +130,29 @@ fn write_sample_columns(
     write!(out, r#","weightType":"samples","length":{}}}"#, samples.len())
 }
 
+/// Gives the names that they refer to.
+fn write_markers<'a>(
+    out: &mut dyn Write,
+    marks: &[&MarkRange],
+    trace: &'a Trace,
+) -> io::Result<IndexSet<&'a str>> {
+    let mut strings = IndexSet::<&str>::new();
+    let time = |time| millis(trace.since_start(time));
+    write!(out, r#","markers":{{"length":{}"#, marks.len())?;
+    let mut column = |key: &str, cell: &mut dyn FnMut(&MarkRange) -> Value| {
+        write!(out, r#","{key}":"#)?;
+        write_list(out, marks, |out, mark| write!(out, "{}", cell(mark)))
+    };
+    column("name", &mut |mark| strings.insert_full(&trace.tables[mark.name]).0.into())?;
+    column("startTime", &mut |mark| time(mark.start).into())?;
+    column("endTime", &mut |mark| (mark.end > mark.start).then(|| time(mark.end)).into())?;
+    column("phase", &mut |mark| u8::from(mark.end > mark.start).into())?;
+    column("category", &mut |_| 4.into())?;
+    column("data", &mut |_| Value::Null)?;
+    out.write_all(b"}")?;
+    Ok(strings)
+}
+
 /// In this version each thread has tables of its own.
 #[derive(Default)]
 struct ThreadTables {
@@ -157,8 +181,8 @@ impl ThreadTables {
         self.stacks.len() - 1
     }
 
-    /// All of a thread but its samples.
-    fn rest(self, thread: ThreadId, marks: &[&MarkRange], trace: &Trace) -> Value {
+    /// All of a thread but its samples and its markers, whose names are the first `strings`.
+    fn rest<'a>(self, thread: ThreadId, mut strings: IndexSet<&'a str>, trace: &'a Trace) -> Value {
         fn column<T, V: Into<Value>>(
             rows: impl IntoIterator<Item = T>,
             cell: impl FnMut(T) -> V,
@@ -169,7 +193,6 @@ impl ThreadTables {
             Value::Array(vec![value.into(); len])
         }
         let (tables, Self { stacks, frames, .. }) = (&trace.tables, self);
-        let mut strings = IndexSet::<&str>::new();
         let mut text = |text| strings.insert_full(text).0;
         let ids: IndexSet<_> = frames.iter().map(|frame| frame.0).collect();
         let functions: Vec<_> = ids.iter().map(|&id| &tables[id]).collect();
@@ -182,7 +205,6 @@ impl ThreadTables {
             FunctionKind::Native => 2,
             FunctionKind::Kernel => 3,
         };
-        let time = |time| millis(trace.since_start(time));
         let row = &tables[thread];
         json!({
             "name": thread_name(tables, thread).thread,
@@ -237,15 +259,6 @@ impl ThreadTables {
                 "host": all((), modules.len()),
             },
             "nativeSymbols": { "length": 0, "address": [], "functionSize": [], "libIndex": [], "name": [] },
-            "markers": {
-                "length": marks.len(),
-                "name": column(marks, |mark| text(&tables[mark.name])),
-                "startTime": column(marks, |mark| time(mark.start)),
-                "endTime": column(marks, |mark| (mark.end > mark.start).then(|| time(mark.end))),
-                "phase": column(marks, |mark| u8::from(mark.end > mark.start)),
-                "category": all(4, marks.len()),
-                "data": all((), marks.len()),
-            },
             "stringArray": column(strings, |text| text),
         })
     }

@@ -2,7 +2,7 @@
 
 use indexmap::IndexMap;
 use rustc_hash::FxBuildHasher;
-use stackloom_analysis::{Analysis, PathId, Paths, Profile, Scope, Unit, final_threads};
+use stackloom_analysis::{Analysis, LongList, PathId, Paths, Profile, Scope, Unit, final_threads};
 use stackloom_model::{Batch, Kind, Nanos, ThreadId, Trace};
 
 #[derive(Clone, Copy)]
@@ -15,7 +15,7 @@ pub(crate) struct Sample {
 
 pub struct SampleLog {
     pub(crate) paths: Paths,
-    pub(crate) threads: IndexMap<ThreadId, Vec<Sample>, FxBuildHasher>,
+    pub(crate) threads: IndexMap<ThreadId, LongList<Sample>, FxBuildHasher>,
     pub(crate) unit: Unit,
 }
 
@@ -28,7 +28,7 @@ impl SampleLog {
     pub(crate) fn mean_duration(&self) -> Option<Nanos> {
         let total: u128 =
             self.threads.values().flatten().map(|sample| u128::from(sample.duration)).sum();
-        let count: usize = self.threads.values().map(Vec::len).sum();
+        let count: usize = self.threads.values().map(|samples| samples.len()).sum();
         (total > 0).then(|| total.div_ceil(count as u128) as Nanos)
     }
 }
@@ -66,9 +66,27 @@ impl Analysis for SampleLog {
         let final_threads = final_threads(&trace.tables);
         for (thread, samples) in std::mem::take(&mut self.threads) {
             let all = self.threads.entry(final_threads[thread.index()]).or_default();
-            if all.is_empty() { *all = samples } else { all.extend(samples) }
+            if all.is_empty() { *all = samples } else { all.extend(samples.iter().copied()) }
         }
-        self.threads.values_mut().for_each(|samples| samples.sort_by_key(|sample| sample.time));
+        for samples in self.threads.values_mut() {
+            sort_by_time(samples);
+        }
         self
+    }
+}
+
+/// They are in order but for the rare late one, and a sort would take memory for half of them.
+fn sort_by_time(samples: &mut [Sample]) {
+    const NEAR: usize = 1 << 16;
+    let time = |sample: &Sample| sample.time;
+    if samples.is_sorted_by_key(time) {
+        return;
+    }
+    for start in (0..samples.len()).step_by(NEAR / 2) {
+        let end = samples.len().min(start + NEAR);
+        samples[start..end].sort_by_key(time);
+    }
+    if !samples.is_sorted_by_key(time) {
+        samples.sort_by_key(time);
     }
 }

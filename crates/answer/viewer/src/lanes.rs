@@ -3,6 +3,7 @@
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use stackloom_analysis::LongList;
 use stackloom_analysis::states::{Interval, Wait};
 use stackloom_analysis::why::{CpuSample, Span, ThreadLog};
 use stackloom_model::{FunctionKind, Nanos, WaitReason};
@@ -89,7 +90,7 @@ fn cover_of<T, const N: usize>(
 
 #[derive(Default)]
 pub struct Pieces {
-    pieces: Vec<Piece>,
+    pieces: LongList<Piece>,
     sums: CoverSums,
 }
 
@@ -287,7 +288,7 @@ mod tests {
         let wait = |start, end| Wait { start, ready: end - 2, end, ..Wait::default() };
         let short = (0..1_000_000).map(|turn| wait(turn * 10 + 5, turn * 10 + 10));
         let waits = short.chain([wait(10_000_000, 20_000_000)]).collect();
-        let log = ThreadLog { known: vec![(0, 20_000_000)], waits, ..ThreadLog::default() };
+        let log = ThreadLog { known: [(0, 20_000_000)][..].into(), waits, ..ThreadLog::default() };
         let states = States { log: &log, sums: &LogSums::default(), unfinished: &[] };
 
         let runs = runs(&states, (0, 20_000_000), 100_000);

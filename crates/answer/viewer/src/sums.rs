@@ -5,6 +5,7 @@ use std::cell::RefCell;
 use std::ops::Range;
 
 use rustc_hash::FxHashMap;
+use stackloom_analysis::LongList;
 use stackloom_model::{Nanos, StackId};
 
 /// Time by class of span.
@@ -25,7 +26,7 @@ pub struct LogSums {
 }
 
 #[derive(Default)]
-pub struct CoverSums(RefCell<Vec<Cover>>);
+pub struct CoverSums(RefCell<LongList<Cover>>);
 
 impl CoverSums {
     /// The cover of `items`, which start where the list does.
@@ -47,7 +48,21 @@ type StackCost = (StackId, u64);
 
 /// For each of [`STACKS_STEPS`], the costs of each block of that many items.
 #[derive(Default)]
-pub struct StackSums([RefCell<Vec<Vec<StackCost>>>; STACKS_STEPS.len()]);
+pub struct StackSums([RefCell<Blocks>; STACKS_STEPS.len()]);
+
+#[derive(Default)]
+struct Blocks {
+    costs: LongList<StackCost>,
+    /// By block: where its costs end.
+    ends: Vec<usize>,
+}
+
+impl Blocks {
+    fn costs_of(&self, blocks: Range<usize>) -> &[StackCost] {
+        let start = |block: usize| block.checked_sub(1).map_or(0, |before| self.ends[before]);
+        &self.costs[start(blocks.start)..start(blocks.end)]
+    }
+}
 
 impl StackSums {
     /// Gives `charge` the costs of `items[range]`, many at a time.
@@ -67,15 +82,17 @@ impl StackSums {
                     rest.push(range);
                     continue;
                 }
-                for block in items.chunks(step).take(blocks.end).skip(sums.len()) {
+                for block in items.chunks(step).take(blocks.end).skip(sums.ends.len()) {
                     for (stack, cost) in block.iter().map(&cost) {
                         let total = totals.entry(stack).or_default();
                         *total = total.saturating_add(cost);
                     }
-                    sums.push(totals.drain().collect());
+                    sums.costs.extend(totals.drain());
+ let end = sums.costs.len();
+ sums.ends.push(end);
                 }
                 rest.extend([range.start..blocks.start * step, blocks.end * step..range.end]);
-                sums[blocks].iter().flatten().for_each(|&cost| charge(cost));
+                sums.costs_of(blocks).iter().for_each(|&cost| charge(cost));
             }
         }
         rest.into_iter().flat_map(|range| &items[range]).for_each(|item| charge(cost(item)));

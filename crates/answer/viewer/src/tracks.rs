@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashMap};
-use stackloom_analysis::Scope;
+use stackloom_analysis::{LongList, Scope};
 use stackloom_analysis::frames::Pacing;
 use stackloom_analysis::spans::CallSpan;
 use stackloom_analysis::states::Holding;
@@ -61,7 +61,7 @@ pub struct Group {
     pub lane: LaneKind,
     /// Frames have none.
     pub name: StringId,
-    pub members: Vec<Member>,
+    pub members: LongList<Member>,
 }
 
 #[derive(Clone, Copy)]
@@ -84,7 +84,7 @@ pub enum MemberState {
 #[derive(Default)]
 pub struct Swapchain {
     /// One for each piece of its lane.
-    pub frames: Vec<Frame>,
+    pub frames: LongList<Frame>,
     /// How many frames there were when the stutters were last found.
     judged: usize,
 }
@@ -191,7 +191,7 @@ impl Tracks {
     }
 
     fn join_group(&mut self, key: GroupKey, lane: LaneKind, name: StringId, member: Member) {
-        let group = self.groups.entry(key).or_insert(Group { lane, name, members: Vec::new() });
+        let group = self.groups.entry(key).or_insert(Group { lane, name, members: LongList::default() });
         group.members.push(member);
     }
 

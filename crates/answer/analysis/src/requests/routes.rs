@@ -13,9 +13,8 @@ use stackloom_model::{
 use super::callers::{Callers, Votes, Work};
 use super::outbound::{Call, Tally};
 use super::pool_jobs::{Job, PoolJobs};
-use crate::marks::percentile;
 use crate::names::Names;
-use crate::{Analysis, Location, OrderedMap, Scope, ThreadName};
+use crate::{Analysis, Durations, Location, OrderedMap, Scope, ThreadName};
 
 /// A call that one request makes this often is repeated.
 const REPEATS: u64 = 10;
@@ -93,7 +92,7 @@ pub struct RequestTotals {
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Route {
-    pub durations: Vec<Nanos>,
+    pub durations: Durations,
     slowest: Option<MarkRange>,
     unfinished: u64,
     /// Each request, and each job that one had a pool run, names the handler that it was in most.
@@ -221,16 +220,16 @@ impl Analysis for RequestTotals {
         for request in self.open.iter() {
             self.routes.entry(request.name).or_default().unfinished += 1;
         }
-        let request_time = |(name, mut route): (StringId, Route)| RequestTime {
+        let request_time = |(name, route): (StringId, Route)| RequestTime {
             name: tables[name].clone(),
-            count: route.durations.len() as u64,
-            total_ns: route.durations.iter().copied().fold(0, Nanos::saturating_add),
-            p50_ns: percentile(&mut route.durations, 50),
-            p99_ns: percentile(&mut route.durations, 99),
-            max_ns: percentile(&mut route.durations, 100),
+            count: route.durations.count,
+            total_ns: route.durations.total,
+            p50_ns: route.durations.percentile(50),
+            p99_ns: route.durations.percentile(99),
+            max_ns: route.durations.longest,
             unfinished: route.unfinished,
             sampled: false,
-            handler: route.handler(route.durations.len() as u64).map(|name| tables[name].clone()),
+            handler: route.handler(route.durations.count).map(|name| tables[name].clone()),
             slowest: route.slowest.map(|slowest| Slowest {
                 time_ns: trace.since_start(slowest.start),
                 thread: names.thread(slowest.thread),

@@ -6,7 +6,6 @@ use rustc_hash::FxHashSet;
 use stackloom_model::{Batch, MarkRange, Nanos, StringId, Trace};
 
 use super::routes::{RequestTime, RequestTotals, Requests, SlowCause};
-use crate::marks::percentile;
 use crate::why::{Activity, History, SampledCalls, Span, Wanted};
 use crate::{Analysis, OrderedMap, Scope, text};
 
@@ -67,11 +66,11 @@ impl Found {
     fn choose(&mut self) -> Vec<(StringId, Examples)> {
         let routes = &mut self.totals.routes;
         routes.sort_by_cached_key(|_, route| {
-            Reverse(route.durations.iter().copied().fold(0, Nanos::saturating_add))
+            Reverse(route.durations.total)
         });
         let mut examples = std::mem::take(&mut self.examples);
         let choose = |(&name, route): (&StringId, &mut super::routes::Route)| {
-            let median = percentile(&mut route.durations, 50);
+            let median = route.durations.percentile(50);
             let mut typical = examples.swap_remove(&name).unwrap_or_default();
             typical.sort_by_key(|request| (request.duration().abs_diff(median), request.start));
             let least = median.saturating_mul(SLOW_FACTOR).max(median.saturating_add(LEAST_EXCESS));

@@ -3,6 +3,7 @@
 use stackloom_model::{Event, Gil, Kind, Nanos, StackId, State, Tables, ThreadId, WaitReason};
 
 use super::{Evidence, Wait};
+use crate::LongList;
 use crate::by_thread::ByThread;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -18,7 +19,7 @@ pub struct Holding {
 #[derive(Clone, Debug, Default)]
 struct History {
     /// In order, and without overlap.
-    holdings: Vec<Holding>,
+    holdings: LongList<Holding>,
     /// A holder that is off the CPU now.
     open: Option<Holding>,
 }

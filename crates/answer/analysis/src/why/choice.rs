@@ -101,8 +101,9 @@ impl Analysis for WhyAnalysis {
             let Some(ended) = history.open.step_with(tables, event, begin) else { continue };
             history.count(&ended.0);
             let rank = choice.rank(trace, &ended.0);
-            if history.ended.first().is_none_or(|best| rank > choice.rank(trace, &best.0)) {
-                history.ended = vec![ended];
+            if history.ended.iter().all(|best| rank > choice.rank(trace, best)) {
+                history.ended = Default::default();
+                history.ended.push(ended.0, &ended.1.0);
             }
         }
         let ended = self.calls.iter_mut().flat_map(|calls| calls.take_ended(trace.end)).collect();
@@ -230,7 +231,7 @@ impl WhyAnalysis {
             .chain(self.calls.as_ref().and_then(SampledCalls::oldest_open))
             .fold(soon, Nanos::min);
         let mut spans = vec![(oldest_open, Nanos::MAX)];
-        spans.extend(history.ended.iter().map(|(range, _)| (range.start, range.end)));
+        spans.extend(history.ended.iter().map(|range| (range.start, range.end)));
         spans.extend(self.longest_call.map(|call| (call.start, call.end)));
         if let Choice::Trigger(trigger) = choice {
             spans.push(span_of(trace, trigger));

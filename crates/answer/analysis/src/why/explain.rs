@@ -16,7 +16,7 @@ use super::spans::{Span, length, skip};
 use super::timeline::{ThreadLog, Timeline};
 use crate::names::Names;
 use crate::states::{Evidence, EvidenceTimes, Wait};
-use crate::{OrderedMap, PathId, Shares};
+use crate::{LongList, OrderedMap, PathId, Shares};
 
 const LONGEST_CHAIN: usize = 16;
 /// A part shorter than this share of the whole is not followed further.
@@ -32,14 +32,14 @@ pub(super) struct Explainer<'a> {
 }
 
 /// The pieces of some waits, by their places in the thread's log.
-type Pieces = Vec<(u32, Span)>;
+type Pieces = LongList<(u32, Span)>;
 
 /// One thread's time within some spans, sorted by what it did.
 #[derive(Default)]
 struct Sorted {
-    running: Vec<Span>,
+    running: LongList<Span>,
     /// Those of summed waits. The thread may have run at any moment of them.
-    summed: Vec<Span>,
+    summed: LongList<Span>,
     runnable: Pieces,
     blocked: OrderedMap<Block, Pieces>,
     unborn: Vec<Span>,
@@ -168,9 +168,9 @@ impl<'a> Explainer<'a> {
                 _ if nanos < self.negligible => Vec::new(),
                 WaitReason::Gil => self.gil_holders(log, &pieces),
                 WaitReason::Network | WaitReason::Poll => {
-                    self.explain_server(waker, &spans_of(&pieces).collect::<Vec<_>>())
+                    self.explain_server(waker, &spans_of(&pieces).collect::<LongList<_>>())
                 }
-                _ => self.explain(waker, &spans_of(&pieces).collect::<Vec<_>>()),
+                _ => self.explain(waker, &spans_of(&pieces).collect::<LongList<_>>()),
             };
             nodes.push(Node {
                 state: Activity::Blocked,
@@ -222,7 +222,7 @@ impl<'a> Explainer<'a> {
 
     fn sort(&mut self, log: &ThreadLog, spans: &[Span]) -> Sorted {
         let mut sorted = Sorted::default();
-        let (mut known, mut next_wait) = (log.known.as_slice(), 0);
+        let (mut known, mut next_wait) = (&*log.known, 0);
         let born = log.birth.map_or(0, |birth| birth.0);
         for &(from, to) in spans {
             if from < born {
@@ -279,7 +279,7 @@ impl<'a> Explainer<'a> {
     fn running(&mut self, log: &ThreadLog, spans: &[Span], summed: &[Span]) -> Vec<Node> {
         let mut weights = OrderedMap::<PathId, u64>::default();
         for spans in [spans, summed] {
-            let mut samples = log.samples.as_slice();
+            let mut samples = &*log.samples;
             for &(start, end) in spans {
                 samples = &samples[skip(samples, |sample| sample.time <= start)..];
                 for sample in samples.iter().take_while(|sample| sample.time <= end) {
@@ -305,7 +305,7 @@ impl<'a> Explainer<'a> {
         };
         let mut is_throttled = limit.judge();
         let mut last = None;
-        let (throttled, others): (Pieces, Pieces) = pieces.into_iter().partition(|&(index, _)| {
+        let (throttled, others): (Pieces, Pieces) = pieces.iter().copied().partition(|&(index, _)| {
             let wait = &log.waits[index as usize];
             let known = last.filter(|&(of, _)| of == index);
             last.insert(known.unwrap_or_else(|| (index, is_throttled(wait.ready, wait.end)))).1
@@ -324,7 +324,7 @@ impl<'a> Explainer<'a> {
         let nanos = length(spans_of(pieces));
         let mut stacks = OrderedMap::<StackId, Nanos>::default();
         let mut passed = OrderedMap::<u16, usize>::default();
-        let mut ahead = OrderedMap::<ThreadId, Vec<Span>>::default();
+        let mut ahead = OrderedMap::<ThreadId, LongList<Span>>::default();
         for &(index, span) in pieces {
             let wait = &log.waits[index as usize];
             *slot(&mut stacks, wait.stack) += span.1 - span.0;

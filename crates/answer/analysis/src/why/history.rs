@@ -4,14 +4,15 @@ use anyhow::{Context, Result};
 use rustc_hash::FxHashMap;
 use stackloom_model::{Batch, Event, MarkRange, Nanos, OpenRanges, StringId, ThreadId, Trace};
 
+use super::ended_ranges::EndedRanges;
 use super::explain::Explainer;
 use super::frame::Frames;
 use super::result::Why;
 use super::spans::Span;
 use super::timeline::{MARGIN, ThreadLog, Timeline};
-use crate::Scope;
-use crate::marks::{MarkFields, percentile};
+use crate::marks::MarkFields;
 use crate::states::{Follower, Interval, Tracker};
+use crate::{Durations, Scope};
 
 /// What to explain. Times are on the trace's clock.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,10 +42,10 @@ pub struct History {
     tracker: Tracker,
     is_finished: bool,
     pub(super) open: OpenRanges<MarkFields>,
-    pub(super) ended: Vec<(MarkRange, MarkFields)>,
+    pub(super) ended: EndedRanges,
     pub(super) frames: Frames,
     /// By name: the lengths of the requests that have ended.
-    request_times: FxHashMap<StringId, Vec<Nanos>>,
+    request_times: FxHashMap<StringId, Durations>,
 }
 
 impl History {
@@ -69,7 +70,7 @@ impl History {
         let fields = |_: &MarkRange| Some(MarkFields::of(&trace.tables, batch, event));
         if let Some(ended) = self.open.step_with(&trace.tables, event, fields) {
             self.count(&ended.0);
-            self.ended.push(ended);
+            self.ended.push(ended.0, &ended.1.0);
         }
     }
 
@@ -119,22 +120,22 @@ impl History {
         let widened = |&(from, to): &Span| (from.saturating_sub(MARGIN), to.saturating_add(MARGIN));
         self.timeline.retain(&spans.iter().map(widened).collect::<Vec<_>>());
         let keep = |(start, end): Span| spans.iter().any(|&(from, to)| from <= start && end <= to);
-        self.ended.retain(|(range, _)| keep((range.start, range.end)));
+        self.ended.retain(|range| keep((range.start, range.end)));
         self.frames.retain(keep);
     }
 
-    /// Each with its fields, and whether it is unfinished. In no order.
-    pub fn ranges(&self, trace: &Trace) -> impl Iterator<Item = (MarkRange, &MarkFields, bool)> {
-        let ended = self.ended.iter().map(|(range, fields)| (*range, fields, false));
+    /// Each with its tagged fields, and whether it is unfinished. In no order.
+    pub fn ranges(&self, trace: &Trace) -> impl Iterator<Item = (MarkRange, &[u8], bool)> {
+        let ended = self.ended.with_fields().map(|(range, fields)| (range, fields, false));
         let open = self.open.entries();
-        ended.chain(open.map(|(range, fields)| (self.unfinished(trace, range), fields, true)))
+        ended.chain(open.map(|(range, fields)| (self.unfinished(trace, range), &*fields.0, true)))
     }
 
     /// The range that the thread opened, or the frame that it ended, exactly with `span`; or else
     /// that stretch of the thread.
     pub fn subject_at(&self, trace: &Trace, thread: ThreadId, span: Span) -> Subject {
         let tables = &trace.tables;
-        let mut ranges = self.ended.iter().map(|(range, _)| range).chain(self.open.iter());
+        let mut ranges = self.ended.iter().chain(self.open.iter());
         let is_it = |range: &MarkRange| {
             range.start == span.0
                 && (range.end == span.1 || range.end == range.start)
@@ -171,7 +172,7 @@ impl History {
                     .context("the trace no longer holds that range")?;
                 Ok(Why {
                     unfinished,
-                    fields: fields.clone(),
+                    fields: MarkFields(fields.into()),
                     ..self.explain_range(trace, scope, range)
                 })
             }
@@ -204,8 +205,8 @@ impl History {
             explainer.why(trace, range.thread, span, nodes)
         });
         let times =
-            self.request_times.get(&range.name).filter(|times| range.is_request && times.len() > 1);
-        let median_ns = times.map(|times| percentile(&mut times.clone(), 50));
+            self.request_times.get(&range.name).filter(|times| range.is_request && times.count > 1);
+        let median_ns = times.map(|times| times.percentile(50));
         Why {
             subject: trace.tables[range.name].clone(),
             median_ns,

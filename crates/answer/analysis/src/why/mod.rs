@@ -5,6 +5,7 @@
 
 mod causes;
 mod choice;
+mod ended_ranges;
 mod event_loop;
 mod explain;
 mod frame;

@@ -7,10 +7,10 @@ use stackloom_model::{
 };
 
 use super::spans::{Span, overlapping, shared, skip, united};
-use crate::Scope;
 use crate::by_thread::ByThread;
 use crate::states::{Evidence, Follower, GilOwners, Interval, Polling, Throttling, Wait};
 use crate::tasks::awaiters;
+use crate::{LongList, Scope};
 
 /// Explaining a stretch looks this far beyond its edges.
 pub(super) const MARGIN: Nanos = 50_000_000;
@@ -26,16 +26,16 @@ pub struct Timeline {
     pub threads: ByThread<ThreadLog>,
     pub gil: GilOwners,
     /// By CPU: who got it when. `None` is nobody, and `NONE` several threads outside the recording.
-    cpus: Vec<Vec<(Nanos, Option<ThreadId>)>>,
+    cpus: Vec<LongList<(Nanos, Option<ThreadId>)>>,
     /// Up to this time switches are missing from `cpus`, and samples stand in for them.
     summed_until: Nanos,
     pub(super) throttling: Throttling,
     /// With the pid of each.
-    suspensions: Vec<(u32, Suspension)>,
+    suspensions: LongList<(u32, Suspension)>,
     /// By pid, task and stack: the latest of `suspensions`.
     latest_suspensions: FxHashMap<(u32, TaskId, StackId), usize>,
     /// What each round of samples of a process's tasks stands for, with its pid.
-    task_rounds: Vec<(u32, Span)>,
+    task_rounds: LongList<(u32, Span)>,
     requests: OpenRanges,
     records: usize,
     records_kept: usize,
@@ -46,19 +46,19 @@ pub struct Timeline {
 pub struct ThreadLog {
     pub thread: ThreadId,
     /// When its state is known. Within these it ran whenever it did not wait.
-    pub known: Vec<Span>,
-    pub waits: Vec<Wait>,
-    pub samples: Vec<CpuSample>,
+    pub known: LongList<Span>,
+    pub waits: LongList<Wait>,
+    pub samples: LongList<CpuSample>,
     /// When it was made, and by whom.
     pub birth: Option<(Nanos, ThreadId)>,
     /// When it ran a task, as far as samples and waits show.
-    pub steps: Vec<TaskStep>,
+    pub steps: LongList<TaskStep>,
     /// In the order of their ends.
-    pub outbound: Vec<OutboundSpan>,
+    pub outbound: LongList<OutboundSpan>,
     /// Those that it began to serve, in the order of their starts.
-    pub requests: Vec<ServedRequest>,
+    pub requests: LongList<ServedRequest>,
     /// The files and peers that its waits were for, each with a moment within the wait.
-    pub targets: Vec<(Nanos, StringId)>,
+    pub targets: LongList<(Nanos, StringId)>,
     pub follower: LogFollower,
 }
 
@@ -213,10 +213,10 @@ impl ThreadLog {
         let samples =
             self.samples[first_sample..].iter().take_while(|sample| sample.time <= span.1);
         Self {
-            known: overlapping(&self.known, span, |known| *known).to_vec(),
-            waits: overlapping(&self.waits, span, |wait| (wait.start, wait.end)).to_vec(),
+            known: overlapping(&self.known, span, |known| *known).into(),
+            waits: overlapping(&self.waits, span, |wait| (wait.start, wait.end)).into(),
             samples: samples.copied().collect(),
-            steps: overlapping(&self.steps, span, |step| step.span).to_vec(),
+            steps: overlapping(&self.steps, span, |step| step.span).into(),
             outbound: self
                 .outbound
                 .iter()
@@ -244,7 +244,7 @@ impl Timeline {
     /// A copy of what explaining `span` needs.
     pub(super) fn excerpt(&self, span: Span) -> Self {
         let span = (span.0.saturating_sub(MARGIN), span.1.saturating_add(MARGIN));
-        let turns = |turns: &Vec<(Nanos, Option<ThreadId>)>| {
+        let turns = |turns: &LongList<(Nanos, Option<ThreadId>)>| {
             let first = turns.partition_point(|turn| turn.0 <= span.0).saturating_sub(1);
             turns[first..].iter().take_while(|turn| turn.0 <= span.1).copied().collect()
         };
@@ -367,7 +367,7 @@ impl Timeline {
         (start, end): Span,
         passed: &mut usize,
     ) -> impl Iterator<Item = (Option<ThreadId>, Span)> + use<'_> {
-        let turns = self.cpus.get(usize::from(cpu)).map_or(&[][..], Vec::as_slice);
+        let turns = self.cpus.get(usize::from(cpu)).map_or(&[][..], |turns| turns);
         *passed += skip(&turns[*passed..], |turn| turn.0 <= start);
         let first = passed.saturating_sub(1);
         let within = (first..turns.len()).take_while(move |&index| turns[index].0 < end);
@@ -378,9 +378,9 @@ impl Timeline {
     }
 
     #[inline]
-    fn turns_of(&mut self, cpu: u16) -> &mut Vec<(Nanos, Option<ThreadId>)> {
+    fn turns_of(&mut self, cpu: u16) -> &mut LongList<(Nanos, Option<ThreadId>)> {
         if usize::from(cpu) >= self.cpus.len() {
-            self.cpus.resize(usize::from(cpu) + 1, Vec::new());
+            self.cpus.resize(usize::from(cpu) + 1, LongList::default());
         }
         &mut self.cpus[usize::from(cpu)]
     }

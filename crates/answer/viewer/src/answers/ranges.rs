@@ -6,8 +6,9 @@ use anyhow::{Context, Result};
 use rustc_hash::FxHashMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use stackloom_analysis::marks::{percentile, value_text};
-use stackloom_model::Nanos;
+use stackloom_analysis::Durations;
+use stackloom_analysis::marks::value_text;
+use stackloom_model::{Fields, Nanos};
 
 use super::SpanAddress;
 use crate::index::Index;
@@ -16,6 +17,7 @@ use crate::tracks::{FIRST_REQUEST, Group, GroupKey, Member, MemberState};
 
 const MOST_GROUPS: usize = 500;
 const MOST_ROWS: usize = 100;
+const MEMBERS_AT_ONCE: usize = 4096;
 const BUCKETS: usize = 30;
 
 /// Its figures are those of `report`: an unfinished range counts only as the longest.
@@ -75,7 +77,7 @@ impl Index {
     pub(super) fn range_groups(&self) -> (Vec<RangeGroup>, usize) {
         let mut groups = Vec::from_iter(self.tracks.groups.iter().filter_map(|(&key, group)| {
             let longest = group.members.iter().min_by_key(|member| Reverse(member.duration))?;
-            let mut durations: Vec<_> = ended(group).map(|member| member.duration).collect();
+            let durations: Durations = ended(group).map(|member| member.duration).collect();
             let is_counted = |member: &&Member| member.state != MemberState::Unfinished;
             Some(RangeGroup {
                 key,
@@ -86,9 +88,9 @@ impl Index {
                 },
                 name: self.group_name(key, group),
                 count: group.members.iter().filter(is_counted).count(),
-                total: durations.iter().copied().fold(0, Nanos::saturating_add),
-                p50: percentile(&mut durations, 50),
-                p99: percentile(&mut durations, 99),
+                total: durations.total,
+                p50: durations.percentile(50),
+                p99: durations.percentile(99),
                 nanos: longest.duration,
                 place: self.address(group, longest),
             })
@@ -120,10 +122,13 @@ impl Index {
             RangeOrder::Longest => (Reverse(member.duration), member.start),
             RangeOrder::First => (Reverse(0), member.start),
         };
-        let mut listed: Vec<_> = group.members.iter().collect();
-        if listed.len() > MOST_ROWS {
-            listed.select_nth_unstable_by_key(MOST_ROWS, rank);
-            listed.truncate(MOST_ROWS);
+        let mut listed = Vec::new();
+        for members in group.members.chunks(MEMBERS_AT_ONCE) {
+            listed.extend(members);
+            if listed.len() > MOST_ROWS {
+                listed.select_nth_unstable_by_key(MOST_ROWS, rank);
+                listed.truncate(MOST_ROWS);
+            }
         }
         listed.sort_by_key(rank);
         let descriptions = self.describe(group, &listed);
@@ -156,9 +161,7 @@ impl Index {
             if range.name == group.name
                 && let Some(words) = fields.get_mut(&(track, range.start, range.duration()))
             {
-                let values = given.values();
-                let pairs =
-                    values.iter().map(|(name, value)| format!("{name}={}", value_text(value)));
+                let pairs = Fields::tagged(given).map(|(name, value)| format!("{name}={}", value_text(&value)));
                 *words = Vec::from_iter(pairs).join(" ");
             }
         }

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use schemars::JsonSchema;
 use serde::Serialize;
-use stackloom_analysis::marks::{MarkFields, value_text};
+use stackloom_analysis::marks::value_text;
 use stackloom_analysis::states::Wait;
 use stackloom_analysis::text;
-use stackloom_model::{Fate, MarkRange, Nanos, StackId, StringId, Waker};
+use stackloom_model::{Fate, Fields, MarkRange, Nanos, StackId, StringId, Waker};
 
 use super::{NamedFunction, SpanAddress};
 use crate::index::Index;
@@ -98,7 +98,7 @@ impl Index {
         track: TrackId,
         name: Option<StringId>,
         (start, end): (Nanos, Nanos),
-    ) -> Option<(MarkRange, &MarkFields, bool)> {
+    ) -> Option<(MarkRange, &[u8], bool)> {
         let ranges = self.history.ranges(&self.trace).filter(|(range, ..)| {
             range.start.max(self.trace.header.start).abs_diff(start.max(self.trace.header.start))
                 <= MOST_PUT_OFF
@@ -117,8 +117,7 @@ impl Index {
             (!range.task.is_none()).then(|| format!("task {}", tables[tables[range.task].name]));
         answer.facts.extend(task);
         answer.facts.extend(is_unfinished.then(|| "it had not ended".into()));
-        let values = fields.values();
-        let pairs = values.iter().map(|(name, value)| (name.to_string(), value_text(value).into()));
+        let pairs = Fields::tagged(fields).map(|(name, value)| (name.to_string(), value_text(&value).into()));
         answer.fields = pairs.collect();
     }
 
