@@ -59,6 +59,7 @@ LAYOUTS = {
     (DWM, (64,), 0): "hr:u32 cTokenCount:u32",
     (DWM, (196,), 0): "luidSurface:luid[1] bindId:u64 PresentCount:u64 fenceValue:u64",
     (INTEL, (1,), 0): "FrameId:u32 FrameType:u8",
+    (INTEL, (2,), 0): "VidPnSourceId:u32 LayerIndex:u32 PresentId:u64 FrameType:u8",
     # The headers have no structs for these, so they follow a parser made from the same manifests.
     (DXGK, (27, 29), 0): "hProcessId:ptr pDxgAdapter:ptr ClientType:u32 hDevice:ptr",
     (DXGK, (30, 31, 32), 0): """hDevice:ptr NodeOrdinal:u32 EngineAffinity:u32 DmaBufferSize:u32
@@ -67,11 +68,14 @@ LAYOUTS = {
     (DXGK, (175,), 0): """hContext:ptr hQueuePacketContext:ptr PacketType:u32 uliSubmissionId:u64
         ulQueueSubmitSequence:u32 pDmaBuffer:ptr""",
     (DXGK, (177,), 0): "hContext:ptr PacketType:u32 uliCompletionId:u64 ulQueueSubmitSequence:u32",
+    (WIN32K, (225,), 0): "Hwnd:ptr XformQPCTime:u64 XformUpdated:u32",
     # Of these, only the fields that PresentMon asks for have Windows' names.
     (DXGK, (501,), 0): "hwnd:ptr",
     (DXGK, (266,), 0): "hContext:ptr SubmitSequence:u32 source:u32 target:ptr FlipInterval:u32",
     (DXGK, (422, 424), 0): "hContext:ptr queue:ptr ParentDxgHwQueue:ptr",
     (DXGK, (250,), 0): "pDxgAdapter:ptr NodeOrdinal:u32 EngineType:u32",
+    (DXGK, (386,), 8): """VidPnSourceId:u32 PlaneCount:u32 PresentId:u64[PlaneCount]
+        LayerIndex:u32[PlaneCount] FlipSubmitSequence:u32""",
     (WIN32K, (73,), 0): "DeviceType:u32",
     (WIN32K, (63,), 0): "flags:u8 hwnd:ptr",
     (DWM, (69, 70, 101), 0): "ulFlipChain:u64 hwnd:u64 ulSerialNumber:u64",

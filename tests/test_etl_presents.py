@@ -202,6 +202,41 @@ def test_input_latency_runs_from_the_device_to_the_screen():
     assert chain()["input_latency"] == {"count": 1, "mean_ns": 16e6, "max_ns": 16e6}
 
 
+def test_only_input_that_clicks_a_window_has_a_click_latency():
+    def read(time, device, clicked=None):
+        events = [event(time, SYSTEM, WIN32K, 73, "I", device)]
+        events += [event(time + 1, SYSTEM, WIN32K, 225, "QQ", clicked, 7)] if clicked else []
+        return [*events, event(time + 2, GAME, WIN32K, 63, "bQ", 0, WINDOW)]
+
+    mouse, keyboard = 0, 1
+    events = read(32, mouse, WINDOW) + read(36, mouse) + read(53, keyboard) + read(73, mouse, 0x99)
+    found = presents(events + frames(legacy_flip))
+    assert [ms(present.get("since_input_ns")) for present in found] == [None, 4, 7, 7]
+    assert [ms(present.get("since_click_ns")) for present in found] == [None, 8, None, None]
+    assert chain()["click_latency"] == {"count": 1, "mean_ns": 17e6, "max_ns": 17e6}
+
+
+@pytest.mark.parametrize("version", [0, 1])
+def test_a_driver_that_shows_each_flip_twice_generates_half_of_the_frames(version):
+    def shown(time, n, kind):
+        # Version 1 states the time, and may come before the kernel's event.
+        logged, values = time - 7 * version, (0, 1, 500 + n, kind, round(time * etl.MS))
+        return event(logged, SYSTEM, INTEL, 2, "IIQBQ", *values, version=version)
+
+    events = []
+    for n in range(1, 21):
+        t = 20 * n
+        events += [event(t + 2.9, SYSTEM, DXGK, 386, "IIQII", 0, 1, 500 + n, 1, n, version=8)]
+        events += [*call(t), *legacy_flip(t, n), shown(t + 9, n, 100), shown(t + 19, n, 1)]
+    found = read_presents(events, SCHEMAS["carried"])
+    frame_types = [(it.get("frame_type"), ms(it["until_displayed_ns"])) for it in found]
+    assert frame_types == [("AMD AFMF", 9), (None, 19)] * 20
+    found = chain()
+    assert [found[key] for key in ("frames", "generated", "fps", "stutters")] == [20, 20, 50, 0]
+    assert (found["display"]["fps"], found["animation_error"]["max_ns"]) == (100, 0)
+    assert len(read_presents(events, SCHEMAS["built in"])) == 20
+
+
 def test_generated_frames_count_only_as_displayed():
     events = []
     for n in range(1, 41):

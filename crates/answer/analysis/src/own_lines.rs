@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use stackloom_model::{
-    CUT_FRAME, FrameId, Function, FunctionId, FunctionKind, LibraryFile, Nanos, StringId, Tables,
+    CUT_FRAME, FrameId, Function, FunctionId, FunctionKind, LibraryFile, Nanos, StringId, Tables, base_name,
 };
 
 use crate::{OrderedMap, PathId, Paths};
@@ -164,7 +164,7 @@ pub(crate) fn is_primitive(file: &str) -> bool {
         "synchronize.py",
         "selectors.py",
     ];
-    file.rsplit(['/', '\\']).next().is_some_and(|name| FILES.contains(&name))
+    FILES.contains(&base_name(file))
 }
 
 pub(crate) fn is_system_code(tables: &Tables, function: &Function) -> bool {

@@ -42,8 +42,9 @@ struct Sequence {
     display: Option<i64>,
     /// The same for the program's own last one, and when the program began it.
     programs_display: Option<(i64, Option<i64>)>,
-    /// The time of input that only dropped frames have reflected so far.
+    /// The time of input that only dropped frames have reflected so far, and of such a click.
     unseen_input: Option<i64>,
+    unseen_click: Option<i64>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -137,12 +138,16 @@ impl Sequence {
 
         let input =
             present.since_input.map(|ago| time.wrapping_sub(ago)).or(self.unseen_input.take());
+        let click =
+            present.since_click.map(|ago| time.wrapping_sub(ago)).or(self.unseen_click.take());
         presented.inherits_input = present.since_input.is_none();
         let Some(shown) = shown else {
             self.unseen_input = input;
+            self.unseen_click = click;
             return;
         };
         present.since_input = input.map(|at| time.wrapping_sub(at));
+        present.since_click = click.map(|at| time.wrapping_sub(at));
         let begun = present.since_previous_return.map(|ago| time.wrapping_sub(ago));
         if let Some((last_own, last_begun)) = self.programs_display.replace((shown, begun))
             && let Some((last_shown, step)) = display_step

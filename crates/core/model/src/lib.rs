@@ -56,7 +56,7 @@ pub use schema::{EventType, Field, FieldShape, Layout, Placement};
 pub use servers::{RequestEntry, handler_among, is_statement};
 pub use source::{Capture, Needs, Progress, Replay, Source};
 pub use tables::*;
-pub use text::printable;
+pub use text::{base_name, printable};
 pub use translate::Translator;
 pub use tree::{Branch, PrefixTree};
 

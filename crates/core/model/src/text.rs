@@ -19,7 +19,8 @@ impl Tables {
     }
 }
 
-pub(crate) fn base_name(path: &str) -> &str {
+/// The last part of a path, in either system's spelling.
+pub fn base_name(path: &str) -> &str {
     path.rsplit(['/', '\\']).next().unwrap_or(path)
 }
 

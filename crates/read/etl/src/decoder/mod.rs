@@ -351,11 +351,16 @@ impl Decoder {
     fn release_oldest(&mut self, out: &mut Collector) -> Option<()> {
         let held = self.queue.pop(out)?;
         let mut event = held.event;
-        if let Kind::Present { swapchain } = &mut event.kind {
-            let Some((address, present)) = self.presents.take_oldest() else { return Some(()) };
-            (*swapchain, event.payload) = (address, out.present(&present));
-            event.event_type = out.names.event_type(Present::event_type("stackloom"));
-        } else if self.needs.stacks {
+        if let Kind::Present { .. } = event.kind {
+            let (swapchain, frames) = self.presents.take_oldest().unwrap_or_default();
+            for frame in frames {
+                let event_type = out.names.event_type(Present::event_type("stackloom"));
+                let payload = out.present(&frame);
+                out.push(Event { kind: Kind::Present { swapchain }, event_type, payload, ..event });
+            }
+            return Some(());
+        }
+        if self.needs.stacks {
             event.stack = self.stack(&held, out);
         }
         out.push(event);

@@ -14,9 +14,9 @@ const MMIO_FLIP_PACKET: u64 = 3;
 const WAIT_PACKET: u64 = 4;
 const SOFTWARE_PACKET: u64 = 7;
 
-const KERNEL_EVENTS: [u16; 27] = [
+const KERNEL_EVENTS: [u16; 28] = [
     17, 27, 29, 30, 31, 32, 116, 166, 168, 171, 172, 175, 177, 178, 180, 184, 215, 244, 250, 252,
-    259, 266, 273, 382, 422, 424, 501,
+    259, 266, 273, 382, 386, 422, 424, 501,
 ];
 
 #[inline]
@@ -25,8 +25,8 @@ pub fn follows(provider: Uuid, id: u16) -> bool {
         DXGI => matches!(id, 42 | 43 | 55 | 56),
         D3D9 => matches!(id, 1 | 2),
         DXGKRNL => KERNEL_EVENTS.contains(&id),
-        INTEL_PRESENTMON => id == 1,
-        WIN32K => matches!(id, 63 | 73 | 201 | 301),
+        INTEL_PRESENTMON => matches!(id, 1 | 2),
+        WIN32K => matches!(id, 63 | 73 | 201 | 225 | 301),
         DWM => matches!(id, 15 | 64 | 69 | 70 | 101 | 196),
         _ => false,
     }
@@ -61,6 +61,12 @@ impl Presents {
             }
             (DXGI | D3D9, _) => _ = self.call_returned(tid, field("Result")? & 0xffff_ffff, time),
             (DXGKRNL, _) => self.follow_kernel(id, origin, fields)?,
+            (INTEL_PRESENTMON, 2) => {
+                let plane = (field("VidPnSourceId")?, field("LayerIndex")?);
+                let shown = field("TimeStamp").filter(|&ticks| ticks != 0);
+                let shown = shown.map_or(time, |ticks| record.clock.time(ticks));
+                self.flip_shown(plane, field("PresentId")?, (shown, frame_type(field("FrameType")?)));
+            }
             (INTEL_PRESENTMON, _) => {
                 self.announced_types.insert(tid, frame_type(field("FrameType")?));
             }
@@ -75,14 +81,14 @@ impl Presents {
                 let token = composition_token(fields, "CompositionSurfaceLuid", "BindId")?;
                 self.token_changed(token, field("NewState")?, field("IndependentFlip")? != 0);
             }
-            (WIN32K, 73) => self.last_input = Some(time),
-            (WIN32K, _) => {
-                if let Some(read) = self.last_input
-                    && self.fetched_input.get(&pid).is_none_or(|fetched| fetched.0 < read)
-                {
-                    self.fetched_input.insert(pid, (read, false));
+            (WIN32K, 73) => self.input.device_read(field("DeviceType"), time),
+            (WIN32K, 225) => {
+                let window = field("Hwnd")?;
+                if field("XformQPCTime")? != 0 {
+                    self.input.clicked(window);
                 }
             }
+            (WIN32K, _) => self.input.fetch(pid, field("hwnd")),
             (_, 15) => self.compositor_tid = Some(tid),
             (_, 64) => {
                 for id in std::mem::take(&mut self.latest_by_window).into_values() {
@@ -177,6 +183,8 @@ impl Presents {
                 let status = field("FlipEntryStatusAfterFlip").unwrap_or(AWAITS_VSYNC);
                 self.overlay_flipped(field("FlipSubmitSequence")? >> 32, status, time);
             }
+            // Its layout is known only where the trace carries it, and before version 8 it lacks these.
+            386 => _ = self.follow_planes(fields),
             17 => _ = self.vsync(field("FlipFenceId")? >> 32, time),
             273 | 382 => {
                 let planes = fields.numbers("ScannedPhysicalAddress");
@@ -216,9 +224,19 @@ impl Presents {
         }
         Some(())
     }
+
+    fn follow_planes(&mut self, fields: &Decoded) -> Option<()> {
+        let display = fields.number("VidPnSourceId")?;
+        let sequence = fields.number("FlipSubmitSequence")?;
+        let layers = fields.numbers("LayerIndex")?;
+        for (layer, flip_id) in layers.into_iter().zip(fields.numbers("PresentId")?) {
+            self.plane_flipped((display, layer), flip_id, sequence);
+        }
+        Some(())
+    }
 }
 
-/// What a frame generator says of the present that its thread is about to make.
+/// What a frame generator says of a frame.
 fn frame_type(code: u64) -> FrameType {
     match code {
         0 | 1 => FrameType::Application,

@@ -5,7 +5,9 @@
 //! `events.rs` reads each event, and `steps.rs` says what it does to them.
 
 mod events;
+mod flip_types;
 mod gpu;
+mod input;
 mod steps;
 
 use std::collections::VecDeque;
@@ -14,7 +16,9 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use stackloom_model::{Fate, FrameType, Nanos, Present, PresentMode, Runtime};
 
 pub use self::events::follows;
+use self::flip_types::{FlipTypes, Showing};
 use self::gpu::Gpu;
+use self::input::Input;
 
 /// A present that has not settled after this long never will.
 const PATIENCE: Nanos = 10_000_000_000;
@@ -48,6 +52,9 @@ struct Flight {
     gpu_work_closed: bool,
     /// The presents of windows that reach the screen with this one of the compositor's.
     carried: Vec<Id>,
+    /// What a driver that generates frames has shown for it.
+    showings: Vec<Showing>,
+    may_be_shown_again: bool,
 }
 
 impl Flight {
@@ -102,9 +109,8 @@ pub struct Presents {
     /// By tid: the type of the thread's next present.
     announced_types: FxHashMap<u32, FrameType>,
     has_shown_one: bool,
-    last_input: Option<Nanos>,
-    /// By pid: the latest input that it has fetched, and whether a present has taken that.
-    fetched_input: FxHashMap<u32, (Nanos, bool)>,
+    flip_types: FlipTypes,
+    input: Input,
     gpu: Gpu,
 }
 
@@ -115,12 +121,13 @@ impl Presents {
     }
 
     pub fn oldest_is_settled(&self, now: Nanos) -> bool {
-        let is_settled = |of: &Flight| of.settled && !of.is_in_call() || of.start + PATIENCE < now;
+        let awaits_driver = |of: &Flight| of.may_be_shown_again && self.flip_types.has_any;
+        let is_settled = |of: &Flight| of.settled && !of.is_in_call() && !awaits_driver(of) || of.start + PATIENCE < now;
         self.flights.front().is_none_or(is_settled)
     }
 
-    /// Takes the oldest present as it stands, with its swap chain, unless it was no frame.
-    pub fn take_oldest(&mut self) -> Option<(u64, Present)> {
+    /// Takes the oldest present as it stands, as its swap chain and its frames, unless it had none.
+    pub fn take_oldest(&mut self) -> Option<(u64, Vec<Present>)> {
         self.retire(self.taken);
         let flight = self.flights.pop_front()?;
         self.taken += 1;
@@ -130,7 +137,7 @@ impl Presents {
         // Without a call, only the way to the screen shows that there was a frame.
         let is_frame =
             flight.present.runtime != Runtime::Other || flight.present.fate != Fate::Unknown;
-        (is_frame && !flight.void).then_some((flight.swapchain, flight.present))
+        (is_frame && !flight.void).then(|| (flight.swapchain, flight.frames()))
     }
 
     fn tidy_indexes(&mut self) {
@@ -153,11 +160,9 @@ impl Presents {
 
     fn begin(&mut self, mut flight: Flight) -> Id {
         let id = self.begun();
-        if flight.present.frame_type == FrameType::Application
-            && let Some((time, taken @ false)) = self.fetched_input.get_mut(&flight.pid)
-        {
-            (flight.present.since_input, *taken) =
-                (flight.since_start(*time).map(|ago| -ago), true);
+        if flight.present.frame_type == FrameType::Application {
+            let ago = |time: Option<Nanos>| flight.since_start(time?).map(|after| -after);
+            [flight.present.since_input, flight.present.since_click] = self.input.take(flight.pid).map(ago);
         }
         if let Some(unfinished) = self.by_thread.insert(flight.tid, id) {
             self.lose(unfinished);

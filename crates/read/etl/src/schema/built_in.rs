@@ -38,11 +38,7 @@ const PROVIDERS: &[(Uuid, &str, &[Layout])] = &[
     (DXGKRNL, "Microsoft-Windows-DxgKrnl", DXGKRNL_LAYOUTS),
     (WIN32K, "Microsoft-Windows-Win32k", WIN32K_LAYOUTS),
     (DWM, "Microsoft-Windows-Dwm-Core", DWM_LAYOUTS),
-    (
-        INTEL_PRESENTMON,
-        "Intel-PresentMon",
-        &[(&[(1, "PresentFrameType")], 0, "FrameId:u32 FrameType:u8")],
-    ),
+    (INTEL_PRESENTMON, "Intel-PresentMon", INTEL_PRESENTMON_LAYOUTS),
 ];
 
 pub fn provider_name(provider: Uuid) -> Option<&'static str> {
@@ -424,7 +420,16 @@ const WIN32K_LAYOUTS: &[Layout] = &[
     (&[(301, "TokenStateChanged")], 0, ":ptr :u32 PresentCount:u32 :u64 NewState:u32
         IndependentFlip:b32 :u32 CompositionSurfaceLuid:x64 BindId:u64"),
     (&[(73, "InputDeviceRead/Stop")], 0, "DeviceType:u32"),
-    (&[(63, "RetrieveInputMessage")], 0, ""),
+    (&[(63, "RetrieveInputMessage")], 0, "| :u8 hwnd:ptr"),
+    (&[(225, "OnInputXformUpdate")], 0, "Hwnd:ptr XformQPCTime:u64"),
+];
+
+#[rustfmt::skip]
+const INTEL_PRESENTMON_LAYOUTS: &[Layout] = &[
+    (&[(1, "PresentFrameType")], 0, "FrameId:u32 FrameType:u8"),
+    (&[(2, "FlipFrameType")], 1, "VidPnSourceId:u32 LayerIndex:u32 PresentId:u64 FrameType:u8
+        TimeStamp:u64"),
+    (&[(2, "FlipFrameType")], 0, "VidPnSourceId:u32 LayerIndex:u32 PresentId:u64 FrameType:u8"),
 ];
 
 #[rustfmt::skip]
