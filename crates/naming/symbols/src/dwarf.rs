@@ -5,13 +5,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use addr2line::{LookupContinuation, LookupResult, SplitDwarfLoad};
-use gimli::{Dwarf, DwarfPackage, EndianSlice, RunTimeEndian, SectionId};
+use gimli::{Dwarf, DwarfPackage, EndianSlice, SectionId};
 
 use crate::Binary;
 use crate::bytes::Bytes;
 use crate::debug_files::ProcessFiles;
-
-type Slice = EndianSlice<'static, RunTimeEndian>;
+use crate::dwarf_units::{Slice, Units};
 
 /// The others describe variables and macros, and are often the largest.
 const NEEDED: [SectionId; 10] = [
@@ -49,7 +48,7 @@ impl Cost {
 }
 
 pub(crate) struct DebugInfo {
-    context: addr2line::Context<Slice>,
+    units: Units,
     /// The `.dwp` file, in which the `.dwo` files of split DWARF may have been gathered.
     package: OnceCell<Option<DwarfPackage<Slice>>>,
     /// The fields above borrow from this one, and are dropped before it.
@@ -84,7 +83,13 @@ impl Sections {
 }
 
 impl DebugInfo {
-    pub fn load(binary: &Binary, supplement: Option<&Binary>, mut limit: u64) -> Option<Self> {
+    /// With `is_live`, it does now what could make a later look-up slow.
+    pub fn load(
+        binary: &Binary,
+        supplement: Option<&Binary>,
+        mut limit: u64,
+        is_live: bool,
+    ) -> Option<Self> {
         let sections = Sections::default();
         let mut load = |file, id: SectionId| {
             sections.load(file, NEEDED.contains(&id).then(|| id.name()), &mut limit)
@@ -93,8 +98,8 @@ impl DebugInfo {
         if let Some(supplement) = supplement {
             dwarf.load_sup(|id| load(supplement, id)).ok()?;
         }
-        let context = addr2line::Context::from_dwarf(dwarf).ok()?;
-        Some(Self { context, package: OnceCell::new(), sections })
+        let units = if is_live { Units::parsed(dwarf) } else { Units::on_demand(dwarf) };
+        Some(Self { units, package: OnceCell::new(), sections })
     }
 
     /// Innermost first. All but the last were inlined. `path` is the binary's, and split DWARF is
@@ -106,7 +111,8 @@ impl DebugInfo {
         files: ProcessFiles,
         budget: &mut u64,
     ) -> Vec<SourceFrame> {
-        let mut lookup = self.context.find_frames(address);
+        let Some(context) = self.units.context_of(address) else { return Vec::new() };
+        let mut lookup = context.find_frames(address);
         let frames = loop {
             match lookup {
                 LookupResult::Output(frames) => break frames,

@@ -223,9 +223,10 @@ impl FileImage {
         let supplement = files.supplement(&holder);
         let cost = dwarf::Cost::of([Some(&*holder), supplement.as_ref()].into_iter().flatten());
         *budget = budget.checked_sub(cost.bytes)?;
-        let in_thread = files.files.is_live() && cost.work > QUICK_DWARF_BYTES;
+        let is_live = files.files.is_live();
+        let in_thread = is_live && cost.work > QUICK_DWARF_BYTES;
         Some(Background::start(in_thread, move || {
-            DebugInfo::load(&holder, supplement.as_ref(), cost.bytes)
+            DebugInfo::load(&holder, supplement.as_ref(), cost.bytes, is_live)
         }))
     }
 

@@ -13,6 +13,7 @@ mod debug_files;
 mod debuginfod;
 mod demangle;
 mod dwarf;
+mod dwarf_units;
 mod elf;
 mod image;
 mod jit;
