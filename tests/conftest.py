@@ -5,7 +5,7 @@ import pytest
 import support
 from otlp_support import collector  # noqa: F401
 from recording_support import guest, runtime, spawn, spinner  # noqa: F401
-from recordings import native, recording  # noqa: F401 (fixtures)
+from recordings import live_native, native, recording  # noqa: F401 (fixtures)
 
 
 def pytest_addoption(parser):

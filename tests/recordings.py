@@ -64,3 +64,16 @@ def recording(native, tmp_path_factory):
         return folder / kind
 
     return path_of
+
+
+@pytest.fixture
+def live_native(native):
+    """The source `live:NAME` of a session that records the native program as it spins."""
+    name = f"native-{os.getpid()}"
+    with subprocess.Popen([native, "endless"]) as program:
+        try:
+            support.run("start", name, "--pid", program.pid)
+            yield f"live:{name}"
+        finally:
+            support.run("cancel", name, status=None)
+            program.kill()

@@ -334,16 +334,9 @@ def test_an_etl_file_gives_its_samples_and_on_request_all_events():
     assert samples == counts[0] < counts[1]
 
 
-def test_a_live_session_gives_its_samples_as_they_happen(native):
-    name = f"module-{os.getpid()}"
+def test_a_live_session_gives_its_samples_as_they_happen(live_native):
     script = program(
         "def on_sample(s):\n"
         "    if s.symbol == 'spin': print(session.find_thread(s.sample_tid).comm()); sys.exit()"
     )
-    with subprocess.Popen([native, "endless"]) as target:
-        try:
-            run("start", name, "--pid", target.pid)
-            assert ours(f"live:{name}", script) == "native\n"
-        finally:
-            run("cancel", name, status=None)
-            target.kill()
+    assert ours(live_native, script) == "native\n"

@@ -324,19 +324,12 @@ def test_fields_that_only_some_events_have_go_by_name():
     assert re.search(r"rows=1\b.*cost=None", ours("trace.loom", "perf-script.py"))
 
 
-def test_a_live_session_gives_its_events_as_they_happen(native):
-    name = f"script-{os.getpid()}"
+def test_a_live_session_gives_its_events_as_they_happen(live_native):
     script = handler(
         "def process_event(event):\n"
         "    if event.get('symbol') == 'spin': print(event['comm']); raise SystemExit\n"
     )
-    with subprocess.Popen([native, "endless"]) as program:
-        try:
-            run("start", name, "--pid", program.pid)
-            assert ours(f"live:{name}", script) == "native\n"
-        finally:
-            run("cancel", name, status=None)
-            program.kill()
+    assert ours(live_native, script) == "native\n"
 
 
 def test_an_etl_file_gives_its_samples_and_events():
