@@ -9,7 +9,7 @@ use stackloom_open::OpenOptions;
 
 use crate::Frontend;
 
-/// Leaves of a source little more than its marks. False if it has no index that allows that.
+/// Leaves of a source little more than its longest and its typical ranges. False if it has no index that allows that.
 pub fn skim(source: &mut dyn Source) -> bool {
     source.focus(Nanos::MAX, Nanos::MAX)
 }

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use stackloom_analysis::text;
 use stackloom_analysis::why::{FrameChoice, FrameWhyAnalysis, WhyAnalysis};
-use stackloom_model::{Needs, Source};
+use stackloom_model::{Nanos, Needs, Source};
 
 use crate::answer::answer;
 use crate::{Answer, DetailFlags, Frontend, Selection, focus, wrong_call};
@@ -45,7 +45,12 @@ impl WhyQuery {
         let is_of_range = self.frame.is_none()
             && self.function.is_none()
             && (filter.mark.is_some() || filter.tids.is_empty());
-        let source = self.open_source(frontend, is_of_range)?;
+        // The index has the longest range of each name and process, which other filters may reject.
+        let is_in_index = filter.tids.is_empty()
+            && filter.fields.is_empty()
+            && [filter.from, filter.to] == [None; 2]
+            && filter.from_time_of_day.or(filter.to_time_of_day).is_none();
+        let (source, median_ns) = self.open_source(frontend, is_of_range && is_in_index)?;
         let mut reading = self.selection.read(frontend, source)?;
         reading.filter.may_be_sampled = true;
         let (why, _) = match self.frame {
@@ -56,19 +61,22 @@ impl WhyQuery {
             }
         };
         let detail = self.detail.detail();
-        Ok(answer(why?, move |out, why| text::write_why(out, why, detail)))
+        let mut why = why?;
+        why.median_ns = median_ns.or(why.median_ns);
+        Ok(answer(why, move |out, why| text::write_why(out, why, detail)))
     }
 
     /// In a long trace, a range is first chosen from the marks alone, and only its time is read.
+    /// The median of its name is then given too, since the ranges near it would skew that.
     fn open_source(
         &self,
         frontend: &mut dyn Frontend,
         is_of_range: bool,
-    ) -> Result<Box<dyn Source>> {
+    ) -> Result<(Box<dyn Source>, Option<Nanos>)> {
         let needs = Needs { fields: true, ..Needs::STACKS };
         let mut skimmed = self.selection.open_source(frontend, needs, false)?;
         if !(is_of_range && focus::skim(&mut *skimmed)) {
-            return Ok(skimmed);
+            return Ok((skimmed, None));
         }
         let mut source = self.selection.open_source(frontend, needs, false)?;
         let mut unwarned = focus::Unwarned(frontend);
@@ -78,8 +86,10 @@ impl WhyQuery {
             && !why.sampled_edges
         {
             let start = trace.header.start.saturating_add(why.time_ns);
-            source.focus(start, start.saturating_add(why.duration_ns));
+            if source.focus(start, start.saturating_add(why.duration_ns)) {
+                return Ok((source, why.median_ns));
+            }
         }
-        Ok(source)
+        Ok((source, None))
     }
 }

@@ -57,8 +57,9 @@ pub trait Source: Send {
     fn narrow(&mut self, _from: Nanos, _to: Nanos) {}
 
     /// Says that the consumer tells only of `from..=to`, though it follows what goes on into that
-    /// time and out of it. Elsewhere the source may give no more than marks, presents, counters,
-    /// lifetimes, and the ends of such waits and calls. Call it before the first read.
+    /// time and out of it. Elsewhere the source may give no more than presents, counters,
+    /// lifetimes, the ends of such waits, calls and ranges, and of each name's other ranges the
+    /// longest in each process and a few typical ones. Call it before the first read.
     ///
     /// Returns whether the source will do that, in place of any earlier focus. Such a source can
     /// be opened again. One that would spare little reading declines, and stays as it was.

@@ -1,6 +1,6 @@
 //! Writes a large made-up trace for the benchmarks, and prints how many seconds the store took.
 //!
-//! `synthesize samples|switches|requests|calls|snapshot EVENTS FILE`
+//! `synthesize samples|switches|requests|server|calls|snapshot EVENTS FILE`
 
 use std::fs::File;
 use std::time::{Duration, Instant};
@@ -21,6 +21,7 @@ struct Program {
     stacks: Vec<StackId>,
     running: usize,
     batches: usize,
+    served: u64,
     slow_batch: Option<usize>,
 }
 
@@ -50,6 +51,7 @@ impl Program {
             stacks,
             running: 0,
             batches: 0,
+            served: 0,
             slow_batch: None,
         }
     }
@@ -74,9 +76,9 @@ impl Program {
         self.push(PERIOD - 3000..PERIOD + 3000, stack, kind);
     }
 
-    fn switch(&mut self) {
+    fn switch(&mut self, stack: StackId) {
         let next = (self.running + self.random.usize(1..THREADS)) % THREADS;
-        let (from, to, stack) = (self.threads[self.running], self.threads[next], self.stack());
+        let (from, to) = (self.threads[self.running], self.threads[next]);
         self.push(1000..20_000, stack, Kind::Wake { target: to, by: Waker::Thread });
         let (state, reason, gil, task) =
             (State::Blocked, WaitReason::Lock, Gil::Released, TaskId::NONE);
@@ -106,6 +108,28 @@ impl Program {
         self.running = running;
     }
 
+    /// One request of some 40 events, on one of ten routes. The one in the `middle` is the slowest.
+    fn serve(&mut self, is_middle: bool) {
+        self.served += 1;
+        let name = self.out.names.string(&format!("GET /route/{}", self.served % 10));
+        let range = MarkRange::FIRST_REQUEST + self.served;
+        let mark = |phase| Kind::Mark { name, phase, range, task: TaskId::NONE };
+        self.push(1..2, StackId::NONE, mark(Phase::Begin));
+        for _ in 0..if is_middle { 2000 } else { self.random.u32(10..28) } {
+            let stack = self.stacks[self.stacks.len() - 1 - self.random.usize(..40)];
+            self.switch(stack);
+        }
+        self.push(1..2, StackId::NONE, mark(Phase::End));
+        if self.served.is_multiple_of(4) {
+            let (stack, task, gil) = (self.stack(), TaskId::NONE, Gil::Held);
+            self.push(
+                1..2,
+                stack,
+                Kind::Sample { duration: PERIOD, period: PERIOD, task, gil, step: 0 },
+            );
+        }
+    }
+
     fn call(&mut self, depth: u32) {
         let frame = self.frames[self.random.usize(..40)];
         self.push(10..60, StackId::NONE, Kind::Call { frame });
@@ -122,13 +146,18 @@ fn main() -> Result<()> {
     let header = Header { sample_period: Some(PERIOD), ..Header::default() };
     let (mut program, mut batch, mut left) =
         (Program::new(), Batch::default(), events.parse::<usize>()?);
+    let middle_request = left as u64 / 80;
     let (file, mut spent) = (File::create(path)?, Duration::ZERO);
     let mut ring = Ring::new(&header, 64 << 20)?;
     let mut writer = (kind != "snapshot").then(|| Writer::new(&file, &header)).transpose()?;
     while left > 0 {
         while program.out.pending() < left.min(8192) {
             match kind.as_str() {
-                "switches" | "requests" => program.switch(),
+                "switches" | "requests" => {
+                    let stack = program.stack();
+                    program.switch(stack);
+                }
+                "server" => program.serve(program.served == middle_request),
                 "calls" => program.call(8),
                 _ => program.sample(),
             }

@@ -75,6 +75,17 @@ impl<'a> Cursor<'a> {
 
     #[inline(always)]
     pub fn get(&mut self) -> u64 {
+        match self.bytes {
+            [byte @ ..0x80, rest @ ..] => {
+                self.bytes = rest;
+                u64::from(*byte)
+            }
+            _ => self.get_long(),
+        }
+    }
+
+    #[inline(never)]
+    fn get_long(&mut self) -> u64 {
         let (mut number, mut shift) = (0, 0_u32);
         while let [byte, rest @ ..] = self.bytes {
             self.bytes = rest;
@@ -87,9 +98,35 @@ impl<'a> Cursor<'a> {
         number
     }
 
+    /// As [`Self::get`], for numbers whose lengths vary by chance. Up to four bytes take no branch.
+    #[inline(always)]
+    pub fn get_wide(&mut self) -> u64 {
+        let Some(&first) = self.bytes.first_chunk() else { return self.get_long() };
+        let word = u32::from_le_bytes(first);
+        let last_bytes = !word & 0x8080_8080;
+        if last_bytes == 0 {
+            return self.get_long();
+        }
+        self.bytes = &self.bytes[last_bytes.trailing_zeros() as usize / 8 + 1..];
+        let word = word & (last_bytes ^ (last_bytes - 1));
+        let group = |index: u32| (word & 0x7f << (8 * index)) >> index;
+        (group(0) | group(1) | group(2) | group(3)).into()
+    }
+
     #[inline(always)]
     pub fn get_delta(&mut self) -> u64 {
         let zigzag = self.get();
+        self.step(zigzag)
+    }
+
+    #[inline(always)]
+    pub fn get_wide_delta(&mut self) -> u64 {
+        let zigzag = self.get_wide();
+        self.step(zigzag)
+    }
+
+    #[inline(always)]
+    fn step(&mut self, zigzag: u64) -> u64 {
         self.previous = self.previous.wrapping_add((zigzag >> 1) ^ (zigzag & 1).wrapping_neg());
         self.previous
     }

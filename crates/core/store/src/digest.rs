@@ -6,6 +6,8 @@ use std::collections::BTreeMap;
 
 use stackloom_model::*;
 
+use crate::digest_ranges::{Kept, Ranges};
+
 /// A reader reads at least one whole segment, and every other one's digest.
 pub const SEGMENT_EVENTS: u32 = 256 << 10;
 /// A segment with fewer events, as the last can be, is read as fast as its digest.
@@ -41,17 +43,19 @@ pub struct Digest {
     /// By thread id, from 1: its place in `threads`.
     slots: Vec<u32>,
     threads: Vec<Edges>,
-    /// Marks, presents, counters, lifetimes, and returns from the calls of earlier segments.
+    /// Presents, counters, lifetimes, and returns from the calls of earlier segments.
     lasting: Vec<Numbered>,
     /// By block: the segment's allocations that it has not freed whole.
     allocations: BTreeMap<u64, Numbered>,
     bytes: Vec<u8>,
     is_too_large: bool,
+    ranges: Ranges,
 }
 
 impl Digest {
+    /// `pids` are by thread id.
     #[inline]
-    pub fn absorb(&mut self, event: &Event, bytes: &[u8]) {
+    pub fn absorb(&mut self, event: &Event, bytes: &[u8], pids: &[u32]) {
         let number = self.segment_events;
         self.segment_events += 1;
         match event.kind {
@@ -81,6 +85,16 @@ impl Digest {
                 self.allocations.insert(block, Numbered { number, event });
             }
             Kind::Free { block, bytes } if self.cancel(block, bytes) => {}
+            Kind::Mark { phase: Phase::Instant, .. } => {}
+            Kind::Mark { .. } => {
+                let payload = event.payload.of(bytes);
+                self.is_too_large |= self.ranges.size() >= MAX_EVENTS;
+                if !self.is_too_large {
+                    let pid = pids.get(event.thread.index()).copied().unwrap_or(0);
+                    self.ranges
+                        .absorb(pid, Kept { number, event: *event, payload: payload.into() });
+                }
+            }
             Kind::Counter { counter, .. } if counter.is_audit() => {}
             _ => self.keep(number, event, bytes),
         }
@@ -128,7 +142,11 @@ impl Digest {
     }
 
     /// The digest, unless it would save a reader too little.
-    pub fn finish(self) -> Option<Batch> {
+    pub fn finish(mut self) -> Option<Batch> {
+        for Kept { number, event, payload } in std::mem::take(&mut self.ranges).finish() {
+            let whole = ByteRange { start: 0, len: payload.len() as u32 };
+            self.keep(number, &Event { payload: whole, ..event }, &payload);
+        }
         let mut kept = self.lasting;
         kept.extend(self.allocations.into_values());
         for Edges { count, first, last, open_calls } in &self.threads {

@@ -8,9 +8,12 @@ use stackloom_model::*;
 
 use crate::chunk::{Head, kind};
 use crate::codes::Code;
-use crate::columns::{self, Column, id};
+use crate::columns::{self, Column, Cursor, id};
 
 pub const MAX_EVENTS: u32 = 1 << 16;
+
+/// So many are cleared and then filled, while they are in the nearest cache.
+const EVENTS_AT_ONCE: usize = 64;
 
 const HEADS: usize = 0;
 const TIME: usize = 1;
@@ -258,114 +261,156 @@ impl EventColumns {
 
 /// Appends a chunk's events to `batch`. After an error, those appended so far are sound.
 pub fn decode(body: &[u8], tables: &Tables, batch: &mut Batch) -> Result<()> {
-    let mut columns = columns::split::<COUNT>(body)?;
+    let columns = columns::split::<COUNT>(body)?;
     let heads = columns[HEADS].bytes.as_chunks().0;
     ensure!(heads.len() <= MAX_EVENTS as usize, "a chunk has too many events");
-    let mut payloads = ByteRange::append(&mut batch.bytes, columns[PAYLOAD].bytes);
-    let mut attributes = ByteRange::append(&mut batch.bytes, columns[ATTRIBUTES].bytes);
-    let mut previous = Previous::default();
-    macro_rules! get {
-        ($column:ident) => {
-            columns[$column].get()
-        };
-        ($column:ident as enum) => {
-            Code::from_code(get!($column))
-        };
-        ($column:ident, $id:ident in $table:ident) => {
-            $id(id(get!($column), &tables.$table)?)
-        };
-    }
+    let mut decoder = Decoder {
+        payloads: ByteRange::append(&mut batch.bytes, columns[PAYLOAD].bytes),
+        attributes: ByteRange::append(&mut batch.bytes, columns[ATTRIBUTES].bytes),
+        previous: Previous::default(),
+        columns,
+        tables,
+    };
     batch.events.reserve(heads.len());
-    for &[number, flags] in heads {
-        let kind = match number {
+    for heads in heads.chunks(EVENTS_AT_ONCE) {
+        let first = batch.events.len();
+        batch.events.resize(first + heads.len(), Event::default());
+        for (index, &head) in (first..).zip(heads) {
+            if let Err(error) = decoder.fill(&mut batch.events[index], head) {
+                batch.events.truncate(index);
+                return Err(error);
+            }
+        }
+    }
+    Ok(())
+}
+
+struct Decoder<'a> {
+    columns: [Cursor<'a>; COUNT],
+    tables: &'a Tables,
+    previous: Previous,
+    payloads: ByteRange,
+    attributes: ByteRange,
+}
+
+impl Decoder<'_> {
+    /// It writes each field in its place. Copying an event that has just been put together from
+    /// small fields stalls the processor, for longer than all the rest takes.
+    #[inline(always)]
+    fn fill(&mut self, event: &mut Event, [number, flags]: [u8; 2]) -> Result<()> {
+        let Self { columns, tables, previous, payloads, attributes } = self;
+        macro_rules! get {
+            ($column:ident) => {
+                columns[$column].get()
+            };
+            ($column:ident as enum) => {
+                Code::from_code(get!($column))
+            };
+            ($column:ident, $id:ident in $table:ident) => {
+                $id(id(get!($column), &tables.$table)?)
+            };
+        }
+        match number {
             1 => {
                 let duration = columns[DURATION].get_delta();
                 let period = columns[PERIOD].get_delta().wrapping_add(duration);
                 let task = get!(TASK, TaskId in tasks);
                 let step = columns[STEP].get_delta() as u16;
-                Kind::Sample { duration, period, task, gil: get!(GIL as enum), step }
+                event.kind = Kind::Sample { duration, period, task, gil: get!(GIL as enum), step };
             }
-            2 => Kind::WaitSample {
-                step: columns[STEP].get_delta() as u16,
-                duration: columns[DURATION].get_delta(),
-                state: get!(STATE as enum),
-                reason: get!(REASON as enum),
-                task: get!(TASK, TaskId in tasks),
-                gil: get!(GIL as enum),
-            },
-            3 => Kind::TaskSample {
-                duration: columns[DURATION].get_delta(),
-                task: get!(TASK, TaskId in tasks),
-            },
-            4 => Kind::Switch {
-                step: columns[STEP].get_delta() as u16,
-                from: get!(FROM, ThreadId in threads),
-                to: get!(TO, ThreadId in threads),
-                state: get!(STATE as enum),
-                reason: get!(REASON as enum),
-                gil: get!(GIL as enum),
-                task: get!(TASK, TaskId in tasks),
-                weight: get!(WEIGHT) as u32,
-            },
-            5 => Kind::Waiting {
-                state: get!(STATE as enum),
-                reason: get!(REASON as enum),
-                gil: get!(GIL as enum),
-                task: get!(TASK, TaskId in tasks),
-            },
-            6 => Kind::Wake { target: get!(TARGET, ThreadId in threads), by: get!(WAKER as enum) },
-            7 => Kind::Mark {
-                name: get!(TEXT, StringId in strings),
-                phase: get!(PHASE as enum),
-                range: columns[RANGE].get_delta(),
-                task: get!(MARK_TASK, TaskId in tasks),
-            },
-            8 => Kind::Call { frame: get!(FRAME, FrameId in frames) },
-            9 => Kind::Return,
-            10 => Kind::Present { swapchain: get!(SWAPCHAIN) },
-            11 => Kind::ProcessStart {
-                parent: get!(PARENT) as u32,
-                command: get!(TEXT, StringId in strings),
-            },
-            12 => Kind::ProcessEnd { status: get!(STATUS) as i32, signal: get!(SIGNAL) as u8 },
-            13 => Kind::ThreadStart,
-            14 => Kind::ThreadEnd,
-            15 => Kind::ModuleLoad {
-                module: get!(MODULE, ModuleId in modules),
-                start: get!(ADDRESS),
-                size: get!(SIZE),
-            },
-            16 => {
-                let module = get!(MODULE, ModuleId in modules);
-                Kind::ModuleUnload { module, start: get!(ADDRESS) }
+            4 => {
+                event.kind = Kind::Switch {
+                    step: columns[STEP].get_delta() as u16,
+                    from: get!(FROM, ThreadId in threads),
+                    to: get!(TO, ThreadId in threads),
+                    state: get!(STATE as enum),
+                    reason: get!(REASON as enum),
+                    gil: get!(GIL as enum),
+                    task: get!(TASK, TaskId in tasks),
+                    weight: get!(WEIGHT) as u32,
+                }
             }
-            17 => Kind::Counter { counter: get!(COUNTER as enum), value: get!(VALUE) },
-            18 => Kind::Outbound {
-                operation: get!(OPERATION, StringId in strings),
-                peer: get!(PEER, StringId in strings),
-                duration: get!(LENGTH),
-                task: get!(MARK_TASK, TaskId in tasks),
-                step: columns[STEP].get_delta() as u16,
-            },
-            19 => Kind::BriefWaits {
-                stretch: columns[STRETCH].get_delta(),
-                reason: get!(SUMMED_REASON as enum),
-                count: get!(WAITS) as u32,
-                blocked: get!(BLOCKED) as u32,
-                runnable: get!(RUNNABLE) as u32,
-            },
-            20 => Kind::WaitTarget { name: get!(TEXT, StringId in strings) },
-            21 => Kind::Allocation {
-                block: columns[BLOCK].get_delta(),
-                bytes: get!(BYTES),
-                count: get!(BLOCK_COUNT) as u32,
-                allocator: get!(ALLOCATOR as enum),
-                is_earlier: get!(FLAG) != 0,
-            },
-            22 => Kind::Free { block: columns[BLOCK].get_delta(), bytes: get!(BYTES) },
-            23 => Kind::Fault { bytes: get!(BYTES), is_copy: get!(FLAG) != 0 },
-            _ => Kind::Generic,
-        };
+            6 => {
+                let target = get!(TARGET, ThreadId in threads);
+                event.kind = Kind::Wake { target, by: get!(WAKER as enum) };
+            }
+            8 => event.kind = Kind::Call { frame: get!(FRAME, FrameId in frames) },
+            9 => event.kind = Kind::Return,
+            // The rarer kinds may be copied.
+            _ => {
+                event.kind = match number {
+                    2 => Kind::WaitSample {
+                        step: columns[STEP].get_delta() as u16,
+                        duration: columns[DURATION].get_delta(),
+                        state: get!(STATE as enum),
+                        reason: get!(REASON as enum),
+                        task: get!(TASK, TaskId in tasks),
+                        gil: get!(GIL as enum),
+                    },
+                    3 => Kind::TaskSample {
+                        duration: columns[DURATION].get_delta(),
+                        task: get!(TASK, TaskId in tasks),
+                    },
+                    5 => Kind::Waiting {
+                        state: get!(STATE as enum),
+                        reason: get!(REASON as enum),
+                        gil: get!(GIL as enum),
+                        task: get!(TASK, TaskId in tasks),
+                    },
+                    7 => Kind::Mark {
+                        name: get!(TEXT, StringId in strings),
+                        phase: get!(PHASE as enum),
+                        range: columns[RANGE].get_delta(),
+                        task: get!(MARK_TASK, TaskId in tasks),
+                    },
+                    10 => Kind::Present { swapchain: get!(SWAPCHAIN) },
+                    11 => Kind::ProcessStart {
+                        parent: get!(PARENT) as u32,
+                        command: get!(TEXT, StringId in strings),
+                    },
+                    12 => {
+                        Kind::ProcessEnd { status: get!(STATUS) as i32, signal: get!(SIGNAL) as u8 }
+                    }
+                    13 => Kind::ThreadStart,
+                    14 => Kind::ThreadEnd,
+                    15 => Kind::ModuleLoad {
+                        module: get!(MODULE, ModuleId in modules),
+                        start: get!(ADDRESS),
+                        size: get!(SIZE),
+                    },
+                    16 => {
+                        let module = get!(MODULE, ModuleId in modules);
+                        Kind::ModuleUnload { module, start: get!(ADDRESS) }
+                    }
+                    17 => Kind::Counter { counter: get!(COUNTER as enum), value: get!(VALUE) },
+                    18 => Kind::Outbound {
+                        operation: get!(OPERATION, StringId in strings),
+                        peer: get!(PEER, StringId in strings),
+                        duration: get!(LENGTH),
+                        task: get!(MARK_TASK, TaskId in tasks),
+                        step: columns[STEP].get_delta() as u16,
+                    },
+                    19 => Kind::BriefWaits {
+                        stretch: columns[STRETCH].get_delta(),
+                        reason: get!(SUMMED_REASON as enum),
+                        count: get!(WAITS) as u32,
+                        blocked: get!(BLOCKED) as u32,
+                        runnable: get!(RUNNABLE) as u32,
+                    },
+                    20 => Kind::WaitTarget { name: get!(TEXT, StringId in strings) },
+                    21 => Kind::Allocation {
+                        block: columns[BLOCK].get_delta(),
+                        bytes: get!(BYTES),
+                        count: get!(BLOCK_COUNT) as u32,
+                        allocator: get!(ALLOCATOR as enum),
+                        is_earlier: get!(FLAG) != 0,
+                    },
+                    22 => Kind::Free { block: columns[BLOCK].get_delta(), bytes: get!(BYTES) },
+                    23 => Kind::Fault { bytes: get!(BYTES), is_copy: get!(FLAG) != 0 },
+                    _ => Kind::Generic,
+                }
+            }
+        }
         if flags & NEW_THREAD != 0 {
             previous.thread = get!(THREAD, ThreadId in threads);
         }
@@ -375,26 +420,21 @@ pub fn decode(body: &[u8], tables: &Tables, batch: &mut Batch) -> Result<()> {
         if flags & NEW_TYPE != 0 {
             previous.types[usize::from(number)] = get!(TYPE, TypeId in types);
         }
-        let mut event = Event {
-            time: columns[TIME].get_delta(),
-            thread: previous.thread,
-            event_type: previous.types[usize::from(number)],
-            cpu: previous.cpu,
-            kind,
-            ..Event::default()
-        };
+        event.time = columns[TIME].get_wide_delta();
+        event.thread = previous.thread;
+        event.event_type = previous.types[usize::from(number)];
+        event.cpu = previous.cpu;
         if flags & HAS_STACK != 0 {
-            event.stack = get!(STACK, StackId in stacks);
+            event.stack = StackId(id(columns[STACK].get_wide(), &tables.stacks)?);
         }
         if flags & HAS_PAYLOAD != 0 {
-            event.payload = cut(&mut payloads, get!(PAYLOAD_LEN))?;
+            event.payload = cut(payloads, get!(PAYLOAD_LEN))?;
         }
         if flags & HAS_ATTRIBUTES != 0 {
-            event.attributes = cut(&mut attributes, get!(ATTRIBUTES_LEN))?;
+            event.attributes = cut(attributes, get!(ATTRIBUTES_LEN))?;
         }
-        batch.events.push(event);
+        Ok(())
     }
-    Ok(())
 }
 
 /// Takes `len` bytes from the front of `rest`.

@@ -11,6 +11,7 @@ mod codes;
 mod columns;
 mod definitions;
 mod digest;
+mod digest_ranges;
 mod encoder;
 mod events;
 mod feed;

@@ -142,15 +142,25 @@ impl Selection {
     }
 }
 
-fn head_at(mut file: &File, position: u64) -> io::Result<Option<Located>> {
+fn head_at(file: &File, position: u64) -> io::Result<Option<Located>> {
     let mut bytes = [0; HEAD_LEN];
-    file.seek(SeekFrom::Start(position))?;
-    match file.read_exact(&mut bytes) {
+    match read_exact_at(file, &mut bytes, position) {
         Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => return Ok(None),
         read => read?,
     }
     let (head, body_len) = Head::parse(&bytes);
     Ok(Some(Located { head, range: position..position + (HEAD_LEN + body_len) as u64 }))
+}
+
+#[cfg(unix)]
+fn read_exact_at(file: &File, bytes: &mut [u8], position: u64) -> io::Result<()> {
+    std::os::unix::fs::FileExt::read_exact_at(file, bytes, position)
+}
+
+#[cfg(not(unix))]
+fn read_exact_at(mut file: &File, bytes: &mut [u8], position: u64) -> io::Result<()> {
+    file.seek(SeekFrom::Start(position))?;
+    file.read_exact(bytes)
 }
 
 impl Read for Selection {

@@ -25,13 +25,20 @@ pub struct Writer<W> {
     encoder: Encoder,
     written: u64,
     segment: Segment,
+    /// By thread id, in the present generation.
+    pids: Vec<u32>,
 }
 
 impl<W: Write> Writer<W> {
     /// Writes the header at once.
     pub fn new(out: W, header: &Header) -> io::Result<Self> {
-        let mut writer =
-            Self { out, encoder: Encoder::new()?, written: 0, segment: Segment::default() };
+        let mut writer = Self {
+            out,
+            encoder: Encoder::new()?,
+            written: 0,
+            segment: Segment::default(),
+            pids: vec![0],
+        };
         writer.encoder.ready.push(Chunk::opening(header)?);
         writer.send()?;
         Ok(writer)
@@ -40,7 +47,10 @@ impl<W: Write> Writer<W> {
     /// Given a batch at least every 100 ms, if only an empty one, it flushes every half second.
     pub fn write(&mut self, batch: &Batch) -> io::Result<()> {
         self.encoder.push(batch)?;
-        batch.events.iter().for_each(|event| self.segment.digest.absorb(event, &batch.bytes));
+        self.meet_threads(batch);
+        for event in &batch.events {
+            self.segment.digest.absorb(event, &batch.bytes, &self.pids);
+        }
         if self.segment.digest.segment_events >= SEGMENT_EVENTS {
             self.end_segment()?;
         }
@@ -48,11 +58,16 @@ impl<W: Write> Writer<W> {
         self.send()
     }
 
+    fn meet_threads(&mut self, batch: &Batch) {
+        self.pids.extend(batch.definitions.threads.iter().map(|thread| thread.pid));
+    }
+
     /// Comes first in a file of a series: its place there, and what was open as it began.
     pub(crate) fn write_preamble(&mut self, part: Chunk, restated: &Batch) -> io::Result<()> {
         self.encoder.ready.push(part);
         self.encoder.is_restating = true;
         self.encoder.push(restated)?;
+        self.meet_threads(restated);
         self.flush()?;
         self.encoder.is_restating = false;
         Ok(())
@@ -77,6 +92,7 @@ impl<W: Write> Writer<W> {
     /// The ids of later batches count from 1 again.
     pub fn start_generation(&mut self) -> io::Result<()> {
         self.end_segment()?;
+        self.pids.truncate(1);
         self.encoder.start_generation()
     }
 
