@@ -11,19 +11,12 @@ import tempfile
 import time
 from pathlib import Path
 
-from harness import ROOT, STACKLOOM, row, run
+from harness import ROOT, STACKLOOM, row, run, synthesize
 
 sys.path.append(str(ROOT / "tests"))
 
 EVENTS = 20_000_000
 EXPORTED = 2_000_000
-
-
-def synthesize(kind: str, events: int, path: Path) -> float:
-    """Returns the seconds that the store took."""
-    command = ["cargo", "run", "--quiet", "--release", "--manifest-path", ROOT / "Cargo.toml"]
-    example = ["--package", "stackloom-store", "--example", "synthesize", "--", kind, events, path]
-    return float(run([*command, *example], keep_output=True).stdout)
 
 
 def seconds(*arguments: object) -> float:

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import functools
 import itertools
+import json
 import math
 import os
 import statistics
 import subprocess
 import time
+import urllib.request
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 ROOT = Path(__file__).resolve().parent.parent
 WORKLOADS = ROOT / "tests" / "workloads"
@@ -43,6 +45,62 @@ def run(command: Sequence[object], keep_output: bool = False) -> Run:
     if job.returncode:
         raise subprocess.CalledProcessError(job.returncode, job.args)
     return Run(seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024, stdout)
+
+
+@dataclass
+class Viewing:
+    first_picture_seconds: float
+    # Until it had read everything. The peak includes the zooms.
+    loaded: Run
+    zoom_seconds: list[float]
+
+
+def view(source: Path, zooms: int = 0) -> Viewing:
+    """Asks the viewer's server what its page would."""
+    start = time.perf_counter()
+    command = [STACKLOOM, "view", str(source), "--no-open"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as server:
+        try:
+            assert server.stdout
+            address = server.stdout.readline().decode().strip()
+            opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+            def ask(name: str, **question: object) -> Any:
+                with opener.open(f"{address}ask", json.dumps({name: question}).encode()) as reply:
+                    return json.load(reply)
+
+            def draw(summary: Any, span: list[int]) -> None:
+                tracks = [track["id"] for track in summary["tracks"]]
+                ask("timeline", range=span, width=1600, tracks=tracks)
+                selected = {"range": span, "tracks": [], "weight": "wall"}
+                ask("profile", selected=selected, inverted=False)
+
+            summary = ask("summary")
+            while not summary["tracks"] and summary["progress"] != "done":
+                summary = ask("summary")
+            draw(summary, [0, summary["end"]])
+            first = time.perf_counter() - start
+            while (summary := ask("summary"))["progress"] != "done":
+                time.sleep((time.perf_counter() - start) / 20)
+            seconds, times, end = time.perf_counter() - start, [], summary["end"]
+            for number in range(zooms):
+                length, began = end // 3**number, time.perf_counter()
+                draw(summary, [(end - length) // 3, (end - length) // 3 + length])
+                times.append(time.perf_counter() - began)
+        finally:
+            server.kill()
+            _, status, usage = os.wait4(server.pid, 0)
+            server.returncode = os.waitstatus_to_exitcode(status)
+    cpu = usage.ru_utime + usage.ru_stime
+    return Viewing(first, Run(seconds, cpu, usage.ru_maxrss * 1024, b""), times)
+
+
+def synthesize(kind: str, events: int, path: Path) -> float:
+    """Writes a made-up trace, and returns the seconds that the store took."""
+    cargo = ["cargo", "run", "--quiet", "--release", "--manifest-path", ROOT / "Cargo.toml"]
+    cargo += ["--package", "stackloom-store", "--example", "synthesize", "--"]
+    built = os.environ.get("STACKLOOM_BENCH_SYNTHESIZE")
+    return float(run([*([built] if built else cargo), kind, events, path], keep_output=True).stdout)
 
 
 def interleaved(jobs: Mapping[str, Callable[[], T]], rounds: int) -> dict[str, list[T]]:

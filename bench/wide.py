@@ -17,7 +17,7 @@ from pathlib import Path
 
 import etl
 import frame_logs
-from harness import ROOT, STACKLOOM, run
+from harness import ROOT, STACKLOOM, run, view
 
 PROGRAMS = ROOT / "bench" / "programs"
 HANDLER = ROOT / "tests" / "handlers" / "count_by_symbol.py"
@@ -63,6 +63,7 @@ SOURCES = [
     Source(".etl", make_etl, True, False, ("--tid 104", "filter(tid=104).why()")),
     Source("Frame log", make_frame_log, False, True, ("", "")),
 ]
+VIEWS = ["requests", "outbound", "memory", "imports"]
 STACK_FORMATS = ["folded", "svg", "speedscope", "pprof", "firefox"]
 
 
@@ -75,6 +76,7 @@ def commands(source: Source) -> dict[str, str | None]:
     def export(kind: str) -> str:
         return f"export SOURCE --format {kind} -o out.{kind}"
 
+    first_view = "cpu" if source.has_stacks else "frames"
     table = "samples" if source.has_stacks else "presents"
     return {
         "`info`": "info SOURCE",
@@ -85,6 +87,7 @@ def commands(source: Source) -> dict[str, str | None]:
         "`report --by tree`": stacks("report SOURCE --view cpu --by tree"),
         "`report --by line`": stacks("report SOURCE --view cpu --by line"),
         "`report --by tag`": stacks("report SOURCE --view cpu --by tag"),
+        **{f"`report --view {view}`": stacks(f"report SOURCE --view {view}") for view in VIEWS},
         "`why`": stacks(f"why SOURCE {source.why[0]}"),
         "`diff`": stacks("diff SOURCE SOURCE"),
         "`top`": stacks("top SOURCE"),
@@ -94,10 +97,13 @@ def commands(source: Source) -> dict[str, str | None]:
         "`export`, presentmon-csv": export("presentmon-csv") if source.has_frames else None,
         "Python `info()`": ">trace.info()",
         "Python `events()`": ">drain(event.time_ns for event in trace.events())",
-        "Python `report()`": f">trace.report('{'cpu' if source.has_stacks else 'frames'}')",
+        "Python `report()`": ">trace.report()",
+        "Python `report()`, one view": f">trace.report('{first_view}')",
+        **{f"Python `report()`, {view}": stacks(f">trace.report('{view}')") for view in VIEWS},
         "Python `why()`": stacks(f">trace.{source.why[1]}"),
         "Python `table()`": f">drain(pyarrow_batches(trace.table('{table}')))",
         "Python `flame_graph()`": stacks(">trace.flame_graph().svg"),
+        "`view`, until it has findings": "view",
     }
 
 
@@ -107,6 +113,9 @@ def measure(job: str, path: Path, pid: int, rounds: int) -> tuple[float, int]:
         command = [sys.executable, PROGRAMS / "asked.py", path, job[1:]]
         runs = [run(command, keep_output=True) for _ in range(rounds)]
         times = [float(each.stdout) for each in runs]
+    elif job == "view":
+        runs = [view(path).loaded for _ in range(rounds)]
+        times = [each.seconds for each in runs]
     else:
         words = [path if word == "SOURCE" else word for word in job.split()]
         runs = [run([STACKLOOM, *words]) for _ in range(rounds)]
@@ -118,9 +127,9 @@ def cell(job: str | None, inputs: list[tuple[Path, int]]) -> str:
     if job is None:
         return ""
     (tiny, _), (usual, _), (large, peak) = (
-        measure(job, *each, rounds) for each, rounds in zip(inputs, (5, 3, 1))
+        measure(job, *each, rounds) for each, rounds in zip(inputs, (3, 1, 1))
     )
-    limit = 0.08 if job.startswith((">", "script")) else 0.02
+    limit = 0.08 if job.startswith((">", "script", "view")) else 0.02
     first = f"{1000 * tiny:.0f}" if tiny < limit else f"**{1000 * tiny:.0f}**"
     last = f"{1000 * large:.0f}" if large < LINEAR * usual else f"**{1000 * large:.0f}**"
     return f"{first} / {1000 * usual:.0f} / {last}, {peak >> 20}"

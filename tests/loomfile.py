@@ -146,7 +146,7 @@ class Trace:
         self.remarks.delta(2, START + start * MS)
         self.remarks.delta(3, START + end * MS)
 
-    def write(self, path):
+    def event_columns(self):
         self.events.sort(key=lambda event: event[0])
         columns = Columns()
         for time, kind, thread, event_type, stack, payload, numbers, deltas in self.events:
@@ -163,12 +163,24 @@ class Trace:
                 columns.put(column, value)
             for column, value in dict(deltas).items():
                 columns.delta(column, value)
+        return columns
+
+    def event_chunks(self, shifts):
+        """All events, once for each of these numbers of milliseconds that they are put off by."""
+        columns = self.event_columns()
         times = [event[0] for event in self.events] or [START]
+        later_times = columns.data[1][len(number(2 * times[0])) :]
+        for shift in shifts:
+            first, last = times[0] + shift * MS, times[-1] + shift * MS
+            columns.data[1] = number(2 * first) + later_times
+            yield chunk(3, columns.body(), 1, len(self.events), first, last)
+
+    def write(self, path, event_chunks=None):
         chunks = [
             chunk(1, json.dumps(self.header).encode()),
             chunk(2, self.definitions.body()),
             chunk(4, self.remarks.body()),
-            chunk(3, columns.body(), 1, len(self.events), times[0], times[-1]),
+            *(event_chunks or self.event_chunks([0])),
             chunk(6, b"\1"),
         ]
         Path(path).write_bytes(b"\x89LOOM\r\n\x1a" + struct.pack("<I", 1) + b"".join(chunks))

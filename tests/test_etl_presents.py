@@ -220,7 +220,7 @@ def test_only_input_that_clicks_a_window_has_a_click_latency():
 def test_a_driver_that_shows_each_flip_twice_generates_half_of_the_frames(version):
     def shown(time, n, kind):
         # Version 1 states the time, and may come before the kernel's event.
-        logged, values = time - 7 * version, (0, 1, 500 + n, kind, round(time * etl.MS))
+        logged, values = time - 7 * version, (0, 1, 500 + n, kind, etl.T0 + time * etl.MS)
         return event(logged, SYSTEM, INTEL, 2, "IIQBQ", *values, version=version)
 
     events = []

@@ -1048,6 +1048,8 @@ class Waits(Record):
     # How well they are known.
     evidence: Literal["exact", "borrowed-stack", "summed", "estimated-end", "sampled"]
     sampled: bool
+    # There were so many stacks that the lightest rows were joined, and lack them.
+    joined: bool
 
 
 class WakerShare(Record):

@@ -84,6 +84,9 @@ impl Analysis for GcAnalysis {
 
     fn feed(&mut self, trace: &Trace, batch: &Batch, scope: &Scope) {
         self.collecting.advance(&trace.tables);
+        if !self.collecting.has_any() {
+            return;
+        }
         for event in &batch.events {
             let Kind::Sample { duration, .. } = event.kind else { continue };
             let is_collecting = self.collecting.holds(event.stack) && scope.admits(event);

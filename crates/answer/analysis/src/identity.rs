@@ -8,7 +8,8 @@ use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use stackloom_model::{
-    CUT_FRAME, FrameId, Function, FunctionKind, Stack, StringId, Tables, Trace, base_name, import_path,
+    CUT_FRAME, FrameId, Function, FunctionKind, Stack, StringId, Tables, Trace, base_name,
+    import_path,
 };
 
 use crate::{OrderedMap, module_name};
@@ -229,7 +230,8 @@ impl PortableNames {
         self.known_stacks = tables.stacks.len();
         if files.is_empty() && self.script_folders.is_empty() {
             let words = || trace.header.command.split(' ').filter(|word| word.ends_with(".py"));
-            let is_named = |file: &StringId| words().any(|word| base_name(word) == base_name(&tables[*file]));
+            let is_named =
+                |file: &StringId| words().any(|word| base_name(word) == base_name(&tables[*file]));
             files.extend(new.filter(|it| it.is_own()).map(|it| it.file).filter(is_named).take(1));
         }
         let folders = files.into_iter().filter_map(|file| tables[file].rsplit_once(SEPARATORS));

@@ -94,17 +94,16 @@ pub fn module_name<'a>(tables: &'a Tables, function: &Function) -> &'a str {
 pub(crate) struct Names<'a> {
     pub tables: &'a Tables,
     pub paths: Paths,
-    final_threads: Vec<ThreadId>,
+    final_threads: OnceCell<Vec<ThreadId>>,
     words: FrameWords<'a>,
 }
 
 impl<'a> Names<'a> {
     pub fn new(tables: &'a Tables, plumbing: bool) -> Self {
-        let (paths, final_threads) = (Paths::new(plumbing), final_threads(tables));
         Self {
             tables,
-            paths,
-            final_threads,
+            paths: Paths::new(plumbing),
+            final_threads: OnceCell::new(),
             words: FrameWords { tables, texts: FxHashMap::default(), labels: OnceCell::new() },
         }
     }
@@ -114,7 +113,7 @@ impl<'a> Names<'a> {
     }
 
     pub fn final_thread(&self, thread: ThreadId) -> ThreadId {
-        self.final_threads[thread.index()]
+        self.final_threads.get_or_init(|| final_threads(self.tables))[thread.index()]
     }
 
     pub fn thread(&self, thread: ThreadId) -> ThreadName {

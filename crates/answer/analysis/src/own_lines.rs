@@ -3,9 +3,11 @@
 use std::cmp::Reverse;
 
 use stackloom_model::{
-    CUT_FRAME, FrameId, Function, FunctionId, FunctionKind, LibraryFile, Nanos, StringId, Tables, base_name,
+    CUT_FRAME, FrameId, Function, FunctionId, FunctionKind, LibraryFile, Nanos, StringId, Tables,
+    base_name,
 };
 
+use crate::paths::Gist;
 use crate::{OrderedMap, PathId, Paths};
 
 /// How much a frame tells a programmer, from least to most.
@@ -59,14 +61,6 @@ impl OwnLine {
     }
 }
 
-/// The most telling frame of a path, and the frame that it called.
-#[derive(Clone, Copy, Default)]
-struct Gist {
-    interest: Interest,
-    frame: FrameId,
-    callee: FrameId,
-}
-
 impl Paths {
     /// The part of a stack down to the frame that a programmer would look at first: the user's
     /// Python, a package's, any Python, native code outside the system's libraries, or any.
@@ -88,10 +82,10 @@ impl Paths {
         tables: &Tables,
         times: impl IntoIterator<Item = (PathId, Nanos)>,
     ) -> Vec<OwnLine> {
-        let gists = self.gists(tables);
+        let gists = self.gists.get_or_init(|| self.find_gists(tables));
         let mut lines = OrderedMap::default();
         for (path, time) in times {
-            let Gist { frame, callee, .. } = gists[path.index()];
+            let Gist { frame, callee } = gists[path.index()];
             // A comprehension is a function of its own, on the line of another.
             let function = tables.function_of(frame);
             let key = match function.kind {
@@ -118,39 +112,23 @@ impl Paths {
     }
 
     /// By path. One pass, since a profile can have millions of deep stacks.
-    fn gists(&self, tables: &Tables) -> Vec<Gist> {
-        let mut interests = vec![None; tables.functions.len()];
+    fn find_gists(&self, tables: &Tables) -> Vec<Gist> {
+        let mut known = vec![None; tables.frames.len()];
+        let mut interest_of = |frame: FrameId| {
+            *known[frame.index()].get_or_insert_with(|| interest(tables, tables.function_of(frame)))
+        };
         let mut gists = Vec::with_capacity(self.count());
         gists.push(Gist::default());
         for path in (1..self.count() as u32).map(PathId) {
             let (frame, outer) = (self.leaf(path), gists[self.caller(path).index()]);
-            let function = tables[frame].function;
-            let interest = *interests[function.index()]
-                .get_or_insert_with(|| interest(tables, &tables[function]));
+            let is_best = outer.frame.is_none() || interest_of(frame) >= interest_of(outer.frame);
             gists.push(match outer {
-                _ if interest >= outer.interest => Gist { interest, frame, callee: FrameId::NONE },
+                _ if is_best => Gist { frame, callee: FrameId::NONE },
                 Gist { callee: FrameId::NONE, .. } => Gist { callee: frame, ..outer },
                 _ => outer,
             });
         }
         gists
-    }
-
-    /// By path: whether any of its frames passes `test`.
-    pub(crate) fn holding(
-        &self,
-        tables: &Tables,
-        test: fn(&Tables, &Function) -> bool,
-    ) -> Vec<bool> {
-        let passes: Vec<_> = tables.functions.iter().map(|row| test(tables, row)).collect();
-        let mut holds = vec![false; self.count()];
-        if passes.contains(&true) {
-            for path in (1..self.count() as u32).map(PathId) {
-                let function = tables[self.leaf(path)].function;
-                holds[path.index()] = passes[function.index()] || holds[self.caller(path).index()];
-            }
-        }
-        holds
     }
 }
 

@@ -1,5 +1,7 @@
 //! Stacks as people see them: without plumbing, and equal where their text is.
 
+use std::sync::OnceLock;
+
 use stackloom_model::{Branch, FrameId, FunctionId, FunctionKind, PrefixTree, StackId, Tables};
 
 /// A node of [`Paths`]. Ids are dense, and a caller's is lower than its callees'.
@@ -29,6 +31,13 @@ impl Branch for Node {
     }
 }
 
+/// The most telling frame of a path, and the frame that it called.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Gist {
+    pub frame: FrameId,
+    pub callee: FrameId,
+}
+
 /// A prefix tree of shown stacks. Each node of the trace's tree is looked at once.
 #[derive(Clone, Debug)]
 pub struct Paths {
@@ -41,6 +50,8 @@ pub struct Paths {
     /// By stack id: its path without plumbing, if known.
     known: Vec<Option<PathId>>,
     unvisited: Vec<StackId>,
+    /// By node, once they have been needed.
+    pub(crate) gists: OnceLock<Vec<Gist>>,
 }
 
 impl Paths {
@@ -52,6 +63,7 @@ impl Paths {
             frames: vec![FrameId::NONE],
             known: vec![Some(PathId::ROOT)],
             unvisited: Vec::new(),
+            gists: OnceLock::new(),
         }
     }
 
@@ -95,6 +107,7 @@ impl Paths {
             self.nodes.insert_full(Node { caller, function: tables[frame].function, line });
         if is_new {
             self.frames.push(frame);
+            self.gists.take();
         }
         PathId(index as u32)
     }

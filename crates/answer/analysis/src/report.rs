@@ -5,7 +5,7 @@ mod main_thread;
 pub use main_thread::{MainThread, WallLine};
 use schemars::JsonSchema;
 use serde::Serialize;
-use stackloom_model::{Batch, Nanos, Trace};
+use stackloom_model::{Batch, Kind, Nanos, Trace};
 
 use crate::calls::{Calls, CallsAnalysis};
 use crate::cpu::{Cpu, Grouping};
@@ -95,9 +95,24 @@ impl Analysis for SummaryAnalysis {
         self.gc.feed(trace, batch, scope);
         self.processes.feed(trace, batch, scope);
         self.states.feed(trace, batch, scope);
-        self.calls.feed(trace, batch, scope);
-        self.marks.feed(trace, batch, scope);
-        self.requests.feed(trace, batch, scope);
+        // One look for their kinds costs less than a pass of each.
+        let (mut has_marks, mut has_calls) = (false, false);
+        for event in &batch.events {
+            has_marks |= matches!(event.kind, Kind::Mark { .. } | Kind::Outbound { .. });
+            has_calls |= matches!(
+                event.kind,
+                Kind::Call { .. } | Kind::Return | Kind::ThreadEnd | Kind::ProcessEnd { .. }
+            );
+        }
+        if has_calls {
+            self.calls.feed(trace, batch, scope);
+        }
+        if has_marks {
+            self.marks.feed(trace, batch, scope);
+        }
+        if has_marks || self.requests.0.has_any() {
+            self.requests.feed(trace, batch, scope);
+        }
         self.frames.feed(trace, batch, scope);
     }
 

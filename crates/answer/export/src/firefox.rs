@@ -48,12 +48,18 @@ fn millis(nanos: Nanos) -> f64 {
 
 impl Firefox {
     pub fn new(plumbing: bool) -> Self {
-        Self { log: SampleLog::new(plumbing), open: OpenRanges::default(), marks: LongList::default() }
+        Self {
+            log: SampleLog::new(plumbing),
+            open: OpenRanges::default(),
+            marks: LongList::default(),
+        }
     }
 
     pub fn write(&self, out: &mut dyn Write, trace: &Trace) -> io::Result<()> {
         let mut threads = IndexMap::<ThreadId, (&[Sample], LongList<&MarkRange>)>::new();
-        threads.extend(self.log.threads.iter().map(|(&id, log)| (id, (&log[..], LongList::default()))));
+        threads.extend(
+            self.log.threads.iter().map(|(&id, log)| (id, (&log[..], LongList::default()))),
+        );
         let final_threads = final_threads(&trace.tables);
         for mark in &self.marks {
             threads.entry(final_threads[mark.thread.index()]).or_default().1.push(mark);
@@ -91,7 +97,8 @@ impl Firefox {
             })?;
             write_sample_columns(out, samples, period, trace)?;
             let strings = write_markers(out, &marks, trace)?;
-            for (key, value) in tables.rest(thread, strings, trace).as_object().into_iter().flatten()
+            for (key, value) in
+                tables.rest(thread, strings, trace).as_object().into_iter().flatten()
             {
                 write!(out, r#","{key}":{value}"#)?;
             }

@@ -57,6 +57,7 @@ impl Piece {
         self.end - self.start
     }
 
+    #[inline]
     fn add_to(&self, cover: &mut Cover, until: Nanos) {
         let total = &mut cover[usize::from(self.class)];
         *total = total.wrapping_add(self.end.min(until).saturating_sub(self.start));
@@ -181,10 +182,11 @@ pub struct States<'a> {
     pub unfinished: &'a [Interval],
 }
 
+#[inline]
 fn wait_pieces(wait: &Wait, index: usize) -> [Piece; 2] {
     let class = if wait.reason == WaitReason::Gil { GIL_WAIT } else { BLOCKED };
-    [(wait.start, wait.ready, class), (wait.ready, wait.end, RUNNABLE)]
-        .map(|(start, end, class)| Piece { start, end, class, value: index as u32 })
+    let piece = |start, end, class| Piece { start, end, class, value: index as u32 };
+    [piece(wait.start, wait.ready, class), piece(wait.ready, wait.end, RUNNABLE)]
 }
 
 fn running((start, end): Span) -> Piece {

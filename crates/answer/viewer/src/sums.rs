@@ -4,7 +4,6 @@
 use std::cell::RefCell;
 use std::ops::Range;
 
-use rustc_hash::FxHashMap;
 use stackloom_analysis::LongList;
 use stackloom_model::{Nanos, StackId};
 
@@ -58,6 +57,25 @@ struct Blocks {
 }
 
 impl Blocks {
+    /// `totals` is by stack, and holds zeros before and after.
+    fn push(&mut self, costs: impl Iterator<Item = StackCost>, totals: &mut Vec<u64>) {
+        let first = self.costs.len();
+        for (stack, cost) in costs.filter(|&(_, cost)| cost > 0) {
+            if stack.index() >= totals.len() {
+                totals.resize(stack.index() + 1, 0);
+            }
+            let total = &mut totals[stack.index()];
+            if *total == 0 {
+                self.costs.push((stack, 0));
+            }
+            *total = total.saturating_add(cost);
+        }
+        for (stack, cost) in &mut self.costs[first..] {
+            *cost = std::mem::take(&mut totals[stack.index()]);
+        }
+        self.ends.push(self.costs.len());
+    }
+
     fn costs_of(&self, blocks: Range<usize>) -> &[StackCost] {
         let start = |block: usize| block.checked_sub(1).map_or(0, |before| self.ends[before]);
         &self.costs[start(blocks.start)..start(blocks.end)]
@@ -75,7 +93,7 @@ impl StackSums {
     ) {
         let mut rest = vec![range];
         for (step, sums) in STACKS_STEPS.into_iter().zip(&self.0) {
-            let (mut sums, mut totals) = (sums.borrow_mut(), FxHashMap::<_, u64>::default());
+            let (mut sums, mut totals) = (sums.borrow_mut(), Vec::new());
             for range in std::mem::take(&mut rest) {
                 let blocks = range.start.div_ceil(step)..range.end / step;
                 if blocks.is_empty() {
@@ -83,13 +101,7 @@ impl StackSums {
                     continue;
                 }
                 for block in items.chunks(step).take(blocks.end).skip(sums.ends.len()) {
-                    for (stack, cost) in block.iter().map(&cost) {
-                        let total = totals.entry(stack).or_default();
-                        *total = total.saturating_add(cost);
-                    }
-                    sums.costs.extend(totals.drain());
- let end = sums.costs.len();
- sums.ends.push(end);
+                    sums.push(block.iter().map(&cost), &mut totals);
                 }
                 rest.extend([range.start..blocks.start * step, blocks.end * step..range.end]);
                 sums.costs_of(blocks).iter().for_each(|&cost| charge(cost));

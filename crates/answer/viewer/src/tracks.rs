@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashMap};
-use stackloom_analysis::{LongList, Scope};
 use stackloom_analysis::frames::Pacing;
 use stackloom_analysis::spans::CallSpan;
 use stackloom_analysis::states::Holding;
 use stackloom_analysis::why::Span;
+use stackloom_analysis::{LongList, Scope};
 use stackloom_model::{
     Counter, Event, Fate, FrameSpan, MarkRange, Nanos, Present, StringId, Tables, ThreadId,
 };
@@ -191,7 +191,8 @@ impl Tracks {
     }
 
     fn join_group(&mut self, key: GroupKey, lane: LaneKind, name: StringId, member: Member) {
-        let group = self.groups.entry(key).or_insert(Group { lane, name, members: LongList::default() });
+        let group =
+            self.groups.entry(key).or_insert(Group { lane, name, members: LongList::default() });
         group.members.push(member);
     }
 

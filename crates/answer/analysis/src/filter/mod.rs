@@ -192,6 +192,7 @@ impl Scope {
         to.min(trace.end).saturating_sub(from.max(trace.header.start))
     }
 
+    #[inline]
     pub fn bounds(&self) -> (Nanos, Nanos) {
         (self.from, self.to)
     }
@@ -335,13 +336,17 @@ impl Scope {
     }
 
     /// How much of a thread's time from `start` to `end` is selected.
-    #[inline]
+    #[inline(always)]
     pub fn overlap(&self, thread: ThreadId, start: Nanos, end: Nanos) -> Nanos {
         let Some(key) = self.threads[thread.index()] else { return 0 };
         let (start, end) = (start.max(self.from), end.min(self.to));
         if self.filter.mark.is_none() {
             return end.saturating_sub(start);
         }
+        self.overlap_with_ranges(key, start, end)
+    }
+
+    fn overlap_with_ranges(&self, key: u32, start: Nanos, end: Nanos) -> Nanos {
         let Some(windows) = self.windows.get(&key) else { return 0 };
         let spans = windows.ending_from(start).iter().take_while(|span| span.0 < end);
         spans.map(|span| span.1.min(end).saturating_sub(span.0.max(start))).sum()

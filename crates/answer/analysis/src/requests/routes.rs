@@ -196,7 +196,7 @@ impl RequestTotals {
         self.open.iter().map(|request| request.start).min()
     }
 
-    pub(super) fn has_any(&self) -> bool {
+    pub(crate) fn has_any(&self) -> bool {
         !self.routes.is_empty() || !self.open.is_empty()
     }
 }

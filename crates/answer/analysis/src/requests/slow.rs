@@ -65,9 +65,7 @@ impl Found {
     /// Of the routes with the most time.
     fn choose(&mut self) -> Vec<(StringId, Examples)> {
         let routes = &mut self.totals.routes;
-        routes.sort_by_cached_key(|_, route| {
-            Reverse(route.durations.total)
-        });
+        routes.sort_by_cached_key(|_, route| Reverse(route.durations.total));
         let mut examples = std::mem::take(&mut self.examples);
         let choose = |(&name, route): (&StringId, &mut super::routes::Route)| {
             let median = route.durations.percentile(50);

@@ -68,6 +68,7 @@ pub struct Wake {
 }
 
 impl Wake {
+    #[inline]
     fn apply(self, wait: &mut Wait) {
         wait.woken_by = self.by;
         wait.waker = self.thread;
@@ -77,6 +78,7 @@ impl Wake {
 }
 
 impl Machine {
+    #[inline(always)]
     pub fn switch_out(
         &mut self,
         wait: Wait,
@@ -239,7 +241,7 @@ impl Machine {
             Interval::Running(run) => self.end_run(run, emit),
             Interval::Waiting(mut wait) => {
                 self.recent_stacks.lend_to_sum(&mut wait);
-                self.end_wait(wait, emit);
+                self.end_wait(&wait, wait.end, emit);
             }
         });
     }
@@ -338,25 +340,26 @@ impl Machine {
     pub fn close(&mut self, time: Nanos, emit: &mut impl FnMut(&Interval)) {
         self.end_retrying(emit);
         self.end_stretch(emit);
-        match std::mem::take(&mut self.now) {
+        match self.now {
             Now::Unknown => {}
             Now::Running(run) => self.end_run(Run { end: time, ..run }, emit),
-            Now::Waiting(wait) => self.end_wait(Wait { end: time, ..wait }, emit),
+            Now::Waiting(wait) => self.end_wait(&wait, time, emit),
             Now::Sampled(sampled) => {
                 self.followed = true;
                 match sampled {
                     Interval::Running(run) => self.end_run(run, emit),
-                    Interval::Waiting(wait) => self.end_wait(wait, emit),
+                    Interval::Waiting(wait) => self.end_wait(&wait, wait.end, emit),
                 }
             }
         }
+        self.now = Now::Unknown;
         self.is_new = false;
     }
 
     #[inline]
     fn end_retrying(&mut self, emit: &mut impl FnMut(&Interval)) {
         if let Some(wait) = self.retrying.take() {
-            self.end_wait(wait, emit);
+            self.end_wait(&wait, wait.end, emit);
         }
     }
 
@@ -370,19 +373,31 @@ impl Machine {
         }
     }
 
-    #[inline]
-    fn end_wait(&mut self, mut wait: Wait, emit: &mut impl FnMut(&Interval)) {
+    /// To copy a wait just after changing its fields stalls the processor, so it is copied first.
+    #[inline(always)]
+    fn end_wait(&mut self, wait: &Wait, end: Nanos, emit: &mut impl FnMut(&Interval)) {
+        self.hand_on_wait(&mut Interval::Waiting(*wait), end, emit);
+    }
+
+    fn hand_on_wait(
+        &mut self,
+        interval: &mut Interval,
+        end: Nanos,
+        emit: &mut impl FnMut(&Interval),
+    ) {
+        let Interval::Waiting(wait) = interval else { return };
         wait.start = wait.start.max(self.known_until);
-        wait.end = wait.end.max(wait.start);
+        wait.end = end.max(wait.start);
         wait.ready = wait.ready.clamp(wait.start, wait.end);
         self.known_until = wait.end;
         if !wait.is_summed() && std::mem::take(&mut self.rationed) && wait.stack.is_none() {
-            self.recent_stacks.lend(&mut wait);
-        } else if wait.evidence == Evidence::Exact {
-            self.recent_stacks.remember(&wait);
+            self.recent_stacks.lend(wait);
         }
         if self.followed && wait.start < wait.end {
-            emit(&Interval::Waiting(wait));
+            emit(interval);
+        }
+        if let Interval::Waiting(wait @ Wait { evidence: Evidence::Exact, .. }) = interval {
+            self.recent_stacks.remember(wait);
         }
     }
 }

@@ -33,6 +33,7 @@ pub struct RecentStacks {
 }
 
 /// Lengths within a factor of four or so are alike, and so are all under 16 µs.
+#[inline]
 fn length_class(wait: &Wait) -> u8 {
     (wait.duration() >> 12).max(1).ilog2() as u8 / 2
 }

@@ -47,6 +47,13 @@ pub fn write_waits(out: &mut dyn Write, waits: &Waits, detail: Detail) -> Result
             write_table(out, idle, waits.sampled, labels, Detail { rows, ..detail })?;
         }
     }
+    if waits.joined {
+        write_line(
+            out,
+            "  These waits have very many different stacks, so the lightest are counted without \
+             them. --from and --to, or --tid, select fewer.",
+        )?;
+    }
     waits.evidence.caveat().map_or(Ok(()), |caveat| writeln!(out, "  {caveat}"))
 }
 

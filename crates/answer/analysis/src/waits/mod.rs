@@ -39,6 +39,8 @@ pub struct Waits {
     /// How well they are known.
     pub evidence: Evidence,
     pub sampled: bool,
+    /// There were so many stacks that the lightest rows were joined, and lack them.
+    pub joined: bool,
 }
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]
@@ -145,6 +147,7 @@ impl Follower for WaitTotals {
             longest: self.longest(&mut names, trace, &idle),
             throttled: self.throttled(&names, scope),
             evidence,
+            joined: self.sums.has_joined,
             sampled: evidence == Evidence::Sampled,
         }
     }

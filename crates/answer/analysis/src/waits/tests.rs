@@ -176,3 +176,19 @@ fn awaits_are_told_apart_by_what_their_tasks_do() {
     assert_eq!(of_kind(AwaitKind::Idle), ["heartbeat", "consumer", "connection", "main_loop"]);
     assert_eq!((awaits[0].tasks, awaits[0].total_ns), (10, 5_500_000 * US));
 }
+
+#[test]
+fn of_very_many_stacks_the_heavy_keep_their_rows_and_the_total_is_kept() {
+    const LIGHT: u64 = 70_000;
+    let mut script = Script::default();
+    let [main] = script.threads(["main"]);
+    script.wait((0, 8000), main, Pipe, "heavy@app.py", IDLE);
+    for number in 0..LIGHT {
+        let start = SECOND + number * 1000;
+        script.wait((start, start + 100), main, Network, &format!("light{number}@app.py"), IDLE);
+    }
+    let waits = script.run(WaitsAnalysis::default());
+    assert!(waits.joined && waits.waits.len() < LIGHT as usize / 2);
+    assert_eq!(waits.waits.iter().map(|wait| wait.count).sum::<u64>(), LIGHT + 1);
+    assert_eq!(&*waits.longest[0].location.function, "heavy");
+}

@@ -17,6 +17,7 @@ use crate::{OrderedMap, Scope};
 /// How many single waits are listed, and how long one must be.
 pub(super) const MOST_LONG_WAITS: usize = 10;
 const LONG_WAIT: Nanos = 5_000_000;
+const MOST_TALLIES: usize = 1 << 16;
 /// A sampler sees the last of a thread this near to the end of its process or of the trace.
 const NEAR_PROCESS_END: Nanos = 3_000_000;
 const NEAR_TRACE_END: Nanos = 50_000_000;
@@ -40,6 +41,8 @@ pub(super) struct Sums {
     /// Which waits are idle is known only at the end, so the longest of each tally are kept.
     pub long: Vec<Single>,
     long_kept: usize,
+    most_tallies: usize,
+    pub has_joined: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -80,6 +83,8 @@ pub(super) struct ThreadWaits {
     /// The last file or peer that a wait was said to be for, and when.
     target: Option<(Nanos, StringId)>,
     latest: Option<Latest>,
+    /// The places of the tallies of its last delay and its last other wait.
+    hints: [usize; 2],
     range: Option<OutermostRange>,
     has_ended: bool,
 }
@@ -102,6 +107,15 @@ struct OutermostRange {
     end: Nanos,
 }
 
+impl Key {
+    fn coarser(self) -> Self {
+        if !self.waker_stack.is_none() {
+            return Self { waker_stack: StackId::NONE, ..self };
+        }
+        Self { stack: StackId::NONE, woken_by: Waker::Unknown, waker: ThreadId::NONE, ..self }
+    }
+}
+
 impl Tally {
     #[inline]
     pub fn add(&mut self, more: Tally) {
@@ -114,16 +128,22 @@ impl Tally {
 }
 
 impl Sums {
-    /// `tally` is of one wait, or of some that were summed.
-    #[inline]
-    fn count(&mut self, key: Key, tally: Tally) {
+    /// `tally` is of one wait, or of some that were summed. `hint` is the place of a tally that it is
+    /// likely to belong to, and becomes that of its own.
+    #[inline(always)]
+    fn count(&mut self, key: &Key, tally: &Tally, hint: &mut usize) {
         if tally.time.total == 0 {
             return;
         }
-        let entry = self.tallies.entry(key);
-        let index = entry.index();
-        let longest = tally.time.total / tally.count;
-        entry.or_default().add(Tally { longest, ..tally });
+        if self.tallies.get_index(*hint).is_none_or(|(last, _)| last != key) {
+            *hint = self.place_of(key);
+        }
+        let index = *hint;
+        let longest =
+            if tally.count == 1 { tally.time.total } else { tally.time.total / tally.count };
+        let sum = &mut self.tallies[index];
+        sum.add(*tally);
+        sum.longest = sum.longest.max(longest);
         if longest >= LONG_WAIT && key.reason != WaitReason::Preempted {
             let is_unfinished = tally.unfinished > 0;
             self.long.push(Single { tally: index, time: tally.time, is_unfinished });
@@ -131,6 +151,42 @@ impl Sums {
                 self.keep_longest();
             }
         }
+    }
+
+    fn place_of(&mut self, key: &Key) -> usize {
+        if self.tallies.len() >= self.most_tallies.max(MOST_TALLIES) {
+            self.join_lightest();
+        }
+        let entry = self.tallies.entry(*key);
+        let index = entry.index();
+        entry.or_default();
+        index
+    }
+
+    /// Pairs of stacks can be nearly as many as the waits. All but the heaviest tallies, and those
+    /// with the longest waits, lose their waker's stack; if they have none, their own and the waker.
+    #[cold]
+    fn join_lightest(&mut self) {
+        let least_of = |most: usize, size: fn(&Tally) -> Nanos| {
+            let mut sizes: Vec<_> = self.tallies.values().map(size).collect();
+            *sizes.select_nth_unstable_by_key(most, |&size| Reverse(size)).1
+        };
+        let least_total = least_of(MOST_TALLIES / 4, |tally| tally.time.total);
+        let least_longest = least_of(MOST_TALLIES / 16, |tally| tally.longest);
+        let mut places = Vec::with_capacity(self.tallies.len());
+        let mut joined = OrderedMap::<Key, Tally>::default();
+        for (key, tally) in self.tallies.drain(..) {
+            let is_kept = tally.time.total > least_total || tally.longest > least_longest;
+            let entry = joined.entry(if is_kept { key } else { key.coarser() });
+            places.push(is_kept.then_some(entry.index()));
+            entry.or_default().add(tally);
+        }
+        self.long
+            .retain_mut(|single| places[single.tally].map(|place| single.tally = place).is_some());
+        self.has_joined = true;
+        // With more threads than that there is nothing left to join.
+        self.most_tallies = joined.len() + MOST_TALLIES / 4;
+        self.tallies = joined;
     }
 
     #[cold]
@@ -142,6 +198,7 @@ impl Sums {
     }
 }
 
+#[inline]
 fn selected(scope: &Scope, thread: ThreadId, start: Nanos, end: Nanos) -> TimeSpent {
     let (from, to) = scope.bounds();
     match scope.overlap(thread, start, end) {
@@ -210,11 +267,11 @@ impl WaitTotals {
         let mut tally = Tally { count: wait.count(), time, runnable, ..Tally::default() };
         let is_retry = thread.polling.is_retry(tables, wait);
         if wait.is_delay() {
-            return self.sums.count(key, tally);
+            return self.sums.count(&key, &tally, &mut thread.hints[0]);
         }
-        match thread.latest {
+        match &thread.latest {
             Some(earlier) if is_retry => tally.add(Tally { count: 0, ..earlier.tally }),
-            Some(earlier) => self.sums.count(earlier.key, earlier.tally),
+            Some(earlier) => self.sums.count(&earlier.key, &earlier.tally, &mut thread.hints[1]),
             None => {}
         }
         let is_sampled = wait.evidence == Evidence::Sampled;
@@ -230,7 +287,7 @@ impl WaitTotals {
             if self.never_woke(tables, thread, end) {
                 tally.unfinished = tally.time.total;
             }
-            self.sums.count(key, tally);
+            self.sums.count(&key, &tally, &mut 0);
         }
     }
 

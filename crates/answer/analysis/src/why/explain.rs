@@ -305,11 +305,12 @@ impl<'a> Explainer<'a> {
         };
         let mut is_throttled = limit.judge();
         let mut last = None;
-        let (throttled, others): (Pieces, Pieces) = pieces.iter().copied().partition(|&(index, _)| {
-            let wait = &log.waits[index as usize];
-            let known = last.filter(|&(of, _)| of == index);
-            last.insert(known.unwrap_or_else(|| (index, is_throttled(wait.ready, wait.end)))).1
-        });
+        let (throttled, others): (Pieces, Pieces) =
+            pieces.iter().copied().partition(|&(index, _)| {
+                let wait = &log.waits[index as usize];
+                let known = last.filter(|&(of, _)| of == index);
+                last.insert(known.unwrap_or_else(|| (index, is_throttled(wait.ready, wait.end)))).1
+            });
         let throttled = self.runnable(log, &throttled, Some(limit.millicpus));
         throttled.into_iter().chain(self.runnable(log, &others, None)).collect()
     }

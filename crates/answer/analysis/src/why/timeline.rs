@@ -452,7 +452,8 @@ impl Follower for Timeline {
             (Kind::Switch { from, to, .. }, Some(cpu)) => {
                 let has_all = event.time >= self.summed_until;
                 let turns = self.turns_of(cpu);
-                let [from, to] = [from, to].map(|id| (tables[id].tid != 0).then_some(id));
+                let known = |id: ThreadId| (tables[id].tid != 0).then_some(id);
+                let (from, to) = (known(from), known(to));
                 let tid = |thread: Option<ThreadId>| thread.map(|id| tables[id].tid);
                 match turns.last_mut() {
                     // One switch can be told twice, by the thread on either side.

@@ -161,7 +161,8 @@ impl Index {
             if range.name == group.name
                 && let Some(words) = fields.get_mut(&(track, range.start, range.duration()))
             {
-                let pairs = Fields::tagged(given).map(|(name, value)| format!("{name}={}", value_text(&value)));
+                let pairs = Fields::tagged(given)
+                    .map(|(name, value)| format!("{name}={}", value_text(&value)));
                 *words = Vec::from_iter(pairs).join(" ");
             }
         }

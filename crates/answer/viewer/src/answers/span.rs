@@ -117,7 +117,8 @@ impl Index {
             (!range.task.is_none()).then(|| format!("task {}", tables[tables[range.task].name]));
         answer.facts.extend(task);
         answer.facts.extend(is_unfinished.then(|| "it had not ended".into()));
-        let pairs = Fields::tagged(fields).map(|(name, value)| (name.to_string(), value_text(&value).into()));
+        let pairs = Fields::tagged(fields)
+            .map(|(name, value)| (name.to_string(), value_text(&value).into()));
         answer.fields = pairs.collect();
     }
 

@@ -65,7 +65,11 @@ impl Presents {
                 let plane = (field("VidPnSourceId")?, field("LayerIndex")?);
                 let shown = field("TimeStamp").filter(|&ticks| ticks != 0);
                 let shown = shown.map_or(time, |ticks| record.clock.time(ticks));
-                self.flip_shown(plane, field("PresentId")?, (shown, frame_type(field("FrameType")?)));
+                self.flip_shown(
+                    plane,
+                    field("PresentId")?,
+                    (shown, frame_type(field("FrameType")?)),
+                );
             }
             (INTEL_PRESENTMON, _) => {
                 self.announced_types.insert(tid, frame_type(field("FrameType")?));

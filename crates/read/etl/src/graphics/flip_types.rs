@@ -31,18 +31,22 @@ impl Presents {
         for &id in &shown {
             self.get(id).into_iter().for_each(|flight| flight.may_be_shown_again = true);
         }
-        let (_, replaced) = self.flip_types.flips.insert(plane, (flip_id, shown)).unwrap_or_default();
+        let (_, replaced) =
+            self.flip_types.flips.insert(plane, (flip_id, shown)).unwrap_or_default();
         for id in replaced {
             self.get(id).into_iter().for_each(|flight| flight.may_be_shown_again = false);
         }
-        if let Some((_, showing)) = self.flip_types.early.remove(&plane).filter(|it| it.0 == flip_id) {
+        if let Some((_, showing)) =
+            self.flip_types.early.remove(&plane).filter(|it| it.0 == flip_id)
+        {
             self.flip_shown(plane, flip_id, showing);
         }
     }
 
     pub(super) fn flip_shown(&mut self, plane: Plane, flip_id: u64, showing: Showing) {
         self.flip_types.has_any = true;
-        let Some((_, shown)) = self.flip_types.flips.get(&plane).filter(|flip| flip.0 == flip_id) else {
+        let Some((_, shown)) = self.flip_types.flips.get(&plane).filter(|flip| flip.0 == flip_id)
+        else {
             self.flip_types.early.insert(plane, (flip_id, showing));
             return;
         };
@@ -61,7 +65,8 @@ impl Flight {
             return vec![self.present];
         }
         let Present { runtime, mode, tearing, sync_interval, flags, .. } = self.present;
-        let generated = Present { runtime, mode, tearing, sync_interval, flags, ..Present::default() };
+        let generated =
+            Present { runtime, mode, tearing, sync_interval, flags, ..Present::default() };
         let mut own = Some(self.present);
         let mut frames = Vec::new();
         for &(time, frame_type) in &self.showings {

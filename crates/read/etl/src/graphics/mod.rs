@@ -122,7 +122,9 @@ impl Presents {
 
     pub fn oldest_is_settled(&self, now: Nanos) -> bool {
         let awaits_driver = |of: &Flight| of.may_be_shown_again && self.flip_types.has_any;
-        let is_settled = |of: &Flight| of.settled && !of.is_in_call() && !awaits_driver(of) || of.start + PATIENCE < now;
+        let is_settled = |of: &Flight| {
+            of.settled && !of.is_in_call() && !awaits_driver(of) || of.start + PATIENCE < now
+        };
         self.flights.front().is_none_or(is_settled)
     }
 
@@ -162,7 +164,8 @@ impl Presents {
         let id = self.begun();
         if flight.present.frame_type == FrameType::Application {
             let ago = |time: Option<Nanos>| flight.since_start(time?).map(|after| -after);
-            [flight.present.since_input, flight.present.since_click] = self.input.take(flight.pid).map(ago);
+            [flight.present.since_input, flight.present.since_click] =
+                self.input.take(flight.pid).map(ago);
         }
         if let Some(unfinished) = self.by_thread.insert(flight.tid, id) {
             self.lose(unfinished);
