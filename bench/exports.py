@@ -1,19 +1,12 @@
-"""The .loom format, the exports and the viewer, on large made-up traces."""
+"""The .loom format and the exports, on large made-up traces."""
 
 from __future__ import annotations
 
-import random
-import shutil
 import statistics
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
 
-from harness import ROOT, STACKLOOM, row, run, synthesize
-
-sys.path.append(str(ROOT / "tests"))
+from harness import STACKLOOM, row, run, synthesize
 
 EVENTS = 20_000_000
 EXPORTED = 2_000_000
@@ -50,61 +43,11 @@ def exports(folder: Path) -> None:
         row(f"`export --format {kind}`", f"{rate:.1f}M samples/s", target, met)
 
 
-# Each resolves when the page has drawn its answers.
-SETTLED = """() => new Promise((done) => {
-    const isIdle = () => summary.revision >= 0 && document.body.ariaBusy === "false";
-    const look = () => (isIdle() && %s ? done() : setTimeout(look, 1));
-    look();
-})"""
-TIMED = f"""async (change) => {{
-    const began = performance.now();
-    update(change);
-    await ({SETTLED % "true"})();
-    return performance.now() - began;
-}}"""
-
-
-def viewer(trace: Path) -> None:
-    import browser  # type: ignore[import-not-found]
-
-    with browser.chromium() as chromium:
-        page = chromium.new_page(viewport={"width": 1600, "height": 1000})
-        began = time.perf_counter()
-        command = [STACKLOOM, "view", str(trace), "--no-open"]
-        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as server:
-            try:
-                assert server.stdout
-                page.goto(server.stdout.readline().decode())
-                page.evaluate(SETTLED % "rows.length > 0")
-                first = time.perf_counter() - began
-                page.evaluate(SETTLED % 'summary.progress === "done"')
-                whole = time.perf_counter() - began
-                end, choose = page.evaluate("summary.end"), random.Random(1)
-                weight = "wall" if trace.name == "switches" else "cpu"
-                page.evaluate(TIMED, {"weight": weight})
-                times = []
-                for change in ["zoom", "range"] * 20:
-                    length = int(end * 10 ** choose.uniform(-5, 0))
-                    start = choose.randrange(end - length + 1)
-                    times.append(page.evaluate(TIMED, {change: [start, start + length]}))
-            finally:
-                server.kill()
-    what = f"Viewer, 20M events of {trace.name}"
-    row(f"{what}: first picture", f"{first:.2f} s (all of it: {whole:.2f} s)", "≤ 2 s", first <= 2)
-    figure = f"{statistics.median(times):.0f} ms, at most {max(times):.0f} ms"
-    row(f"{what}: a zoom or a selection", figure, "≤ 100 ms", max(times) <= 100)
-
-
 def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         store(folder)
         exports(folder)
-        if not shutil.which("chromium"):
-            row("Viewer", "not measured: needs chromium")
-            return
-        for kind in ["samples", "switches", "calls"]:
-            viewer(folder / kind)
 
 
 if __name__ == "__main__":

@@ -74,6 +74,17 @@ def test_nothing_that_a_program_names_gets_through_and_nothing_is_merged():
     assert [function["calls"] for function in called if function["name"] == "spin"] == [1, 1]
 
 
+def test_the_init_files_of_two_packages_stay_two():
+    trace = loomfile.Trace()
+    thread = trace.thread(10, 10, "shop", "MainThread")
+    for start, package in [(0, "orders"), (30, "users")]:
+        frame = trace.frame("<module>", loomfile.PYTHON, f"/srv/{package}/__init__.py", 1)
+        trace.samples(start, 2 * start + 10, thread, trace.stack(frame))
+    copy = export(trace.write("packages.loom"), "loom", "--redact")
+    functions = support.run_json("report", copy, "--view", "cpu")["functions"]
+    assert [function["self_ns"] // loomfile.MS for function in functions] == [40, 10]
+
+
 def test_a_snapshots_trigger_is_redacted_like_its_mark():
     trace = loomfile.story()
     trace.mark(110, 120, trace.thread(10, 10, "shop", "MainThread"), "zorblax")

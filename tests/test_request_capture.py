@@ -72,7 +72,11 @@ def test_a_request_has_its_edges_its_calls_and_no_secret(spawn, backends):  # no
 
     why = support.run_json("why", "--request", headers["traceparent"])
     assert why["subject"] == "GET /basket/{id}"
-    assert why["fields"] == {"trace_id": TRACE_ID, "parent_span_id": "00f067aa0ba902b7"}
+    assert why["fields"] == {
+        "trace_id": TRACE_ID,
+        "parent_span_id": "00f067aa0ba902b7",
+        "status": 200,
+    }
     assert support.run_json("why", "--request", TRACE_ID) == why
     assert_redaction_keeps_only_methods_and_handlers(backends)
 

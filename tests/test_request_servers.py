@@ -257,6 +257,11 @@ held = open("zorblax/ledger.db")
 fcntl.flock(held, fcntl.LOCK_EX)
 threading.Timer(0.5, held.close).start()
 take_lock()
+def open_fifo():
+    os.close(os.open("zorblax/fifo", os.O_RDONLY))
+os.mkfifo("zorblax/fifo")
+threading.Timer(0.5, os.open, ["zorblax/fifo", os.O_WRONLY]).start()
+open_fifo()
 """
 
 
@@ -268,6 +273,8 @@ def test_a_wait_for_a_file_names_it(capture):
     support.run("record", "--capture", capture, "--", support.interpreter("system"), "locks.py")
     assert f"waited for {path} in take_lock" in support.run("why", "--function=take_lock").stdout
     assert f"for {path}\n" in support.run("report", "--view", "waits").stdout
+    why = support.run_json("why", "--function=open_fifo")
+    assert why["parts"][0]["outbound"]["peer"] == "zorblax/fifo"
     support.run("export", "--format=loom", "--redact", "-o", "redacted.loom")
     assert b"ledger" not in decompressed("redacted.loom")
 

@@ -56,6 +56,34 @@ def test_it_opens_on_the_findings_and_each_leads_to_its_function(page, is_saved)
         expect(page, "h2").to_have_text("crunch")
 
 
+@pytest.mark.parametrize("is_saved", [False, True])
+def test_outbound_calls_have_lanes_and_a_table(page, is_saved):
+    trace = viewer_traces.Trace()
+    frames = trace.python("main", "load")
+    trace.burn(400, *frames)
+    stack = trace.stack(*frames)
+    for start in range(0, 100, 10):
+        trace.outbound(start, start + 5, trace.main, stack, "SELECT ?")
+    # Seven at once are more than are drawn, and the longest ends last.
+    for number in range(7):
+        trace.outbound(200, 300 + number, trace.main, stack, "GET /rates", "10.0.0.6:80")
+    path = trace.write("calls.loom")
+    calls = support.run_json("report", path, "--view", "outbound")["outbound"]
+    with viewing(path, "--no-open") as address:
+        groups = loaded_summary(address)["slowest"]
+        assert [
+            (it["name"], it["peer"], it["count"], it["total"], it["nanos"]) for it in groups
+        ] == [
+            (it["operation"], it["peer"], it["count"], it["total_ns"], it["max_ns"]) for it in calls
+        ]
+        load(page, saved_page(path) if is_saved else address)
+        assert has_colour(page, point(page, "MainThread", "outbound", 290), "outbound")
+        expect(page, "#inspector").to_contain_text("Outbound calls")
+        page.click("#inspector >> text=GET /rates")
+        expect(page, "h2").to_have_text("GET /rates · 106 ms")
+        expect(page, ".fields dd").to_have_text(["10.0.0.6:80", "load (app.py:11)"])
+
+
 def test_requests_are_listed_sorted_and_explained(page):
     trace = viewer_traces.overlapping_requests()
     for number in range(16):

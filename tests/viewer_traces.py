@@ -40,6 +40,11 @@ class Trace(loomfile.Trace):
                 given = payload if phase == 1 else b""
                 self.event(time, 7, "mark", thread, 0, given, numbers, {23: serial})
 
+    def outbound(self, start, end, thread, stack, operation, peer="10.0.0.5:5432"):
+        numbers = {36: self.string(operation), 37: self.string(peer), 32: 0}
+        numbers[38] = round((end - start) * MS)
+        self.event(end, 18, "Outbound", thread, stack, numbers=numbers, deltas={31: 0})
+
     def present(self, time, swapchain=1):
         self.event(time, 10, "Present", self.main, numbers={25: swapchain})
 

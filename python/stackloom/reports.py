@@ -1107,6 +1107,9 @@ class Why(Record):
     median_ns: int | None = None
     # It is a call that was found in samples, so its start and its end are estimates.
     sampled_edges: bool
+    # Its thread served other requests meanwhile, and the trace does not tell their time from its
+    # own.
+    includes_other_requests: bool
     # Where the task or greenlet that opened the range was suspended; the longest first.
     awaits: list[Await] = []
     # The greatest first.

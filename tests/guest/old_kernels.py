@@ -87,6 +87,27 @@ def test_a_request_is_found_at_both_ends():
     assert found[0]["fields"]["name"] == "GET /orders/{id}" and found[2]["fields"]["status"] == 204
 
 
+@needs_kernel_capture
+def test_a_job_of_celery_and_a_file_are_named():
+    program = """if True:
+        import fcntl, os, pickle, threading, time
+        def fast_trace_task(): pass
+        reader, writer = os.pipe()
+        time.sleep(15)  # For the hooks on pipes, which wait for a celery worker.
+        os.write(writer, pickle.dumps((2, (7, None, fast_trace_task, ("shop.count", 1), {}))))
+        os.read(reader, 999)
+        held = open("ledger.db", "w")
+        fcntl.flock(held, fcntl.LOCK_EX)
+        threading.Timer(1, held.close).start()
+        fcntl.flock(open("ledger.db"), fcntl.LOCK_EX)
+        os.write(writer, pickle.dumps((1, (7, None))))
+    """
+    support.run("record", "--capture", "kernel", *SLOW_RATE, "--", PYTHON, "-c", program)
+    why = support.run_json("why")
+    assert why["subject"] == "shop.count" and not why["unfinished"]
+    assert why["parts"][0]["outbound"]["peer"] == str(Path("ledger.db").resolve())
+
+
 @pytest.mark.skipif(HAS_KERNEL_CAPTURE, reason="needs a kernel before 5.15")
 def test_an_old_kernel_gets_the_portable_capture_and_is_told_why():
     said = support.run("record", "--", "true").stderr

@@ -27,6 +27,13 @@ impl MarkFields {
         Self(bytes)
     }
 
+    /// A request's status is known only at its end.
+    pub(crate) fn add_those_of_end(&mut self, tables: &Tables, batch: &Batch, end: &Event) {
+        if end.kind.is_request() {
+            self.0.append(&mut Self::of(tables, batch, end).0);
+        }
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

@@ -92,7 +92,9 @@ type FunctionId = number;
 
 type FunctionKind = "native" | "python" | "kernel";
 
-type LaneKind = "memory" | "frames" | "marks" | "states" | "gil" | "samples" | "calls";
+type Heading = "Requests" | "Outbound calls" | "Frames" | "Marks" | "Statements served";
+
+type LaneKind = "memory" | "frames" | "marks" | "states" | "gil" | "samples" | "calls" | "outbound";
 
 interface Line {
   line: number;
@@ -134,8 +136,10 @@ type Question = { summary: {  } } | { timeline: { range: [number, number]; width
 
 interface RangeGroup {
   key: number;
-  heading: string;
+  heading: Heading;
   name: string;
+  /** Of outbound calls. */
+  peer: string | null;
   count: number;
   total: number;
   p50: number;

@@ -61,7 +61,7 @@ function groupOverview() {
   return [...new Set(summary.slowest.map((group) => group.heading))].flatMap((heading) => {
     const groups = summary.slowest.filter((group) => group.heading === heading);
     const lines = groups.slice(0, FIRST_GROUPS).map((group) => {
-      const longest = clickable("button.function.clip", () => chooseSpan(group.place, true), group.name);
+      const longest = clickable("button.function.clip", () => chooseSpan(group.place, true), ...groupLabel(group));
       const all = clickable("button.link", () => update({ group: group.key, tab: "ranges" }), `${count(group.count)}×`);
       longest.title = `Explain the longest “${group.name}”`;
       all.title = "List them";

@@ -16,6 +16,7 @@ function render() {
   }
   const [, , rangesTab, changesTab] = byId("tab").querySelectorAll("button");
   rangesTab.hidden = summary.slowest.length === 0;
+  rangesTab.textContent = summary.slowest[0]?.heading === "Requests" ? "Requests" : "Ranges";
   changesTab.hidden = summary.compared_with === null;
   byId("weight").hidden = byId("inverted").hidden = byId("selection").hidden = !showsProfile();
   byId("inverted").ariaPressed = `${view.inverted}`;

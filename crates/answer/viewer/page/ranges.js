@@ -1,13 +1,17 @@
-// Requests, marks and frames: the table of their names, and the ranges of one name.
+// Requests, outbound calls, marks and frames: the table of their names, and the ranges of one name.
 
 const HISTOGRAM_HEIGHT = 64;
 
 const ranges = new Follower("ranges", drawInspector);
 
+/** Its name, and for outbound calls their peer. @param {RangeGroup} group */
+const groupLabel = ({ name, peer }) => (peer ? [name, make("span.faint", peer)] : [name]);
+
 /** A name, which opens the list of its ranges. @param {RangeGroup} group */
-function groupButton({ key, name }) {
-  const button = clickable("button.function.clip", () => update({ group: key, span: null, function: null, range: null, tracks: [] }), name);
-  button.title = name;
+function groupButton(group) {
+  const { key, name, peer } = group;
+  const button = clickable("button.function.clip", () => update({ group: key, span: null, function: null, range: null, tracks: [] }), ...groupLabel(group));
+  button.title = peer ? `${name} at ${peer}` : name;
   return keyed(`group ${key}`, button);
 }
 

@@ -2,7 +2,7 @@
 
 const PROCESS_HEIGHT = 22;
 /** @type {Record<LaneKind, number>} */
-const LANE_HEIGHTS = { marks: 16, states: 16, gil: 4, samples: 14, calls: 15, frames: 30, memory: 30 };
+const LANE_HEIGHTS = { marks: 16, outbound: 14, states: 16, gil: 4, samples: 14, calls: 15, frames: 30, memory: 30 };
 /** The colour of each class of span, in the order of the Rust side. @type {Record<LaneKind, string[]>} */
 const CLASSES = {
   states: ["running", "runnable", "gil-wait", "blocked"],
@@ -10,6 +10,7 @@ const CLASSES = {
   calls: ["python", "native", "kernel"],
   gil: ["gil"],
   marks: ["marks"],
+  outbound: ["outbound"],
   frames: ["frames", "slow"],
   memory: ["memory"],
 };
@@ -187,7 +188,7 @@ function drawRun(pen, [, , kind, ...rest], left, right, { name, top, height }) {
       const [state, room] = [label.split(" in ")[0], roomIn(right - left)];
       label = room >= Math.min(label.length, state.length + 10) ? label : room >= state.length ? state : "";
     }
-    drawBox(pen, left, top, Math.max(right - left, name[0] === "marks" ? 2 : 0), height, classes[kind], label);
+    drawBox(pen, left, top, Math.max(right - left, name[0] === "marks" || name[0] === "outbound" ? 2 : 0), height, classes[kind], label);
     return;
   }
   // Many spans in one column: a stack of their shares, in which even a small one shows.
@@ -200,7 +201,7 @@ function drawRun(pen, [, , kind, ...rest], left, right, { name, top, height }) {
   });
 }
 
-/** A level of marks that is too deep to be shown is stood for by the deepest that is. @type {(track: number | undefined, lane: LaneName) => { top: number, height: number } | undefined} */
+/** A level of marks that is too deep to be shown is stood for by the deepest that is. @type {(track: number | undefined, lane: LaneName) => { name: LaneName, top: number, height: number } | undefined} */
 function findLane(track, [kind, level]) {
   const row = rows.find((row) => !row.isProcess && row.track.id === track);
   return row && (lanesOf(row).findLast(({ name }) => name[0] === kind && name[1] <= level) ?? lanesOf(row)[0]);
@@ -210,7 +211,9 @@ function findLane(track, [kind, level]) {
 function drawChosenSpan(pen, x) {
   const lane = view.span && findLane(view.span.track, view.span.lane);
   if (!lane || !span.answer) return;
-  const { start, end, waker } = span.answer;
+  const { start, end, title, waker } = span.answer;
+  const [kind, level] = lane.name;
+  if (view.span && level < view.span.lane[1]) drawBox(pen, x(start), lane.top, x(end) - x(start), lane.height, CLASSES[kind][0], title);
   Object.assign(pen, { strokeStyle: colour("ink"), fillStyle: colour("ink"), lineWidth: 1.5 });
   pen.strokeRect(x(start), lane.top, Math.max(1, x(end) - x(start)), lane.height);
 

@@ -237,6 +237,7 @@ impl OpenSpans {
                     tracks.add_mark(mark, state, tables, scope);
                 }
             }
+            Kind::Outbound { .. } => tracks.add_outbound(event, scope.admits(event), tables),
             Kind::Present { .. } => {
                 if let Some(frame) = self.frames.step(tables, batch, event) {
                     let present = Present::decode(batch.payload(event));

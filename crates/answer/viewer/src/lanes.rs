@@ -20,13 +20,15 @@ pub enum LaneKind {
     Memory,
     Frames,
     Marks,
+    /// Calls to other servers.
+    Outbound,
     States,
     Gil,
     Samples,
     Calls,
 }
 
-/// Marks and calls have a lane for each level.
+/// Marks, outbound calls and calls have a lane for each level.
 pub type LaneName = (LaneKind, usize);
 
 pub const RUNNING: u8 = 0;
@@ -48,7 +50,8 @@ pub struct Piece {
     pub end: Nanos,
     /// The page has a colour for each.
     pub class: u8,
-    /// A mark's name, a call's frame, a sample's stack, or a wait's place in its log.
+    /// A mark's name, a call's frame, a sample's stack, a wait's place in its log, or the number
+    /// of an outbound call's site.
     pub value: u32,
 }
 
@@ -99,7 +102,7 @@ impl Pieces {
     /// An instant gets one nanosecond. Returns the span as it is kept.
     #[inline]
     pub fn push(&mut self, piece: Piece) -> Span {
-        let start = piece.start.max(self.pieces.last().map_or(0, |last| last.end));
+        let start = piece.start.max(self.end());
         let end = piece.end.max(start.saturating_add(1));
         self.pieces.push(Piece { start, end, ..piece });
         (start, end)
@@ -126,6 +129,10 @@ impl Pieces {
     pub fn forget(&mut self, until: Nanos) {
         self.pieces.retain(|piece| piece.end >= until);
         self.sums = CoverSums::default();
+    }
+
+    pub fn end(&self) -> Nanos {
+        self.pieces.last().map_or(0, |last| last.end)
     }
 
     pub fn len(&self) -> usize {

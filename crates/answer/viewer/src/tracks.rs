@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use stackloom_analysis::frames::Pacing;
 use stackloom_analysis::spans::CallSpan;
@@ -10,7 +10,8 @@ use stackloom_analysis::states::Holding;
 use stackloom_analysis::why::Span;
 use stackloom_analysis::{LongList, Scope};
 use stackloom_model::{
-    Counter, Event, Fate, FrameSpan, MarkRange, Nanos, Present, StringId, Tables, ThreadId,
+    Counter, Event, Fate, FrameSpan, Kind, MarkRange, Nanos, Present, StackId, StringId, Tables,
+    ThreadId,
 };
 
 use crate::lanes::{LaneKind, LaneName, Piece, Pieces, class_of};
@@ -18,6 +19,11 @@ use crate::sums::LogSums;
 
 /// Deeper marks are kept, counted and listed, but not drawn.
 pub const MARK_LANES: usize = 12;
+pub const OUTBOUND_LANES: usize = 4;
+/// Past this many at once, a call is put off until one has ended.
+const MOST_OUTBOUND_AT_ONCE: usize = 1024;
+/// Calls that were answered together take a nanosecond each, and need no lanes of their own.
+const INSTANTS: Nanos = 1000;
 pub const CALL_LANES: usize = 40;
 
 /// A thread's tid, or for a swap chain or a process's memory a number past all tids.
@@ -25,9 +31,11 @@ pub type TrackId = u64;
 const FIRST_SWAPCHAIN: TrackId = 1 << 32;
 const FIRST_MEMORY: TrackId = 2 << 32;
 
-/// A mark's string id, a swap chain's track, or for requests a string id past all tracks.
+/// A mark's string id, a swap chain's track, for requests a string id past all tracks, or for
+/// outbound calls a number past those.
 pub type GroupKey = u64;
 pub const FIRST_REQUEST: GroupKey = 3 << 32;
+const FIRST_OUTBOUND: GroupKey = 4 << 32;
 
 /// What a track has besides its log in the history's timeline.
 #[derive(Default)]
@@ -39,10 +47,11 @@ pub struct Track {
 
 impl Track {
     pub fn drawn_lanes(&self) -> impl Iterator<Item = LaneName> {
-        self.lanes
-            .keys()
-            .copied()
-            .filter(|&(kind, level)| kind == LaneKind::Calls || level < MARK_LANES)
+        self.lanes.keys().copied().filter(|&(kind, level)| match kind {
+            LaneKind::Marks => level < MARK_LANES,
+            LaneKind::Outbound => level < OUTBOUND_LANES,
+            _ => true,
+        })
     }
 }
 
@@ -53,10 +62,23 @@ pub struct Tracks {
     pub swapchains: IndexMap<(u32, u64), Swapchain>,
     pub memory: BTreeMap<TrackId, Memory>,
     pub groups: IndexMap<GroupKey, Group, FxBuildHasher>,
+    pub call_sites: IndexSet<CallSite, FxBuildHasher>,
+    /// The operations and peers of outbound calls, in the order of their groups' keys.
+    operations: IndexSet<(StringId, StringId), FxBuildHasher>,
     pub has_more_lanes: bool,
 }
 
-/// The marks of one name, or the frames of one swap chain, that the filter selects.
+/// What like outbound calls have in common.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct CallSite {
+    pub operation: StringId,
+    pub peer: StringId,
+    pub stack: StackId,
+    /// Its thread goes on with other tasks meanwhile.
+    pub is_of_task: bool,
+}
+
+/// The marks of one name, the calls of one operation and peer, or the frames of one swap chain, that the filter selects.
 pub struct Group {
     pub lane: LaneKind,
     /// Frames have none.
@@ -159,6 +181,32 @@ impl Tracks {
             let first = if mark.is_request { FIRST_REQUEST } else { 0 };
             self.join_group(first + u64::from(name.0), lane, name, member);
         }
+    }
+
+    /// Each call gets the lowest lane of its thread that was free when it began.
+    pub fn add_outbound(&mut self, event: &Event, is_selected: bool, tables: &Tables) {
+        let Kind::Outbound { operation, peer, duration, task, .. } = event.kind else { return };
+        let site = CallSite { operation, peer, stack: event.stack, is_of_task: !task.is_none() };
+        let value = self.call_sites.insert_full(site).0 as u32;
+        let (kind, start) = (LaneKind::Outbound, event.time.saturating_sub(duration));
+        let lanes = &mut self.of(event.thread, tables).lanes;
+        let used = lanes.range((kind, 0)..(kind, MOST_OUTBOUND_AT_ONCE));
+        let level =
+            used.take_while(|(_, lane)| lane.end() > start.saturating_add(INSTANTS)).count();
+        let piece = Piece { start, end: event.time, class: 0, value };
+        let (start, _) = lanes.entry((kind, level)).or_default().push(piece);
+        self.has_more_lanes |= level >= OUTBOUND_LANES;
+        if is_selected {
+            let (track, level) = (tables[event.thread].tid.into(), level as u32);
+            let member = Member { track, level, state: MemberState::Ended, start, duration };
+            let key = FIRST_OUTBOUND + self.operations.insert_full((operation, peer)).0 as u64;
+            self.join_group(key, kind, operation, member);
+        }
+    }
+
+    /// That of a group of outbound calls.
+    pub fn peer(&self, key: GroupKey) -> Option<StringId> {
+        Some(self.operations.get_index(key.checked_sub(FIRST_OUTBOUND)? as usize)?.1)
     }
 
     pub fn add_frame(

@@ -23,6 +23,9 @@ const ENTRIES: [(&str, &str, RequestEntry); 8] = [
     ("waitress", "service", RequestEntry::Other),
 ];
 
+/// The ends of the names of the functions that run a server until it stops.
+const LOOPS: [&str; 4] = ["run_forever", "serve_forever", "run_until_complete", "Runner.run"];
+
 impl RequestEntry {
     /// `function` is a qualified name.
     pub fn of(file: &str, function: &str) -> Option<Self> {
@@ -43,6 +46,12 @@ pub fn handler_among<'a>(
         origin => origin == Origin::Own,
     };
     let python = leaf_first.filter(|function| function.kind == FunctionKind::Python);
+    // What started the server is no handler.
+    let python = python.take_while(|function| {
+        let name = text(function.name);
+        !LOOPS.iter().any(|&known| name.ends_with(known))
+            && RequestEntry::of(text(function.file), name).is_none()
+    });
     let outermost = python.skip_while(|function| !is_own(function)).take_while(is_own).last()?;
     Some(outermost.name).filter(|&name| text(name) != "<module>")
 }

@@ -253,6 +253,8 @@ GLOBAL int frame_step(u32 index) {
     }
     scratch->size += sizeof *frame;
     walk->frames++;
+    if (walk->ends_with_task && walk->coroutine && !walk->is_coroutine)
+        previous = 0;
     walk->frame = previous;
     return previous ? outcome | MORE_FRAMES : outcome;
 }
@@ -282,7 +284,8 @@ INLINE void walk_python(u32 index, struct scratch *scratch, struct thread *threa
         return;
     head->gil = gil_of(thread, &walk->python.layout);
     walk->gc = gc_state_of(thread, &walk->python.layout, head->gil);
-    walk->step = user_word(walk->state + walk->python.layout.thread_context_version);
+    thread->step_address = walk->state + walk->python.layout.thread_context_version;
+    walk->step = thread->last_step = user_word(thread->step_address);
     for (int nesting = 0; nesting < MAX_NESTED_INTERPRETERS; nesting++) {
         walk->salt = mix(mix(mix(0, image->pid), image->image), walk->interpreter);
         walk->code = walk->coroutine = walk->coroutine_entry = 0;

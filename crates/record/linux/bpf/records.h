@@ -129,7 +129,8 @@ struct code_record {
     u32 name_size, name_width, file_size, file_width, table_size, unused;
 };
 
-enum stack_kind { NO_STACK, WHOLE_STACK, PYTHON_FRAMES };
+// `TASK_FRAMES` are the Python frames, but end with the caller of the running task if there is one.
+enum stack_kind { NO_STACK, WHOLE_STACK, PYTHON_FRAMES, TASK_FRAMES };
 
 // An asyncio task's name: the N of `Task-N`, or the length and the start of ASCII text, or zeros.
 struct task_name {

@@ -24,6 +24,7 @@ struct walk {
     u64 frames, cut, step, code_flags, gc;
     // The frame of the outermost coroutine, and the record of the evaluator that runs it.
     u64 is_coroutine, coroutine, coroutine_entry;
+    u64 ends_with_task;
     // These two last from one walk to the next.
     u64 task_slot, next_task_search;
     struct task_name task_name;

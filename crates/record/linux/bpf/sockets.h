@@ -7,15 +7,21 @@
 // The middle of a large message tells nothing.
 #define COPIED_OF_BULK 64
 #define MAX_PIECES 32
+// A request this long may have been seen suspended by the recorder.
+#define SAMPLED_REQUEST 5000000
 
 enum { S_IFMT = 0170000, S_IFSOCK = 0140000, SOCK_STREAM = 1, MSG_PEEK = 2, MSG_ERRQUEUE = 0x2000 };
 enum { O_NONBLOCK = 04000 };
 enum { AF_UNIX = 1, AF_INET = 2, AF_INET6 = 10 };
 
-// Each socket's inode and last direction, by the remainder of the inode. A socket that has been
-// pushed out only costs a stack that was not needed.
-#define DIRECTIONS 16384
-MAP(last_directions, MAP_ARRAY, u32, u64, DIRECTIONS);
+// A socket's inode and its last direction, and when it began to go that way.
+struct turn {
+    u64 direction, began;
+};
+
+// By the remainder of the inode. A socket that has been pushed out only costs a stack that was not needed.
+#define TURNS 16384
+MAP(last_turns, MAP_ARRAY, u32, struct turn, TURNS);
 
 enum buffer_kind { NO_TRANSFER, ONE_BUFFER, IOVECS, MSGHDR, FROM_FILE };
 
@@ -118,18 +124,31 @@ GLOBAL int copy_pieces(u32 index, u64 iovecs, u64 size, u64 wanted) {
     return 0;
 }
 
-// The first send of a turn tells who makes a call, or which task answers a request.
-INLINE int needs_stack(struct socket_record *record, struct file *file, int is_turn) {
+// A request's task links it to the stacks that were taken in it. Most brief requests have none.
+INLINE int may_have_stacks(struct thread *thread, u64 began, u64 now) {
+    return now - began >= SAMPLED_REQUEST || thread->called_at >= began || !thread->step_address ||
+           user_word(thread->step_address) == thread->last_step;
+}
+
+// The first send of a turn tells who makes a call, or which task answers a request. `began` is when
+// the turn before this one did (1 if unknown), or 0 if this send goes on with its turn.
+INLINE enum stack_kind stack_for(struct socket_record *record, struct file *file, struct thread *thread,
+                                 u64 began) {
     // The first four bytes of an HTTP/1 response, and the first three of TLS's application data.
     enum { HTTP_RESPONSE = 0x50545448, TLS_DATA = 0x030317, FULL_TLS_RECORD = 16384 };
-    if (!record->is_send || !record->is_accepted || record->copied < sizeof(u32))
-        return record->is_send && is_turn;
-    u32 start = *(u32 *)(record + 1);
-    // No task or greenlet sends on a socket that blocks.
-    if (start == HTTP_RESPONSE)
-        return is_turn && KERNEL(file->f_flags) & O_NONBLOCK;
+    if (!record->is_send)
+        return NO_STACK;
+    if (!record->is_accepted)
+        thread->called_at = record->head.time;
+    u32 start = record->is_accepted && record->copied >= sizeof start ? *(u32 *)(record + 1) : 0;
+    if (start == HTTP_RESPONSE) {
+        // No task or greenlet sends on a socket that blocks.
+        int may_be_task = began && KERNEL(file->f_flags) & O_NONBLOCK;
+        return may_be_task && may_have_stacks(thread, began, record->head.time) ? TASK_FRAMES : NO_STACK;
+    }
     // Only its stack tells a reply from the session tickets that may come before it.
-    return is_turn || ((start & 0xffffff) == TLS_DATA && record->size < FULL_TLS_RECORD);
+    int may_be_reply = (start & 0xffffff) == TLS_DATA && record->size < FULL_TLS_RECORD;
+    return began || may_be_reply ? PYTHON_FRAMES : NO_STACK;
 }
 
 // The current thread's system call has just moved `size` bytes. `expected` is the socket that they
@@ -171,11 +190,13 @@ INLINE int follow_transfer(void *ctx, struct sock *expected, i64 size) {
     record->call = call.number;
     record->size = size;
     record->is_send = kind.is_send;
-    u64 *last = row(&last_directions, record->inode % DIRECTIONS);
+    struct turn *last = row(&last_turns, record->inode % TURNS);
     if (last && describe_socket(sock, record)) {
         u64 direction = record->inode << 1 | record->is_send;
-        int is_turn = *last != direction;
-        *last = direction;
+        int is_turn = last->direction != direction;
+        u64 began = !is_turn ? 0 : last->direction == (direction ^ 1) ? last->began : 1;
+        if (is_turn)
+            *last = (struct turn){direction, record->head.time};
         u64 wanted = is_turn || size <= MAX_COPIED ? MAX_COPIED : COPIED_OF_BULK;
         u64 buffer = call.arguments[1];
         if (kind.buffer_kind == ONE_BUFFER)
@@ -183,7 +204,7 @@ INLINE int follow_transfer(void *ctx, struct sock *expected, i64 size) {
         else if (kind.buffer_kind != FROM_FILE)
             copy_pieces(index, kind.buffer_kind == MSGHDR ? user_word(buffer + 16) : buffer, size, wanted);
         record->head.body += (record->copied + 7) & ~7;
-        send_scratch(ctx, index, scratch, needs_stack(record, file, is_turn) ? PYTHON_FRAMES : NO_STACK);
+        send_scratch(ctx, index, scratch, stack_for(record, file, thread, began));
     }
     scratch->busy = 0;
     return 0;

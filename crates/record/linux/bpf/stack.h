@@ -63,11 +63,16 @@ GLOBAL int append_user_stack(u32 index, u64 at, u32 kind) {
     struct image image = {thread->pid, process->image};
     scratch->walk.frames = scratch->walk.cut = 0;
     scratch->walk.task_name.number = scratch->walk.task_name.length = 0;
+    scratch->walk.coroutine = 0;
+    scratch->walk.ends_with_task = kind == TASK_FRAMES && !thread->needs_all_frames;
     walk_python(index, scratch, thread, &image);
     if (!process->gil) {
         process->gil_size = thread->gil_size;
         process->gil = thread->gil;
     }
+    struct task_name *name = &scratch->walk.task_name;
+    if (scratch->walk.ends_with_task && scratch->walk.coroutine && !(name->number | name->length))
+        thread->needs_all_frames = 1;
 
     struct stack_head *stack = (void *)&scratch->record[at_most(at, MAX_BODY + 64)];
     struct call call;

@@ -25,6 +25,12 @@ struct thread {
     u32 gil_size;
     u64 gil, state, interpreter;
     u64 next_full_search;
+    // Where its state counts an event loop's callbacks, and that count in its last stack.
+    u64 step_address, last_step;
+    // When it last sent something to a server.
+    u64 called_at;
+    // The first coroutines of its stack have once not been all of a task.
+    u64 needs_all_frames;
 };
 
 struct cpu {

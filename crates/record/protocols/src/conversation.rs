@@ -163,7 +163,8 @@ impl<E> Conversation<E> {
                 Protocol::Redis => redis::read_request(unread, shapes, found),
                 Protocol::Upgraded => Framing::Lost,
                 Protocol::Unknown if *side == Side::Client => {
-                    found.push(Request::new(shapes.fixed(""), Ending::Silence));
+                    let name = if postgres::is_startup(unread) { "CONNECT" } else { "" };
+                    found.push(Request::new(shapes.fixed(name), Ending::Silence));
                     Framing::Lost
                 }
                 Protocol::Unknown if unread.bytes.len() < SHORTEST_RECOGNISED => {

@@ -32,6 +32,13 @@ pub fn is_request(unread: Unread) -> bool {
     position == unread.size || position > 0 && position < unread.size && !unread.can_wait
 }
 
+/// Whether it asks for TLS or GSSAPI, or is the first message of a session.
+pub fn is_startup(unread: Unread) -> bool {
+    let [a, b, c, d, ref code @ ..] = *unread.bytes else { return false };
+    u64::from(u32::from_be_bytes([a, b, c, d])) == unread.size
+        && matches!(code, [0, 3, 0, ..] | [0x04, 0xd2, 0x16, 0x2f | 0x30])
+}
+
 #[derive(Default)]
 pub struct Client {
     prepared: Prepared,

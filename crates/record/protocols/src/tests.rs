@@ -150,6 +150,13 @@ fn postgres_statements_are_named_however_they_are_sent() {
 }
 
 #[test]
+fn the_start_of_a_session_with_postgres_is_named_without_its_user() {
+    let tls = ask(b"\0\0\0\x08\x04\xd2\x16\x2f");
+    let steps = [tls, answer("N"), ask("\0\0\0\x12\0\x03\0\0user\0ann\0\0"), answer("R")];
+    assert_eq!(follow(Side::Client, &steps, 4096), ["CONNECT @1", "CONNECT @3"]);
+}
+
+#[test]
 fn mysql_statements_are_named_also_when_the_header_is_read_alone() {
     let query = mysql(0, b"\x03SELECT `a` FROM t WHERE b = \"x\"");
     let steps = [

@@ -2,7 +2,7 @@
 //! synchronous route.
 //!
 //! No event links the two. The job is taken to be that of the shortest request that lasted through
-//! all of its calls, and whose own task made none.
+//! all of its calls, and that made none itself.
 
 use rustc_hash::FxHashMap;
 use stackloom_model::{MarkRange, Nanos, StringId};
@@ -15,6 +15,7 @@ const MOST_WAITING: usize = 1024;
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Job {
+    tid: u32,
     step: u16,
     /// From the start of its first call to the end of its last.
     span: Span,
@@ -56,7 +57,7 @@ impl PoolJobs {
     /// The work of the job that made a call during `span`.
     pub fn call(&mut self, pid: u32, tid: u32, step: u16, span: Span) -> &mut Work {
         let pool = self.0.entry(pid).or_default();
-        let new = || Job { step, span, ..Job::default() };
+        let new = || Job { tid, step, span, ..Job::default() };
         let job = pool.latest.entry(tid).or_insert_with(new);
         if job.step != step {
             if pool.over.len() == MOST_WAITING {
@@ -69,7 +70,16 @@ impl PoolJobs {
         &mut job.work
     }
 
-    /// A task has answered `request`. Returns the jobs whose requests are now known.
+    /// The thread serves requests of its own, so it is none of a pool's.
+    pub fn forget_thread(&mut self, pid: u32, tid: u32) {
+        if let Some(pool) = self.0.get_mut(&pid)
+            && pool.latest.remove(&tid).is_some()
+        {
+            pool.over.retain(|job| job.tid != tid);
+        }
+    }
+
+    /// `request` has been answered. Returns the jobs whose requests are now known.
     pub fn request(&mut self, pid: u32, request: MarkRange) -> Vec<Job> {
         let Some(pool) = self.0.get_mut(&pid) else { return Vec::new() };
         pool.latest.values_mut().chain(&mut pool.over).for_each(|job| job.consider(request));

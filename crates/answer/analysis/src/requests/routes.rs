@@ -170,8 +170,10 @@ impl RequestTotals {
         if let Some((handler, _)) = work.handlers.winner() {
             self.routes.entry(request.name).or_default().handlers.add(handler);
         }
-        if !request.task.is_none() && work.calls.is_empty() {
-            let jobs = self.pool_jobs.request(tables[request.thread].pid, request);
+        let Thread { pid, tid, .. } = tables[request.thread];
+        self.pool_jobs.forget_thread(pid, tid);
+        if work.calls.keys().all(|call| self.callers.handler(tables, call.stack).is_none()) {
+            let jobs = self.pool_jobs.request(pid, request);
             jobs.into_iter().for_each(|job| self.count_job(job));
         }
         self.count_calls(request.name, work);

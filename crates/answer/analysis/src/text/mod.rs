@@ -32,7 +32,7 @@ pub use summary::write_summary;
 pub use table::Table;
 pub use units::{amount, bar, bytes, count, counted, duration, percent, seconds};
 pub use waits::write_waits;
-pub use why::{cause_sentence, chief_causes, write_why};
+pub use why::{OTHER_REQUESTS, cause_sentence, chief_causes, write_why};
 
 use crate::{Location, OrderedMap, ThreadName};
 

@@ -12,6 +12,8 @@ use crate::why::{Activity, Cause, Part, Why};
 
 /// A cause after the first is named if it has this part of the whole.
 const CAUSE_SHARE: u64 = 10;
+pub const OTHER_REQUESTS: &str =
+    "Its thread served other requests meanwhile, and this explanation includes their time.";
 
 pub fn write_why(out: &mut dyn Write, why: &Why, detail: Detail) -> Result<()> {
     let (whole, labels) = (why.duration_ns, ThreadLabels { only_pid: Some(why.thread.pid) });
@@ -40,6 +42,9 @@ pub fn write_why(out: &mut dyn Write, why: &Why, detail: Detail) -> Result<()> {
     }
     if let Some(median) = why.median_ns.map(duration) {
         writeln!(out, "Its median is {median}.")?;
+    }
+    if why.includes_other_requests {
+        writeln!(out, "{OTHER_REQUESTS}")?;
     }
     if why.lost_ns > 0 {
         writeln!(out, "The trace holds only its last {}.", duration(whole))?;

@@ -98,10 +98,11 @@ impl Analysis for WhyAnalysis {
                 self.has_ranges |= is_wanted && !is_part;
                 is_wanted.then(|| MarkFields::of(tables, batch, event))
             };
-            let Some(ended) = history.open.step_with(tables, event, begin) else { continue };
+            let Some(mut ended) = history.open.step_with(tables, event, begin) else { continue };
             history.count(&ended.0);
             let rank = choice.rank(trace, &ended.0);
             if history.ended.iter().all(|best| rank > choice.rank(trace, best)) {
+                ended.1.add_those_of_end(tables, batch, event);
                 history.ended = Default::default();
                 history.ended.push(ended.0, &ended.1.0);
             }

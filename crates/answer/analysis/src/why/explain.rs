@@ -127,6 +127,7 @@ impl<'a> Explainer<'a> {
             typical_ns: None,
             median_ns: None,
             sampled_edges: false,
+            includes_other_requests: false,
             awaits: awaits.collect(),
             causes: causes(&nodes, names),
             parts,

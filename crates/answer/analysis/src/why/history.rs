@@ -68,7 +68,8 @@ impl History {
         self.step_threads(trace, event, scope, observe);
         self.frames.step(&trace.tables, batch, event, scope);
         let fields = |_: &MarkRange| Some(MarkFields::of(&trace.tables, batch, event));
-        if let Some(ended) = self.open.step_with(&trace.tables, event, fields) {
+        if let Some(mut ended) = self.open.step_with(&trace.tables, event, fields) {
+            ended.1.add_those_of_end(&trace.tables, batch, event);
             self.count(&ended.0);
             self.ended.push(ended.0, &ended.1.0);
         }
@@ -202,7 +203,14 @@ impl History {
         let span = (range.start.max(trace.header.start).min(range.end), range.end);
         let why = self.with_explainer(trace, scope, span, span.1 - span.0, |explainer| {
             let nodes = explainer.explain_task(range.thread, range.task, span, range.is_request);
-            explainer.why(trace, range.thread, span, nodes)
+            let log = explainer.timeline.threads.get(&trace.tables[range.thread].tid);
+            let is_shared = range.is_request
+                && nodes.iter().all(|node| node.task.is_none())
+                && log.is_some_and(|log| log.serves_others(span, range.task, &trace.tables));
+            Why {
+                includes_other_requests: is_shared,
+                ..explainer.why(trace, range.thread, span, nodes)
+            }
         });
         let times =
             self.request_times.get(&range.name).filter(|times| range.is_request && times.count > 1);

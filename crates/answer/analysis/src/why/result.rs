@@ -38,6 +38,8 @@ pub struct Why {
     pub median_ns: Option<Nanos>,
     /// It is a call that was found in samples, so its start and its end are estimates.
     pub sampled_edges: bool,
+    /// Its thread served other requests meanwhile, and the trace does not tell their time from its own.
+    pub includes_other_requests: bool,
     /// Where the task or greenlet that opened the range was suspended; the longest first.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub awaits: Vec<Await>,

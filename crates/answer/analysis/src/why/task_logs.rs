@@ -171,22 +171,37 @@ impl TaskLogs {
     }
 
     /// The task that a server made for a request, whose range does not name it.
-    pub fn only_unnamed_task_like(&self, span: Span) -> Option<TaskIndex> {
-        self.only_task_like(span, |task| {
-            self[task].is_unnamed && !self[task].suspensions.is_empty()
-        })
+    pub fn unnamed_task_like(&self, span: Span) -> Option<TaskIndex> {
+        let may_be = |task| self[task].is_unnamed && !self[task].suspensions.is_empty();
+        let longest_await = |task: TaskIndex| {
+            let suspensions = self[task].suspensions.iter();
+            suspensions.max_by_key(|seen| seen.span.1 - seen.span.0).map(|seen| seen.stack)
+        };
+        // Of several that awaited the same thing, any will do.
+        let mut alike = self.tasks_like(span, may_be);
+        let first = alike.next().filter(|&task| !self[task].is_several)?;
+        alike.all(|other| longest_await(other) == longest_await(first)).then_some(first)
     }
 
     /// Where the trace does not say who awaits a task: the only one that began and ended with `span`.
     fn only_task_like(&self, span: Span, may_be: impl Fn(TaskIndex) -> bool) -> Option<TaskIndex> {
+        let mut alike = self.tasks_like(span, may_be);
+        let first = alike.next()?;
+        (alike.next().is_none() && !self[first].is_several).then_some(first)
+    }
+
+    fn tasks_like(
+        &self,
+        span: Span,
+        may_be: impl Fn(TaskIndex) -> bool,
+    ) -> impl Iterator<Item = TaskIndex> {
         let is_near = |a: Nanos, b: Nanos| a.abs_diff(b) <= self.slack;
-        let mut alike = self.logs.values().enumerate().filter(|&(index, log)| {
-            may_be(TaskIndex(index))
+        (0..self.logs.len()).map(TaskIndex).filter(move |&task| {
+            let log = &self[task];
+            may_be(task)
                 && !log.is_awaited
                 && is_near(log.life.0, span.0)
                 && is_near(log.life.1, span.1)
-        });
-        let (index, log) = alike.next()?;
-        (alike.next().is_none() && !log.is_several).then_some(TaskIndex(index))
+        })
     }
 }

@@ -75,7 +75,7 @@ impl Explainer<'_> {
         };
         let mut tasks = TaskLogs::of(tables, timeline, log, span);
         let named = tasks.find(tables[task].name, span);
-        let guess = || tasks.only_unnamed_task_like(span).filter(|_| may_guess);
+        let guess = || tasks.unnamed_task_like(span).filter(|_| may_guess);
         let Some(subject) = named.or_else(guess) else {
             return self.explain(thread, &[span]);
         };

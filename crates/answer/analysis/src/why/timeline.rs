@@ -6,7 +6,7 @@ use stackloom_model::{
     WaitReason, Waker,
 };
 
-use super::spans::{Span, overlapping, shared, skip, united};
+use super::spans::{Span, length, overlapping, shared, skip, united};
 use crate::by_thread::ByThread;
 use crate::states::{Evidence, Follower, GilOwners, Interval, Polling, Throttling, Wait};
 use crate::tasks::awaiters;
@@ -141,17 +141,31 @@ impl ThreadLog {
         let is_for_socket = matches!(wait.reason, WaitReason::Network | WaitReason::Poll);
         let call = self.outbound_at(tables, wait.task, at).filter(|_| is_for_socket);
         call.or_else(|| {
-            let next = self.targets.partition_point(|target| target.0 <= wait.start);
-            let &(_, peer) = self.targets.get(next).filter(|target| target.0 <= wait.end)?;
-            let span = (wait.start, wait.end);
+            let (span, peer) = ((wait.start, wait.end), self.target_of(wait)?);
             Some(OutboundSpan { span, task: wait.task, peer, operation: StringId::NONE })
         })
+    }
+
+    /// The file or the peer that one of its waits was said to be for.
+    pub fn target_of(&self, wait: &Wait) -> Option<StringId> {
+        let next = self.targets.partition_point(|target| target.0 <= wait.start);
+        self.targets.get(next).filter(|target| target.0 <= wait.end).map(|target| target.1)
     }
 
     /// Those that it had begun to serve by `time`, the latest first.
     pub(super) fn requests_before(&self, time: Nanos) -> impl Iterator<Item = &ServedRequest> {
         let begun = self.requests.partition_point(|request| request.span.0 <= time);
         self.requests[..begun].iter().rev().take(MOST_AT_ONCE)
+    }
+
+    /// Whether it had other requests open during the one of `span`, and ran that one's `task` for
+    /// less than half of it.
+    pub(super) fn serves_others(&self, span: Span, task: TaskId, tables: &Tables) -> bool {
+        let steps = overlapping(&self.steps, span, |step| step.span).iter();
+        let own = steps.filter(|step| tables[step.task].name == tables[task].name);
+        let is_open = |request: &&ServedRequest| shared(request.span, span).is_some();
+        length(own.filter_map(|step| shared(step.span, span))) < (span.1 - span.0) / 2
+            && self.requests_before(span.1).filter(is_open).nth(1).is_some()
     }
 
     /// The name of the request that it served at `time`: that of the task that it ran, or else its

@@ -1,4 +1,4 @@
-//! Requests, marks and frames by name: their figures, a histogram, and a list of single ones.
+//! Requests, outbound calls, marks and frames by name: their figures, a histogram, and a list of single ones.
 
 use std::cmp::Reverse;
 
@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use stackloom_analysis::Durations;
 use stackloom_analysis::marks::value_text;
-use stackloom_model::{Fields, Nanos};
+use stackloom_model::{Fields, Nanos, is_statement};
 
 use super::SpanAddress;
 use crate::index::Index;
@@ -20,12 +20,26 @@ const MOST_ROWS: usize = 100;
 const MEMBERS_AT_ONCE: usize = 4096;
 const BUCKETS: usize = 30;
 
+/// In the order in which the page shows them.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
+enum Heading {
+    Requests,
+    #[serde(rename = "Outbound calls")]
+    Outbound,
+    Frames,
+    Marks,
+    #[serde(rename = "Statements served")]
+    Statements,
+}
+
 /// Its figures are those of `report`: an unfinished range counts only as the longest.
 #[derive(Serialize, JsonSchema)]
 pub struct RangeGroup {
     pub key: GroupKey,
-    heading: &'static str,
+    heading: Heading,
     name: String,
+    /// Of outbound calls.
+    peer: Option<String>,
     count: usize,
     total: Nanos,
     p50: Nanos,
@@ -81,12 +95,9 @@ impl Index {
             let is_counted = |member: &&Member| member.state != MemberState::Unfinished;
             Some(RangeGroup {
                 key,
-                heading: match group.lane {
-                    LaneKind::Frames => "Frames",
-                    _ if key >= FIRST_REQUEST => "Requests",
-                    _ => "Marks",
-                },
+                heading: self.heading(key, group),
                 name: self.group_name(key, group),
+                peer: self.tracks.peer(key).map(|peer| self.trace.tables[peer].to_string()),
                 count: group.members.iter().filter(is_counted).count(),
                 total: durations.total,
                 p50: durations.percentile(50),
@@ -97,12 +108,25 @@ impl Index {
         }));
         groups.sort_by_key(|group| Reverse(group.nanos));
         let more = groups.drain(groups.len().min(MOST_GROUPS)..).len();
-        groups.sort_by_key(|group| (group.key < FIRST_REQUEST, group.place.lane.0));
+        groups.sort_by_key(|group| group.heading);
         (groups, more)
+    }
+
+    fn heading(&self, key: GroupKey, group: &Group) -> Heading {
+        match group.lane {
+            LaneKind::Frames => Heading::Frames,
+            LaneKind::Outbound => Heading::Outbound,
+            _ if key < FIRST_REQUEST => Heading::Marks,
+            _ if is_statement(&self.trace.tables[group.name]) => Heading::Statements,
+            _ => Heading::Requests,
+        }
     }
 
     fn group_name(&self, key: GroupKey, group: &Group) -> String {
         let tables = &self.trace.tables;
+        if group.lane == LaneKind::Outbound && group.name.is_none() {
+            return "[unread protocol]".into();
+        }
         if group.lane != LaneKind::Frames {
             return tables[group.name].to_string();
         }
@@ -153,6 +177,14 @@ impl Index {
                 Some(format!("frame {}", self.tracks.frame(member.track, piece)?.span.number))
             };
             return members.iter().map(|member| number(member).unwrap_or_default()).collect();
+        }
+        if group.lane == LaneKind::Outbound {
+            let line = |member: &&Member| {
+                let lane = self.lane(member.track, (group.lane, member.level as usize))?;
+                let site = self.tracks.call_sites[lane.after(member.start)?.value as usize];
+                Some(self.own_line(site.stack))
+            };
+            return members.iter().map(|member| line(member).unwrap_or_default()).collect();
         }
         let keys = members.iter().map(|member| (member.track, member.start, member.duration));
         let mut fields: FxHashMap<_, _> = keys.clone().map(|key| (key, String::new())).collect();

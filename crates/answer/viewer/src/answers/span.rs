@@ -86,6 +86,8 @@ impl Index {
             answer.owner = None;
             answer.stack = Some(self.named_stack(StackId(piece.value)));
             answer.facts.push("one CPU sample".into());
+        } else if lane.0 == LaneKind::Outbound {
+            self.describe_call(&mut answer, piece);
         } else if lane.0 == LaneKind::Marks && end > start {
             self.describe_range(&mut answer, track, piece);
         }
@@ -122,6 +124,17 @@ impl Index {
         answer.fields = pairs.collect();
     }
 
+    fn describe_call<'a>(&'a self, answer: &mut SpanAnswer<'a>, piece: Piece) {
+        let site = self.tracks.call_sites[piece.value as usize];
+        answer.fields.push(("peer".into(), self.trace.tables[site.peer].to_string()));
+        let line = self.own_line(site.stack);
+        answer.fields.extend((!line.is_empty()).then(|| ("made by".into(), line)));
+        if site.is_of_task || answer.owner.is_none() {
+            answer.owner = None;
+            answer.stack = Some(self.named_stack(site.stack));
+        }
+    }
+
     fn describe_wait<'a>(&'a self, answer: &mut SpanAnswer<'a>, wait: &Wait, piece: Piece) {
         let tables = &self.trace.tables;
         answer.owner = None;
@@ -138,7 +151,9 @@ impl Index {
                 stack: self.named_stack(wait.waker_stack),
             }
         });
+        let target = self.log(tables[wait.thread].tid.into()).target_of(wait);
         let facts = [
+            target.map(|target| format!("for {}", tables[target])),
             (!self.finished && wait.end >= self.trace.end).then(|| "still going on".into()),
             (!wait.task.is_none()).then(|| format!("task {}", tables[tables[wait.task].name])),
             (wait.woken_by == Waker::Timer).then(|| "woken by a timer".into()),

@@ -14,7 +14,7 @@ use super::findings::ShownFinding;
 use super::ranges::RangeGroup;
 use crate::index::Index;
 use crate::lanes::{Lane, LaneKind, LaneName, RUNNING};
-use crate::tracks::{CALL_LANES, MARK_LANES, TrackId};
+use crate::tracks::{CALL_LANES, MARK_LANES, OUTBOUND_LANES, TrackId};
 
 const MOST_TRACKS: usize = 2000;
 const FEW_TRACKS: usize = 8;
@@ -143,8 +143,8 @@ impl Index {
             }),
             self.tracks.has_more_lanes.then(|| {
                 format!(
-                    "The timeline draws {MARK_LANES} levels of marks and {CALL_LANES} of calls, and the \
-                     trace has more. The lists of ranges have every mark."
+                    "The timeline draws {MARK_LANES} levels of marks, {OUTBOUND_LANES} of outbound calls and \
+                     {CALL_LANES} of traced calls, and the trace has more. The lists of ranges count every mark and outbound call."
                 )
             }),
         ];

@@ -149,6 +149,11 @@ impl Index {
                 return label.unwrap_or_default().into();
             }
             LaneKind::Marks => return (*tables[StringId(piece.value)]).into(),
+            LaneKind::Outbound => {
+                let site = self.tracks.call_sites[piece.value as usize];
+                let name = if site.operation.is_none() { site.peer } else { site.operation };
+                return (*tables[name]).into();
+            }
             LaneKind::Gil => return "holds the GIL".into(),
             LaneKind::Calls => return name(FrameId(piece.value)).into(),
             LaneKind::Samples => {
@@ -165,6 +170,13 @@ impl Index {
             },
         };
         if function.is_empty() { state.into() } else { format!("{state} in {function}").into() }
+    }
+
+    /// The innermost line of own code, such as `load (app.py:7)`.
+    pub(super) fn own_line(&self, stack: StackId) -> String {
+        let (tables, paths) = (&self.trace.tables, &self.tree.paths);
+        let frame = paths.leaf(paths.own_code(tables, self.tree.path_of(stack)));
+        if frame.is_none() { String::new() } else { tables.frame_text(frame) }
     }
 
     fn own_function(&self, stack: StackId) -> &str {

@@ -70,7 +70,10 @@ impl Index {
             causes: text::chief_causes(&why)
                 .map(|cause| (text::cause_sentence(&why, cause), cause.part.total_ns))
                 .collect(),
-            note: why.evidence.caveat(),
+            note: why
+                .includes_other_requests
+                .then_some(text::OTHER_REQUESTS)
+                .or(why.evidence.caveat()),
             parts: shown(why.parts, least, MOST_PARTS),
         })
     }

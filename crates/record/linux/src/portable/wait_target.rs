@@ -13,6 +13,8 @@ use super::pidfd::PidFd;
 use crate::waits::Wait;
 
 const MAX_SOCKETS: usize = 4096;
+const LONGEST_PATH: usize = 1024;
+const PATH_BLOCK: u64 = 256;
 /// Linux gives a socket that connects a port from here up, unless it is set otherwise.
 const FIRST_EPHEMERAL_PORT: u16 = 32768;
 
@@ -38,7 +40,7 @@ impl WaitTargets {
             Wait::Descriptor(fd) => fd,
             Wait::PollOne(address) => memory.u32(address)?,
             _ if takes_descriptor(number) => arguments[0] as u32,
-            _ => return None,
+            _ => return read_path(arguments[path_argument(number)?], memory),
         };
         let link = std::fs::read_link(format!("/proc/{pid}/fd/{fd}")).ok()?;
         let link = link.to_string_lossy();
@@ -69,6 +71,32 @@ fn takes_descriptor(call: i64) -> bool {
     let transfers = [SYS_pread64, SYS_pwrite64, SYS_preadv, SYS_pwritev, SYS_getdents64];
     let others = [SYS_fsync, SYS_fdatasync, SYS_ftruncate, SYS_fallocate, SYS_flock, SYS_fcntl];
     of_sockets.contains(&call) || transfers.contains(&call) || others.contains(&call)
+}
+
+/// The number of the argument that is a path, if the call has one.
+#[allow(non_upper_case_globals)]
+fn path_argument(call: i64) -> Option<usize> {
+    use libc::*;
+    match call {
+        SYS_openat | SYS_newfstatat | SYS_statx | SYS_unlinkat | SYS_renameat2 | SYS_mkdirat => {
+            Some(1)
+        }
+        #[cfg(target_arch = "x86_64")]
+        SYS_open | SYS_stat | SYS_lstat | SYS_unlink | SYS_rename | SYS_mkdir => Some(0),
+        _ => None,
+    }
+}
+
+/// It reads up to each multiple of a block, since the page after the path may not be mapped.
+fn read_path(address: u64, memory: &impl Memory) -> Option<String> {
+    let mut path = Vec::new();
+    while !path.contains(&0) && path.len() < LONGEST_PATH {
+        let (known, next) = (path.len(), address.checked_add(path.len() as u64)?);
+        path.resize(known + (PATH_BLOCK - next % PATH_BLOCK) as usize, 0);
+        memory.read(next, &mut path[known..])?;
+    }
+    let path = path.split(|&byte| byte == 0).next().filter(|path| !path.is_empty())?;
+    Some(String::from_utf8_lossy(path).into())
 }
 
 /// `None` if the peer seems to be a client, whose address is not kept.
