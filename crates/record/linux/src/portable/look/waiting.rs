@@ -19,8 +19,11 @@ impl Look<'_> {
     /// Counts the time as part of the last look's wait if the thread has not run since.
     pub fn goes_on_waiting(&mut self) -> bool {
         let Some(kind) = self.thread.account.wait_kind() else { return false };
+        // One that blocked in the middle of a look was taken for queued, and gets no further turn.
+        let has_blocked =
+            kind == WaitKind::Queued && matches!(self.thread.state(), State::Blocked(_));
         match self.thread.read_schedule() {
-            Some(growth) if growth.turns == 0 => {}
+            Some(growth) if growth.turns == 0 && !has_blocked => {}
             // Only its stack can tell.
             None if matches!(kind, WaitKind::At(_) | WaitKind::Unread) => return false,
             _ => {
