@@ -73,6 +73,21 @@ def test_an_export_has_each_stacks_time_and_no_secret():
     assert {sample.kind for sample in samples(exported("--weight", "wall"))} == {"wall/nanoseconds"}
 
 
+def test_an_export_has_what_was_allocated_and_what_is_left():
+    program = Program()
+    for time, block, stack in (1, 1, "main:11 keep:21"), (2, 2, "main:12 drop:31"):
+        numbers = {45: 4096 * block, 46: 1, 47: 0, 48: 0}
+        stack = program.at(stack)
+        program.event(time, 21, "allocation", program.main, stack, b"", numbers, {44: block})
+    program.event(3, 22, "free", program.main, numbers={45: 8192}, deltas={44: 2})
+    found = samples(exported(program.write("trace.loom")))
+    assert totals(found, lambda sample: (sample.kind, sample.stack[-1])) == {
+        ("alloc_space/bytes", "keep"): 4096,
+        ("alloc_space/bytes", "drop"): 8192,
+        ("inuse_space/bytes", "keep"): 4096,
+    }
+
+
 def test_labels_override_the_variables_which_override_what_is_found(monkeypatch):
     loomfile.story().write("trace.loom")
     monkeypatch.setenv("OTEL_RESOURCE_ATTRIBUTES", "service.name=a, team=x%2Cy ,zone=1")
@@ -146,7 +161,7 @@ def test_a_requests_time_is_linked_to_its_trace(collector, spawn):
     found = samples(*collector.bodies())
     for name, link in links.items():
         own = [sample for sample in found if name in sample.stack and sample.kind == CPU]
-        assert {sample.link and sample.link[0] for sample in own} == {link and link[0]}
+        assert {sample.link for sample in own} == {link}
     naps = [s for s in found if s.link and s.kind == OFF_CPU and "first" in s.stack]
     assert sum(sample.value for sample in naps) >= 45 * MS
 

@@ -17,6 +17,7 @@ import loomfile
 import pytest
 import support
 import viewer_traces
+from assembled import Program
 from loomfile import MS, PYTHON
 from test_python_api import stackloom  # noqa: F401 (fixture)
 from viewer_support import WHOLE, ask, function_named, loaded_summary, viewing
@@ -177,18 +178,45 @@ def test_the_diff_graph_shows_a_faster_function_as_shrunk_though_its_line_moved(
     assert box.find("{*}rect").get("fill").startswith("hsl(215,")
 
 
-def test_two_static_c_functions_do_not_share_lines():
+def test_two_static_c_functions_of_one_name_are_two_functions():
     trace = viewer_traces.Trace()
     for file, millis in ("/src/a.c", 70), ("/src/b.c", 30):
         trace.burn(millis, trace.frame("work", file=file, line=5, module="/bin/app"))
+    # One function, though its debug info came late and some of its lines are in a header.
+    for file, millis in ("", 1), ("/src/a.c", 2), ("/src/cases.h", 3):
+        trace.burn(millis, trace.frame("run", file=file, module="/bin/app"))
     path = trace.write("static.loom")
-    expected = {("/src/a.c", 5, 70 * MS), ("/src/b.c", 5, 30 * MS)}
-    lines = support.run_json("report", path, "--by", "line")["lines"]
-    assert {(line["file"], line["line"], line["self_ns"]) for line in lines} == expected
+    report = support.run_json("report", path, "--by", "line")
+    functions = [(function["name"], function["self_ns"]) for function in report["functions"]]
+    assert functions == [("work", 70 * MS), ("work", 30 * MS), ("run", 6 * MS)]
+    lines = {(line["file"], line["line"], line["self_ns"]) for line in report["lines"]}
+    assert lines >= {("/src/a.c", 5, 70 * MS), ("/src/b.c", 5, 30 * MS)}
+    text = support.run("report", path, "--view", "cpu").stdout
+    assert "app (a.c)" in text and "app (b.c)" in text
     with viewing(path, "--no-open") as address:
-        files = function_named(address, "work")["files"]
-    shown = {(it["file"], line["line"], line["total"]) for it in files for line in it["lines"]}
-    assert shown == expected
+        rows = ask(address, "search", selected=WHOLE, text="work")["functions"]
+        details = [ask(address, "function", selected=WHOLE, id=row["id"]) for row in rows]
+    shown = [
+        [(it["file"], line["line"], line["total"]) for it in one["files"] for line in it["lines"]]
+        for one in details
+    ]
+    assert sorted(shown) == [[("/src/a.c", 5, 70 * MS)], [("/src/b.c", 5, 30 * MS)]]
+
+
+def test_a_process_goes_by_its_last_title_but_each_program_by_its_own_name():
+    program = Program()
+    program.run(0, 10, "main:11")
+    shell = program.process(20, parent=10, name="sh", command="sh -c tool")
+    program.run(0, 2, "main", shell)
+    program.run(2, 6, "main", program.process(20, parent=10, name="tool", command="tool"))
+    for start, title in (10, "web: starting"), (20, "web: master"):
+        program.run(start, start + 10, "main:11", program.thread(10, 10, title, "MainThread"))
+    path = program.write("titles.loom")
+    listed = support.run_json("info", path)["processes"]
+    assert [process["name"] for process in listed] == ["web: master", "tool"]
+    rows = support.run_json("report", path, "--by", "process")["processes"]
+    expected = [("web: master", 30 * MS), ("tool", 4 * MS), ("sh", 2 * MS)]
+    assert [(row["name"], row["total_ns"]) for row in rows] == expected
 
 
 def test_a_counters_events_weigh_reports_and_exports(stackloom):

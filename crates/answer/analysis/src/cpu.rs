@@ -11,8 +11,8 @@ use crate::identity::home;
 use crate::imports::FoldedImports;
 use crate::tags::{StackTags, TagTime};
 use crate::{
-    Analysis, Cost, FileLabels, NO_STACK, OrderedMap, PathId, Paths, Profile, ProfileTree,
-    Profiler, Scope, SourceFiles, ThreadName, Times, Unit, Weight, function_key, line_key,
+    Analysis, Cost, FileLabels, FunctionKeys, NO_STACK, OrderedMap, PathId, Paths, Profile,
+    ProfileTree, Profiler, Scope, SourceFiles, ThreadName, Times, Unit, Weight, line_key,
     thread_name,
 };
 
@@ -241,9 +241,10 @@ impl<'a> Rows<'a> {
 
     fn tree(&self) -> Vec<TreeNode> {
         let tables = self.tables;
+        let keys = FunctionKeys::new(tables);
         let folded = FoldedImports::new(self.profile, tables);
         let by_function = ProfileTree::new(&folded.paths, folded.costs.iter().copied(), |frame| {
-            Some(function_key(tables, frame))
+            Some(keys.of(tables, frame))
         });
         let ProfileTree { tree, costs, .. } = &by_function;
         let nodes = tree.greatest_first(costs).map(|node| {

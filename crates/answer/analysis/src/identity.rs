@@ -27,9 +27,52 @@ pub struct FunctionKey {
     /// It tells the lambdas of one file apart. Native code has none, since it is one function
     /// wherever it was inlined, and with or without debug info.
     first_line: u32,
+    /// The source file of a static function, if an earlier one of another file has its name.
+    unit: StringId,
 }
 
-pub fn function_key(tables: &Tables, frame: FrameId) -> FunctionKey {
+/// Gives the keys of a trace's functions. A key never changes as the trace grows.
+#[derive(Clone, Debug, Default)]
+pub struct FunctionKeys {
+    /// By name and home: the first C or C++ source file that such a function was seen in. Frames
+    /// without debug info, and those of lines in headers, go with that one.
+    first_units: FxHashMap<(StringId, StringId), StringId>,
+    known_functions: usize,
+}
+
+impl FunctionKeys {
+    pub fn new(tables: &Tables) -> Self {
+        let mut keys = Self::default();
+        keys.learn(tables);
+        keys
+    }
+
+    pub fn learn(&mut self, tables: &Tables) {
+        let functions = tables.functions[self.known_functions..].iter();
+        for function in functions.filter(|function| is_in_unit(tables, function)) {
+            self.first_units
+                .entry((function.name, home(tables, function)))
+                .or_insert(function.file);
+        }
+        self.known_functions = tables.functions.len();
+    }
+
+    pub fn of(&self, tables: &Tables, frame: FrameId) -> FunctionKey {
+        let function = tables.function_of(frame);
+        let key = key_without_unit(tables, frame);
+        let is_namesake = is_in_unit(tables, function)
+            && self.first_units.get(&(key.name, key.home)) != Some(&function.file);
+        if is_namesake { FunctionKey { unit: function.file, ..key } } else { key }
+    }
+}
+
+/// Whether its file is one that a compiler is run on, and that is not included by others.
+fn is_in_unit(tables: &Tables, function: &Function) -> bool {
+    let extension = tables[function.file].rsplit_once('.').unwrap_or_default().1;
+    function.kind == FunctionKind::Native && matches!(extension, "c" | "cc" | "cpp" | "cxx")
+}
+
+fn key_without_unit(tables: &Tables, frame: FrameId) -> FunctionKey {
     let function = tables.function_of(frame);
     let first_line = if function.kind == FunctionKind::Python { function.first_line } else { 0 };
     FunctionKey {
@@ -37,12 +80,13 @@ pub fn function_key(tables: &Tables, frame: FrameId) -> FunctionKey {
         kind: function.kind,
         home: home(tables, function),
         first_line,
+        unit: StringId::NONE,
     }
 }
 
-/// A line within one trace. Two static C functions of one name differ only in their files.
+/// A line within one trace.
 pub fn line_key(tables: &Tables, frame: FrameId) -> (FunctionKey, StringId, u32) {
-    (function_key(tables, frame), tables.function_of(frame).file, tables[frame].line)
+    (key_without_unit(tables, frame), tables.function_of(frame).file, tables[frame].line)
 }
 
 /// Packages give their extension modules the same few names, so those go by their paths too.

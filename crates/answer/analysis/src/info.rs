@@ -1,6 +1,6 @@
 //! Header facts and event counts.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -128,6 +128,7 @@ impl Analysis for Counter {
     fn finish(mut self, trace: &Trace, scope: &Scope) -> Info {
         let (header, tables) = (&trace.header, &trace.tables);
         let knows_all = self.has_announced && header.announces_all;
+        let mut titled = BTreeSet::new();
         for (index, thread) in tables.threads.iter().enumerate().skip(1).rev() {
             if scope.admits_thread(ThreadId(index as u32))
                 && (!knows_all || self.processes.contains_key(&thread.pid))
@@ -136,7 +137,11 @@ impl Analysis for Counter {
                     .processes
                     .entry(thread.pid)
                     .or_insert_with(|| ProcessInfo { pid: thread.pid, ..ProcessInfo::default() });
-                if process.name.is_empty() {
+                // The main thread's last row has the title that the process gave itself, if any.
+                let is_latest = thread.tid == thread.pid
+                    && !thread.process.is_none()
+                    && titled.insert(thread.pid);
+                if is_latest || process.name.is_empty() {
                     process.name = tables[thread.process].to_string();
                 }
             }

@@ -7,9 +7,11 @@ use rustc_hash::FxHashMap;
 use schemars::JsonSchema;
 use serde::Serialize;
 use stackloom_model::{
-    FrameId, Function, FunctionKind, GC_FRAME, LibraryFile, StackId, Tables, ThreadId, import_path,
+    FrameId, Function, FunctionKind, GC_FRAME, LibraryFile, StackId, StringId, Tables, Thread,
+    ThreadId, import_path,
 };
 
+use crate::landmarks::Landmarks;
 use crate::own_lines::is_system_code;
 use crate::{FileLabels, PathId, Paths};
 
@@ -34,6 +36,8 @@ pub struct Location {
     pub function: Arc<str>,
     /// False if the stack has no own code, so that `place` is a library's.
     pub is_own: bool,
+    #[serde(skip)]
+    pub(crate) landmarks: Landmarks,
 }
 
 const CALLED: &str = " › ";
@@ -59,11 +63,16 @@ impl Location {
 /// By thread id: the last row of that thread in the same program. A thread often gets its proper
 /// name only after its first events.
 pub fn final_threads(tables: &Tables) -> Vec<ThreadId> {
+    last_rows(tables, |row| row.process)
+}
+
+/// By thread id: the last row that has the same thread, and the same answer from `program`.
+pub(crate) fn last_rows(tables: &Tables, program: impl Fn(&Thread) -> StringId) -> Vec<ThreadId> {
     let mut last = FxHashMap::default();
     let rows = tables.threads.iter().enumerate().rev();
     let mut ids: Vec<_> = rows
         .map(|(id, row)| {
-            *last.entry((row.pid, row.tid, row.process)).or_insert(ThreadId(id as u32))
+            *last.entry((row.pid, row.tid, program(row))).or_insert(ThreadId(id as u32))
         })
         .collect();
     ids.reverse();
@@ -159,6 +168,10 @@ impl FrameWords<'_> {
             place,
             function: tables[function.name].clone(),
             is_own: function.is_own(),
+            landmarks: Landmarks::among(
+                tables,
+                paths.frames(path).map(|it| tables.function_of(it)),
+            ),
         }
     }
 

@@ -10,7 +10,7 @@ use stackloom_model::{Batch, Event, Kind, Layout, Nanos, Tables, ThreadId, Trace
 use crate::costs::{Cost, Costs};
 use crate::ledger::Ledger;
 use crate::states::{Interval, Tracker};
-use crate::{Analysis, OrderedMap, PathId, Paths, Scope, Unit, Weight, final_threads};
+use crate::{Analysis, OrderedMap, PathId, Paths, Scope, Unit, Weight};
 
 /// What one count of waiting stands for in a trace that has no sampling period.
 const DEFAULT_PERIOD: Nanos = 1_000_000;
@@ -179,7 +179,7 @@ impl Profiler {
         costs.sort_unstable_by_key(|&((stack, thread), _)| {
             u64::from(stack.0) << 32 | u64::from(thread.0)
         });
-        let threads = final_threads(&trace.tables);
+        let threads = self.commands.final_threads(&trace.tables);
         let mut shown =
             OrderedMap::<_, Cost>::with_capacity_and_hasher(costs.len(), Default::default());
         for ((stack, thread), cost) in costs {

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use stackloom_model::{FrameId, FunctionKind, Tables};
 
 use crate::call_tree::{CallTree, Group, GroupCost, Node, NodeCosts};
-use crate::{Cost, OrderedMap, PathId, Paths, Profile, function_key};
+use crate::{Cost, FunctionKeys, OrderedMap, PathId, Paths, Profile};
 
 pub struct ProfileTree {
     pub tree: CallTree,
@@ -18,7 +18,8 @@ pub struct ProfileTree {
 
 impl ProfileTree {
     pub fn by_function(profile: &Profile, tables: &Tables) -> Self {
-        Self::new(&profile.paths, profile.costs(), |frame| Some(function_key(tables, frame)))
+        let keys = FunctionKeys::new(tables);
+        Self::new(&profile.paths, profile.costs(), |frame| Some(keys.of(tables, frame)))
     }
 
     /// Frames with equal keys are one. A frame with no key is left out, and its cost falls to its caller.

@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 use stackloom_analysis::call_tree::{CallTree, Node};
-use stackloom_analysis::{FunctionKey, PathId, Paths, function_key};
+use stackloom_analysis::{FunctionKey, FunctionKeys, PathId, Paths};
 use stackloom_model::{FrameId, FunctionId, FunctionKind, StackId, Tables};
 
 pub struct Tree {
@@ -14,6 +14,7 @@ pub struct Tree {
     stacks: Vec<(PathId, FunctionKind)>,
     /// By frame: the first function that reports count as the same as its own.
     functions: Vec<FunctionId>,
+    keys: FunctionKeys,
     first_functions: FxHashMap<FunctionKey, FunctionId>,
     node_of_path: Vec<Node>,
     /// The empty stack has a box of its own, with the function `NONE`.
@@ -31,14 +32,16 @@ impl Tree {
             calls,
             stacks: Vec::new(),
             functions: Vec::new(),
+            keys: FunctionKeys::default(),
             first_functions: FxHashMap::default(),
             node_of_path: Vec::new(),
         }
     }
 
     pub fn grow(&mut self, tables: &Tables) {
+        self.keys.learn(tables);
         for frame in (self.functions.len() as u32..tables.frames.len() as u32).map(FrameId) {
-            let first = self.first_functions.entry(function_key(tables, frame));
+            let first = self.first_functions.entry(self.keys.of(tables, frame));
             self.functions.push(*first.or_insert(tables[frame].function));
         }
         for stack in (self.stacks.len() as u32..tables.stacks.len() as u32).map(StackId) {

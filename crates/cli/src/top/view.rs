@@ -8,7 +8,7 @@ use ratatui::widgets::TableState;
 use stackloom_analysis::call_tree::CallTree;
 use stackloom_analysis::cpu::{FunctionTime, Rows};
 use stackloom_analysis::text::{count, duration};
-use stackloom_analysis::{FunctionKey, PathId, Profile, ProfileTree, Unit, function_key};
+use stackloom_analysis::{FunctionKey, FunctionKeys, PathId, Profile, ProfileTree, Unit};
 use stackloom_model::{FrameId, FunctionKind, Nanos, Tables, ThreadId};
 
 use super::activity::Activity;
@@ -155,7 +155,8 @@ impl View {
         profile.rows.retain(|row| self.thread.is_none_or(|thread| thread == row.thread));
         let tree = ProfileTree::by_function(&profile, tables);
         let rows = Rows::new(&profile, trace);
-        let row = |(frame, cost)| (function_key(tables, frame), rows.function(frame, cost));
+        let keys = FunctionKeys::new(tables);
+        let row = |(frame, cost)| (keys.of(tables, frame), rows.function(frame, cost));
         let mut functions: Vec<_> = tree.rows().into_iter().map(row).collect();
         let wanted = self.filter.to_lowercase();
         functions.retain(|(_, f)| {
@@ -199,10 +200,11 @@ fn threads(profile: &Profile, tables: &Tables) -> Vec<ThreadRow> {
 
 /// A native caller is followed by the nearest Python one.
 fn callers(profile: &ProfileTree, tables: &Tables, of: FunctionKey) -> Vec<(String, u64)> {
+    let keys = FunctionKeys::new(tables);
     let python = profile.innermost_python(tables);
     let totals = profile.tree.totals_by(&profile.costs, |node| {
         let caller = profile.tree.caller(node);
-        let is_wanted = function_key(tables, profile.frame(node)) == of;
+        let is_wanted = keys.of(tables, profile.frame(node)) == of;
         is_wanted
             .then(|| (caller != CallTree::ROOT).then(|| (profile.frame(caller), python[caller])))
     });

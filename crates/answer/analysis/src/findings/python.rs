@@ -1,6 +1,6 @@
 //! What holds up a whole interpreter: collections, imports, a blocked event loop and the GIL.
 
-use stackloom_model::{GC_FRAME, Nanos};
+use stackloom_model::Nanos;
 
 use super::waits::waited_for;
 use super::{Finding, FindingKind, Found, MS, Rank, Reports, is_at_least, listed, share};
@@ -76,13 +76,12 @@ impl Reports<'_> {
 
 pub(super) fn stalls(reports: &Reports, found: &mut Found) {
     // A collection or an import stalls the loop too, and has a finding of its own.
-    let is_of_its_own = |frame: &str| frame == GC_FRAME || frame.starts_with("_find_and_load ");
-    let stalls = reports.tasks.stalls.iter();
-    let stalls = stalls.filter(|stall| !stall.location.stack.iter().any(|at| is_of_its_own(at)));
+    let stalls = reports.tasks.stalls.iter().filter(|stall| {
+        let landmarks = stall.location.landmarks;
+        !landmarks.collects_garbage && !landmarks.imports
+    });
     // A notebook's kernel runs each cell as one step of its loop, which is meant to wait for it.
-    let is_cell =
-        |frame: &str| frame.contains("run_code (") && frame.contains("interactiveshell.py");
-    let stalls = stalls.filter(|stall| !stall.location.stack.iter().any(|at| is_cell(at)));
+    let stalls = stalls.filter(|stall| !stall.location.landmarks.runs_notebook_cell);
     // A library's own thread may run a task that only waits for work.
     let stalls = stalls.filter(|stall| stall.location.is_own || stall.reason.is_none());
     let groups = grouped(stalls, |stall| stall.location.line(), |stall| stall.duration_ns);
@@ -128,7 +127,7 @@ pub(super) fn gil(reports: &Reports, found: &mut Found) {
     let Some((total_ns, holders)) = holders.first() else { return };
     let location = &holders[0].location;
     if !location.is_own
-        || location.place.ends_with(GC_FRAME)
+        || location.landmarks.collects_garbage
         || !is_at_least(waited, GIL_PERCENT, reports.duration)
         || !is_at_least(*total_ns, 50, sum(&reports.gil.threads, |thread| thread.waited_ns))
     {

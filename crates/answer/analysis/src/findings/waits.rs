@@ -191,11 +191,11 @@ fn wait<'a>(
 /// A loop that waits for the batches of PyTorch's `DataLoader`.
 fn starved_loop(reports: &Reports, total_ns: Nanos, place: &WaitPlace) -> Option<Finding> {
     let location = &place.location;
-    location.stack.iter().find(|frame| frame.contains("_get_data (dataloader.py:"))?;
+    if !location.landmarks.awaits_batch {
+        return None;
+    }
     let (tables, paths) = (&reports.trace.tables, &reports.profile.paths);
-    let is_worker = |location: &Location| {
-        location.is_own && location.stack.iter().any(|frame| frame.contains("fetch (fetch.py:"))
-    };
+    let is_worker = |location: &Location| location.is_own && location.landmarks.makes_batch;
     let mut names = Names::new(tables, false);
     let rows = reports.profile.rows.iter().filter(|row| tables[row.thread].pid != place.thread.pid);
     let lines = paths.by_own_line(tables, rows.map(|row| (row.path, row.cost.amount)));

@@ -3,6 +3,8 @@
 use rustc_hash::FxHashMap;
 use stackloom_model::{Batch, Kind, StringId, Tables, ThreadId};
 
+use crate::names::last_rows;
+
 /// A longer command line is given by its program and its input file.
 const LONGEST_SHOWN: usize = 60;
 
@@ -20,6 +22,21 @@ impl Commands {
                 self.lines.insert((thread.pid, thread.process), command);
             }
         }
+    }
+
+    /// As [`crate::final_threads`], but a program that gave itself a title has its last one throughout.
+    pub fn final_threads(&self, tables: &Tables) -> Vec<ThreadId> {
+        // By pid: the name under which its present program began.
+        let mut programs = FxHashMap::<u32, StringId>::default();
+        // By pid and name: the program that had that name.
+        let mut program_of = FxHashMap::default();
+        for row in tables.threads.iter().filter(|row| row.tid == row.pid) {
+            if self.lines.contains_key(&(row.pid, row.process)) {
+                programs.insert(row.pid, row.process);
+            }
+            program_of.extend(programs.get(&row.pid).map(|&it| ((row.pid, row.process), it)));
+        }
+        last_rows(tables, |row| *program_of.get(&(row.pid, row.process)).unwrap_or(&row.process))
     }
 
     /// The process's name, if its command line is not known.

@@ -1,5 +1,5 @@
 use stackloom_model::WaitReason::{Network, Poll, Sleep};
-use stackloom_model::{Kind, MarkRange, Phase, TaskId, ThreadId};
+use stackloom_model::{Event, EventType, Kind, MarkRange, Phase, TaskId, ThreadId};
 
 use super::*;
 use crate::findings::FindingKind;
@@ -143,4 +143,40 @@ fn the_summary_finds_the_repeated_query_and_the_slow_request() {
                 basket (store.py:10) waited on a socket for 300 ms of that.";
     assert_eq!(text(FindingKind::RepeatedCall), Some(repeated));
     assert_eq!(text(FindingKind::SlowRequest), Some(slow));
+}
+
+/// Its task is known only at its end, as under asyncio.
+fn traced(script: &mut Script, span: (u64, u64), thread: ThreadId, id: &str, task: TaskId) {
+    let name = script.out.names.string("GET /");
+    let range = MarkRange::FIRST_REQUEST + span.0;
+    let event_type = script.out.names.event_type(EventType::new("Requests", "Request"));
+    let payload = script.out.tagged(|fields| fields.text("trace_id", id));
+    let kind = Kind::Mark { name, phase: Phase::Begin, range, task: TaskId::NONE };
+    let time = span.0 * US;
+    script.out.push(Event { time, thread, event_type, payload, kind, ..Event::default() });
+    script.push(span.1, thread, "", Kind::Mark { name, phase: Phase::End, range, task });
+}
+
+#[test]
+fn overlapping_requests_get_only_the_time_that_their_tasks_prove() {
+    let mut script = Script::default();
+    let [event_loop, unknown] = script.threads(["loop", "unknown"]);
+    let first = script.new_task("first", TaskId::NONE, "");
+    let second = script.new_task("second", TaskId::NONE, "");
+    let helper = script.new_task("helper", first, "");
+    let background = script.new_task("background", TaskId::NONE, "");
+    traced(&mut script, (0, 50_000), event_loop, "1", first);
+    traced(&mut script, (10, 60_000), event_loop, "2", second);
+    traced(&mut script, (20, 50_000), unknown, "3", TaskId::NONE);
+    traced(&mut script, (30, 60_000), unknown, "4", TaskId::NONE);
+    script.burn(1000, 9000, unknown, "work");
+    let runs =
+        [(first, 1, 3), (second, 3, 8), (helper, 8, 9), (background, 9, 30), (first, 51, 55)];
+    for (task, from, to) in runs {
+        script.task = task;
+        script.burn(from * 1000, to * 1000, event_loop, "work");
+    }
+    let parts = script.run(TracedRequests::default());
+    let times = Vec::from_iter(parts.iter().map(|(part, time)| (part.context.trace_id, time / US)));
+    assert_eq!(times, [(1, 3000), (2, 5000)]);
 }

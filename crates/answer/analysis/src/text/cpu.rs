@@ -2,7 +2,7 @@
 
 use std::io::{Result, Write};
 
-use stackloom_model::FunctionKind;
+use stackloom_model::{FunctionKind, base_name};
 
 use super::{Detail, Table, amount, bar, count, counted, duration, percent, sum, write_line};
 use crate::calls::Calls;
@@ -72,6 +72,18 @@ fn source(module: &str, kind: FunctionKind, line: u32) -> String {
 fn name_and_source(function: &FunctionTime) -> [String; 2] {
     let kind = function.kind;
     [short_name(&function.name, kind), source(&function.module, kind, function.first_line)]
+}
+
+/// As static functions in two files of one program can.
+fn has_namesake(function: &FunctionTime, all: &[FunctionTime]) -> bool {
+    let is_namesake = |other: &FunctionTime| {
+        other.name == function.name
+            && other.module == function.module
+            && other.file != function.file
+    };
+    function.kind == FunctionKind::Native
+        && !function.file.is_empty()
+        && all.iter().any(is_namesake)
 }
 
 pub fn write_cpu(out: &mut dyn Write, cpu: &Cpu, detail: Detail) -> Result<()> {
@@ -146,11 +158,11 @@ pub fn write_cpu(out: &mut dyn Write, cpu: &Cpu, detail: Detail) -> Result<()> {
         (table, rows) = (Scale::table(&["function", "module", under]), working.len());
         for function in working.into_iter().take(detail.rows) {
             let under = function.under.as_deref().unwrap_or_default().to_string();
-            scale.row(
-                &mut table,
-                &function.times,
-                name_and_source(function).into_iter().chain([under]),
-            );
+            let [name, mut source] = name_and_source(function);
+            if has_namesake(function, &cpu.functions) {
+                source += &format!(" ({})", base_name(&function.file));
+            }
+            scale.row(&mut table, &function.times, [name, source, under]);
         }
     }
     table.write(out)?;

@@ -13,7 +13,7 @@ use prost::Message;
 pub use resource::{Attributes, attributes_from_environment, parse_pairs};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use stackloom_analysis::requests::{SpanContext, TracedPart, TracedRequests};
-use stackloom_analysis::{Analysis, PathId, Profile, Profiler, Scope, Unit, Weight, final_threads};
+use stackloom_analysis::{Analysis, PathId, Profile, Profiler, Scope, Unit, Weight};
 use stackloom_model::{Batch, Kind, Nanos, Needs, ProcessLabels, ThreadId, Trace};
 use uuid::Uuid;
 
@@ -21,7 +21,7 @@ use self::dictionary::Dictionary;
 use crate::{digest, measure, trace_id};
 
 /// What is sent unless a weight is chosen, as far as the trace has it.
-const USUAL_WEIGHTS: [Weight; 2] = [Weight::Cpu, Weight::OffCpu];
+const USUAL_WEIGHTS: [Weight; 4] = [Weight::Cpu, Weight::OffCpu, Weight::Allocated, Weight::Live];
 
 pub struct Otlp {
     attributes: Attributes,
@@ -109,7 +109,7 @@ fn amounts(
 ) -> IndexMap<SampleKey, u64, FxBuildHasher> {
     let rows = profile.rows.iter().map(|row| ((row.thread, row.path, None), row.cost.amount));
     let mut amounts: IndexMap<_, _, _> = rows.collect();
-    let threads = final_threads(&trace.tables);
+    let threads = profile.commands.final_threads(&trace.tables);
     for (part, duration) in traced {
         let weight = if part.is_wait { Weight::OffCpu } else { Weight::Cpu };
         if profile.weight != weight && profile.weight != Weight::Wall {
