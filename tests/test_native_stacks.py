@@ -272,6 +272,20 @@ while time.thread_time() < 0.3: run()
 
 @pytest.mark.exhaustive
 @sampled
+def test_a_perf_map_that_is_written_at_exit_names_the_earlier_samples(capture):
+    flags = ["+PreserveFramePointer", "+UnlockDiagnosticVMOptions", "+DumpPerfMapAtExit"]
+    java = [support.tool("java"), *(f"-XX:{flag}" for flag in flags)]
+    result = record(capture, *java, support.ROOT / "tests" / "programs" / "Spin.java")
+    os.remove(f"/tmp/perf-{result.stdout.split()[0]}.map")
+    assert "has no names" not in result.stderr and support.run_json("info")["complete"]
+    functions = support.run_json("report", "--view", "cpu")["functions"]
+    assert sum(it["self_ns"] for it in functions if "Spin." in it["name"]) > 400e6
+    for stack, _ in support.folded():
+        assert "[generated code];[generated code]" not in ";".join(stack)
+
+
+@pytest.mark.exhaustive
+@sampled
 def test_cython_has_python_names_and_its_own_lines(capture):
     support.package("Cython")
     Path("cy.pyx").write_text("""cdef long inner(long n):

@@ -289,7 +289,7 @@ anyio.run(main, backend=sys.argv[1])
 @sampled
 def test_brief_tasks_keep_their_own_names(python, capture):
     script = """
-import asyncio, sys
+import asyncio
 def odd(): burn(0.001)
 def even(): burn(0.001)
 async def job(work): work()
@@ -299,11 +299,8 @@ async def main():
         await asyncio.create_task(job(work), name=work.__name__)
     await asyncio.gather(*[job(odd) for _ in range(50)])
 asyncio.run(main())
-print(sys.version_info >= (3, 11))
 """
-    is_recent = record(capture, python, "-c", BURN + script).stdout.strip() == "True"
-    if capture == "kernel" and not is_recent:
-        pytest.skip("the hooks find the running task from 3.11 on")
+    record(capture, python, "-c", BURN + script)
     tasks = support.run_json("report", "--view", "tasks")["tasks"]
     jobs = [task for task in tasks if task["coroutine"] == "job"]
 
@@ -313,6 +310,27 @@ print(sys.version_info >= (3, 11))
     assert running("[unknown]") < 0.1 * running("")
     assert running("even") == pytest.approx(stacks_in("even")[1] * 1e6, rel=0.2)
     assert running("Task-") > 0.05 * running("")
+
+
+@sampled
+@pytest.mark.parametrize("python", ["system", "3.13"], indirect=True)
+def test_brief_tasks_of_trio_keep_their_own_names(python, libraries, capture):
+    script = """
+import trio
+def odd(): burn(0.001)
+def even(): burn(0.001)
+async def job(work): work()
+async def main():
+    for work in [odd, even] * 100:
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(job, work, name=work.__name__)
+trio.run(main)
+"""
+    record(capture, python, "-c", BURN + script)
+    tasks = support.run_json("report", "--view", "tasks")["tasks"]
+    for name in "odd", "even":
+        running = sum(task["running_ns"] for task in tasks if task["name"] == name)
+        assert running == pytest.approx(stacks_in(name)[1] * 1e6, rel=0.2)
 
 
 @pytest.mark.exhaustive

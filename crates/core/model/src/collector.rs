@@ -3,8 +3,8 @@
 use rustc_hash::FxHashMap;
 
 use crate::{
-    Batch, ByteRange, Event, Interner, Loss, Lost, Nanos, Present, Tagged, ThreadId, Translator,
-    TypeId,
+    Batch, ByteRange, Event, Interner, LateNames, Loss, Lost, Nanos, Present, Tagged, ThreadId,
+    Translator, TypeId,
 };
 
 #[derive(Default)]
@@ -12,6 +12,8 @@ pub struct Collector {
     pub names: Interner,
     /// Each thread's present names, by tid, so that all producers of a recording agree on them.
     pub threads: FxHashMap<u32, ThreadId>,
+    /// A capture leaves these as it finishes.
+    pub late_names: Vec<LateNames>,
     pending: Batch,
     spare_bytes: Vec<u8>,
 }

@@ -77,7 +77,8 @@ impl Code {
     /// The line of the instruction `offset` bytes into the bytecode of Python 3.`minor`. An
     /// instruction that has no line counts to the one before it.
     pub fn line(&self, minor: u32, offset: i32) -> u32 {
-        let (table, offset) = (self.line_table.as_slice(), i64::from(offset));
+        let table = self.line_table.as_slice();
+        let offset = i64::from(offset);
         let delta = match minor {
             _ if offset < 0 => 0,
             ..=9 => lnotab_delta(table, offset),
@@ -90,7 +91,8 @@ impl Code {
 
 /// Pairs of a step in the bytecode and then a step in lines.
 fn lnotab_delta(table: &[u8], offset: i64) -> i64 {
-    let (mut start, mut delta) = (0, 0);
+    let mut start = 0;
+    let mut delta = 0;
     for &[bytes, lines] in table.as_chunks().0 {
         start += i64::from(bytes);
         if start > offset {
@@ -103,7 +105,8 @@ fn lnotab_delta(table: &[u8], offset: i64) -> i64 {
 
 /// Pairs of a range's length and its step in lines (`Objects/lnotab_notes.txt`).
 fn linetable_delta(table: &[u8], offset: i64) -> i64 {
-    let (mut end, mut delta) = (0, 0);
+    let mut end = 0;
+    let mut delta = 0;
     for &[bytes, lines] in table.as_chunks().0 {
         end += i64::from(bytes);
         if lines as i8 != i8::MIN {
@@ -118,7 +121,8 @@ fn linetable_delta(table: &[u8], offset: i64) -> i64 {
 
 /// Entries that each begin with the only byte whose top bit is set (`Objects/locations.md`).
 fn locations_delta(table: &[u8], offset: i64) -> i64 {
-    let (mut end, mut delta) = (0, 0);
+    let mut end = 0;
+    let mut delta = 0;
     for entry in table.chunk_by(|_, next| next & 0x80 == 0) {
         end += 2 * i64::from((entry[0] & 7) + 1);
         delta += match entry[0] >> 3 & 15 {

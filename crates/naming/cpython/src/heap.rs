@@ -209,7 +209,8 @@ impl<'a, M: Memory> Heap<'a, M> {
     }
 
     fn attributes(&self, object: u64) -> Option<Vec<Entry>> {
-        let (objects, class) = (self.objects, self.type_of(object)?);
+        let objects = self.objects;
+        let class = self.type_of(object)?;
         let flags = self.long(class, objects.type_flags)?;
         if objects.managed_dict_before == ABSENT || flags & MANAGED_DICT == 0 {
             let offset = self.pointer(class, objects.type_dict_offset)?.try_into().ok()?;

@@ -200,7 +200,8 @@ impl Tasks {
         awaiters: usize,
     ) -> Option<Arc<RawTask>> {
         let offset = self.coroutine_offset(heap, task)?;
-        let (coroutine, name) = (heap.pointer(task, offset)?, heap.pointer(task, offset + 8)?);
+        let coroutine = heap.pointer(task, offset)?;
+        let name = heap.pointer(task, offset + 8)?;
         let identity = [coroutine, name, heap.slot(task, FIRST_CALLBACK).unwrap_or(0)];
         let now = Instant::now();
         // From 3.12 a default name is kept as its number until someone asks for it.

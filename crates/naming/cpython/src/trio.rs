@@ -12,6 +12,8 @@ use crate::tasks::MAX_AWAITERS;
 use crate::throttle::Throttle;
 use crate::{Memory, PythonFrame, RawTask};
 
+const MODULE: &str = "trio._core._run";
+const MAX_LOOP_LOCALS: u32 = 64;
 /// How far a thread's frames, and each one's variables, are searched for trio's runner.
 const MAX_FRAMES: usize = 256;
 const MAX_LOCALS: u32 = 24;
@@ -21,6 +23,7 @@ const MAX_KNOWN: usize = 1 << 16;
 pub(crate) struct Trio {
     runtime: u64,
     runner_type: Global,
+    task_type: Global,
     runners: Vec<u64>,
     runner_search: Throttle,
     task_search: Throttle,
@@ -43,7 +46,8 @@ impl Trio {
         frame: u64,
     ) -> Option<Arc<RawTask>> {
         let known = self.by_frame.get(&frame).copied();
-        let task = known.filter(|&task| self.note(heap, task) == Some(frame)).or_else(|| {
+        let known = known.filter(|&task| self.note(heap, task) == Some(frame));
+        let task = known.or_else(|| self.running(heap, frame)).or_else(|| {
             let start = self.task_search.begin()?;
             let all = self.all(heap).into_iter();
             let found = all.filter(|&task| self.note(heap, task) == Some(frame)).last();
@@ -51,6 +55,17 @@ impl Trio {
             found
         })?;
         self.describe(heap, walker, task, MAX_AWAITERS)
+    }
+
+    /// The loop that called the coroutine at `frame` has its task in a variable.
+    fn running<M: Memory>(&mut self, heap: &Heap<M>, frame: u64) -> Option<u64> {
+        let class = self.task_type.get(heap, self.runtime, MODULE, &["Task"])?;
+        // From 3.12 an entry frame stands between the two.
+        let depth = if heap.layout.minor >= 12 { 3 } else { 2 };
+        let caller = heap.linked(Some(frame), heap.layout.frame_previous, depth).last()?;
+        let mut tasks = variables(heap, caller, MAX_LOOP_LOCALS)
+            .filter(|&object| heap.type_of(object) == Some(class));
+        tasks.find(|&task| self.note(heap, task) == Some(frame))
     }
 
     pub fn suspended<M: Memory>(
@@ -72,8 +87,7 @@ impl Trio {
     }
 
     fn all<M: Memory>(&mut self, heap: &Heap<M>) -> Vec<u64> {
-        let Some(class) = self.runner_type.get(heap, self.runtime, "trio._core._run", &["Runner"])
-        else {
+        let Some(class) = self.runner_type.get(heap, self.runtime, MODULE, &["Runner"]) else {
             return Vec::new();
         };
         if self.by_frame.len().max(self.slots.len()) > MAX_KNOWN {
@@ -149,15 +163,18 @@ fn runners<M: Memory>(heap: &Heap<M>, runtime: u64, class: u64) -> Vec<u64> {
     let of_thread = |state| {
         let leaf = innermost(heap, state).filter(|&frame| frame != 0);
         let frames = heap.linked(leaf, layout.frame_previous, MAX_FRAMES);
-        let variables = frames.flat_map(|frame| {
-            (0..MAX_LOCALS)
-                .filter_map(move |index| heap.pointer(frame, layout.frame_locals + 8 * index))
-        });
-        let mut objects = variables.map(|variable| variable & !u64::from(layout.frame_code_tags));
+        let mut objects = frames.flat_map(|frame| variables(heap, frame, MAX_LOCALS));
         objects.find(|&object| heap.type_of(object) == Some(class))
     };
     let mut runners: Vec<u64> = heap.thread_states(runtime).filter_map(of_thread).collect();
     runners.sort_unstable();
     runners.dedup();
     runners
+}
+
+fn variables<M: Memory>(heap: &Heap<M>, frame: u64, count: u32) -> impl Iterator<Item = u64> {
+    let layout = heap.layout;
+    let references =
+        (0..count).filter_map(move |index| heap.pointer(frame, layout.frame_locals + 8 * index));
+    references.map(move |reference| reference & !u64::from(layout.frame_code_tags))
 }

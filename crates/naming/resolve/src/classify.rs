@@ -68,7 +68,8 @@ impl Classifier {
                         symbols.frames(pid, start, false, names).first() == Some(&frame)
                     });
                     if let Some((_, name)) = builtin.filter(|_| function.unnamed) {
-                        (function.name, function.unnamed) = (names.string(name), false);
+                        function.name = names.string(name);
+                        function.unnamed = false;
                     }
                     let symbol = names[function.name].clone();
                     // Compilers add suffixes such as `.cold` and `.lto_priv.0`.
@@ -93,7 +94,8 @@ impl Classifier {
 }
 
 fn builtin_before(mapped: &Mapped, address: u64) -> Option<(u64, &str)> {
-    let (file, bias) = (mapped.file.as_ref()?, mapped.bias()?);
+    let file = mapped.file.as_ref()?;
+    let bias = mapped.bias()?;
     let type_name = mapped.interpreter()?.offsets.objects.type_name;
     let builtins = file.builtins.get_or_init(|| Builtins::find(&file.binary, type_name));
     let (start, name) = builtins.before(address.wrapping_sub(bias))?;

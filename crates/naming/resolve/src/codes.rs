@@ -81,7 +81,8 @@ impl Codes {
             plumbing: code.is_trampoline(),
             ..Function::default()
         };
-        let (function, line) = (names.intern(function), code.line(minor, frame.offset));
+        let function = names.intern(function);
+        let line = code.line(minor, frame.offset);
         let id = names.intern(Frame { function, line, ..Frame::default() });
         self.frames.insert((frame.code, frame.offset), id);
         id

@@ -94,9 +94,8 @@ mod tests {
     fn joined(classes: &[FrameClass], entries: &[u64], is_whole: bool) -> Vec<usize> {
         let native = (1..=classes.len() as u64).map(|index| NativeFrame { ip: 0, sp: 100 * index });
         let python = entries.iter().map(|&entry| PythonFrame { entry, ..PythonFrame::default() });
-        let (native, python): (Vec<_>, Vec<_>) = (native.collect(), python.collect());
         let mut inner = Vec::new();
-        join(&native, classes, &python, is_whole, &mut inner);
+        join(&Vec::from_iter(native), classes, &Vec::from_iter(python), is_whole, &mut inner);
         inner
     }
 

@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use rustc_hash::FxHashMap;
-use stackloom_symbols::{self as symbols, Binary, Kallsyms};
+use stackloom_symbols::{self as symbols, Binary, OpenLater};
 
 use crate::Mapped;
 use crate::mapped::{OpenFile, modified};
@@ -103,7 +103,9 @@ fn parse_executable(line: &[u8]) -> Option<Mapping> {
     let hex = |digits| u64::from_str_radix(digits, 16).ok();
     let (start, end) = next()?.split_once('-')?;
     next().filter(|permissions| permissions.contains('x'))?;
-    let (offset, (major, minor), inode) = (next()?, next()?.split_once(':')?, next()?);
+    let offset = next()?;
+    let (major, minor) = next()?.split_once(':')?;
+    let inode = next()?;
     Some(Mapping {
         start: hex(start)?,
         end: hex(end)?,
@@ -215,20 +217,40 @@ impl symbols::Files for Files {
     }
 
     fn perf_map(&self, pid: u32) -> Option<File> {
-        // The file is named for the id that the process has in its own namespace.
-        let status = fs::read(format!("/proc/{pid}/status")).ok()?;
-        let status = String::from_utf8_lossy(&status);
-        let own_pid =
-            status.lines().find(|line| line.starts_with("NSpid:"))?.rsplit('\t').next()?;
-        open_written(pid, Path::new(&format!("/tmp/perf-{own_pid}.map")))
+        open_written(pid, &Path::new("/tmp").join(perf_map_name(pid)?))
+    }
+
+    fn perf_map_at_exit(&self, pid: u32) -> Option<OpenLater> {
+        // The JVM also takes flags from JAVA_TOOL_OPTIONS.
+        let has_flag = |file: &str| {
+            let text = fs::read(format!("/proc/{pid}/{file}")).unwrap_or_default();
+            String::from_utf8_lossy(&text).contains("-XX:+DumpPerfMapAtExit")
+        };
+        if !has_flag("cmdline") && !has_flag("environ") {
+            return None;
+        }
+        let name = perf_map_name(pid)?;
+        let owner = fs::metadata(format!("/proc/{pid}")).ok()?.uid();
+        // A container's folder cannot be reached once its processes are gone.
+        let mut options = File::options();
+        options.read(true).custom_flags(libc::O_PATH | libc::O_DIRECTORY);
+        let folder = options.open(format!("/proc/{pid}/root/tmp")).ok()?;
+        Some(Box::new(move || {
+            let found = Found::at(&Path::new(&descriptor_path(&folder)).join(&name))?;
+            let is_no_link = found.real_path()?.ends_with(&name);
+            (is_no_link && found.0.metadata().ok()?.uid() == owner).then(|| found.open())?
+        }))
     }
 
     fn jitdump(&self, pid: u32, mapping: &symbols::Mapping) -> Option<File> {
         open_written(pid, Path::new(&*mapping.path))
     }
+}
 
-    /// The kernel capture names its own frames.
-    fn kallsyms(&self) -> Option<Kallsyms> {
-        None
-    }
+/// The file is named for the id that the process has in its own namespace.
+fn perf_map_name(pid: u32) -> Option<String> {
+    let status = fs::read(format!("/proc/{pid}/status")).ok()?;
+    let status = String::from_utf8_lossy(&status);
+    let own_pid = status.lines().find(|line| line.starts_with("NSpid:"))?.rsplit('\t').next()?;
+    Some(format!("perf-{own_pid}.map"))
 }

@@ -3,7 +3,7 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 use stackloom_cpython::{Code, CodeKey, Inspector, Interpreter, PythonFrame, RawTask};
 use stackloom_model::{
-    Collector, FrameId, Generation, Interner, Loss, Nanos, Stack, StackId, Task, TaskId,
+    Collector, FrameId, Interner, Loss, Nanos, PerGeneration, Stack, StackId, Task, TaskId,
 };
 use stackloom_symbols::{Detail, Files, Symbols};
 
@@ -19,7 +19,8 @@ const DEBUG_BUDGET: u64 = 128 << 20;
 const UNKNOWN_TASK: &str = "[unknown]";
 const UNNAMED_CODE_ADVICE: &str = "Code that was generated at run time has no names, and is shown \
     as [generated code]. For names, run Node with --perf-basic-prof; the JVM with \
-    -XX:+PreserveFramePointer, and then `jcmd PID Compiler.perfmap`; or numba with \
+    -XX:+PreserveFramePointer, and then `jcmd PID Compiler.perfmap` or with \
+    -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit too; or numba with \
     NUMBA_ENABLE_PROFILING=1, if its LLVM supports perf.";
 
 #[derive(Default)]
@@ -50,10 +51,10 @@ pub struct Resolver {
     symbols: Symbols,
     processes: FxHashMap<u32, Process>,
     codes: Codes,
-    generation: Generation,
     assembler: Assembler,
-    /// The last stack, root first. The next one mostly begins alike.
-    last: Vec<(FrameId, StackId)>,
+    /// The last stack, root first. The next one mostly begins alike. When it goes stale, so do the
+    /// ids in `symbols`, `codes` and `assembler`.
+    last: PerGeneration<Vec<(FrameId, StackId)>>,
     complaints: FxHashSet<String>,
     untold: Vec<String>,
     has_advised_on_names: bool,
@@ -66,9 +67,8 @@ impl Resolver {
             symbols: Symbols::new(Box::new(files), detail),
             processes: FxHashMap::default(),
             codes: Codes::default(),
-            generation: Generation::default(),
             assembler: Assembler::default(),
-            last: Vec::new(),
+            last: PerGeneration::default(),
             complaints: FxHashSet::default(),
             untold: Vec::new(),
             has_advised_on_names: false,
@@ -175,11 +175,28 @@ impl Resolver {
         if let Some(root) = raw.python.last().filter(|_| assembled.is_greenlet && !raw.python_cut) {
             self.add_greenlet(raw.pid, root.address, root.code);
         }
-        if assembled.has_unnamed_generated_code && !self.has_advised_on_names {
+        if assembled.has_unnamed_generated_code
+            && !self.has_advised_on_names
+            && !self.symbols.awaits_late_names(raw.pid)
+        {
             self.has_advised_on_names = true;
             out.note(UNNAMED_CODE_ADVICE);
         }
         self.intern_frames(&mut out.names)
+    }
+
+    /// Call it as the recording ends.
+    pub fn finish(&mut self, out: &mut Collector) {
+        for names in self.symbols.take_late_names() {
+            if names.functions.is_empty() {
+                out.note(format!(
+                    "{} had not been written when the recording ended, so the JVM's code has no \
+                     names. To get them sooner, run `jcmd PID Compiler.perfmap`.",
+                    names.module
+                ));
+            }
+            out.late_names.push(names);
+        }
     }
 
     fn add_greenlet(&mut self, pid: u32, root: u64, code: CodeKey) -> Option<()> {
@@ -268,11 +285,10 @@ impl Resolver {
     #[inline]
     fn keep_up(&mut self, out: &mut Collector) {
         self.untold.drain(..).for_each(|complaint| out.note(complaint));
-        if self.generation != out.names.generation() || self.codes.is_crowded() {
-            self.generation = out.names.generation();
+        if self.last.current(&out.names).is_none() || self.codes.is_crowded() {
+            self.last = PerGeneration::new(&out.names, Vec::new());
             self.symbols.forget_ids();
             self.assembler.classifier = Classifier::default();
-            self.last.clear();
             self.codes.start_epoch();
             let pythons = self.processes.values_mut().filter_map(|process| process.python.as_mut());
             pythons.for_each(|python| python.inspector.forget_code());
@@ -280,13 +296,14 @@ impl Resolver {
     }
 
     fn intern_frames(&mut self, names: &mut Interner) -> StackId {
+        let last = self.last.get(names);
         let root_first = self.assembler.frames.iter().rev();
-        let shared = root_first.clone().zip(&self.last).take_while(|(new, old)| **new == old.0);
-        self.last.truncate(shared.count());
-        let mut stack = self.last.last().map_or(StackId::NONE, |node| node.1);
-        for &frame in root_first.skip(self.last.len()) {
+        let shared = root_first.clone().zip(&*last).take_while(|(new, old)| **new == old.0);
+        last.truncate(shared.count());
+        let mut stack = last.last().map_or(StackId::NONE, |node| node.1);
+        for &frame in root_first.skip(last.len()) {
             stack = names.intern(Stack { caller: stack, frame });
-            self.last.push((frame, stack));
+            last.push((frame, stack));
         }
         stack
     }

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use rustc_hash::FxHashMap;
 use stackloom_symbols::pe::Executable;
-use stackloom_symbols::{self as symbols, Binary, Kallsyms, Mapping};
+use stackloom_symbols::{self as symbols, Mapping};
 
 use crate::Mapped;
 use crate::mapped::OpenFile;
@@ -62,7 +62,8 @@ fn key(mapping: &Mapping) -> Key {
 impl Mapped {
     /// A module whose file is not open yet. `size` and `timestamp` are from the loaded header.
     pub fn unopened(path: &str, start: u64, size: u32, timestamp: u32) -> Self {
-        let (end, inode) = (start.saturating_add(size.into()), timestamp.into());
+        let end = start.saturating_add(size.into());
+        let inode = timestamp.into();
         let mapping = Mapping { start, end, path: path.into(), inode, ..Mapping::default() };
         Self { mapping, file: None }
     }
@@ -77,25 +78,5 @@ impl Mapped {
 impl symbols::Files for Files {
     fn executable(&self, mapping: &Mapping) -> Option<Arc<Executable>> {
         Some(self.file(mapping)?.binary.clone())
-    }
-
-    fn binary(&self, _: u32, _: &Mapping) -> Option<Binary> {
-        None
-    }
-
-    fn debug_file(&self, _: u32, _: &Path) -> Option<Binary> {
-        None
-    }
-
-    fn perf_map(&self, _: u32) -> Option<File> {
-        None
-    }
-
-    fn jitdump(&self, _: u32, _: &Mapping) -> Option<File> {
-        None
-    }
-
-    fn kallsyms(&self) -> Option<Kallsyms> {
-        None
     }
 }

@@ -20,7 +20,8 @@ impl Bytes {
     }
 
     pub fn part(&self, offset: u64, size: u64) -> Option<Self> {
-        let (start, size) = (usize::try_from(offset).ok()?, usize::try_from(size).ok()?);
+        let start = usize::try_from(offset).ok()?;
+        let size = usize::try_from(size).ok()?;
         let start = self.range.start.checked_add(start)?;
         let end = start.checked_add(size).filter(|&end| end <= self.range.end)?;
         Some(Self { whole: self.whole.clone(), range: start..end })

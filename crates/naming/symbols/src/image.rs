@@ -54,12 +54,14 @@ pub(crate) struct JitImage {
     pub code: JitCode,
     /// When to look next at what a running process has written.
     pub reading_due: u64,
+    /// Its names will come when its process has ended.
+    pub awaits_map: bool,
     looked_for_map: Option<Instant>,
 }
 
 impl JitImage {
-    pub fn new(pid: u32) -> Self {
-        Self { pid, code: JitCode::default(), reading_due: 0, looked_for_map: None }
+    pub fn new(pid: u32, awaits_map: bool) -> Self {
+        Self { pid, code: JitCode::default(), reading_due: 0, awaits_map, looked_for_map: None }
     }
 
     pub fn find(&mut self, files: &dyn Files, address: u64) -> Option<&JitSymbol> {

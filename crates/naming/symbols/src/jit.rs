@@ -4,7 +4,10 @@ use std::collections::{BTreeMap, VecDeque};
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
 
+use stackloom_model::LateFunction;
+
 use crate::bytes::{c_string, u32_at, u64_at};
+use crate::demangle;
 
 /// Of each file. The rest is ignored.
 const MAX_FILE_SIZE: u64 = 1 << 30;
@@ -161,6 +164,19 @@ impl JitCode {
         }
         Some(())
     }
+}
+
+pub(crate) fn perf_map_path(pid: u32) -> String {
+    format!("/tmp/perf-{pid}.map")
+}
+
+pub(crate) fn read_whole_perf_map(file: File) -> Vec<LateFunction> {
+    let mut code = JitCode::default();
+    code.set_perf_map(file);
+    code.read();
+    let function =
+        |JitSymbol { start, end, name }| LateFunction { start, end, name: demangle(&name).into() };
+    code.symbols.into_values().map(function).collect()
 }
 
 /// `START SIZE name`, in hex.

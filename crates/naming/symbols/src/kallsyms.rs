@@ -46,7 +46,8 @@ impl Kallsyms {
         let entries = packed.get(..names_start)?.chunks_exact(ENTRY_BYTES);
         let symbols = entries.map(|entry| {
             let start = u64_at(entry, 0).unwrap_or_default();
-            let (name, binding) = (u32_at(entry, 8).unwrap_or_default(), entry[12]);
+            let name = u32_at(entry, 8).unwrap_or_default();
+            let binding = entry[12];
             let end = start.saturating_add(MAX_FUNCTION_SIZE);
             Symbol { start, end, name, binding, sized: false }
         });
@@ -101,13 +102,17 @@ fn loaded_modules() -> String {
 }
 
 fn pack(text: &[u8]) -> Option<Vec<u8>> {
-    let (mut entries, mut names) = (Vec::with_capacity(text.len()), Vec::new());
-    let (mut start, mut first, mut last) = (0, u64::MAX, 0);
+    let mut entries = Vec::with_capacity(text.len());
+    let mut names = Vec::new();
+    let mut start = 0;
+    let mut first = u64::MAX;
+    let mut last = 0;
     for end in memchr::memchr_iter(b'\n', text) {
         let line = text[std::mem::replace(&mut start, end + 1)..end].trim_ascii_end();
         let Some((address, binding, name)) = parse_line(line) else { continue };
         if !name.ends_with(b"]") {
-            (first, last) = (first.min(address), last.max(address));
+            first = first.min(address);
+            last = last.max(address);
         } else if is_generated(name) {
             continue;
         }

@@ -30,7 +30,7 @@ pub use elf::{Binary, rebuild_elf};
 pub use kallsyms::Kallsyms;
 pub use naming::{Detail, GENERATED_CODE, KERNEL_PATH};
 pub use space::Mapping;
-pub use symbols::{Files, KERNEL_PID, Symbols};
+pub use symbols::{Files, KERNEL_PID, OpenLater, Symbols};
 pub use unwind::{Arch, NativeFrame, Registers};
 
 /// A build id as tools print it.

@@ -7,7 +7,7 @@ use crate::compiled_python::{is_cython_source, python_name};
 use crate::debug_files::ProcessFiles;
 use crate::dwarf::SourceFrame;
 use crate::image::{FileImage, Image, JitImage};
-use crate::jit::python_function;
+use crate::jit::{perf_map_path, python_function};
 use crate::space::{AddressSpace, Region};
 use crate::table::Symbol;
 use crate::{Files, KERNEL_PID, Kallsyms, Mapping, Symbols, demangle, hex};
@@ -108,7 +108,8 @@ impl Symbols {
         if *image >= self.cache.in_files.len() {
             self.cache.in_files.resize_with(*image + 1, FileFrames::default);
         }
-        let (known, offset) = (&mut self.cache.in_files[*image], mapping.offset_of(address));
+        let known = &mut self.cache.in_files[*image];
+        let offset = mapping.offset_of(address);
         match self.images[*image].open(&*self.files, pid, mapping) {
             Image::File(file) => {
                 if file.poll() {
@@ -146,7 +147,8 @@ impl Symbols {
     }
 
     fn name_in_kernel(&mut self, address: u64, names: &mut Interner) -> FrameId {
-        let (kind, files) = (FunctionKind::Kernel, &*self.files);
+        let kind = FunctionKind::Kernel;
+        let files = &*self.files;
         let kallsyms = self.kallsyms.get_or_init(|| files.kallsyms()).as_ref();
         let space = self.processes.get(&KERNEL_PID).map(|kernel| &kernel.space);
         let mut namer = Namer { files, detail: &mut self.detail, names, pid: KERNEL_PID, address };
@@ -314,21 +316,24 @@ impl Namer<'_> {
     fn in_jit(&mut self, jit: &mut JitImage, mapping: &Mapping) -> FrameId {
         let path = match mapping.data {
             true => mapping.path.to_string(),
-            false => format!("/tmp/perf-{}.map", jit.pid),
+            false => perf_map_path(jit.pid),
         };
         let module = self.names.module(&path, "");
         let mut site = self.site(mapping);
         let Some(symbol) = jit.find(self.files, self.address) else {
             let name = self.names.string(GENERATED_CODE);
-            return self.frame(
-                Function { name, module, unnamed: true, ..Function::default() },
-                site,
-                0,
-                false,
-            );
+            let function = Function { name, module, unnamed: true, ..Function::default() };
+            let frame = self.frame(function, site, 0, false);
+            if !jit.awaits_map {
+                return frame;
+            }
+            let site = self.names.intern(Site { address: self.address, ..Site::default() });
+            return self.names.intern(Frame { site, ..self.names[frame] });
         };
-        (site.symbol_start, site.symbol_end) = (symbol.start, symbol.end);
-        (site.symbol_offset, site.binding) = (self.address - symbol.start, object::elf::STB_GLOBAL);
+        site.symbol_start = symbol.start;
+        site.symbol_end = symbol.end;
+        site.symbol_offset = self.address - symbol.start;
+        site.binding = object::elf::STB_GLOBAL;
         let function = match python_function(&symbol.name).filter(|_| !self.detail.perf_names) {
             Some((name, file)) => Function {
                 name: self.names.string(name),

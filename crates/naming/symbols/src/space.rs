@@ -64,7 +64,8 @@ impl AddressSpace {
 
     /// As mmap does, replaces whatever lay in the range and keeps the rest of it.
     pub fn insert(&mut self, new: Region) {
-        let (start, end) = (new.mapping.start, new.mapping.end);
+        let start = new.mapping.start;
+        let end = new.mapping.end;
         let regions = Arc::make_mut(&mut self.regions);
         let first = regions.partition_point(|region| region.mapping.end <= start);
         let last = regions.partition_point(|region| region.mapping.start < end);
@@ -75,7 +76,8 @@ impl AddressSpace {
             mapping.end = start;
         }
         if let Some(Region { mapping, .. }) = &mut after {
-            (mapping.offset, mapping.start) = (mapping.offset_of(end), end);
+            mapping.offset = mapping.offset_of(end);
+            mapping.start = end;
         }
         regions.splice(first..last, [before, Some(new), after].into_iter().flatten());
     }
@@ -88,11 +90,14 @@ mod tests {
     #[test]
     fn each_address_keeps_the_offset_of_its_latest_mapping() {
         let mut random = fastrand::Rng::with_seed(1);
-        let (mut space, mut expected) = (AddressSpace::default(), [None; 64]);
+        let mut space = AddressSpace::default();
+        let mut expected = [None; 64];
         for image in 0..500 {
-            let (start, offset) = (random.u64(..60), random.u64(..1000));
+            let start = random.u64(..60);
+            let offset = random.u64(..1000);
             let end = random.u64(start + 1..=64.min(start + 20));
-            let (parent, parents_view) = (space.clone(), expected);
+            let parent = space.clone();
+            let parents_view = expected;
             space.insert(Region {
                 mapping: Mapping { start, end, offset, ..Mapping::default() },
                 image,

@@ -6,9 +6,11 @@ use std::path::Path;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
+use stackloom_model::LateNames;
 
 use crate::debug_files::ProcessFiles;
 use crate::image::{Image, JitImage};
+use crate::jit::{perf_map_path, read_whole_perf_map};
 use crate::naming::FrameCache;
 use crate::space::{AddressSpace, Region};
 use crate::{Binary, Detail, Kallsyms, Mapping};
@@ -19,11 +21,18 @@ pub const KERNEL_PID: u32 = u32::MAX;
 /// How many files may join the cache before those that nobody has mapped are closed.
 const SWEEP_INTERVAL: usize = 256;
 
+/// Each holds a descriptor until the recording ends.
+const MAX_LATE_MAPS: usize = 64;
+
+pub type OpenLater = Box<dyn FnOnce() -> Option<File> + Send>;
+
 /// The caller's rules for finding files. Paths are as the traced process saw them.
 pub trait Files: Send {
     /// The file behind a mapping that is not anonymous, but only if it is the very one that was
     /// mapped. Asked once per file, however many processes map it.
-    fn binary(&self, pid: u32, mapping: &Mapping) -> Option<Binary>;
+    fn binary(&self, _pid: u32, _mapping: &Mapping) -> Option<Binary> {
+        None
+    }
 
     /// As [`Self::binary`], for a module of a running Windows process.
     #[cfg(windows)]
@@ -32,7 +41,9 @@ pub trait Files: Send {
     }
 
     /// A place where a separate debug file may be. Its build id is checked afterwards.
-    fn debug_file(&self, pid: u32, path: &Path) -> Option<Binary>;
+    fn debug_file(&self, _pid: u32, _path: &Path) -> Option<Binary> {
+        None
+    }
 
     /// A source file that the debug information names.
     fn source_file(&self, _pid: u32, _path: &Path) -> Option<File> {
@@ -46,13 +57,24 @@ pub trait Files: Send {
     }
 
     /// The process's `/tmp/perf-PID.map`. Asked again from time to time, until there is one.
-    fn perf_map(&self, pid: u32) -> Option<File>;
+    fn perf_map(&self, _pid: u32) -> Option<File> {
+        None
+    }
+
+    /// If the process is going to write that map only as it exits, a way to open it afterwards.
+    fn perf_map_at_exit(&self, _pid: u32) -> Option<OpenLater> {
+        None
+    }
 
     /// The `jit-PID.dump` that a runtime announced by mapping it.
-    fn jitdump(&self, pid: u32, mapping: &Mapping) -> Option<File>;
+    fn jitdump(&self, _pid: u32, _mapping: &Mapping) -> Option<File> {
+        None
+    }
 
     /// Asked once, at the first address in the kernel.
-    fn kallsyms(&self) -> Option<Kallsyms>;
+    fn kallsyms(&self) -> Option<Kallsyms> {
+        None
+    }
 }
 
 #[derive(PartialEq, Eq, Hash)]
@@ -84,6 +106,8 @@ pub struct Symbols {
     new_images: usize,
     versions: u64,
     next_jit_change: u64,
+    /// With the pid of each.
+    late_maps: Vec<(u32, OpenLater)>,
 }
 
 impl Symbols {
@@ -100,6 +124,7 @@ impl Symbols {
             new_images: 0,
             versions: 0,
             next_jit_change: u64::MAX,
+            late_maps: Vec::new(),
         }
     }
 
@@ -206,6 +231,19 @@ impl Symbols {
         }
     }
 
+    pub fn awaits_late_names(&self, pid: u32) -> bool {
+        self.late_maps.iter().any(|(own, _)| *own == pid)
+    }
+
+    /// Reads the perf maps that were to be written at exit.
+    pub fn take_late_names(&mut self) -> Vec<LateNames> {
+        let read = |(pid, open): (u32, OpenLater)| LateNames {
+            module: perf_map_path(pid),
+            functions: open().map(read_whole_perf_map).unwrap_or_default(),
+        };
+        self.late_maps.drain(..).map(read).collect()
+    }
+
     /// Forgets every interned id. Call it when the interner has started afresh.
     pub fn forget_ids(&mut self) {
         self.cache = FrameCache::default();
@@ -220,8 +258,13 @@ impl Symbols {
 
     fn jit_image(&mut self, pid: u32) -> usize {
         let known = self.processes.get(&pid).and_then(|process| process.jit);
-        let image =
-            known.unwrap_or_else(|| self.add_image(Image::Jit(Box::new(JitImage::new(pid)))));
+        let image = known.unwrap_or_else(|| {
+            let has_room = self.late_maps.len() < MAX_LATE_MAPS;
+            let late_map = self.files.perf_map_at_exit(pid).filter(|_| has_room);
+            let jit = JitImage::new(pid, late_map.is_some());
+            self.late_maps.extend(late_map.map(|open| (pid, open)));
+            self.add_image(Image::Jit(Box::new(jit)))
+        });
         *self.processes.entry(pid).or_default().jit.insert(image)
     }
 

@@ -71,7 +71,8 @@ impl SymbolTable {
         let rank = |symbol: &&Symbol| {
             let name = self.name_bytes(symbol);
             let underscores = name.iter().take_while(|&&byte| byte == b'_').count();
-            let (len, binding) = (name.len() as isize, symbol.binding);
+            let len = name.len() as isize;
+            let binding = symbol.binding;
             match self.perf_aliases {
                 true => {
                     (!symbol.sized, binding == STB_WEAK, binding != STB_GLOBAL, underscores, -len)

@@ -4,32 +4,15 @@
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
-use std::path::Path;
 
 use stackloom_model::Interner;
-use stackloom_symbols::{Arch, Binary, Detail, Files, Kallsyms, Mapping, Registers, Symbols};
+use stackloom_symbols::{Arch, Binary, Detail, Files, Mapping, Registers, Symbols};
 
 struct Disk;
 
 impl Files for Disk {
     fn binary(&self, _: u32, mapping: &Mapping) -> Option<Binary> {
         Binary::open(File::open(&*mapping.path).ok()?)
-    }
-
-    fn debug_file(&self, _: u32, _: &Path) -> Option<Binary> {
-        None
-    }
-
-    fn perf_map(&self, _: u32) -> Option<File> {
-        None
-    }
-
-    fn jitdump(&self, _: u32, _: &Mapping) -> Option<File> {
-        None
-    }
-
-    fn kallsyms(&self) -> Option<Kallsyms> {
-        None
     }
 }
 
@@ -77,7 +60,8 @@ fn with_frame_pointer() -> (Registers, Vec<u8>) {
 fn names(registers: Registers, stack: &[u8]) -> (Vec<String>, bool) {
     let mut symbols = Symbols::new(Box::new(Disk), Detail::default());
     own_mappings().into_iter().for_each(|mapping| symbols.map(1, mapping));
-    let (mut frames, mut interner) = (Vec::new(), Interner::default());
+    let mut frames = Vec::new();
+    let mut interner = Interner::default();
     let complete = symbols.unwind(Arch::X86_64, 1, registers, stack, &mut frames);
     let name = |frame: &stackloom_symbols::NativeFrame| {
         let frame = symbols.frames(1, frame.ip, false, &mut interner)[0];

@@ -7,7 +7,7 @@ use anyhow::{Error, Result, ensure};
 use stackloom_etl::providers::{EVENT_TRACE, PERF_INFO, RecordKind};
 use stackloom_etl::{Catalog, Clock, Decoder, Descriptor, Record};
 use stackloom_model::{
-    Batch, Capture, Collector, Event, Generation, Interner, Kind, Loss, Nanos, Needs, Tables,
+    Batch, Capture, Collector, Event, Interner, Kind, Loss, Nanos, Needs, PerGeneration, Tables,
     Translator,
 };
 use stackloom_symbols::pe::PeSearch;
@@ -66,9 +66,8 @@ pub struct EtwCapture {
     decoded: Collector,
     tables: Tables,
     batch: Batch,
-    translator: Translator,
-    /// The recording's generation that `translator` leads into.
-    generation: Generation,
+    /// From `tables` into the recording's names.
+    translator: PerGeneration<Translator>,
     rows_at_generation_start: usize,
     /// No event before this time is still to come.
     promised: Nanos,
@@ -122,8 +121,7 @@ impl EtwCapture {
             decoded: Collector::default(),
             tables: Tables::initial(),
             batch: Batch::default(),
-            translator: Translator::default(),
-            generation: Generation::default(),
+            translator: PerGeneration::default(),
             rows_at_generation_start: 0,
             promised: 0,
             has_events: false,
@@ -195,8 +193,7 @@ impl EtwCapture {
         let names = &mut self.decoded.names;
         self.decoder.start_generation(self.promised.saturating_sub(MEMORY), &old, names);
         self.sampler.iter_mut().for_each(|sampler| sampler.joiner.start_generation(&old, names));
-        self.translator = Translator::default();
-        self.generation = out.names.generation();
+        self.translator = PerGeneration::new(&out.names, Translator::default());
         self.rows_at_generation_start = self.rows();
     }
 
@@ -263,13 +260,11 @@ impl EtwCapture {
         });
         names.flush(tables);
 
-        let is_outdated = self.generation != out.names.generation();
-        if is_outdated {
-            self.translator = Translator::default();
-        }
+        let is_outdated = self.translator.current(&out.names).is_none();
+        let translator = self.translator.get(&out.names);
         for mut event in batch.events.drain(..) {
             let tid = tables[event.thread].tid;
-            self.translator.event(&mut event, tables, &mut out.names);
+            translator.event(&mut event, tables, &mut out.names);
             match event.kind {
                 Kind::ThreadEnd | Kind::ProcessEnd { .. } => drop(out.threads.remove(&tid)),
                 Kind::Wake { .. } => {}

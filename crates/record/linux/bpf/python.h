@@ -250,6 +250,9 @@ GLOBAL int frame_step(u32 index) {
     if (walk->is_coroutine) {
         walk->coroutine = address;
         walk->coroutine_entry = frame->entry;
+        walk->coroutine_caller = 0;
+    } else if (!walk->coroutine_caller) {
+        walk->coroutine_caller = address;
     }
     scratch->size += sizeof *frame;
     walk->frames++;
@@ -294,8 +297,7 @@ INLINE void walk_python(u32 index, struct scratch *scratch, struct thread *threa
             if (!frame_block(index))
                 break;
         walk->cut = walk->frame != 0;
-        // Before 3.11 the entry is 1, and no address.
-        if (walk->coroutine_entry > 1 && !walk->cut)
+        if (walk->coroutine && !walk->cut)
             name_task(index, head->time);
         if (walk->cut || !user_word(walk->interpreter + walk->python.layout.interpreter_next))
             return;

@@ -22,9 +22,9 @@ struct walk {
     // The last frame's code, which recursion repeats, and what was learnt about it.
     u64 code, code_key, tlbc;
     u64 frames, cut, step, code_flags, gc;
-    // The frame of the outermost coroutine, and the record of the evaluator that runs it.
-    u64 is_coroutine, coroutine, coroutine_entry;
     u64 ends_with_task;
+    // The frame of the outermost coroutine, the record of the evaluator that runs it, and its caller.
+    u64 is_coroutine, coroutine, coroutine_entry, coroutine_caller;
     // These two last from one walk to the next.
     u64 task_slot, next_task_search;
     struct task_name task_name;

@@ -1,20 +1,29 @@
-// Copies the name of the running asyncio task, which may be gone by the time that the recorder looks.
+// Copies the name of the running task, which may be gone by the time that the recorder looks.
 //
-// From 3.11, the code that steps a task has left a pointer to it on the C stack, a little above the
-// evaluator that runs its coroutine. In the task, the name follows the coroutine.
+// A pointer to the task lies in one of three places, whose words are numbered as slots:
+// - From 3.11, asyncio has left one on the C stack, a little above the coroutine's evaluator.
+// - Before that, the place of that evaluator is not known. But the frame that called the coroutine
+//   is asyncio's `Handle._run`, and the handle's callback holds the task.
+// - trio's loop calls the coroutine itself, and has the task in a variable.
 #pragma once
 #include "scratch.h"
 
-#define TASK_SEARCH_WORDS 96
+#define STACK_SLOTS 96
+#define CALLBACK_SLOTS 2
+#define VARIABLE_SLOTS 64
+#define TASK_SLOTS (STACK_SLOTS + CALLBACK_SLOTS + VARIABLE_SLOTS)
+// Python sorts a class's `__slots__`, which puts `_callback` second, two words after the type.
+#define HANDLE_CALLBACK 16
 #define TASK_SEARCH_PAUSE_NS 20000000
 // Where the coroutine may lie in a task, counted from its type.
 #define TASK_FIELDS_START 64
-#define TASK_FIELDS 20
+#define TASK_FIELDS 21
 // A coroutine object holds its frame within this many bytes.
 #define MAX_FRAME_OFFSET 128
 
-// The start of three names of types.
+// The start of the names of types.
 #define ASYNCIO_TYPE 0x6f69636e7973615f
+#define TRIO_TYPE 0x6b736154
 #define STR_TYPE 0x727473
 #define INT_TYPE 0x746e69
 
@@ -39,23 +48,48 @@ INLINE int copy_task_name(struct task_name *into, u64 name, struct layout *layou
     return 1;
 }
 
-// Says whether the stack's word of this number points to the task.
+INLINE u64 word_in_slot(struct walk *walk, struct layout *layout, u64 slot) {
+    // Before 3.11 the entry is 1, and no address.
+    if (slot < STACK_SLOTS)
+        return walk->coroutine_entry > 1 ? user_word(walk->coroutine_entry + 8 * slot) : 0;
+    if (!walk->coroutine_caller)
+        return 0;
+    u64 variables = walk->coroutine_caller + layout->frame_locals;
+    slot -= STACK_SLOTS;
+    if (slot >= CALLBACK_SLOTS)
+        return user_word(variables + 8 * (slot - CALLBACK_SLOTS)) & ~(u64)layout->frame_code_tags;
+    if (layout->minor >= 11)
+        return 0;
+    // A wrapper has the task as its first field, and a bound builtin as its second.
+    u64 callback = user_word(user_word(variables) + layout->object_type + HANDLE_CALLBACK);
+    return user_word(callback + layout->object_type + 8 + 8 * slot);
+}
+
+// Says whether the word in this slot points to the task.
 GLOBAL int try_task_slot(u32 index, u64 slot) {
     OPEN_WALK(index);
-    u64 task = user_word(walk->coroutine_entry + 8 * slot);
-    if (task % 16 || task < 4096 || type_name_of(task, layout) != ASYNCIO_TYPE)
+    u64 task = word_in_slot(walk, layout, slot);
+    if (task % 16 || task < 4096)
+        return 0;
+    u64 type = type_name_of(task, layout);
+    if (type != ASYNCIO_TYPE && (type & 0xffffffffff) != TRIO_TYPE)
         return 0;
     u64 *fields = (u64 *)walk->code_bytes;
     if (probe_read_user(fields, 8 * TASK_FIELDS, task + layout->object_type + TASK_FIELDS_START))
         return 0;
+    // Before 3.11 a frame lies apart from its coroutine, and points to it just before `f_lasti`.
+    u64 inside = walk->coroutine;
+    if (layout->frame_lasti_scale)
+        inside = user_word(walk->coroutine + layout->frame_instruction - 8);
+    // In asyncio the name follows the coroutine. trio has `custom_sleep_data` between them.
     u64 name = 0;
-    for (int field = 0; field < TASK_FIELDS - 1 && !name; field++)
-        if (walk->coroutine - fields[field] < MAX_FRAME_OFFSET)
-            name = fields[field + 1];
+    for (int field = 0; field < TASK_FIELDS - 2 && !name; field++)
+        if (inside - fields[field] < MAX_FRAME_OFFSET)
+            name = type == ASYNCIO_TYPE ? fields[field + 1] : fields[field + 2];
     return name && copy_task_name(&walk->task_name, name, layout);
 }
 
-// The pointer is always at the same distance, so only the first stack needs a search.
+// The pointer is always in the same slot, so only the first stack needs a search.
 GLOBAL int name_task(u32 index, u64 now) {
     struct scratch *scratch = row(&scratches, index);
     if (!scratch)
@@ -63,7 +97,7 @@ GLOBAL int name_task(u32 index, u64 now) {
     struct walk *walk = &scratch->walk;
     if (try_task_slot(index, walk->task_slot) || now < walk->next_task_search)
         return 0;
-    for (u64 slot = 0; slot < TASK_SEARCH_WORDS; slot++) {
+    for (u64 slot = 0; slot < TASK_SLOTS; slot++) {
         if (try_task_slot(index, slot)) {
             walk->task_slot = slot;
             return 0;

@@ -76,6 +76,7 @@ impl<P: Processes> Capture for PortableCapture<P> {
     fn finish(&mut self, out: &mut Collector) -> Result<()> {
         let outcome = self.sampling.end();
         self.record(out);
+        self.events.resolver.finish(out);
         outcome
     }
 }

@@ -96,8 +96,8 @@ impl Headers {
         let size = size_of::<Elf::ProgramHeader>();
         let segments = table(file.e_phoff(endian), file.e_phnum(endian), size);
         for header in entries::<Elf::ProgramHeader>(&segments) {
-            let (address, (offset, size)) =
-                (header.p_vaddr(endian).into(), header.file_range(endian));
+            let address = header.p_vaddr(endian).into();
+            let (offset, size) = header.file_range(endian);
             match header.p_type(endian) {
                 elf::PT_LOAD => {
                     let executable = header.p_flags(endian) & elf::PF_X != 0;

@@ -59,8 +59,8 @@ impl Binary {
         let maps = std::fs::read_to_string("/proc/self/maps").ok()?;
         let range = maps.lines().find(|line| line.ends_with("[vdso]"))?.split(' ').next()?;
         let (start, end) = range.split_once('-')?;
-        let (start, end) =
-            (u64::from_str_radix(start, 16).ok()?, u64::from_str_radix(end, 16).ok()?);
+        let start = u64::from_str_radix(start, 16).ok()?;
+        let end = u64::from_str_radix(end, 16).ok()?;
         let memory = Contents::File(Mutex::new(File::open("/proc/self/mem").ok()?));
         Self::new(Contents::Memory(memory.read(start, end - start)?))
     }

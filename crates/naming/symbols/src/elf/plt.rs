@@ -22,7 +22,8 @@ impl Binary {
     /// Names each stub for the relocation of the slot that it jumps through. `own` names the
     /// file's indirect functions, whose relocations hold just an address.
     pub(crate) fn stub_table(&self, own: &SymbolTable) -> Option<SymbolTable> {
-        let (arch, endian) = (self.arch()?, self.headers.endian);
+        let arch = self.arch()?;
+        let endian = self.headers.endian;
         let (imports, import_names) = self.symbol_entries(self.section(".dynsym")?)?;
         let mut stubs: FxHashMap<u64, (u64, u64)> = FxHashMap::default();
         for section in STUB_SECTIONS.iter().filter_map(|name| self.section(name)) {
@@ -33,7 +34,8 @@ impl Binary {
             }
         }
 
-        let (mut symbols, mut names) = (Vec::new(), Vec::new());
+        let mut symbols = Vec::new();
+        let mut names = Vec::new();
         for section in [".rela.plt", ".rela.dyn"].iter().filter_map(|name| self.section(name)) {
             for relocation in entries::<Rela64<Endianness>>(&self.stored(section)?) {
                 let Some((start, size)) = stubs.remove(&relocation.r_offset.get(endian)) else {

@@ -70,7 +70,8 @@ impl Executable {
         file.take(MAX_FILE_BYTES).read_to_end(&mut bytes).ok()?;
         let file = PeFile64::parse(&*bytes).ok()?;
         let identity = super::exports::identity("", &file).ok()?;
-        let (base, table) = (file.relative_address_base(), file.section_table());
+        let base = file.relative_address_base();
+        let table = file.section_table();
         let mut room = bytes.len();
         let sections = table.iter().filter_map(|section| {
             // Sections may overlap in the file, but their copies must not outgrow it.

@@ -35,7 +35,8 @@ impl Exports {
 }
 
 pub fn identity<Headers: ImageNtHeaders>(path: &str, file: &PeFile<Headers>) -> Result<PeIdentity> {
-    let (header, optional) = (file.nt_headers().file_header(), file.nt_headers().optional_header());
+    let header = file.nt_headers().file_header();
+    let optional = file.nt_headers().optional_header();
     Ok(PeIdentity {
         path: path.into(),
         size: optional.size_of_image().into(),
@@ -54,11 +55,12 @@ pub fn identity<Headers: ImageNtHeaders>(path: &str, file: &PeFile<Headers>) -> 
 /// The relative addresses and the names.
 pub fn exports<Headers: ImageNtHeaders>(file: &PeFile<Headers>) -> Result<Vec<(u32, String)>> {
     // Names may overlap in the file, but their copies must not outgrow it.
-    let (mut room, mut exports) = (file.data().len(), Vec::new());
+    let mut room = file.data().len();
+    let mut exports = Vec::new();
     let Some(table) = file.export_table()? else { return Ok(exports) };
     for (pointer, index) in table.name_iter() {
-        let (address, name) =
-            (table.address_by_index(index.into())?, table.name_from_pointer(pointer)?);
+        let address = table.address_by_index(index.into())?;
+        let name = table.name_from_pointer(pointer)?;
         room = room.checked_sub(name.len()).context("its exports' names overlap")?;
         if !table.is_forward(address) {
             exports.push((address, String::from_utf8_lossy(name).into_owned()));
@@ -69,7 +71,8 @@ pub fn exports<Headers: ImageNtHeaders>(file: &PeFile<Headers>) -> Result<Vec<(u
 
 fn read<Headers: ImageNtHeaders>(path: &str, bytes: &[u8]) -> Result<(PeIdentity, Exports)> {
     let file = PeFile::<Headers>::parse(bytes)?;
-    let (identity, header) = (identity(path, &file)?, file.nt_headers().file_header());
+    let identity = identity(path, &file)?;
+    let header = file.nt_headers().file_header();
     let is_x64 = header.machine.get(LittleEndian) == IMAGE_FILE_MACHINE_AMD64;
     let unwind_table = file.data_directory(IMAGE_DIRECTORY_ENTRY_EXCEPTION).filter(|_| is_x64);
     let unwind_table = unwind_table.and_then(|table| table.data(bytes, &file.section_table()).ok());

@@ -80,14 +80,16 @@ impl Executable {
                     }
                     UWOP_PUSH_MACHFRAME => {
                         let record = frame.sp.wrapping_add(8 * u64::from(detail));
-                        let (ip, sp) = (stack(record)?, stack(record.wrapping_add(24))?);
+                        let ip = stack(record)?;
+                        let sp = stack(record.wrapping_add(24))?;
                         return Some(Registers { ip, sp, fp: frame.fp, lr: 0 });
                     }
                     _ => {}
                 }
             }
             let Some(earlier) = info.chained else { return frame.leave() };
-            (part, done) = (earlier, u32::MAX);
+            part = earlier;
+            done = u32::MAX;
         }
         None
     }
@@ -95,10 +97,11 @@ impl Executable {
     /// The registers still to be popped, if an epilogue has freed the frame. Until then the
     /// tables hold.
     fn rest_of_epilogue(&self, relative: u32) -> Option<Vec<u8>> {
-        let (mut code, mut pops) = (self.bytes_from(relative)?, Vec::new());
+        let mut code = self.bytes_from(relative)?;
+        let mut pops = Vec::new();
         let leaves = |distance: i32| {
-            let (target, own) =
-                (relative.wrapping_add_signed(distance), self.function_start(relative));
+            let target = relative.wrapping_add_signed(distance);
+            let own = self.function_start(relative);
             Some(target) == own || self.function_start(target) != own
         };
         loop {
@@ -135,10 +138,12 @@ struct Operation {
 
 /// The last instruction comes first.
 fn operations(codes: &[[u8; 2]]) -> Option<Vec<Operation>> {
-    let (mut slots, mut operations) = (codes.iter(), Vec::new());
+    let mut slots = codes.iter();
+    let mut operations = Vec::new();
     while let Some(&[end, code]) = slots.next() {
         let mut next = || slots.next().map(|&slot| u64::from(u16::from_le_bytes(slot)));
-        let (kind, detail) = (code & 15, code >> 4);
+        let kind = code & 15;
+        let detail = code >> 4;
         let bytes = match (kind, detail) {
             (UWOP_PUSH_NONVOL | UWOP_SET_FPREG | UWOP_PUSH_MACHFRAME | UWOP_EPILOG, _) => 0,
             (UWOP_ALLOC_SMALL, _) => 8 * u64::from(detail) + 8,

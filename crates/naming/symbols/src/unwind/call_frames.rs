@@ -190,13 +190,15 @@ impl CallFrames {
     }
 
     fn row(&self, address: u64) -> Option<Row<'_>> {
-        let (context, bases) = (&mut UnwindContext::new(), &self.bases);
+        let context = &mut UnwindContext::new();
+        let bases = &self.bases;
         if let Some(entry) = self.eh_frame_entry(address) {
             let rules =
                 entry.unwind_info_for_address(&self.eh_frame(), bases, context, address).ok()?;
             return Some(Row { rules: rules.clone(), entry, section: &self.eh_frame.bytes });
         }
-        let (entry, (table, section)) = (self.debug_frame_entry(address)?, self.debug_frame());
+        let entry = self.debug_frame_entry(address)?;
+        let (table, section) = self.debug_frame();
         let rules = entry.unwind_info_for_address(&section, bases, context, address).ok()?;
         Some(Row { rules: rules.clone(), entry, section: &table.bytes })
     }
@@ -224,7 +226,8 @@ impl CallFrames {
     }
 
     fn eh_frame_entry(&self, address: u64) -> Option<Entry<'_>> {
-        let (section, bases) = (self.eh_frame(), &self.bases);
+        let section = self.eh_frame();
+        let bases = &self.bases;
         let index =
             EhFrameHdr::new(&self.index, LittleEndian).parse(bases, self.arch.word_size() as u8);
         // gimli's search multiplies the number of rows that the index claims.
@@ -251,7 +254,8 @@ impl Table {
         address: u64,
     ) -> Option<Entry<'a>> {
         let starts = self.starts.get_or_init(|| {
-            let (mut starts, mut entries) = (Vec::new(), section.entries(bases));
+            let mut starts = Vec::new();
+            let mut entries = section.entries(bases);
             while let Ok(Some(entry)) = entries.next() {
                 if let CieOrFde::Fde(partial) = entry
                     && let Ok(entry) = partial.parse(Section::cie_from_offset)

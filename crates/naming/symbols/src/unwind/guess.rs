@@ -40,7 +40,8 @@ impl Walker<'_> {
 
     /// For JIT code, hand-written assembly and files that could not be opened.
     pub(super) fn guess_without_tables(&mut self, cursor: Cursor) -> Step {
-        let (arch, registers) = (self.memory.arch, cursor.registers);
+        let arch = self.memory.arch;
+        let registers = cursor.registers;
         let word = arch.word_size() as i32;
         let record = |base| SimpleRule::frame_record(base, arch.word_size());
         let frameless = SimpleRule {
@@ -133,8 +134,10 @@ impl Call {
 
 fn ends_in_indirect_call(code: &[u8]) -> bool {
     let is_indirect = |len: usize| {
-        let (opcode, operand) = (code[8 - len], code[9 - len]);
-        let (mode, base) = (operand >> 6, operand & 7);
+        let opcode = code[8 - len];
+        let operand = code[9 - len];
+        let mode = operand >> 6;
+        let base = operand & 7;
         let displacement = match mode {
             0 if base == 5 || base == 4 && len > 2 && code[10 - len] & 7 == 5 => 4,
             1 => 1,

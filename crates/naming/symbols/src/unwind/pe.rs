@@ -13,8 +13,10 @@ const ROOT_MODULES: [&str; 3] = [r"\ntdll.dll", r"\kernel32.dll", r"\kernelbase.
 impl Walker<'_> {
     /// `None` unless `region` holds a PE file.
     pub(super) fn step_in_pe(&mut self, cursor: Cursor, region: &Region) -> Option<Step> {
-        let (relative, memory) = (region.mapping.offset_of(cursor.frame().ip) as u32, self.memory);
-        let (file, stack) = (self.executable(region)?, |address| memory.word(address));
+        let relative = region.mapping.offset_of(cursor.frame().ip) as u32;
+        let memory = self.memory;
+        let file = self.executable(region)?;
+        let stack = |address| memory.word(address);
         let caller = file.caller(relative, cursor.registers, cursor.interrupted, &stack);
         let is_system = || {
             let path = region.mapping.path.to_lowercase();
@@ -47,7 +49,8 @@ impl Walker<'_> {
 
     fn follows_call_in_pe(&mut self, address: u64) -> Option<bool> {
         let region = self.code_at(address)?;
-        let (file, relative) = (self.executable(region)?, region.mapping.offset_of(address) as u32);
+        let file = self.executable(region)?;
+        let relative = region.mapping.offset_of(address) as u32;
         file.function_start(relative)?;
         let code = file.bytes_from(relative.checked_sub(8)?)?.first_chunk()?;
         Some(Call::ending_at(Arch::X86_64, address, code) != Call::None)

@@ -545,6 +545,7 @@ impl Capture for KernelCapture {
             self.poll(out, Duration::ZERO)?;
         }
         self.decoder.requests.finish(now(), out);
+        self.decoder.family.resolver.finish(out);
         Ok(())
     }
 }

@@ -10,6 +10,7 @@ mod outputs;
 mod periods;
 mod polling;
 mod recorder;
+mod renaming;
 mod rules;
 mod shared;
 mod sinks;

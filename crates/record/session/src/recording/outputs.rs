@@ -1,13 +1,15 @@
 //! Where the batches go: a sink, a reader of periods, and the live readers.
 
+use std::fs::File;
 use std::io;
 use std::sync::Arc;
 
 use anyhow::{Result, anyhow, bail};
-use stackloom_model::{Batch, CpuAudit, Header, Loss, Nanos};
+use stackloom_model::{Batch, CpuAudit, Header, LateNames, Loss, Nanos};
 
 use super::live::LiveReaders;
 use super::periods::{PeriodReader, Periods};
+use super::renaming::add_late_names;
 use super::sinks::{Contents, Places, Sink};
 use super::{RecordOptions, SessionMode, Status};
 use crate::files::{Committed, StagedFile, cannot_write};
@@ -136,6 +138,21 @@ impl Outputs {
     pub fn finish(&mut self, complete: bool) -> Result<()> {
         self.readers.end(complete);
         self.with_sink(|sink| sink.finish(complete))
+    }
+
+    /// Call it after [`Self::finish`]. Only a single file can be written again.
+    pub fn add_late_names(&mut self, names: &[LateNames]) {
+        if names.is_empty() || self.status.mode == SessionMode::Live {
+            return;
+        }
+        let is_regular = |file: &File| file.metadata().is_ok_and(|entry| entry.is_file());
+        let outcome = match self.kept() {
+            Ok(Some(Contents::File(file))) if is_regular(&file) => add_late_names(&file, names),
+            _ => Err(anyhow!("only a recording into one file can get them")),
+        };
+        if let Err(error) = outcome {
+            self.status.note(&format!("the names that the JVM wrote at exit are missing: {error}"));
+        }
     }
 
     /// Gives up on a file that failed: more bytes after a partial chunk would only be damage.

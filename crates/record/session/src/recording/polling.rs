@@ -65,6 +65,7 @@ impl Poller<'_> {
         let polled = self.poll_until_end(&mut collector, &mut installations);
         let end = now();
         let finished = self.captures.finish(&mut collector);
+        *locked(&self.shared.late_names) = std::mem::take(&mut collector.late_names);
         let mut batch = Batch::default();
         collector.drain(Nanos::MAX, &mut batch);
         installations.label(&mut batch, &collector.names);

@@ -279,6 +279,7 @@ impl Control {
         }
         let mut outputs = self.outputs();
         let finished = outputs.finish(polled.is_ok());
+        outputs.add_late_names(&locked(&self.shared.late_names));
         let error = written.and(polled).and(finished).err();
         let reason = self.shared.ending.get().filter(|_| error.is_none());
         outputs.status.ended = Some(reason.unwrap_or(&"it failed").to_string());

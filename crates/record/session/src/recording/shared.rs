@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize};
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
+use stackloom_model::LateNames;
+
 #[derive(Default)]
 pub struct Shared {
     /// Why the recording ends. Setting it ends it.
@@ -14,6 +16,7 @@ pub struct Shared {
     pub awaited: AtomicU64,
     pub wanted_generation: AtomicU32,
     pub buffer_use: Mutex<(u64, u64)>,
+    pub late_names: Mutex<Vec<LateNames>>,
     pub providers: Mutex<BTreeMap<String, bool>>,
 }
 
