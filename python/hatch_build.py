@@ -30,6 +30,7 @@ LIBRARIES = {
 }
 if SYSTEM.startswith("linux"):
     LIBRARIES["stackloom-hooks"] = "stackloom/_hooks/libstackloom_hooks.so"
+    LIBRARIES["stackloom-heap"] = "stackloom/_hooks/libstackloom_heap.so"
 
 
 class CargoHook(BuildHookInterface):  # type: ignore[type-arg]

@@ -5,7 +5,7 @@ import subprocess
 
 import support
 
-CAPTURES = {"etw", "linux", "provider", "windows"}
+CAPTURES = {"allocations", "etw", "linux", "provider", "windows"}
 ALLOWED = {
     "model": set(),
     "xml": set(),
@@ -14,7 +14,7 @@ ALLOWED = {
     "cpython": {"model"},
     "resolve": {"model", "symbols", "cpython"},
     "win32": set(),
-    "provider": {"model", "win32"},
+    "provider": {"model", "cpython", "win32"},
     "store": {"model"},
     "framelog": {"model"},
     "etl": {"model", "symbols", "xml"},
@@ -33,6 +33,8 @@ ALLOWED = {
     "query": {"model", "analysis", "open"},
     "viewer": {"model", "analysis", "query"},
     "script": {"model", "analysis", "open", "perfdata", "perfevent", "symbols"},
+    "allocations": {"model", "provider", "resolve"},
+    "heap": {"model", "cpython", "provider"},
     "hooks": {"model", "provider"},
     "pyprovider": {"model", "cpython", "provider"},
     "python": {

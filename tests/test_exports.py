@@ -230,6 +230,20 @@ def test_perfetto(source, perfetto):
     ]
 
 
+def test_perfetto_has_resident_memory_as_a_counter(perfetto):
+    trace = loomfile.Trace()
+    thread = trace.thread(7, 7, "worker", "worker")
+    for moment, value in [(0, 1 << 20), (5, 3 << 30)]:
+        trace.event(moment, 17, "Counter", thread, numbers=[(34, 3), (35, value)])
+    query = perfetto(export(trace.write("memory.loom"), "perfetto"))
+    assert query("""
+        SELECT pid, track.name, ts, value FROM counter
+        JOIN process_counter_track track ON track.id = track_id JOIN process USING (upid)""") == [
+        (7, "resident anonymous memory", 0, 1 << 20),
+        (7, "resident anonymous memory", 5 * MS, 3 << 30),
+    ]
+
+
 def test_perfetto_keeps_apart_two_processes_that_had_one_tid(perfetto):
     trace = loomfile.Trace()
     trace.mark(1, 2, trace.thread(10, 30, "first", "a"), "early")

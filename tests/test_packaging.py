@@ -10,7 +10,13 @@ import pytest
 import support
 from provider_support import script
 
-PARTS = ["py.typed", "_native.pyi", "_hooks/libstackloom_hooks.so", "_script/lib/Util.py"]
+PARTS = [
+    "py.typed",
+    "_native.pyi",
+    "_hooks/libstackloom_hooks.so",
+    "_hooks/libstackloom_heap.so",
+    "_script/lib/Util.py",
+]
 USER_PROGRAM = """
     import stackloom
     with stackloom.record("own.loom"):

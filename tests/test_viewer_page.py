@@ -84,6 +84,23 @@ def test_outbound_calls_have_lanes_and_a_table(page, is_saved):
         expect(page, ".fields dd").to_have_text(["10.0.0.6:80", "load (app.py:11)"])
 
 
+def test_the_heap_is_weighed_in_bytes(page):
+    trace = loomfile.Trace()
+    thread = trace.thread(7, 7, "python", "python")
+    for block, name in enumerate(["keep", "drop"]):
+        stack = trace.stack(trace.frame(name, loomfile.PYTHON, "/app.py", 1))
+        sizes = [(45, 3 << 20), (46, 1), (47, 0), (48, 0)]
+        trace.event(block, 21, "Allocation", thread, stack, numbers=sizes, deltas=[(44, block)])
+    trace.event(2, 22, "Free", thread, numbers=[(45, 3 << 20)], deltas=[(44, 1)])
+    with viewing(trace.write("heap.loom"), "--no-open") as address:
+        load(page, address)
+        expect(page, "#weight [value=touched]").to_be_hidden()
+        page.click("#weight [value=live]")
+        expect(page, "#selected").to_contain_text("3.00 MB allocated and still alive")
+        page.click("#weight [value=peak]")
+        expect(page, "#selected").to_contain_text("6.00 MB on the heap at its peak")
+
+
 def test_requests_are_listed_sorted_and_explained(page):
     trace = viewer_traces.overlapping_requests()
     for number in range(16):

@@ -7,7 +7,7 @@ import os
 import shutil
 import subprocess
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Literal
 
 from . import _provider
@@ -37,6 +37,21 @@ def command() -> str:
     return found
 
 
+def _load_heap_sampler() -> Callable[[], object]:
+    """Returns the function that turns it on, once a recorder listens."""
+    import ctypes
+
+    path = os.path.join(os.path.dirname(__file__), "_hooks", "libstackloom_heap.so")
+    try:
+        program = ctypes.PyDLL(None)
+        is_preloaded = hasattr(program, "stackloom_heap_attach")
+        attach = (program if is_preloaded else ctypes.PyDLL(path)).stackloom_heap_attach
+    except (OSError, TypeError, AttributeError) as error:
+        raise Error(f"cannot load the heap sampler, which needs Linux and glibc: {error}") from None
+    attach.restype = None
+    return attach
+
+
 def record(
     path: Path = "trace.loom",
     *,
@@ -44,14 +59,17 @@ def record(
     rate: int | None = None,
     instrument: bool | InstrumentedTracer = False,
     capture: Literal["auto", "kernel", "portable"] = "auto",
+    heap: bool = False,
 ) -> Recording:
     """Records this process and its descendants, until the `with` block ends or `stop()`.
 
-    It returns once it is recording, and raises `Error` if it cannot.
+    It returns once it is recording, and raises `Error` if it cannot. With `heap`, it also samples
+    the allocations that are made from now on.
     """
     profiles = [profile] if isinstance(profile, (str, os.PathLike)) else profile
     flags = [f"--profile={os.fsdecode(name)}" for name in profiles]
     flags += [f"--capture={capture}", *([] if rate is None else [f"--rate={rate}"])]
+    flags += ["--heap"] if heap else []
     if isinstance(instrument, InstrumentedTracer):
         return Recording(path, flags, instrument)
     return Recording(path, flags, InstrumentedTracer() if instrument else StackSamplingTracer())
@@ -68,6 +86,7 @@ class Recording:
         flags = [f"--pid={self._pid}", f"--output={self.path}", "--quiet", *flags]
         flags += [f"--show-file={name}={file}" for file, name in cell_names().items()]
         program = command()
+        attach_sampler = _load_heap_sampler() if "--heap" in flags else None
         _provider.allow_recorder(True)
         # In a session of its own, it is not ended by the Ctrl-C that interrupts this program.
         self._recorder = subprocess.Popen(
@@ -82,6 +101,8 @@ class Recording:
             assert self._recorder.stdout
             if not self._recorder.stdout.readline():
                 raise Error(f"cannot record: {self._finish() or 'the recorder was killed'}")
+            if attach_sampler:
+                attach_sampler()
             tracer.enable()
         except BaseException:
             self._finish()

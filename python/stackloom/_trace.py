@@ -20,7 +20,9 @@ Path = Union[str, "os.PathLike[str]"]
 Paths = Union[Path, Iterable[Path]]
 Grouping = Literal["function", "tree", "line", "own-line", "thread", "process", "module", "tag"]
 # Any other is `event:NAME`.
-Weight = Union[Literal["cpu", "off-cpu", "wall"], str]
+Weight = Union[
+    Literal["cpu", "off-cpu", "wall", "live", "peak", "allocated", "touched", "copied"], str
+]
 
 # The flags whose names are Python's reserved words.
 _FLAGS = {"start": "from", "end": "to", "with_files": "with"}

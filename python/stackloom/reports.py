@@ -210,6 +210,8 @@ class Cpu(Record):
 
 
 class Diff(Record):
+    # For a weight of memory, the totals and changes are bytes, though their names end in `_ns`.
+    unit: Literal["ns", "events", "bytes", "samples"]
     a_runs: int
     b_runs: int
     a_total_ns: int
@@ -249,6 +251,14 @@ class EventTypeCount(Record):
     id: int | None = None
     opcode: int | None = None
     count: int
+
+
+class Explanation(Record):
+    # Anonymous memory, resident or swapped.
+    resident_bytes: int
+    # The heap without its mappings.
+    heap_bytes: int
+    unexplained_bytes: int
 
 
 class Finding(Record):
@@ -345,6 +355,35 @@ class Growth(Record):
     bytes_per_second: int
 
 
+class Heap(Record):
+    # At the process's end, or the selection's.
+    live_bytes: int
+    # The part of that which is anonymous mappings.
+    mapped_bytes: int
+    peak_bytes: int
+    peak_time_ns: int
+    allocated_bytes: int
+    # What holds the live bytes, and what held the peak. The greatest first.
+    lines: list[HeapLine]
+    peak_lines: list[HeapLine]
+    leaks: list[Leak]
+    # Null if only some of the allocations are selected.
+    explanation: Explanation | None
+
+
+class HeapLine(Record):
+    bytes: int
+    # The bytes are anonymous mappings, which programs often reserve and never touch.
+    is_mapping: bool
+    stack: list[str]
+    # The innermost frame of the program's own code, and what that called.
+    place: str
+    # The bare name of that frame.
+    function: str
+    # False if the stack has no own code, so that `place` is a library's.
+    is_own: bool
+
+
 class Holder(Record):
     thread: str
     process: str
@@ -417,6 +456,20 @@ class Latency(Record):
     count: int
     mean_ns: int
     max_ns: int
+
+
+class Leak(Record):
+    # Of what it allocated after the warm-up, and still holds.
+    bytes: int
+    bytes_per_second: int
+    is_mapping: bool
+    stack: list[str]
+    # The innermost frame of the program's own code, and what that called.
+    place: str
+    # The bare name of that frame.
+    function: str
+    # False if the stack has no own code, so that `place` is a library's.
+    is_own: bool
 
 
 class LineTime(Record):
@@ -663,6 +716,8 @@ class Process(Record):
     # Of its cgroup.
     limit_bytes: int | None
     growth: Growth | None
+    # If its allocations were sampled.
+    heap: Heap | None
 
 
 class ProcessInfo(Record):

@@ -40,8 +40,9 @@ pub fn test(only_check: bool, pytest: &[String]) -> Result<()> {
 }
 
 fn check(target: &str) -> Result<()> {
-    let mut clippy =
-        cross_cargo(&format!("clippy {SHIPPED} -p stackloom-hooks --target {target}"))?;
+    let mut clippy = cross_cargo(&format!(
+        "clippy {SHIPPED} -p stackloom-heap -p stackloom-hooks --target {target}"
+    ))?;
     // Nothing is linked, so the C code of dependencies needs no compiler for the target. The empty
     // results must not get into a real build.
     let stand_in = root().join("xtask/no-compiler.sh");

@@ -46,11 +46,11 @@ fn main() -> std::io::Result<()> {
     ] {
         std::os::unix::fs::symlink(Path::new("../..").join(library), package.join(module))?;
     }
-    let hooks = "libstackloom_hooks.so";
-    std::os::unix::fs::symlink(
-        Path::new("../../..").join(hooks),
-        package.join("_hooks").join(hooks),
-    )
+    for library in ["libstackloom_heap.so", "libstackloom_hooks.so"] {
+        let link = package.join("_hooks").join(library);
+        std::os::unix::fs::symlink(Path::new("../../..").join(library), link)?;
+    }
+    Ok(())
 }
 
 #[cfg(not(unix))]

@@ -17,6 +17,7 @@ pub mod findings;
 pub mod frames;
 pub mod gc;
 pub mod gil;
+pub mod heap;
 mod identity;
 pub mod imports;
 pub mod info;

@@ -42,6 +42,18 @@ fn interest(tables: &Tables, function: &Function) -> Interest {
     }
 }
 
+/// A native function, or a file and a line of Python.
+pub(crate) type LineKey = (FunctionId, StringId, u32);
+
+pub(crate) fn line_key(tables: &Tables, frame: FrameId) -> LineKey {
+    // A comprehension is a function of its own, on the line of another.
+    let function = tables.function_of(frame);
+    match function.kind {
+        FunctionKind::Python => (FunctionId::NONE, function.file, tables[frame].line),
+        _ => (tables[frame].function, StringId::NONE, 0),
+    }
+}
+
 #[derive(Clone, Debug)]
 pub(crate) struct OwnLine {
     pub frame: FrameId,
@@ -86,13 +98,7 @@ impl Paths {
         let mut lines = OrderedMap::default();
         for (path, time) in times {
             let Gist { frame, callee } = gists[path.index()];
-            // A comprehension is a function of its own, on the line of another.
-            let function = tables.function_of(frame);
-            let key = match function.kind {
-                FunctionKind::Python => (FunctionId::NONE, function.file, tables[frame].line),
-                _ => (tables[frame].function, StringId::NONE, 0),
-            };
-            let line = lines.entry(key).or_insert_with(|| OwnLine {
+            let line = lines.entry(line_key(tables, frame)).or_insert_with(|| OwnLine {
                 frame,
                 total: 0,
                 path,

@@ -1,4 +1,4 @@
-//! What became of each process: how it ended, what it was doing last, and its resident memory.
+//! What became of each process: how it ended, what it was doing last, and its memory.
 
 use std::sync::Arc;
 
@@ -7,10 +7,12 @@ use serde::Serialize;
 use stackloom_model::{Batch, Counter, Event, FunctionKind, Kind, Nanos, StackId, ThreadId, Trace};
 
 use crate::by_thread::ByThread;
+use crate::heap::{Explanation, Heap};
+use crate::ledger::ProcessHeap;
 use crate::memory::{Growth, Resident};
 use crate::names::Names;
 use crate::stack_test::StackTest;
-use crate::{Analysis, Location, Scope};
+use crate::{Analysis, Filter, Location, Scope};
 
 /// A sample this close to a process's end says more of it than a later wait of some idle thread.
 const LAST_MOMENTS: Nanos = 200_000_000;
@@ -42,6 +44,8 @@ pub struct Process {
     /// Of its cgroup.
     pub limit_bytes: Option<u64>,
     pub growth: Option<Growth>,
+    /// If its allocations were sampled.
+    pub heap: Option<Heap>,
 }
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]
@@ -77,6 +81,11 @@ struct Life {
     last_sample: Sighting,
     last_wait: Sighting,
     resident: Resident,
+    heap: ProcessHeap,
+    /// At the last reading of resident memory, and at the last after which the heap still changed.
+    /// As Python exits its memory shrinks, while the heap is kept as it was.
+    last_explanation: Option<Explanation>,
+    settled_explanation: Option<Explanation>,
     out_of_memory: bool,
 }
 
@@ -123,6 +132,16 @@ impl ProcessesAnalysis {
             Kind::Counter { counter: Counter::OomKilled, value } => life.out_of_memory = value != 0,
             Kind::Counter { counter, value } if event.time <= to => {
                 life.resident.read(event.time.max(from), counter, value);
+                life.last_explanation = life.explanation_now();
+            }
+            Kind::Allocation { .. } | Kind::Free { .. }
+                if life.end.is_none() && ProcessHeap::is_changed_by(event, scope) =>
+            {
+                life.heap.enter(event);
+                life.settled_explanation = life.last_explanation;
+                if !life.thread.is_none() {
+                    return;
+                }
             }
             _ => return,
         }
@@ -138,8 +157,11 @@ impl Analysis for ProcessesAnalysis {
         self.own.advance(tables);
         self.python.advance(tables);
         for event in &batch.events {
-            if let Kind::ProcessStart { .. } | Kind::ProcessEnd { .. } | Kind::Counter { .. } =
-                event.kind
+            if let Kind::ProcessStart { .. }
+            | Kind::ProcessEnd { .. }
+            | Kind::Counter { .. }
+            | Kind::Allocation { .. }
+            | Kind::Free { .. } = event.kind
             {
                 self.see_life(tables[event.thread].pid, event, scope);
             }
@@ -166,7 +188,10 @@ impl Analysis for ProcessesAnalysis {
         let is_selected = |life: &&Life| {
             !life.thread.is_none() && (pids.is_empty() || pids.contains(&tables[life.thread].pid))
         };
+        let filter = scope.filter();
+        let has_whole_heaps = Filter { pids: Vec::new(), to: None, ..filter.clone() }.selects_all();
         let process = |life: &Life| {
+            let explanation = life.explanation().filter(|_| has_whole_heaps);
             let thread = tables[life.thread];
             let resident = &life.resident;
             let until = life.end.map_or(trace.end.min(scope.bounds().1), |end| end.time);
@@ -185,6 +210,7 @@ impl Analysis for ProcessesAnalysis {
                 swapped_bytes: resident.swapped,
                 limit_bytes: Some(resident.limit).filter(|&limit| limit != 0),
                 growth: resident.steady_growth(until),
+                heap: Heap::new(&life.heap, explanation, trace, &mut names),
             }
         };
         let mut processes: Vec<_> = lives.filter(is_selected).map(process).collect();
@@ -194,6 +220,18 @@ impl Analysis for ProcessesAnalysis {
 }
 
 impl Life {
+    fn explanation_now(&self) -> Option<Explanation> {
+        let resident = self.resident.anonymous.saturating_add(self.resident.swapped);
+        (resident > 0).then(|| Explanation::new(resident, &self.heap))
+    }
+
+    fn explanation(&self) -> Option<Explanation> {
+        match self.end {
+            Some(_) => self.settled_explanation.or(self.last_explanation),
+            None => self.explanation_now(),
+        }
+    }
+
     fn ending(&self, end: End, trace: &Trace, names: &mut Names) -> Ending {
         let last = match self.last_sample.time.saturating_add(LAST_MOMENTS) >= self.last_wait.time {
             true if !self.last_sample.stack.is_none() => self.last_sample,

@@ -154,10 +154,8 @@ impl Profiler {
     }
 
     fn add_held_blocks(&mut self) {
-        for heap in self.ledger.processes() {
-            for block in if self.weight == Weight::Peak { heap.at_peak() } else { heap.live() } {
-                self.costs.add(block.thread, block.stack, Cost { amount: block.bytes, samples: 1 });
-            }
+        for block in self.ledger.held(&self.weight) {
+            self.costs.add(block.thread, block.stack, Cost { amount: block.bytes, samples: 1 });
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use stackloom_analysis::diff::{Diff, Side};
 use stackloom_analysis::frames::{Frames, FramesAnalysis};
 use stackloom_analysis::processes::{Processes, ProcessesAnalysis};
@@ -32,7 +32,7 @@ pub struct DiffQuery {
 
 #[derive(clap::Args)]
 pub struct DiffFlags {
-    /// Which time to compare: cpu, off-cpu or wall
+    /// What to compare: cpu, off-cpu or wall time, or live, peak, allocated, touched or copied bytes
     #[arg(long, default_value = "cpu")]
     weight: Weight,
     /// Exit with status 1 if the total, or a function, grew by more than this share of A's total,
@@ -93,7 +93,8 @@ impl Run {
         }
         // A slight gap is part of a busy machine's noise.
         let missing_ms = self.trace.losses.get(&Loss::UnaccountedCpu).copied().unwrap_or(0);
-        let lacks_time = missing_ms.saturating_mul(1_000_000) > self.profile.total().amount / 4;
+        let lacks_time = self.profile.unit != Unit::Bytes
+            && missing_ms.saturating_mul(1_000_000) > self.profile.total().amount / 4;
         let is_whole = self.trace.complete && !lacks_time;
         (!is_whole).then(|| format!("{path} does not hold its whole run"))
     }
@@ -131,8 +132,10 @@ impl DiffFlags {
         if paths.into_iter().flatten().filter(|path| **path == *"-").count() > 1 {
             return Err(wrong_call("only one of the traces can come from standard input"));
         }
-        if !matches!(self.weight, Weight::Cpu | Weight::OffCpu | Weight::Wall) {
-            return Err(wrong_call("diff compares time; give --weight cpu, off-cpu or wall"));
+        if let Weight::Event(_) = self.weight {
+            return Err(wrong_call(
+                "diff compares time or memory; give a --weight such as wall or peak",
+            ));
         }
         let mut read = |paths: &[PathBuf]| -> Result<Vec<Run>> {
             paths.iter().map(|path| self.read(frontend, path)).collect()
@@ -179,6 +182,7 @@ impl DiffFlags {
         let profiler = Profiler::new(self.weight.clone()).with_askers();
         let analyses = (profiler, (FramesAnalysis::default(), ProcessesAnalysis::default()));
         let ((profile, (frames, processes)), trace) = reading.analyse(analyses)?;
+        self.weight.check(&trace).with_context(|| format!("cannot compare {}", path.display()))?;
         Ok(Run { profile, trace, frames, processes, path: path.into() })
     }
 }
@@ -191,7 +195,8 @@ impl Comparison {
 
     pub fn require_profiles(&self) -> Result<()> {
         for run in self.before.iter().chain(&self.after) {
-            if run.profile.unit != Unit::Nanoseconds || run.profile.total().is_zero() {
+            let has_time = run.profile.unit == Unit::Nanoseconds && !run.profile.total().is_zero();
+            if !has_time && run.profile.unit != Unit::Bytes {
                 let path = run.path.display();
                 bail!("{path} has no time to compare; `stackloom info` shows what it holds");
             }

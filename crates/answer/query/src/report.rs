@@ -40,7 +40,7 @@ pub struct ReportQuery {
     /// Group by the tags of this WPA file, in place of those for CPython; may be repeated
     #[arg(long, value_name = "FILE")]
     stacktags: Vec<PathBuf>,
-    /// What the cpu view counts: cpu, off-cpu or wall time, or event:NAME such as page faults [default: cpu]
+    /// What the cpu view counts: cpu, off-cpu or wall time; live, peak, allocated, touched or copied bytes; or event:NAME [default: cpu]
     #[arg(long)]
     weight: Option<Weight>,
     /// Give each value of this field of the marks a row of its own
@@ -70,7 +70,7 @@ enum View {
     Outbound,
     /// The time that each package took to import
     Imports,
-    /// Each process's resident memory
+    /// Each process's resident memory and, after --heap, the lines that hold it and that leak
     Memory,
 }
 

@@ -231,6 +231,8 @@ interface SummaryAnswer {
   slowest: Array<RangeGroup>;
   more_slowest: number;
   memory: Array<MemoryRow>;
+  /** Those that the trace has, of `live`, `peak`, `allocated`, `touched` and `copied`. */
+  memory_weights: Array<string>;
 }
 
 interface TimelineAnswer {

@@ -88,7 +88,15 @@ function moment(nanos, resolution) {
 }
 
 /** @type {(value: number, unit: Unit) => string} */
-const amount = (value, unit) => (unit === "ns" ? duration(value) : count(value));
+const amount = (value, unit) => (unit === "ns" ? duration(value) : unit === "bytes" ? bytes(value) : count(value));
+
+/** In powers of 1024, as the reports give them. @param {number} value */
+function bytes(value) {
+  const power = Math.min(3, Math.floor(Math.log2(Math.max(1, value)) / 10));
+  const scaled = value / 1024 ** power;
+  const decimals = power === 0 ? 0 : Number(scaled < 9.995) + Number(scaled < 99.95);
+  return value === 0 ? "0" : `${scaled.toFixed(decimals)} ${["B", "KB", "MB", "GB"][power]}`;
+}
 
 /** @type {(part: number, whole: number) => string} */
 const percent = (part, whole) => `${((100 * part) / (whole || 1)).toFixed(1)}%`;

@@ -15,6 +15,8 @@ function render() {
     for (const button of byId(key).querySelectorAll("button")) button.ariaPressed = `${button.value === view[key]}`;
   }
   const [, , rangesTab, changesTab] = byId("tab").querySelectorAll("button");
+  const [, , , ...memoryWeights] = byId("weight").querySelectorAll("button");
+  for (const button of memoryWeights) button.hidden = !summary.memory_weights.includes(button.value);
   rangesTab.hidden = summary.slowest.length === 0;
   rangesTab.textContent = summary.slowest[0]?.heading === "Requests" ? "Requests" : "Ranges";
   changesTab.hidden = summary.compared_with === null;

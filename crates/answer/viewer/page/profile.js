@@ -2,6 +2,16 @@
 
 const BOX_HEIGHT = 19;
 const TABLE_ROWS = 300;
+const WEIGHT_WORDS = {
+  cpu: "on the CPU",
+  "off-cpu": "off the CPU",
+  wall: "of wall time",
+  live: "allocated and still alive",
+  peak: "on the heap at its peak",
+  allocated: "allocated",
+  touched: "touched first",
+  copied: "copied on write",
+};
 
 /** @typedef {{ cost: FunctionCost, left: number, total: number, depth: number, parent: Box | null }} Box */
 
@@ -78,7 +88,7 @@ function drawProfile() {
   const threads = view.tracks.map((id) => summary.tracks.find((track) => track.id === id)?.name).join(", ");
   const [from, to] = view.range ?? [0, 0];
   const when = view.range ? ` · ${duration(to - from)} from ${moment(from, (to - from) / 100)}` : summary.filter ? "" : " · the whole trace";
-  const what = unit === "samples" ? "samples" : { cpu: "on the CPU", "off-cpu": "off the CPU", wall: "of wall time" }[view.weight];
+  const what = unit === "samples" ? "samples" : WEIGHT_WORDS[view.weight];
   byId("selected").textContent = `${profile.answer ? `${amount(total, unit)} ${what} · ` : ""}${threads || (summary.filter ? `only ${summary.filter}` : "all threads")}${when}`;
   byId("clear").hidden = !view.range && !threads;
 

@@ -35,7 +35,7 @@ const IS_VALID = {
   zoom: isInterval,
   range: isInterval,
   tracks: isNumbers,
-  weight: isOneOf("cpu", "off-cpu", "wall"),
+  weight: isOneOf("cpu", "off-cpu", "wall", "live", "peak", "allocated", "touched", "copied"),
   tab: isOneOf("flame", "functions", "ranges", "changes"),
   inverted: isOneOf(true),
   focus: isNumbers,
@@ -239,5 +239,5 @@ let summary = {
   tracks: [],
   slowest: [],
   more_slowest: 0,
-  memory: [],
+  memory: [], memory_weights: [],
 };

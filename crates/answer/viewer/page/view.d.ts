@@ -24,7 +24,7 @@ type Asked<Name extends keyof Answers> = Extract<Question, Record<Name, unknown>
 
 /** All that the address keeps. */
 interface View extends Selected {
-  weight: "cpu" | "off-cpu" | "wall";
+  weight: "cpu" | "off-cpu" | "wall" | "live" | "peak" | "allocated" | "touched" | "copied";
   /** `null` shows the whole trace, and follows a live one. */
   zoom: Interval | null;
   tab: "flame" | "functions" | "ranges" | "changes";

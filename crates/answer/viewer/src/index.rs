@@ -11,6 +11,7 @@ use stackloom_model::{Batch, Event, Kind, Loss, Nanos, OpenFrames, Phase, Presen
 use stackloom_query::RunningSummary;
 
 use crate::answers::KeptCosts;
+use crate::memory_log::MemoryLog;
 use crate::tracks::{MemberState, Tracks};
 use crate::tree::Tree;
 
@@ -41,6 +42,7 @@ pub struct Index {
     pub(crate) report: RunningSummary,
     pub(crate) baseline: Option<Baseline>,
     pub(crate) tracks: Tracks,
+    pub(crate) memory_log: MemoryLog,
     /// What the threads are doing at the end of what has been read, by tid.
     pub(crate) unfinished: FxHashMap<u32, Vec<Interval>>,
     pub(crate) last_costs: RefCell<Option<KeptCosts>>,
@@ -91,6 +93,7 @@ impl Index {
             report: RunningSummary::default(),
             baseline: None,
             tracks: Tracks::default(),
+            memory_log: MemoryLog::default(),
             unfinished: FxHashMap::default(),
             last_costs: RefCell::default(),
             open: OpenSpans::default(),
@@ -122,6 +125,7 @@ impl Index {
         });
         // The timeline keeps the history of the GIL; this copy only tells of each new holding.
         open.gil.retain(|_, _| false);
+        batch.events.iter().for_each(|event| self.memory_log.add(event, scope));
         if let Some(baseline) = &mut self.baseline {
             baseline.later.feed(trace, batch, scope);
         }
@@ -195,6 +199,7 @@ impl Index {
         self.history.retain(&[(until, Nanos::MAX)]);
         self.gaps.retain(|gap| gap.1 >= until);
         self.tracks.forget(until);
+        self.memory_log.forget(until, &self.trace.tables);
     }
 
     /// The stretch that is shown, on the trace's clock.

@@ -4,6 +4,7 @@
 mod answers;
 mod index;
 mod lanes;
+mod memory_log;
 mod page;
 mod saved;
 mod server;

@@ -64,7 +64,8 @@ pub fn write_saved_page(out: &mut dyn Write, mut index: Index) -> Result<()> {
     }
     for selected in selections {
         let is_whole = selected.range.is_none() && selected.tracks.is_empty();
-        for weight in [Weight::Cpu, Weight::OffCpu, Weight::Wall] {
+        let times = [Weight::Cpu, Weight::OffCpu, Weight::Wall];
+        for weight in times.into_iter().chain(index.memory_log.weights()) {
             let detail = if is_whole { WHOLE_DETAIL } else { PART_DETAIL };
             answers.add_selection(&index, &Selected { weight, ..selected.clone() }, detail)?;
         }

@@ -31,6 +31,10 @@ pub type TrackId = u64;
 const FIRST_SWAPCHAIN: TrackId = 1 << 32;
 const FIRST_MEMORY: TrackId = 2 << 32;
 
+pub fn memory_track(pid: u32) -> TrackId {
+    FIRST_MEMORY + TrackId::from(pid)
+}
+
 /// A mark's string id, a swap chain's track, for requests a string id past all tracks, or for
 /// outbound calls a number past those.
 pub type GroupKey = u64;
@@ -278,7 +282,7 @@ impl Tracks {
             Counter::ResidentPeak | Counter::MemoryLimit => None,
             _ => return,
         };
-        let id = FIRST_MEMORY + u64::from(tables[event.thread].pid);
+        let id = memory_track(tables[event.thread].pid);
         self.all.entry(id).or_default().thread = event.thread;
         let memory = self.memory.entry(id).or_default();
         if let Some(part) = part {
@@ -295,7 +299,7 @@ impl Tracks {
     }
 
     pub fn end_process(&mut self, pid: u32, time: Nanos) {
-        if let Some(memory) = self.memory.get_mut(&(FIRST_MEMORY + u64::from(pid))) {
+        if let Some(memory) = self.memory.get_mut(&memory_track(pid)) {
             memory.end = Some(time);
         }
     }

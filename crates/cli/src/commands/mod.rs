@@ -38,6 +38,8 @@ mod info;
 #[cfg(target_os = "linux")]
 mod mark;
 #[cfg(target_os = "linux")]
+mod preload;
+#[cfg(target_os = "linux")]
 mod present_functions;
 mod profiles;
 mod record;
@@ -88,6 +90,8 @@ commands! {
     Stop => stop,
     #[cfg(target_os = "linux")]
     Cancel => cancel,
+    #[cfg(target_os = "linux")]
+    Preload => preload,
     Dump => dump,
     Profiles => profiles,
     Doctor => doctor,

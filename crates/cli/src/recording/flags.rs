@@ -63,6 +63,9 @@ pub struct CaptureFlags {
     /// Record every presented frame
     #[arg(long)]
     frames: bool,
+    /// Sample allocations and, with the kernel capture, page faults
+    #[arg(long)]
+    heap: bool,
 }
 
 #[derive(Default, clap::Args)]
@@ -136,6 +139,7 @@ impl CaptureFlags {
             instrument: self.instrument,
             calls,
             frames: self.frames,
+            heap: self.heap,
             cgroup,
             more_pids: target.pid.iter().skip(1).copied().collect(),
             ..usual

@@ -32,7 +32,7 @@ fn give_up(panic: Box<dyn std::any::Any + Send>) {
     let message = formatted.or(panic.downcast_ref::<&str>().copied()).unwrap_or("a panic");
     let tell = || {
         Listeners::of(Events::ALL).note(&format!(
-            "its later marks, calls and frames are missing, because of a bug in stackloom: {message}"
+            "what it would have sent later is missing, because of a bug in stackloom: {message}"
         ));
     };
     if Process::current().is_some() {
@@ -46,18 +46,25 @@ const RESERVE_BYTES: usize = 256 << 10;
 
 /// The allocator of a library that is loaded into programs. Rust aborts when an allocation fails,
 /// while the program might have handled that, so this one falls back on a reserve.
-pub struct Allocator {
+pub struct Allocator<A = System> {
+    inner: A,
     reserve: UnsafeCell<[u8; RESERVE_BYTES]>,
     used: AtomicUsize,
 }
 
 // SAFETY: `used` gives each byte of the reserve to one caller only.
-unsafe impl Sync for Allocator {}
+unsafe impl<A: Sync> Sync for Allocator<A> {}
 
 impl Allocator {
     #[allow(clippy::new_without_default, reason = "it is only ever a static")]
     pub const fn new() -> Self {
-        Self { reserve: UnsafeCell::new([0; _]), used: AtomicUsize::new(0) }
+        Self::over(System)
+    }
+}
+
+impl<A> Allocator<A> {
+    pub const fn over(inner: A) -> Self {
+        Self { inner, reserve: UnsafeCell::new([0; _]), used: AtomicUsize::new(0) }
     }
 
     #[cold]
@@ -76,20 +83,20 @@ impl Allocator {
     }
 }
 
-// SAFETY: a block is the system's, or an aligned part of the reserve that is never used again.
-unsafe impl GlobalAlloc for Allocator {
+// SAFETY: a block is the inner allocator's, or an aligned part of the reserve that is never used again.
+unsafe impl<A: GlobalAlloc> GlobalAlloc for Allocator<A> {
     #[inline]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         // SAFETY: the contract is the same.
-        let block = unsafe { System.alloc(layout) };
+        let block = unsafe { self.inner.alloc(layout) };
         if block.is_null() { self.take_from_reserve(layout) } else { block }
     }
 
     #[inline]
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
         if block.addr().wrapping_sub(self.reserve.get().addr()) >= RESERVE_BYTES {
-            // SAFETY: it came from the system, with this layout.
-            unsafe { System.dealloc(block, layout) };
+            // SAFETY: it came from the inner allocator, with this layout.
+            unsafe { self.inner.dealloc(block, layout) };
         }
     }
 }

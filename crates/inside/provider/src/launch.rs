@@ -24,6 +24,22 @@ pub struct Instrument {
     pub ignore: Vec<String>,
 }
 
+/// Which of our libraries a command is started with.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Preloads {
+    pub frames: bool,
+    pub heap: bool,
+}
+
+impl Preloads {
+    pub fn environment(self) -> Result<Vec<(OsString, OsString)>> {
+        match self == Self::default() {
+            true => Ok(Vec::new()),
+            false => hooks::environment(&Installation::find()?.package, self),
+        }
+    }
+}
+
 /// By this a launched command's descendants find their recorder, wherever they end up in the
 /// tree of processes.
 pub fn new_token() -> String {
@@ -33,7 +49,7 @@ pub fn new_token() -> String {
 pub fn launch_environment(
     token: &str,
     instrument: Option<&Instrument>,
-    frames: bool,
+    preloads: Preloads,
 ) -> Result<Vec<(OsString, OsString)>> {
     let tokens = match env::var(TOKENS_VARIABLE) {
         Ok(outer) => format!("{token} {outer}"),
@@ -49,9 +65,7 @@ pub fn launch_environment(
         variables.push(("PYTHONPATH".into(), path));
         variables.push((INSTRUMENT_VARIABLE.into(), instrument.lines()?.into()));
     }
-    if frames {
-        variables.extend(hooks::environment(&Installation::find()?.package)?);
-    }
+    variables.extend(preloads.environment()?);
     Ok(variables)
 }
 

@@ -1,4 +1,4 @@
-//! The shared memory through which a traced process sends marks, calls and presents.
+//! The shared memory through which a traced process sends marks, calls, presents and allocations.
 //!
 //! A process makes its memory at its first event, maps one page of it, and tells the recorders that it can reach. A
 //! recorder that starts later finds the memory among the process's open files. Each recorder claims
@@ -11,6 +11,7 @@
 mod clock;
 mod events;
 pub mod fault;
+pub mod heap;
 mod hooks;
 mod installation;
 mod launch;
@@ -36,11 +37,11 @@ mod view;
 
 pub use events::{Events, FRAMES_PROVIDER, PYTHON_GUID, PYTHON_PROVIDER};
 pub use installation::Installation;
-pub use launch::{Instrument, launch_environment, new_token};
+pub use launch::{Instrument, Preloads, launch_environment, new_token};
 pub use record::PresentNews;
 #[cfg(target_os = "linux")]
 #[doc(hidden)]
 #[cfg(target_os = "linux")]
 pub use recorder::Group;
 pub use recorder::simulation;
-pub use recorder::{Options, Recorder};
+pub use recorder::{HeapNews, Options, Recorder};

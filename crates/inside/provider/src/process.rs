@@ -16,6 +16,8 @@ const SUSPICIOUS_BACKLOG: usize = 32;
 const MOST_CHUNKS: usize = CHUNKS / 8 * 7;
 
 static CURRENT: AtomicPtr<Process> = AtomicPtr::new(ptr::null_mut());
+/// Whether this library is the heap sampler.
+pub static SENDS_HEAP: AtomicBool = AtomicBool::new(false);
 /// A plain flag and not a lock, because a fork has to be able to reset it.
 static PROGRESS: AtomicU8 = AtomicU8::new(UNTRIED);
 const UNTRIED: u8 = 0;
@@ -76,6 +78,7 @@ impl Process {
         if let Ok(memory) = &memory {
             memory.owner.store(std::process::id(), Relaxed);
             memory.in_cycles.store(in_cycles.into(), Relaxed);
+            memory.is_heap.store(SENDS_HEAP.load(Relaxed).into(), Relaxed);
             memory.magic.store(MAGIC, Release);
         }
         os::announce(memory.as_ref());

@@ -39,6 +39,10 @@ pub mod tag {
     pub const TASK: u8 = 11;
     /// Whether a filter of calls has matched a function; the filter, as the user gave it.
     pub const FILTER: u8 = 12;
+    /// Whether it is the first part or the last, and the thread; a part of a heap sampler's message.
+    pub const HEAP: u8 = 13;
+    /// The same, of a message whose loss has been counted already.
+    pub const HEAP_AGAIN: u8 = 14;
 }
 
 /// What has become of a present since its call began.

@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 use crate::Events;
 
 /// Changes with the layout and with the records.
-pub const MAGIC: u64 = u64::from_le_bytes(*b"loomprv3");
+pub const MAGIC: u64 = u64::from_le_bytes(*b"loomprv4");
 /// How many sessions can listen to one process, as in ETW.
 pub const SLOTS: usize = 8;
 /// A thread that has sent an event holds one chunk, so this also limits such threads.
@@ -64,6 +64,10 @@ pub struct Header {
     pub settled: AtomicU32,
     /// 1 once the process has stopped sending for good, because an allocation failed.
     pub out_of_memory: AtomicU32,
+    /// 1 if the memory is a heap sampler's, which only recorders of the heap attach to.
+    pub is_heap: AtomicU32,
+    /// 1 once that sampler has stopped for good, because a thread did not let go of its lock.
+    pub is_stuck: AtomicU32,
     pub drops: [Drops; SLOTS],
 }
 

@@ -67,8 +67,13 @@ impl Code {
         self.qualname == "__init__" && matches!(&*self.filename, "" | "__init__")
     }
 
+    /// About how much memory it takes.
+    pub fn bytes(&self) -> usize {
+        size_of::<Self>() + self.qualname.len() + self.filename.len() + self.line_table.len()
+    }
+
     /// Equal for equal code, in whichever process it lives.
-    pub(crate) fn key(&self) -> CodeKey {
+    pub fn key(&self) -> CodeKey {
         let mut hasher = DefaultHasher::new();
         self.hash(&mut hasher);
         CodeKey(hasher.finish() | 1 << 63)

@@ -249,7 +249,7 @@ impl Walker {
         }
         let code =
             (self.new_code_bytes < MAX_NEW_CODE_BYTES).then(|| read_code(heap, address))??;
-        self.new_code_bytes += code.line_table.len() + code.qualname.len() + code.filename.len();
+        self.new_code_bytes += code.bytes();
         let key = code.key();
         if code.is_greenlet_hub() {
             self.greenlet_hubs.insert(key);

@@ -86,6 +86,18 @@ impl Inspector {
         walk
     }
 
+    /// As [`Self::walk`], for a sampler inside the program whose thread has the state at `address`.
+    /// It reads only that thread's frames, since all else may be freed under it.
+    pub fn walk_own_thread(
+        &mut self,
+        memory: &impl Memory,
+        address: u64,
+        frames: &mut Vec<PythonFrame>,
+    ) -> Walk {
+        let heap = Heap::new(memory, &self.interpreter.offsets);
+        self.walker.walk(&heap, std::iter::once(address), frames)
+    }
+
     /// The code that frames have named for the first time since the last call.
     pub fn take_new_code(&mut self) -> impl Iterator<Item = (CodeKey, Code)> {
         self.walker.new_code.drain(..)

@@ -1,4 +1,5 @@
 // The kernel capture's hooks. `cargo xtask bpf` compiles this file.
+#include "faults.h"
 #include "files.h"
 #include "jobs.h"
 #include "ledgers.h"

@@ -46,6 +46,7 @@ static void *(*const map_lookup)(void *map, const void *key) = (void *)1;
 static long (*const map_update)(void *map, const void *key, const void *value, u64) = (void *)2;
 static long (*const map_delete)(void *map, const void *key) = (void *)3;
 static u64 (*const ktime_get_ns)(void) = (void *)5;
+static u32 (*const get_prandom_u32)(void) = (void *)7;
 static u32 (*const get_smp_processor_id)(void) = (void *)8;
 static long (*const get_stack)(void *ctx, void *buffer, u32 size, u64 flags) = (void *)67;
 static long (*const probe_read_user)(void *to, u32 size, u64 from) = (void *)112;

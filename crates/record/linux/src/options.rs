@@ -55,6 +55,8 @@ pub struct Options {
     pub presents: bool,
     /// Find served requests and outbound calls in the traffic of sockets. Only the kernel capture can.
     pub requests: bool,
+    /// Sample the page faults that touch or copy a page. Only the kernel capture can.
+    pub faults: bool,
     /// The most that the kernel's buffers may take, in bytes.
     pub buffer_ceiling: u64,
 }

@@ -16,7 +16,7 @@ use stackloom_model::{FrameId, FunctionKind, Nanos, Trace};
 use crate::call_tree::{CallTree, Group};
 use crate::frames::FramesChange;
 use crate::matching::Matching;
-use crate::{Cost, OrderedMap, PathId, Profile, ProfileTree};
+use crate::{Cost, OrderedMap, PathId, Profile, ProfileTree, Unit};
 
 /// A call with more than this part of the time is no single part of the program, but is split.
 const LARGEST_PART: f64 = 0.5;
@@ -24,6 +24,8 @@ const LARGEST_PART: f64 = 0.5;
 /// Times are means over each side's runs.
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Diff {
+    /// For a weight of memory, the totals and changes are bytes, though their names end in `_ns`.
+    pub unit: Unit,
     pub a_runs: usize,
     pub b_runs: usize,
     pub a_total_ns: Nanos,
@@ -159,6 +161,7 @@ impl Diff {
             traces.iter().map(|trace| trace.duration() / traces.len() as u64).sum()
         };
         Self {
+            unit: a[0].profile.unit,
             a_runs: a.len(),
             b_runs: b.len(),
             a_total_ns: a_total as Nanos,

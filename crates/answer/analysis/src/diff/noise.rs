@@ -18,6 +18,8 @@ const LEAST_PARTS: f64 = 2.5;
 const LEAST_SHARE: f64 = 0.01;
 /// Stands in for the sampling period where all time is measured waits.
 const RESOLUTION: f64 = 1e6;
+/// About what one sample of small allocations or of page faults stands for.
+const BYTES_PER_SAMPLE: f64 = (256 << 10) as f64;
 /// The normal distribution's points for two-sided intervals of 95% and 99%.
 const Z_95: f64 = 1.96;
 const Z_99: f64 = 2.576;
@@ -64,7 +66,10 @@ impl Noise {
         let sides = [0, 1].map(|side| profiles[side].iter().map(total).collect());
         let periods = [0, 1].map(|side| period(profiles[side][0]));
         let mut noise = Self { totals: Series { sides }, periods, drift: 1.0 };
-        noise.drift = noise.common_factor(parts).unwrap_or(1.0);
+        // A slower machine allocates no more.
+        if !profiles[0][0].weight.is_memory() {
+            noise.drift = noise.common_factor(parts).unwrap_or(1.0);
+        }
         noise
     }
 
@@ -156,6 +161,9 @@ impl Noise {
 
 fn period(profile: &Profile) -> f64 {
     let Cost { amount, samples } = profile.total();
+    if profile.weight.is_memory() {
+        return BYTES_PER_SAMPLE;
+    }
     let is_sampled = profile.weight == Weight::Cpu && samples > 0;
     if is_sampled { amount as f64 / samples as f64 } else { RESOLUTION }
 }

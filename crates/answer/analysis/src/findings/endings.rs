@@ -3,9 +3,9 @@
 use stackloom_model::Nanos;
 
 use super::{Finding, FindingKind, Found, MS, Rank, Reports};
-use crate::OrderedMap;
 use crate::processes::{Ending, Process};
 use crate::text::{bytes, counted, duration, seconds};
+use crate::{Location, OrderedMap};
 
 /// Linux's, from 1.
 const SIGNALS: [&str; 31] = [
@@ -92,7 +92,11 @@ fn add_ending(process: &Process, ending: &Ending, others: usize, found: &mut Fou
         text += &format!(", and so did {}", counted(others as u64, "other"));
     }
     text.push('.');
-    if let Some(location) = &ending.last_seen {
+    let resident = process.anonymous_bytes.max(process.peak_resident_bytes / 2);
+    let holder = ending.out_of_memory.then(|| chief_holder(process, resident)).flatten();
+    if let Some((sentence, _)) = &holder {
+        text += sentence;
+    } else if let Some(location) = &ending.last_seen {
         text += &format!(" It was last seen in {}.", location.line());
     }
     // A parent may well expect some of its commands to fail.
@@ -102,9 +106,33 @@ fn add_ending(process: &Process, ending: &Ending, others: usize, found: &mut Fou
         true => "report --view memory".into(),
         false => format!("report --pid {}", process.pid),
     };
-    let stack = ending.last_seen.as_ref().map(|seen| seen.stack.clone()).unwrap_or_default();
+    let location = holder.map(|holder| holder.1).or(ending.last_seen.as_ref());
+    let stack = location.map(|seen| seen.stack.clone()).unwrap_or_default();
     let rank = if is_handled { Rank::ByTime } else { Rank::Fatal };
     found.add(rank, Finding { kind, text, total_ns, stack, command });
+}
+
+/// A sentence on the line that holds a good part of `resident` bytes, if the heap has one. A
+/// mapping may be untouched, so it is named only if the rest of the heap is too small.
+fn chief_holder(process: &Process, resident: u64) -> Option<(String, &Location)> {
+    let heap = process.heap.as_ref()?;
+    let may_be_mapping = heap.live_bytes.saturating_sub(heap.mapped_bytes) < resident / 2;
+    let line = heap.lines.iter().find(|line| !line.is_mapping || may_be_mapping)?;
+    let verb = if line.is_mapping { "had mapped" } else { "held" };
+    let sentence =
+        format!(" {} {verb} {}, the most of any line.", line.location.line(), bytes(line.bytes));
+    (line.bytes >= resident / 5 && !line.location.place.is_empty())
+        .then_some((sentence, &line.location))
+}
+
+/// The same, for a line that grows at a good part of the rate of the whole.
+fn chief_leak(process: &Process, bytes_per_second: u64) -> Option<(String, &Location)> {
+    let leaks = &process.heap.as_ref()?.leaks;
+    let leak = leaks.iter().filter(|leak| leak.bytes_per_second >= bytes_per_second / 5);
+    let leak = leak.min_by_key(|leak| leak.is_mapping)?;
+    let (line, rate) = (leak.location.line(), bytes(leak.bytes_per_second));
+    (!line.is_empty())
+        .then(|| (format!(" What {line} keeps grew by {rate} a second."), &leak.location))
 }
 
 pub(super) fn memory_growth(reports: &Reports, found: &mut Found) {
@@ -128,7 +156,12 @@ pub(super) fn memory_growth(reports: &Reports, found: &mut Found) {
     if let Some(limit) = process.limit_bytes {
         text += &format!(" Its limit is {}.", bytes(limit));
     }
+    let mut stack = Vec::new();
+    if let Some((sentence, location)) = chief_leak(process, growth.bytes_per_second) {
+        text += &sentence;
+        stack.clone_from(&location.stack);
+    }
     let command = "report --view memory".into();
-    let finding = Finding { kind: FindingKind::Memory, text, total_ns: 0, stack: vec![], command };
+    let finding = Finding { kind: FindingKind::Memory, text, total_ns: 0, stack, command };
     found.add(Rank::Underlying, finding);
 }

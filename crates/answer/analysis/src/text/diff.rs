@@ -5,15 +5,16 @@ use std::io::{Result, Write};
 use stackloom_model::{Nanos, printable};
 
 use super::cpu::short_name;
-use super::{Detail, Table, counted, duration};
+use super::{Detail, Table, amount, counted, duration};
+use crate::Unit;
 use crate::diff::{Change, Diff};
 
 /// Below the own lines, the functions only add detail.
 const FUNCTIONS_BELOW_LINES: usize = 8;
 
-fn signed(delta: i64) -> String {
+fn signed(delta: i64, unit: Unit) -> String {
     let sign = ["-", "", "+"][(delta.signum() + 1) as usize];
-    format!("{sign}{}", duration(delta.unsigned_abs()))
+    format!("{sign}{}", amount(delta.unsigned_abs(), unit))
 }
 
 pub(super) fn growth(a: Nanos, b: Nanos) -> String {
@@ -34,7 +35,8 @@ fn interval(interval: Option<[i64; 2]>, before: Nanos) -> Option<String> {
 /// What is said before the tables.
 fn sentences(diff: &Diff) -> Vec<String> {
     let (a, b) = (diff.a_total_ns, diff.b_total_ns);
-    let (before, after, change) = (duration(a), duration(b), signed(diff.delta_ns));
+    let (before, after, change) =
+        (amount(a, diff.unit), amount(b, diff.unit), signed(diff.delta_ns, diff.unit));
     let mut said = vec![format!("Total: {before} in A, {after} in B: {change} ({})", growth(a, b))];
     if let Some(interval) = interval(diff.interval_ns, a) {
         let runs = format!("{} and {}", diff.a_runs, counted(diff.b_runs as u64, "run"));
@@ -42,7 +44,7 @@ fn sentences(diff: &Diff) -> Vec<String> {
     }
     let (wall_a, wall_b) = (diff.a_duration_ns, diff.b_duration_ns);
     let unexplained = wall_b as f64 - wall_a as f64 - diff.delta_ns as f64;
-    if unexplained > wall_a as f64 / 5.0 {
+    if diff.unit == Unit::Nanoseconds && unexplained > wall_a as f64 / 5.0 {
         let (before, after) = (duration(wall_a), duration(wall_b));
         said.push(format!("A lasted {before} and B {after}; --weight wall compares waits too."));
     }
@@ -76,17 +78,17 @@ fn sections(diff: &Diff, rows: usize) -> impl Iterator<Item = Section<'_>> {
     [lines, functions].into_iter().filter(|section| !section.changes.is_empty())
 }
 
-fn figures(change: &Change) -> [String; 5] {
+fn figures(change: &Change, unit: Unit) -> [String; 5] {
     let mut growth = growth(change.a_total_ns, change.b_total_ns);
     if let Some(interval) = interval(change.interval_ns, change.a_total_ns) {
         growth += &format!(" ({interval})");
     }
     [
-        signed(change.self_delta_ns),
-        signed(change.total_delta_ns),
+        signed(change.self_delta_ns, unit),
+        signed(change.total_delta_ns, unit),
         growth,
-        duration(change.a_total_ns),
-        duration(change.b_total_ns),
+        amount(change.a_total_ns, unit),
+        amount(change.b_total_ns, unit),
     ]
 }
 
@@ -108,7 +110,7 @@ fn write_frames(out: &mut dyn Write, diff: &Diff, rows: usize) -> Result<bool> {
     for change in diff.frames.iter().take(rows) {
         super::frames::write_frames_change(out, change)?;
     }
-    let has_time = diff.a_total_ns > 0 && diff.b_total_ns > 0;
+    let has_time = diff.a_total_ns > 0 && diff.b_total_ns > 0 || diff.unit == Unit::Bytes;
     if has_time && !diff.frames.is_empty() {
         writeln!(out)?;
     }
@@ -126,7 +128,9 @@ pub fn write_diff(out: &mut dyn Write, diff: &Diff, detail: Detail) -> Result<()
             [">self", ">total", ">", ">total in A", ">total in B", "function", place, ""];
         let mut table = Table::new(&headings);
         for change in changes.iter().take(rows) {
-            table.row(figures(change).into_iter().chain(names(change)).chain([remark(change)]));
+            table.row(
+                figures(change, diff.unit).into_iter().chain(names(change)).chain([remark(change)]),
+            );
         }
         table.write(out)?;
         Detail { rows, ..detail }.write_rest(out, changes.len())?;
@@ -155,7 +159,8 @@ impl Diff {
             writeln!(out, "|--:|--:|--:|--:|--:|---|---|---|")?;
             for change in changes.iter().take(rows) {
                 let names = names(change).map(|name| code(&name));
-                let cells = figures(change).into_iter().chain(names).chain([remark(change)]);
+                let cells =
+                    figures(change, self.unit).into_iter().chain(names).chain([remark(change)]);
                 writeln!(out, "| {} |", Vec::from_iter(cells).join(" | "))?;
             }
             if changes.len() > rows {

@@ -5,6 +5,7 @@ mod diff;
 mod events;
 mod findings;
 mod frames;
+mod heap;
 mod info;
 mod processes;
 mod python;

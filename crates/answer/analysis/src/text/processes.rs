@@ -2,11 +2,34 @@
 
 use std::io::{Result, Write};
 
+use super::heap::write_heap;
 use super::{Detail, Table, bytes, duration, percent, seconds};
 use crate::imports::Imports;
 use crate::processes::Processes;
 
+const MOST_HEAPS: usize = 3;
+
 pub fn write_memory(out: &mut dyn Write, report: &Processes, detail: Detail) -> Result<()> {
+    write_resident(out, report, detail)?;
+    let heaps = report.processes.iter().filter_map(|it| Some((it, it.heap.as_ref()?)));
+    let mut heaps: Vec<_> = heaps.collect();
+    heaps.sort_by_key(|(_, heap)| std::cmp::Reverse(heap.peak_bytes));
+    for (process, heap) in heaps.iter().take(MOST_HEAPS) {
+        write_heap(out, process, heap, detail)?;
+    }
+    if heaps.len() > MOST_HEAPS {
+        writeln!(
+            out,
+            "\nThe heaps of {} more were sampled; --pid shows one.",
+            heaps.len() - MOST_HEAPS
+        )?;
+    } else if heaps.is_empty() && report.processes.iter().any(|it| it.peak_resident_bytes > 0) {
+        writeln!(out, "\nTo see which lines hold it, record with --heap.")?;
+    }
+    Ok(())
+}
+
+fn write_resident(out: &mut dyn Write, report: &Processes, detail: Detail) -> Result<()> {
     let measured = report.processes.iter().filter(|process| process.peak_resident_bytes > 0);
     let measured: Vec<_> = measured.collect();
     if measured.is_empty() {

@@ -7,7 +7,7 @@ use std::io::Write;
 
 use anyhow::Result;
 use packets::{Ids, Packets, Track};
-use proto::{INSTANT, PerfSample, SLICE_BEGIN, SLICE_END, TrackEvent};
+use proto::{COUNTER, INSTANT, PerfSample, SLICE_BEGIN, SLICE_END, TrackEvent};
 use rustc_hash::FxHashMap;
 use stackloom_analysis::Scope;
 use stackloom_analysis::events::Word;
@@ -31,6 +31,8 @@ struct Slices {
     /// By tid: whether each open call was selected.
     calls: FxHashMap<u32, Vec<bool>>,
     flows: u64,
+    /// Whether any memory has been swapped. Until then, that counter is left out.
+    swaps: bool,
 }
 
 impl<W: Write> Perfetto<W> {
@@ -41,7 +43,7 @@ impl<W: Write> Perfetto<W> {
             tracker: Tracker::default(),
             marks: MarkLanes::default(),
             frames: OpenFrames::default(),
-            slices: Slices { packets, calls: Default::default(), flows: 0 },
+            slices: Slices { packets, calls: Default::default(), flows: 0, swaps: false },
         }
     }
 }
@@ -54,6 +56,9 @@ impl<W: Write> Exporter for Perfetto<W> {
                 .step(trace, event, &mut |interval| slices.interval(interval, trace, scope));
             match event.kind {
                 Kind::Sample { .. } if scope.admits(event) => slices.sample(event, trace),
+                Kind::Counter { counter, value } => {
+                    slices.memory(event, counter, value, trace, scope)
+                }
                 Kind::Call { .. } | Kind::Return => slices.call(event, trace, scope),
                 _ => {}
             }
@@ -113,6 +118,37 @@ impl Slices {
         let callstack_iid = self.packets.callstack(event.stack, &trace.tables);
         let sample = PerfSample { cpu: event.cpu.unwrap_or(0).into(), pid, tid, callstack_iid };
         self.packets.push(Some(trace.since_start(event.time)), &sample);
+    }
+
+    /// A reading from before the selection holds at its start.
+    fn memory(
+        &mut self,
+        event: &Event,
+        counter: Counter,
+        value: u64,
+        trace: &Trace,
+        scope: &Scope,
+    ) {
+        let name = match counter {
+            Counter::ResidentAnonymous => "resident anonymous memory",
+            Counter::ResidentFile => "resident file memory",
+            Counter::ResidentShared => "resident shared memory",
+            Counter::Swapped if value > 0 || self.swaps => "swapped memory",
+            Counter::MemoryLimit if value > 0 => "memory limit",
+            _ => return,
+        };
+        let (from, to) = scope.bounds();
+        if event.time > to || event.thread.is_none() || !scope.admits_thread(event.thread) {
+            return;
+        }
+        self.swaps |= counter == Counter::Swapped;
+        self.packets.describe(event.thread, &trace.tables);
+        let track_uuid =
+            self.packets.track(Track::Memory { pid: trace.tables[event.thread].pid, name });
+        let counter_value = Some(value.try_into().unwrap_or(i64::MAX));
+        let reading =
+            TrackEvent { r#type: COUNTER, track_uuid, counter_value, ..Default::default() };
+        self.packets.push(Some(trace.since_start(event.time.max(from))), &reading);
     }
 
     /// Calls begin and end in order, so a caller's slice opens before its callees'.

@@ -23,6 +23,11 @@ pub enum Track {
         pid: u32,
         swapchain: u64,
     },
+    /// A counter of bytes.
+    Memory {
+        pid: u32,
+        name: &'static str,
+    },
     /// It holds the traced calls.
     Thread(Ids),
     States(Ids),
@@ -114,13 +119,19 @@ impl Packets {
                 Track::Frames { pid, swapchain } => {
                     (Some(Track::Process { pid }), format!("frames {swapchain:#x}"))
                 }
+                Track::Memory { pid, name } => (Some(Track::Process { pid }), name.into()),
                 Track::States(ids) => (Some(Track::Thread(ids)), "state".into()),
                 Track::Marks(ids, _) => (Some(Track::Thread(ids)), "marks".into()),
                 _ => (None, "lost events".into()),
             };
             let parent_uuid = parent.map_or(0, |parent| self.track(parent));
             let uuid = iid(index);
-            self.push(None, &TrackDescriptor { uuid, name, parent_uuid, ..Default::default() });
+            let is_counter = matches!(track, Track::Memory { .. });
+            let counter = is_counter.then_some(CounterDescriptor { unit: UNIT_SIZE_BYTES });
+            self.push(
+                None,
+                &TrackDescriptor { uuid, name, parent_uuid, counter, ..Default::default() },
+            );
         }
         iid(index)
     }

@@ -8,6 +8,9 @@ pub const NEEDS_INCREMENTAL_STATE: u32 = 2;
 pub const SLICE_BEGIN: u32 = 1;
 pub const SLICE_END: u32 = 2;
 pub const INSTANT: u32 = 3;
+pub const COUNTER: u32 = 4;
+
+pub const UNIT_SIZE_BYTES: u32 = 3;
 
 /// The fields of `TracePacket` that hold one of the messages below.
 pub trait Payload: Message {
@@ -45,6 +48,8 @@ pub struct TrackEvent {
     pub name_iid: u64,
     #[prost(uint64, tag = 11)]
     pub track_uuid: u64,
+    #[prost(int64, optional, tag = 30)]
+    pub counter_value: Option<i64>,
     #[prost(fixed64, optional, tag = 47)]
     pub flow_ids: Option<u64>,
     #[prost(fixed64, optional, tag = 48)]
@@ -71,6 +76,14 @@ pub struct TrackDescriptor {
     pub thread: Option<ThreadDescriptor>,
     #[prost(uint64, tag = 5)]
     pub parent_uuid: u64,
+    #[prost(message, optional, tag = 8)]
+    pub counter: Option<CounterDescriptor>,
+}
+
+#[derive(Message)]
+pub struct CounterDescriptor {
+    #[prost(uint32, tag = 3)]
+    pub unit: u32,
 }
 
 #[derive(Message)]

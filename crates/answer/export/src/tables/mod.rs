@@ -1,11 +1,13 @@
 //! A trace as flat tables, in Arrow record batches that come while it is read.
 
+mod memory;
 mod rows;
 mod schema;
 mod stack_ids;
 
 use arrow_array::RecordBatch;
 use indexmap::IndexMap;
+use memory::MemorySums;
 use rows::{Row, Rows};
 pub use schema::Table;
 use stack_ids::StackIds;
@@ -70,6 +72,7 @@ pub struct Tabulator {
     calls: OpenCalls,
     frames: OpenFrames,
     processes: IndexMap<u32, Process>,
+    memory: MemorySums,
     /// For the `traces` table.
     pub label: String,
 }
@@ -88,6 +91,7 @@ impl Tabulator {
             calls: OpenCalls::default(),
             frames: OpenFrames::default(),
             processes: IndexMap::new(),
+            memory: MemorySums::default(),
             label: String::new(),
         }
     }
@@ -114,6 +118,9 @@ impl Tabulator {
             for event in batch.events.iter().filter(|event| scope.admits(event)) {
                 add_event(event, batch, trace, stacks, out);
             }
+        }
+        if out.wants(&[Table::Memory]) {
+            self.memory.feed(trace, batch, scope);
         }
         if out.wants(&[Table::Marks, Table::Calls, Table::Presents, Table::Processes]) {
             batch.events.iter().for_each(|event| self.follow(event, batch, trace, scope));
@@ -175,6 +182,7 @@ impl Tabulator {
                     .signed(None)
             });
         }
+        self.memory.finish(trace, stacks, out);
         self.processes.values().for_each(|process| add_process(process, trace, out));
         out.add(Table::Traces, |row| {
             row.text(&self.label).text(&trace.header.command);

@@ -47,6 +47,10 @@ tables! {
     Presents = "presents": [WHEN_AND_WHO, "swapchain duration_ns"],
     Events = "events": [WHEN_AND_WHO, "cpu $provider $name stack_id $fields"],
     Processes = "processes": ["pid $name parent_pid $command start_ns end_ns exit_status", "$cgroup $container_id $systemd_unit"],
+    Memory = "memory": [
+        "pid tid $process $thread stack_id $function $own_function $own_module own_line",
+        "live_bytes peak_bytes allocated_bytes touched_bytes copied_bytes",
+    ],
     Traces = "traces": ["$label $command start_unix_ns duration_ns lost_events complete"],
 }
 
@@ -65,7 +69,7 @@ impl Table {
 
     pub fn needs(self) -> Needs {
         match self {
-            Self::Samples | Self::Waits | Self::Calls => Needs::STACKS,
+            Self::Samples | Self::Waits | Self::Calls | Self::Memory => Needs::STACKS,
             Self::Stacks | Self::Frames | Self::Events => Needs::FIELDS,
             _ => Needs { events: true, ..Needs::COUNTS },
         }

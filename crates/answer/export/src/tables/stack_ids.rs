@@ -66,6 +66,12 @@ impl StackIds {
         }
     }
 
+    /// The frame that a programmer would look at first.
+    pub fn own_frame(&mut self, stack: StackId, tables: &Tables) -> FrameId {
+        let path = self.paths.of(tables, stack);
+        self.paths.leaf(self.paths.own_code(tables, path))
+    }
+
     fn learn(&mut self, stack: StackId, tables: &Tables, out: &mut Collected) -> Listed {
         let path = self.paths.of(tables, stack);
         let id = self.list(path, tables, out);

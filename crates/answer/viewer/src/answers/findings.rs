@@ -45,6 +45,13 @@ impl Index {
                 Weight::Cpu
             }
             FindingKind::Wait | FindingKind::Deadlock => Weight::OffCpu,
+            FindingKind::Memory if !finding.stack.is_empty() => Weight::Live,
+            FindingKind::Killed
+                if finding.command.contains("--view memory")
+                    && self.memory_log.weights().contains(&Weight::Live) =>
+            {
+                Weight::Live
+            }
             _ => Weight::Wall,
         };
         let mut evidence =

@@ -10,11 +10,11 @@ use stackloom_analysis::call_tree::{CallTree, GroupCost, NodeCosts};
 use stackloom_analysis::states::{Interval, Wait};
 use stackloom_analysis::why::{CpuSample, Span};
 use stackloom_analysis::{Cost, PathId, Unit, Weight};
-use stackloom_model::{FunctionId, StackId};
+use stackloom_model::{FunctionId, StackId, Thread, ThreadId};
 
 use super::{NamedFunction, Selected};
 use crate::index::Index;
-use crate::tracks::TrackId;
+use crate::tracks::{TrackId, memory_track};
 
 /// A table lists one function for this many boxes of its flame graph, and those that have a box.
 const BOXES_PER_ROW: usize = 8;
@@ -110,12 +110,21 @@ impl Index {
         let range =
             selected.range.map_or((self.forgotten_until, u64::MAX), |range| self.on_clock(range));
         let mut own_by_path = vec![0_u64; tree.paths.count()];
-        for &id in self.tracks.all.keys() {
-            if selected.tracks.is_empty() || selected.tracks.contains(&id) {
-                self.charge(id, range, &selected.weight, |(stack, cost)| {
-                    let own = &mut own_by_path[tree.path_of(stack).index()];
-                    *own = own.saturating_add(cost);
-                });
+        let mut add = |(stack, cost): (StackId, u64)| {
+            let own = &mut own_by_path[tree.path_of(stack).index()];
+            *own = own.saturating_add(cost);
+        };
+        let is_selected = |id| selected.tracks.is_empty() || selected.tracks.contains(&id);
+        if selected.weight.is_memory() {
+            let tables = &self.trace.tables;
+            let has_thread = |thread: ThreadId| {
+                let Thread { pid, tid, .. } = tables[thread];
+                is_selected(tid.into()) || is_selected(memory_track(pid))
+            };
+            self.memory_log.charge(&selected.weight, range, has_thread, tables, add);
+        } else {
+            for &id in self.tracks.all.keys().filter(|&&id| is_selected(id)) {
+                self.charge(id, range, &selected.weight, &mut add);
             }
         }
         let stacks = path_costs(&own_by_path).map(|(path, cost)| (tree.node_of(path), cost));
@@ -167,7 +176,9 @@ impl Index {
     }
 
     pub(super) fn unit(&self, selected: &Selected) -> Unit {
-        if self.is_timed || selected.weight != Weight::Cpu {
+        if selected.weight.is_memory() {
+            Unit::Bytes
+        } else if self.is_timed || selected.weight != Weight::Cpu {
             Unit::Nanoseconds
         } else {
             Unit::Samples

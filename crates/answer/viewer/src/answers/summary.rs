@@ -50,6 +50,8 @@ pub struct SummaryAnswer {
     pub slowest: Vec<RangeGroup>,
     more_slowest: usize,
     memory: Vec<MemoryRow>,
+    /// Those that the trace has, of `live`, `peak`, `allocated`, `touched` and `copied`.
+    memory_weights: Vec<String>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -115,6 +117,7 @@ impl Index {
             findings: self.findings(),
             slowest,
             more_slowest,
+            memory_weights: self.memory_log.weights().into_iter().map(String::from).collect(),
             memory: self.memory_rows(),
         }
     }

@@ -6,6 +6,7 @@
 mod attach;
 mod drops;
 mod filters;
+mod heap;
 mod output;
 mod presents;
 #[cfg(target_os = "linux")]
@@ -22,11 +23,13 @@ use anyhow::{Context, Result};
 pub(crate) use attach::Attacher;
 use attach::Found;
 use filters::Filters;
+pub use heap::HeapNews;
 use output::{Output, Types};
 use stackloom_model::{Capture, Collector, Nanos};
 use traced::Traced;
 
 use crate::clock::{Calibration, Scale};
+use crate::heap::{ALLOCATIONS, FREES};
 use crate::shared::{CHUNKS, Chunk};
 use crate::{Events, FRAMES_PROVIDER, PYTHON_GUID, PYTHON_PROVIDER, os};
 
@@ -68,6 +71,9 @@ pub struct Recorder {
     gate: Arc<AtomicU8>,
     python_enabled: bool,
     frames_enabled: bool,
+    /// The gate of heap samplers, for a recorder of those.
+    heap_gate: Events,
+    heap_news: Vec<HeapNews>,
     /// When Python events were turned off, until the calls open then have been ended.
     disabled_at: Option<Nanos>,
     processes: Vec<Traced>,
@@ -81,6 +87,10 @@ pub struct Recorder {
     has_met_any: bool,
 }
 
+fn what_is_sent(is_heap: bool) -> &'static str {
+    if is_heap { "allocations" } else { "marks, calls and frames" }
+}
+
 impl Recorder {
     /// Start it before a launched command runs. Processes that already send events are being
     /// recorded when it returns.
@@ -91,6 +101,27 @@ impl Recorder {
         Ok(recorder)
     }
 
+    /// A recorder of heap samplers alone. It pushes only losses and notes, and keeps their messages
+    /// for [`Self::take_heap_news`].
+    pub fn start_for_heap(options: Options, on_sampler: heap::OnSampler) -> Result<Self> {
+        let (mut recorder, mut attacher) = Self::unconnected(options, os::monotonic());
+        attacher.on_sampler = Some(on_sampler);
+        recorder.set_heap_enabled(true);
+        let finder = os::Finder::start(&recorder.options, attacher);
+        recorder.finder = Some(finder.context("cannot listen for allocations")?);
+        Ok(recorder)
+    }
+
+    pub fn set_heap_enabled(&mut self, enabled: bool) {
+        self.heap_gate = FREES.with(ALLOCATIONS.only_if(enabled));
+        self.update_gates();
+    }
+
+    /// Call it after each poll: their ids last only until the collector's next generation.
+    pub fn take_heap_news(&mut self) -> Vec<HeapNews> {
+        std::mem::take(&mut self.heap_news)
+    }
+
     fn unconnected(options: Options, now: Nanos) -> (Self, Attacher) {
         let (announce, found) = channel();
         let mut recorder = Self {
@@ -99,6 +130,8 @@ impl Recorder {
             gate: Arc::default(),
             python_enabled: true,
             frames_enabled: options.frames || options.events != Events::NONE,
+            heap_gate: Events::NONE,
+            heap_news: Vec::new(),
             disabled_at: None,
             processes: Vec::new(),
             calibration: Calibration::new(),
@@ -164,6 +197,7 @@ impl Recorder {
             });
         }
         (self.python_enabled, self.frames_enabled, self.options.instrument) = (false, false, false);
+        self.heap_gate = Events::NONE;
         self.update_gates();
         (self.shut_at, self.is_behind) = (Some(os::monotonic()), true);
     }
@@ -171,6 +205,7 @@ impl Recorder {
     fn update_gates(&mut self) {
         let python = self.options.events.only_if(self.python_enabled && self.disabled_at.is_none());
         let gate = python
+            .with(self.heap_gate)
             .with(Events::PRESENT.only_if(self.frames_enabled))
             .with(Events::INSTRUMENT.only_if(self.options.instrument));
         self.gate.store(gate.0, Ordering::Release);
@@ -224,6 +259,7 @@ impl Recorder {
             self.processes.iter_mut().for_each(|process| process.end_calls(&mut output, false));
         }
         let words = output.words;
+        self.heap_news.append(&mut output.heap);
         self.reached = output.limit;
         if ends_calls {
             self.update_gates();

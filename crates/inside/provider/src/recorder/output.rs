@@ -2,8 +2,8 @@
 
 use stackloom_model::{Collector, EventType, Nanos, PerGeneration, Present, TypeId};
 
-use super::Options;
 use super::filters::Filters;
+use super::{HeapNews, Options};
 use crate::{Events, FRAMES_PROVIDER, PYTHON_GUID, PYTHON_PROVIDER};
 
 /// ETW's opcodes.
@@ -28,6 +28,7 @@ pub struct Output<'a> {
     pub limit: Nanos,
     /// How many words have been read.
     pub words: usize,
+    pub heap: Vec<HeapNews>,
 }
 
 impl<'a> Output<'a> {
@@ -40,7 +41,16 @@ impl<'a> Output<'a> {
         limit: Nanos,
     ) -> Self {
         let types = types.get(&collector.names);
-        Self { collector, types, filters, events: options.events, floor, limit, words: 0 }
+        Self {
+            collector,
+            types,
+            filters,
+            events: options.events,
+            floor,
+            limit,
+            words: 0,
+            heap: Vec::new(),
+        }
     }
 
     /// `event` is a single one.

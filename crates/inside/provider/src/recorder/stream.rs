@@ -101,6 +101,11 @@ impl Stream {
         }
     }
 
+    /// As of the last [`Self::prepare`].
+    pub fn thread(&self) -> ThreadId {
+        self.thread
+    }
+
     pub fn has_open_calls(&self) -> bool {
         self.depth > 0
     }

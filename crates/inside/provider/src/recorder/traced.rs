@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 use stackloom_model::{Loss, Nanos};
 
 use super::drops::DropCounts;
+use super::heap::HeapStream;
 use super::output::Output;
 use super::stream::{ProcessState, Stream};
 use crate::clock::Scale;
@@ -35,6 +36,8 @@ pub struct Traced {
     open: Vec<OpenChunk>,
     /// By the id that each thread has for itself.
     streams: FxHashMap<u32, Stream>,
+    /// In their place, for a heap sampler, whose threads write one stream.
+    heap: Option<HeapStream>,
     /// The process could change a chunk while it is being decoded.
     copy: Vec<u64>,
     checked_at: Nanos,
@@ -66,6 +69,7 @@ impl Traced {
         memory: Arc<os::Memory>,
         slot: usize,
         stacks: Events,
+        heap: Option<HeapStream>,
     ) -> Option<Self> {
         // A recorder that was killed has left its gate open.
         memory.set_gate(slot, Events::NONE);
@@ -83,6 +87,7 @@ impl Traced {
             ring,
             open: Vec::new(),
             streams: FxHashMap::default(),
+            heap,
             copy: Vec::new(),
             checked_at: 0,
             died_by: None,
@@ -122,7 +127,8 @@ impl Traced {
                     self.unmapped += 1;
                     continue;
                 };
-                let (tid, base) = (chunk.tid.load(Relaxed), chunk.base.load(Relaxed));
+                let tid = if self.heap.is_some() { 0 } else { chunk.tid.load(Relaxed) };
+                let base = chunk.base.load(Relaxed);
                 let fresh = chunk.fresh.load(Relaxed) != 0;
                 self.open.push(OpenChunk { index, tid, base, fresh, read: 0, state: 0 });
             }
@@ -167,24 +173,29 @@ impl Traced {
             if self.streams.len() >= 2 * CHUNKS && !self.streams.contains_key(&open.tid) {
                 self.streams.drain().for_each(|(_, mut stream)| stream.end(output));
             }
-            let stream = self.streams.entry(open.tid);
-            let stream = stream.or_insert_with(|| Stream::new(&self.process, open.tid));
-            stream.prepare(&self.process, output);
-            if std::mem::take(&mut open.fresh) {
-                stream.resume_after_gap(output);
-            }
             let Some(chunk) = self.ring.chunk(&self.memory, open.index) else { return false };
             let words = &chunk.words[open.read..open.used()];
             self.copy.clear();
             self.copy.extend(words.iter().map(|word| word.load(Relaxed)));
-            open.read += stream.decode(&self.copy, open.base, scale, &mut self.process, output);
+            open.read += if let Some(heap) = &mut self.heap {
+                heap.decode(&self.copy, open.base, scale, &mut self.process, output)
+            } else {
+                let stream = self.streams.entry(open.tid);
+                let stream = stream.or_insert_with(|| Stream::new(&self.process, open.tid));
+                stream.prepare(&self.process, output);
+                if std::mem::take(&mut open.fresh) {
+                    stream.resume_after_gap(output);
+                }
+                stream.decode(&self.copy, open.base, scale, &mut self.process, output)
+            };
             if open.read < open.used() {
                 unfinished.push(open.tid);
                 return true;
             }
-            if open.state & Chunk::THREAD_ENDED != 0 {
+            if open.state & Chunk::THREAD_ENDED != 0
+                && let Some(mut stream) = self.streams.remove(&open.tid)
+            {
                 stream.end(output);
-                self.streams.remove(&open.tid);
             }
             if is_closed {
                 control.unread[open.index / 64].fetch_and(!(1 << (open.index % 64)), Release);
@@ -198,10 +209,15 @@ impl Traced {
             output.collector.lose(Loss::BuffersLost, count, output.floor, output.limit);
         }
         self.drops.report(drops, scale, &mut self.process, output);
+        let what = super::what_is_sent(self.heap.is_some());
         if self.memory.out_of_memory.load(Relaxed) != 0 {
+            let note = format!("its later {what} are missing, because it ran out of memory");
+            self.process.note(&note, output);
+        }
+        if self.memory.is_stuck.load(Relaxed) != 0 {
             let note =
-                "its later marks, calls and frames are missing, because it ran out of memory";
-            self.process.note(note, output);
+                format!("its later {what} are missing, because a thread stopped in a sample");
+            self.process.note(&note, output);
         }
         self.died_by.is_some_and(|time| time <= output.limit)
     }
@@ -216,6 +232,9 @@ impl Traced {
 
     /// Ends the open calls now, and with `threads_too` the threads.
     pub fn end_calls(&mut self, output: &mut Output, threads_too: bool) {
+        if let Some(heap) = self.heap.as_mut().filter(|_| threads_too) {
+            heap.end(&self.process, output);
+        }
         for stream in self.streams.values_mut() {
             stream.prepare(&self.process, output);
             stream.last = stream.last.max(output.limit);

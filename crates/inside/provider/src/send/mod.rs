@@ -12,6 +12,8 @@
 //!
 //! Any thread may send, also after a fork, but no signal handler.
 
+#[cfg(target_os = "linux")]
+pub mod heap;
 mod writer;
 
 use std::borrow::Cow;
@@ -138,6 +140,11 @@ impl Listeners {
     #[inline]
     pub fn and(self, other: Self) -> Self {
         Self(self.0 & other.0)
+    }
+
+    #[cfg(target_os = "linux")]
+    fn has_slot(self, slot: usize) -> bool {
+        self.0 >> (8 * slot) & 0x80 != 0
     }
 
     #[inline]

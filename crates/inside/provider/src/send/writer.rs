@@ -180,7 +180,12 @@ impl Writer {
             tag::CALL | tag::FUNCTION => {
                 u64::from(wanted.any_of(Events::PUSH)) + u64::from(wanted.any_of(Events::POP))
             }
-            tag::RETURN | tag::FRAME | tag::TASK | tag::FILTER | tag::PRESENT_NEWS => 0,
+            tag::RETURN
+            | tag::FRAME
+            | tag::TASK
+            | tag::FILTER
+            | tag::PRESENT_NEWS
+            | tag::HEAP_AGAIN => 0,
             _ => 1,
         }
     }

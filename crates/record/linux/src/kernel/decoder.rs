@@ -5,6 +5,7 @@ use stackloom_model::{Collector, Event, Kind, Loss, Nanos, PerGeneration, StackI
 use super::activity::{Cause, Preemption};
 use super::blocked_files::BlockedFiles;
 use super::family::Family;
+use super::faults;
 use super::presents::{self, Presents};
 use super::probes::{Probe, ProbeKind};
 use super::records::{Body, CopiedStack, Head, Record, SocketBody};
@@ -264,6 +265,13 @@ impl Decoder {
             &ProbeKind::Timer { period } => {
                 *event_type = self.family.types.id(SystemEvent::SampledProfile, &mut out.names);
                 event.kind = Kind::Sample { duration: period, period, task, step, gil };
+            }
+            ProbeKind::Faults => {
+                if event_type.is_none() {
+                    *event_type = out.names.event_type(faults::event_type());
+                }
+                (event.kind, event.stack) =
+                    (faults::kind(head.detail), faults::user_part(stack, &out.names));
             }
             ProbeKind::Counter { counter, .. } => {
                 event.payload = out.tagged(|fields| fields.unsigned("count", counter.period))

@@ -10,6 +10,7 @@ mod cpu_buffers;
 mod decoder;
 mod drivers;
 mod family;
+mod faults;
 mod handlers;
 mod interpreter_watcher;
 mod ledgers;
@@ -135,6 +136,9 @@ impl KernelCapture {
         }
         hooks.extend(options.requests.then_some("on_socket_transfer"));
         hooks.extend((options.economy == Economy::Light).then_some("on_resume"));
+        if options.faults {
+            hooks.extend(["on_fault", "on_page"]);
+        }
         program.prepare(&hooks);
         program
             .follow_processes([options.processes, options.threads].contains(&Some(Stacks::With)))?;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use perf_event_open_sys::bindings as sys;
-use stackloom_model::{EventType, Layout, Nanos, Placement};
+use stackloom_model::{EventType, FAULTS_PROVIDER, Layout, Nanos, Placement};
 
 use super::perf::{PerfEvent, errno_of, online_cpus};
 use super::program::Program;
@@ -36,6 +36,8 @@ pub enum ProbeKind {
         id: u16,
         event_type: Arc<EventType>,
     },
+    /// Notes each page fault, for the hook that samples the pages which they allocate.
+    Faults,
     /// Gives the stack for the image load that follows.
     MapCall {
         id: u16,
@@ -73,6 +75,9 @@ pub fn plan(options: &Options) -> Result<Vec<Probe>> {
             ProbeKind::Counter { counter: counter.clone(), event_type },
             counter.stacks,
         ));
+    }
+    if options.faults {
+        probes.push(probe(FAULTS_PROVIDER, ProbeKind::Faults, Stacks::With));
     }
     if options.tracepoints.is_empty() && options.modules != Some(Stacks::With) {
         return Ok(probes);
@@ -137,6 +142,11 @@ impl Probe {
                 *period,
             ),
             ProbeKind::Counter { counter, .. } => counter.attributes(),
+            ProbeKind::Faults => {
+                program.follow_pages()?;
+                let config = sys::PERF_COUNT_SW_PAGE_FAULTS.into();
+                PerfEvent::attributes(sys::PERF_TYPE_SOFTWARE, config, 1)
+            }
             ProbeKind::Tracepoint { id, .. } | ProbeKind::MapCall { id } => {
                 if attached.everywhere.is_none() {
                     let attributes =
@@ -148,10 +158,11 @@ impl Probe {
                 return Ok(());
             }
         };
+        let hook = if let ProbeKind::Faults = self.kind { "on_fault" } else { "on_sample" };
         let mut open = |cpu| {
             let event = PerfEvent::open(attributes, cpu)?;
             sideband.listen_to(&event, cpu)?;
-            let link = program.attach("on_sample", &event, cookie)?;
+            let link = program.attach(hook, &event, cookie)?;
             event.set_enabled(true)?;
             Ok((link, event))
         };

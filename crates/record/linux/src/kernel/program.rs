@@ -244,6 +244,10 @@ impl Program {
         Ok(())
     }
 
+    pub fn follow_pages(&mut self) -> Result<()> {
+        self.hook("on_page", "mm_page_alloc")
+    }
+
     pub fn follow_cpus(&mut self) -> Result<()> {
         unless_absent(self.hook("on_hotplug", "cpuhp_exit"))
     }

@@ -3,8 +3,9 @@
 use anyhow::{Result, bail, ensure};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::unistd::{getegid, geteuid, gethostname, setfsgid, setfsuid};
+use stackloom_allocations::HeapCapture;
 use stackloom_linux::{KernelCapture, cgroup_processes, start_portable};
-use stackloom_model::{Capture, CaptureKind, Header};
+use stackloom_model::{Capture, CaptureKind, FAULTS_PROVIDER, HEAP_PROVIDER, Header};
 use stackloom_provider::FRAMES_PROVIDER;
 use stackloom_wprp::{Collector, Economy, Plan, Provider};
 
@@ -73,7 +74,11 @@ pub fn start_captures(capture: CaptureKind, options: &RecordOptions) -> Result<C
     let plan = &options.profiles.plan;
     let Compiled { mut system, python, mut providers, mut elements, refusals } =
         plan::compile(plan, capture, options.rate);
-    check_plan(&refusals, &elements, !providers.is_empty() || options.frames)?;
+    check_plan(
+        &refusals,
+        &elements,
+        !providers.is_empty() || options.frames || options.wants_heap(),
+    )?;
     system.economy = match options.profiles.economy {
         Economy::Off => stackloom_linux::Economy::Off,
         Economy::InStorms => stackloom_linux::Economy::InStorms,
@@ -89,13 +94,27 @@ pub fn start_captures(capture: CaptureKind, options: &RecordOptions) -> Result<C
             detail: "unless the program was launched with --frames; add --sudo to attach".into(),
         });
     }
+    system.faults = options.wants_heap() && capture == CaptureKind::Kernel;
+    providers.extend(system.faults.then(|| FAULTS_PROVIDER.into()));
     let first = start_system(capture, &options.targets(), options.cgroup.as_ref(), &system)?;
     let in_process = start_in_process(&python, options)?;
     providers.extend(options.frames.then(|| FRAMES_PROVIDER.into()));
     let started = Started { capture, fallback: None, elements };
     let mut captures = Captures::new(first, in_process, providers, started);
     captures.unwanted_stack = plan::unwanted_stack(plan);
+    if options.wants_heap() {
+        add_heap(&mut captures, options, options.token.clone())?;
+    }
     Ok(captures)
+}
+
+fn add_heap(captures: &mut Captures, options: &RecordOptions, token: Option<String>) -> Result<()> {
+    let targets = options.targets().iter().filter_map(|target| target.pid()).collect();
+    let group = options.cgroup.clone().map(|cgroup| std::sync::Arc::new(cgroup) as _);
+    let whose = stackloom_provider::Options { targets, token, group, ..Default::default() };
+    captures.all.push(Box::new(HeapCapture::start(whose)?));
+    captures.providers.insert(HEAP_PROVIDER.into(), true);
+    Ok(())
 }
 
 fn start_system(
@@ -119,8 +138,11 @@ fn start_system(
     })
 }
 
-/// Adds a keyword or tracepoints that the profiles lack. False if `name` is neither.
+/// Adds the heap, a keyword or tracepoints that the profiles lack. False if `name` is none of them.
 pub fn add_provider(captures: &mut Captures, name: &str, options: &RecordOptions) -> Result<bool> {
+    if name.eq_ignore_ascii_case(HEAP_PROVIDER) {
+        return add_heap(captures, options, None).map(|()| true);
+    }
     let keyword = stackloom_wprp::system_keyword(name);
     let Some(name) = keyword.or(name.contains(':').then_some(name)) else { return Ok(false) };
     // With those that are there already first, no tracepoint is recorded twice.

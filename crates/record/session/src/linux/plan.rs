@@ -64,6 +64,7 @@ pub fn nothing(rate: u32, buffer_ceiling: u64) -> Options {
         counters: Vec::new(),
         presents: false,
         requests: false,
+        faults: false,
         buffer_ceiling,
     }
 }
@@ -105,7 +106,8 @@ pub fn compile(plan: &Plan, capture: CaptureKind, rate: u32) -> Compiled {
         compiler.account("provider", name, outcome, provider.strict);
     }
     for collector in plan.collectors.iter().filter(|c| c.kind == CollectorKind::Heap) {
-        compiler.account("heap collector", &collector.name, unavailable(NO_EQUIVALENT), false);
+        let difference = "allocations are sampled, as by --heap, in all the target's processes";
+        compiler.account("heap collector", &collector.name, Ok(difference.into()), false);
     }
     compiler.out
 }

@@ -3,16 +3,19 @@
 use std::ffi::OsString;
 
 use anyhow::{Result, ensure};
-use stackloom_provider::{Events, PYTHON_GUID, PYTHON_PROVIDER as PYTHON, Recorder as InProcess};
+use stackloom_provider::{
+    Events, PYTHON_GUID, PYTHON_PROVIDER as PYTHON, Preloads, Recorder as InProcess,
+};
 use stackloom_wprp::{EventDescriptor, Plan, Provider};
 
 use super::RecordOptions;
 
 /// The variables that a launched command needs for these options.
 pub fn launch_environment(options: &mut RecordOptions) -> Result<Vec<(OsString, OsString)>> {
+    let preloads = Preloads { frames: options.frames, heap: options.wants_heap() };
     let token = options.token.insert(stackloom_provider::new_token());
     let calls = options.instrument.then_some(&options.calls);
-    stackloom_provider::launch_environment(token, calls, options.frames)
+    stackloom_provider::launch_environment(token, calls, preloads)
 }
 
 pub fn start_in_process(python: &[Provider], options: &RecordOptions) -> Result<Option<InProcess>> {

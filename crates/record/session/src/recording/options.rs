@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use stackloom_model::CaptureKind;
 use stackloom_provider::Instrument;
-use stackloom_wprp::{Economy, Selection};
+use stackloom_wprp::{CollectorKind, Economy, Selection};
 
 use super::Rule;
 use crate::platform;
@@ -86,6 +86,9 @@ pub struct RecordOptions {
     /// Which calls a launched command traces, with `instrument`.
     pub calls: Instrument,
     pub frames: bool,
+    /// Samples allocations and, with the kernel capture, page faults. So does a profile's heap
+    /// collector.
+    pub heap: bool,
     /// What to call source files that have no telling path, such as a notebook's cells, by that path.
     pub file_names: HashMap<String, String>,
     /// Set by [`crate::launch_environment`].
@@ -117,9 +120,16 @@ impl RecordOptions {
             instrument: false,
             calls: Instrument::default(),
             frames: false,
+            heap: false,
             file_names: HashMap::new(),
             token: None,
         }
+    }
+
+    pub(crate) fn wants_heap(&self) -> bool {
+        let mut collectors = self.profiles.plan.collectors.iter();
+        let is_planned = collectors.any(|collector| collector.kind == CollectorKind::Heap);
+        cfg!(target_os = "linux") && (self.heap || is_planned)
     }
 
     /// Those of the targets. The whole system has none.

@@ -21,6 +21,7 @@ pub struct Refusal {
 /// Call it on the thread that will poll.
 pub fn start(options: &RecordOptions) -> Result<(Captures, Header)> {
     ensure!(options.rate > 0, "the sampling rate must be at least 1");
+    ensure!(!options.heap || options.wants_heap(), "only Linux has --heap");
     let machine = Machine::prepare(options)?;
     let watches: Vec<_> = options.pids().map(ProcessWatch::new).collect::<Result<_>>()?;
     let mut captures = match options.capture {

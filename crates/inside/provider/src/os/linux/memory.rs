@@ -11,7 +11,7 @@ use std::os::fd::{AsRawFd, FromRawFd, RawFd};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::Path;
 use std::ptr::{self, NonNull};
-use std::sync::atomic::Ordering::Acquire;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use nix::errno::Errno;
 use nix::fcntl::{FallocateFlags, fallocate};
@@ -19,6 +19,7 @@ use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::resource::{Resource, getrlimit};
 use nix::sys::statfs::{TMPFS_MAGIC, fstatfs};
 
+use crate::process::SENDS_HEAP;
 use crate::shared::{FILE_BYTES, Header, MAGIC, Part, RING_BYTES, SLOTS, segment_offset};
 use crate::view::View;
 
@@ -42,8 +43,7 @@ impl Memory {
             return Err(Errno::EFBIG.into());
         }
         let first = memfd_create(NAME, MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING)?;
-        // A clone is never 0, 1 or 2, which a program without them would write to.
-        let file = File::from(first.try_clone()?);
+        let file = out_of_the_way(&File::from(first))?;
         file.set_len(FILE_BYTES as u64)?;
         control(
             &file,
@@ -160,8 +160,20 @@ impl Memory {
     }
 }
 
+/// A copy is never 0, 1 or 2, which a program without them would write to. The heap sampler is in
+/// programs that have not asked for it, so it also leaves them the numbers that they may count on.
+fn out_of_the_way(file: &File) -> io::Result<File> {
+    const HIGH: u64 = 1000;
+    let lowest = HIGH.min(getrlimit(Resource::RLIMIT_NOFILE)?.0 / 4 * 3).max(3) as i32;
+    match SENDS_HEAP.load(Relaxed).then(|| control(file, libc::F_DUPFD_CLOEXEC, lowest)) {
+        // SAFETY: the descriptor is new.
+        Some(Ok(copy)) => Ok(unsafe { File::from_raw_fd(copy) }),
+        _ => file.try_clone(),
+    }
+}
+
 fn control(file: &File, command: i32, argument: i32) -> io::Result<i32> {
-    // SAFETY: the sealing commands take an integer.
+    // SAFETY: these commands take an integer.
     Ok(Errno::result(unsafe { libc::fcntl(file.as_raw_fd(), command, argument) })?)
 }
 
