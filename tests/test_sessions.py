@@ -337,6 +337,7 @@ def test_a_snapshot_has_the_request_that_began_before_its_ring(spawn, capture):
     assert trigger["time_ns"] < 1e9 <= trigger["duration_ns"]
     why = run_json("why", snapshot, "--mark", "request")
     assert why["duration_ns"] == trigger["time_ns"]
+    assert run_json("why", snapshot)["trigger"] == trigger["rule"]
     assert any(frame.startswith("handle ") for frame in why["parts"][0]["stack"])
     assert "/slow" in [event["fields"].get("path") for event in events(snapshot)]
     assert "mark:request>200ms" in run("info", snapshot).stdout

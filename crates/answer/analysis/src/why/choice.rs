@@ -36,10 +36,11 @@ enum Choice<'a> {
 
 impl<'a> Choice<'a> {
     fn of(trace: &'a Trace, filter: &Filter) -> Self {
+        let is_unfiltered = Filter { may_be_sampled: false, ..filter.clone() }.selects_all();
         match (&trace.header.trigger, &filter.tids[..]) {
             _ if filter.mark.is_some() => Self::LongestRange,
             (_, &[tid]) => Self::Thread(tid),
-            (Some(trigger), _) if filter.selects_all() => Self::Trigger(trigger),
+            (Some(trigger), _) if is_unfiltered => Self::Trigger(trigger),
             _ => Self::LongestRange,
         }
     }
