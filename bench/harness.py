@@ -119,37 +119,39 @@ class Ratio(float):
 
     low: float
     high: float
+    # With fewer than six rounds the interval is their whole range, and less sure than 95%.
+    is_sure: bool
 
-    def __new__(cls, value: float, low: float, high: float) -> Ratio:
+    def __new__(cls, value: float, low: float, high: float, is_sure: bool) -> Ratio:
         ratio = super().__new__(cls, value)
         ratio.low, ratio.high = min(low, high), max(low, high)
+        ratio.is_sure = is_sure
         return ratio
 
     def __format__(self, spec: str) -> str:
         return f"{float(self):{spec}} [{self.low:{spec}}, {self.high:{spec}}]"
 
     def percent_more(self) -> Ratio:
-        return Ratio(100 * self - 100, 100 * self.low - 100, 100 * self.high - 100)
+        return Ratio(100 * self - 100, 100 * self.low - 100, 100 * self.high - 100, self.is_sure)
 
     def percent_less(self) -> Ratio:
-        return Ratio(100 - 100 * self, 100 - 100 * self.low, 100 - 100 * self.high)
+        return Ratio(100 - 100 * self, 100 - 100 * self.low, 100 - 100 * self.high, self.is_sure)
 
     def is_at_most(self, limit: float) -> bool | None:
-        """None if the limit lies within the interval."""
-        return None if self.low <= limit < self.high else self.high <= limit
+        """None if the rounds do not tell."""
+        return None if not self.is_sure or self.low <= limit < self.high else self.high <= limit
 
 
 def paired_ratio(numerators: Sequence[float], denominators: Sequence[float]) -> Ratio:
     """Hodges and Lehmann's estimate, with the interval of Wilcoxon's signed-rank test.
 
-    It is almost as sharp as a mean, but a few disturbed rounds do not move it. With fewer than six
-    rounds the interval is their whole range, and less sure than 95%.
+    It is almost as sharp as a mean, but a few disturbed rounds do not move it.
     """
     ratios = [a / b for a, b in zip(numerators, denominators)]
     means = sorted((a + b) / 2 for a, b in itertools.combinations_with_replacement(ratios, 2))
     deviation = math.sqrt(len(means) * (2 * len(ratios) + 1) / 12)
     outside = max(0, math.floor(len(means) / 2 - 1.96 * deviation - 0.5))
-    return Ratio(statistics.median(means), means[outside], means[-1 - outside])
+    return Ratio(statistics.median(means), means[outside], means[-1 - outside], len(ratios) >= 6)
 
 
 @functools.cache

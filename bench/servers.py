@@ -32,7 +32,7 @@ from harness import ROOT, STACKLOOM, Ratio, paired_ratio, percent_row, row, run
 PROGRAMS = ROOT / "bench" / "programs"
 WINDOW = 0.3
 # By then a recorder has read its symbols, and seen that there is a storm.
-SETTLING = 0.35
+SETTLING = 0.45
 NOBODY = 65534
 
 KERNEL = ["--capture=kernel"]
@@ -300,7 +300,7 @@ def opentelemetry(plan: Plan) -> None:
 
 
 # Each with its seconds.
-PARTS = {gunicorn: 220, uvicorn: 100, outsiders: 30, opentelemetry: 35}
+PARTS = {gunicorn: 230, uvicorn: 100, outsiders: 30, opentelemetry: 35}
 
 
 def main() -> None:
