@@ -39,6 +39,8 @@ pub struct Machine {
     pub has_ended: bool,
     /// The wait that it is in came without its stack, for lack of budget.
     pub rationed: bool,
+    /// How many short waits the stack of that wait stands for.
+    pub weight: u32,
     /// A wait for the GIL that timed out, and is likely to go on.
     pub retrying: Option<Wait>,
     pub early_wake: Option<Wake>,
@@ -134,7 +136,7 @@ impl Machine {
         {
             wake.apply(&mut wait);
         }
-        (self.now, self.rationed) = (Now::Waiting(wait), rationed);
+        (self.now, self.rationed, self.weight) = (Now::Waiting(wait), rationed, weight);
     }
 
     pub fn switch_in(
@@ -397,7 +399,7 @@ impl Machine {
             emit(interval);
         }
         if let Interval::Waiting(wait @ Wait { evidence: Evidence::Exact, .. }) = interval {
-            self.recent_stacks.remember(wait);
+            self.recent_stacks.remember(wait, self.weight);
         }
     }
 }

@@ -4,8 +4,8 @@
 //! length. The capture picks those by chance, so each stack gets its share of the waits; matching
 //! the length keeps the time of slow waits from going to the stack of quick ones.
 //!
-//! Of summed waits no single length is known. They borrow from the thread's latest brief waits in
-//! turn, from each for a time that follows its length.
+//! Of summed waits no single length is known. They borrow from the brief waits that were lately
+//! drawn by chance, from each in proportion to the time that it stands for.
 
 use std::collections::VecDeque;
 
@@ -18,6 +18,7 @@ const LONG_WAIT: Nanos = 20_000_000;
 /// No wait of this length is summed.
 const NEVER_SUMMED: Nanos = 5_000_000;
 const MOST_LENDERS: usize = 32;
+const LENDER_LIFE: Nanos = 200_000_000;
 /// Its multiples, taken modulo 2³², are spread evenly.
 const GOLDEN_STEP: u32 = 0x9E37_79B9;
 
@@ -26,8 +27,8 @@ pub struct RecentStacks {
     /// The reason and the length class of each wait, apart so that they are quick to search.
     keys: Vec<(WaitReason, u8)>,
     waits: Vec<Wait>,
-    /// The latest brief waits, once the thread has had some summed.
-    lenders: Option<VecDeque<Wait>>,
+    /// Each with the time that it stands for. They are kept once the thread has had waits summed.
+    lenders: Option<VecDeque<(Wait, Nanos)>>,
     /// Where in their time the last loan fell, as a fraction of 2³².
     position: u32,
 }
@@ -39,17 +40,20 @@ fn length_class(wait: &Wait) -> u8 {
 }
 
 impl RecentStacks {
+    /// The wait was drawn from `weight` short ones.
     #[inline]
-    pub fn remember(&mut self, wait: &Wait) {
+    pub fn remember(&mut self, wait: &Wait, weight: u32) {
         if wait.stack.is_none() || wait.duration() >= LONG_WAIT {
             return;
         }
-        if let Some(lenders) = self.lenders.as_mut().filter(|_| wait.duration() < NEVER_SUMMED) {
+        if let Some(lenders) = &mut self.lenders
+            && weight > 1
+            && wait.duration() < NEVER_SUMMED
+        {
             if lenders.len() == MOST_LENDERS {
-                let oldest_like = lenders.iter().position(|old| old.reason == wait.reason);
-                lenders.remove(oldest_like.unwrap_or(0));
+                lenders.pop_front();
             }
-            lenders.push_back(*wait);
+            lenders.push_back((*wait, wait.duration() * Nanos::from(weight)));
         }
         let class = length_class(wait);
         match self.same(wait.reason, class) {
@@ -78,18 +82,25 @@ impl RecentStacks {
         nearest
     }
 
+    /// Without a lender, it borrows from the latest wait of about its mean length.
     pub fn lend_to_sum(&mut self, sum: &mut Wait) {
-        let earlier = self.waits.iter().filter(|wait| wait.duration() < NEVER_SUMMED);
-        let lenders =
-            self.lenders.get_or_insert_with(|| earlier.take(MOST_LENDERS).copied().collect());
-        let alike = || lenders.iter().filter(|like| like.reason == sum.reason);
+        let mean = Wait { end: sum.start + sum.duration() / sum.count(), ..*sum };
+        let like = self.nearest(sum.reason, length_class(&mean)).map(|like| &self.waits[like]);
+        let lenders = self.lenders.get_or_insert_default();
+        while lenders
+            .pop_front_if(|(old, _)| old.end.saturating_add(LENDER_LIFE) < sum.start)
+            .is_some()
+        {}
+        let alike = || lenders.iter().filter(|(like, _)| like.reason == sum.reason);
         self.position = self.position.wrapping_add(GOLDEN_STEP);
-        let drawn = (alike().map(Wait::duration).sum::<Nanos>() * u64::from(self.position)) >> 32;
+        let all: Nanos = alike().map(|&(_, time)| time).sum();
+        let drawn = ((u128::from(all) * u128::from(self.position)) >> 32) as Nanos;
         let mut passed = 0;
-        let lender = alike().find(|like| {
-            passed += like.duration();
+        let lender = alike().find(|&&(_, time)| {
+            passed += time;
             passed > drawn
         });
+        let lender = lender.map(|(wait, _)| wait).or(like.filter(|like| like.reason == sum.reason));
         if let Some(&Wait { stack, woken_by, waker, waker_stack, .. }) = lender {
             *sum = Wait { stack, woken_by, waker, waker_stack, ..*sum };
         }
