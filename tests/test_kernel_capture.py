@@ -55,8 +55,9 @@ def test_every_switch_is_kept_in_a_storm():
     assert truth["switches"] <= switches <= truth["switches"] + 2000
 
 
-def test_long_waits_keep_both_stacks_in_a_storm():
-    record("""
+@pytest.mark.parametrize("flags", [[], ["--profile=Default"]], ids=["summed", "single"])
+def test_long_waits_keep_both_stacks_in_a_storm(flags):
+    source = """
         import os, threading, time
         there, back = os.pipe(), os.pipe()
         if os.fork() == 0:
@@ -81,8 +82,9 @@ def test_long_waits_keep_both_stacks_in_a_storm():
         threading.Thread(target=deliver, name="courier").start()
         receive()
         os.kill(stormer, 9)
-    """)
-    assert any(event["name"] == "Waiting" for event in support.events())
+    """
+    record(source, *flags)
+    assert not flags or any(event["name"] == "Waiting" for event in support.events())
     waits = waits_in("receive")
     assert sum(wait["count"] for wait in waits) == 8
     for wait in waits:

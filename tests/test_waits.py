@@ -237,7 +237,8 @@ def test_rationed_stacks_keep_counts_exact(flags):
     waits = view("waits")["waits"]
     assert sum(row["count"] for row in waits) == pytest.approx(truth["switches"], rel=0.01)
     named = under(waits, "ping") + under(waits, "pong")
-    assert sum(row["count"] for row in named) >= 0.97 * truth["switches"]
+    # Summed waits borrow from fewer stacks.
+    assert sum(row["count"] for row in named) >= (0.97 if flags else 0.85) * truth["switches"]
 
 
 def leaves(parts):

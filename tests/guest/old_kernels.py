@@ -191,3 +191,22 @@ def test_the_rings_fit_the_locked_memory_that_is_allowed(allowance_kb, fits):
         result = with_documented_capabilities(*record, preexec_fn=no_memlock)
     assert (result.returncode == 0) == fits, result.stderr
     assert ("perf_event_mlock_kb" in result.stderr) != fits
+
+
+@needs_kernel_capture
+def test_a_wait_that_proves_long_gets_its_stack_from_a_kprobe():
+    source = """
+import time
+def nap():
+    time.sleep(0.012)
+for _ in range(60):
+    time.sleep(0.0005)
+    nap()
+"""
+    flags = ["--capture=kernel", "--profile=Default.Light", "--rate=10"]
+    said = support.run("record", *flags, "--", PYTHON, "-S", "-c", source).stderr
+    assert "may lack its stack" not in said and "not named" not in said
+    waits = support.run_json("report", "--view", "waits")["waits"]
+    naps = [row for row in waits if row["reason"] == "sleep" and "nap (" in str(row["stack"])]
+    assert sum(row["count"] for row in naps if row["woken_by"] == "timer") >= 55
+    assert any(event["name"] == "BriefWaits" for event in support.events())

@@ -72,7 +72,7 @@ INLINE struct ledger_record *open_ledger(u64 task, struct thread *thread) {
     if (ledger) {
         ledger->head = head_at(0, thread, LEDGER, sizeof *ledger);
         ledger->kernel_tid = thread->kernel_tid;
-        ledger->gil = ledger->gil_size = 0;
+        ledger->gil = ledger->gil_size = ledger->known_reasons = 0;
     }
     return ledger;
 }
@@ -165,9 +165,17 @@ INLINE enum reason reason_of(struct task_struct *task, struct ledger_record *led
 
 // The current thread begins a wait that was not drawn for a stack. Says whether the ledger keeps it.
 INLINE int keep_wait(struct ledger_record *ledger, struct task_struct *task, enum leaving leaving, u64 now) {
-    if (now - ledger->told_at >= LONGEST_UNTOLD || ledger->kernel_tid != task->pid)
+    // The turn to be sent is saved for a block, which may last and would then have to be read.
+    int is_due = leaving != RUNNABLE && now - ledger->told_at >= LONGEST_UNTOLD;
+    if (is_due || ledger->kernel_tid != task->pid)
         return 0;
-    ledger->reason = reason_of(task, ledger, leaving);
+    u32 reason = reason_of(task, ledger, leaving);
+    // The first wait of each reason is sent too, so that no sum is left without a stack.
+    if (!(ledger->known_reasons & 1 << reason)) {
+        ledger->known_reasons |= 1 << reason;
+        return 0;
+    }
+    ledger->reason = reason;
     ledger->cpu = get_smp_processor_id();
     PUBLISH(ledger->left_at, now);
     return 1;

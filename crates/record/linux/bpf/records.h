@@ -78,7 +78,9 @@ struct ledger_record {
     u16 cpu;
     u32 kernel_tid;
     u64 gil;
-    u32 gil_size;
+    u16 gil_size;
+    // A bit for each reason that it has waited for.
+    u16 known_reasons;
     struct sum sums[REASONS];
 };
 

@@ -27,6 +27,11 @@ pub struct Observer {
 }
 
 impl Observer {
+    /// One that looks for suspended tasks sparingly.
+    pub fn light() -> Self {
+        Self { tasks: TaskSampler::light(), ..Self::default() }
+    }
+
     /// Python's name for the thread whose `PyThreadState` lies at `thread_state`.
     pub fn thread_name(
         &mut self,

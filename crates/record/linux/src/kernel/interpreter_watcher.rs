@@ -22,6 +22,7 @@ use super::targets::Targets;
 
 /// The notices are of the whole machine, so this bounds what its other processes cost us.
 const PAUSE: Duration = Duration::from_millis(1);
+const LIGHT_PAUSE: Duration = Duration::from_millis(5);
 const LONGEST_EXEC: Nanos = 10_000_000_000;
 
 /// Dropping it ends the thread.
@@ -38,7 +39,12 @@ struct Starting {
 }
 
 impl InterpreterWatcher {
-    pub fn start(sideband: &Sideband, mut targets: Targets, files: Files) -> Result<Self> {
+    pub fn start(
+        sideband: &Sideband,
+        mut targets: Targets,
+        files: Files,
+        is_light: bool,
+    ) -> Result<Self> {
         let mut notices = sideband.reader();
         let (stop, mut stopped) = UnixStream::pair()?;
         stopped.set_nonblocking(true)?;
@@ -48,7 +54,7 @@ impl InterpreterWatcher {
             let mut starting = FxHashMap::default();
             while stopped.read(&mut [0]).is_err() {
                 look(&mut notices, &mut starting, &mut targets, &files);
-                std::thread::sleep(PAUSE);
+                std::thread::sleep(if is_light { LIGHT_PAUSE } else { PAUSE });
                 waiter.wait(if starting.is_empty() { u16::MAX } else { 0 });
             }
         };

@@ -40,6 +40,7 @@ use aya::maps::{Array, MapData, RingBuf};
 use stackloom_model::{Capture, Collector, Loss, Nanos};
 
 use crate::cgroup::Members;
+use crate::observer::Observer;
 use crate::{Economy, Options, Stacks, SystemEvent, Target, now, procfs};
 use clock::LATENESS;
 use counts::Counts;
@@ -65,6 +66,8 @@ const MAX_RECORDS: usize = 32_768;
 /// Polls are this frequent while the decoder asks for it, or while waits come without a stack.
 const ATTENTIVE: Nanos = 10_000_000;
 const ATTENTIVE_IF_LIGHT: Nanos = 25_000_000;
+/// Sums need only a few stacks to borrow, so in a storm this many times fewer are drawn.
+const STORM_STACK_DIVISOR: u32 = 4;
 /// Under `Default.Light`, at most one brief wait in this many is drawn for its stacks,
 const LIGHT_STACK_INTERVAL: u32 = 64;
 /// and past the budget this many times fewer than otherwise.
@@ -135,7 +138,8 @@ impl KernelCapture {
             hooks.extend(["on_switch", "on_waking"]);
         }
         hooks.extend(options.requests.then_some("on_socket_transfer"));
-        hooks.extend((options.economy == Economy::Light).then_some("on_resume"));
+        let is_light = options.economy == Economy::Light;
+        hooks.extend(is_light.then_some("on_resume"));
         if options.faults {
             hooks.extend(["on_fault", "on_page"]);
         }
@@ -147,8 +151,10 @@ impl KernelCapture {
         program.follow_cpus()?;
         let sideband = Sideband::open()?;
         let notices = sideband.reader();
-        let watcher = InterpreterWatcher::start(&sideband, shared_targets, family.files.clone())?;
-        let stacks = StackNamer::new(maps.symbols, maps.sent_code);
+        let watcher =
+            InterpreterWatcher::start(&sideband, shared_targets, family.files.clone(), is_light)?;
+        let observer = if is_light { Observer::light() } else { Observer::default() };
+        let stacks = StackNamer::new(observer, maps.symbols, maps.sent_code);
         let waiter = Waiter::new()?;
         waiter.add(maps.ring.as_fd())?;
         let mut capture = Self {
@@ -267,17 +273,20 @@ impl KernelCapture {
             self.notes.push(format!("requests and outbound calls are not recorded: {error:#}"));
         }
         self.attach_probes()?;
-        self.economise(if self.asked.economy == Economy::Light { 1 } else { self.stack_interval });
+        self.economise();
         self.write_control()
     }
 
-    /// Settles how much the hooks leave out, given the interval of stacks that the budget asks for.
-    /// Says whether that has changed.
-    fn economise(&mut self, interval: u32) -> bool {
+    /// Settles how much the hooks leave out, and says whether that has changed.
+    fn economise(&mut self) -> bool {
         let Decoder { options, scheduling, summing, .. } = &mut self.decoder;
+        let interval = scheduling.budget.interval();
         let (sums, interval) = match options.economy {
             Economy::Off => (false, interval),
-            Economy::InStorms => (scheduling.budget.is_storm() && interval > 1, interval),
+            Economy::InStorms if scheduling.budget.is_storm() && interval > 1 => {
+                (true, interval.saturating_mul(STORM_STACK_DIVISOR))
+            }
+            Economy::InStorms => (false, interval),
             Economy::Light => (true, interval.saturating_mul(LIGHT_STACK_DIVISOR)),
         };
         let sums = sums && options.switches.is_some();
@@ -481,8 +490,8 @@ impl Capture for KernelCapture {
             let event_type = family.types.id(SystemEvent::SampledTask, &mut out.names);
             stacks.observer.sample_tasks(&mut family.resolver, out, event_type, now());
         }
-        let interval = scheduling.budget.update(reached);
-        if self.economise(interval) {
+        scheduling.budget.update(reached);
+        if self.economise() {
             self.write_control()?;
         }
         self.account_for_losses(now(), out)?;

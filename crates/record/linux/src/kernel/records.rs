@@ -30,7 +30,7 @@ shared_with_bpf! {
     pub struct Sum { count: u32, blocked: u32, runnable: u32 }
     pub struct LedgerBody {
         left_at: u64, woken_at: u64, since: u64, told_at: u64, is_told: u8, reason: u8, cpu: u16,
-        kernel_tid: u32, gil: u64, gil_size: u32, sums: [Sum; 11],
+        kernel_tid: u32, gil: u64, gil_size: u16, known_reasons: u16, sums: [Sum; 11],
     }
     pub struct SocketBody {
         inode: u64, descriptor: u32, size: u32, call: u16, copied: u16, family: u16, port: u16,

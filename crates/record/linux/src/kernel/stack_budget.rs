@@ -32,8 +32,7 @@ impl StackBudget {
         self.storm_debt > STORM_BURST
     }
 
-    /// One short wait in this many should get its stacks from now on.
-    pub fn update(&mut self, now: Nanos) -> u32 {
+    pub fn update(&mut self, now: Nanos) {
         let seconds = now.saturating_sub(self.updated).max(1) as f64 / 1e9;
         let demand = std::mem::take(&mut self.demand) as f64;
         self.updated = now;
@@ -41,6 +40,10 @@ impl StackBudget {
         self.storm_debt =
             (self.storm_debt + demand - STORM * seconds).clamp(0.0, 1.5 * STORM_BURST);
         self.rate += (demand / seconds - self.rate) * (seconds / 0.02).min(1.0);
+    }
+
+    /// One short wait in this many should get its stacks.
+    pub fn interval(&self) -> u32 {
         if self.debt <= BURST { 1 } else { ((self.rate / PAST_BUDGET) as u32).next_power_of_two() }
     }
 }
@@ -52,7 +55,8 @@ mod tests {
     fn intervals(budget: &mut StackBudget, per_second: u64, seconds: u64) -> Vec<u32> {
         let tick = |_| {
             budget.demand = per_second / 100;
-            budget.update(budget.updated + 10_000_000)
+            budget.update(budget.updated + 10_000_000);
+            budget.interval()
         };
         (0..seconds * 100).map(tick).collect()
     }

@@ -43,9 +43,13 @@ pub struct StackNamer {
 }
 
 impl StackNamer {
-    pub fn new(symbols: KernelSymbols, sent_code: Array<MapData, [u64; 4]>) -> Self {
+    pub fn new(
+        observer: Observer,
+        symbols: KernelSymbols,
+        sent_code: Array<MapData, [u64; 4]>,
+    ) -> Self {
         Self {
-            observer: Observer::default(),
+            observer,
             symbols,
             sent_code,
             kernel_frames: PerGeneration::default(),

@@ -31,10 +31,11 @@ pub fn needs_privileged(options: &RecordOptions) -> bool {
 }
 
 pub fn monitor(options: &RecordOptions) -> Option<Box<dyn Monitor>> {
-    Some(Box::new(ProcMonitor::new(&match &options.cgroup {
+    let targets = match &options.cgroup {
         Some(cgroup) => cgroup_processes(&cgroup.folder).into_iter().map(Target::Running).collect(),
         None => options.targets(),
-    })))
+    };
+    Some(Box::new(ProcMonitor::new(&targets, options.profiles.economy)))
 }
 
 /// What `capture` can record of `plan` on this machine, element by element.

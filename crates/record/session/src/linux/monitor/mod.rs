@@ -10,6 +10,7 @@ use std::collections::BTreeMap;
 use nix::time::ClockId;
 use stackloom_linux::now;
 use stackloom_model::*;
+use stackloom_wprp::Economy;
 
 use self::cgroups::Membership;
 pub use self::cgroups::{Cgroups, cgroup_listings};
@@ -20,16 +21,22 @@ use crate::recording::{Monitor, Wanted};
 
 /// An idle recording polls every 50 ms, so this makes ten readings a second.
 const SHORTEST_PERIOD: Nanos = 75_000_000;
-/// With many busy processes the readings become rarer, to stay within this part of a CPU.
-const CPU_SHARE_DIVISOR: u64 = 100;
-const LONGEST_PERIOD: Nanos = 2_000_000_000;
+const USUAL_PACE: Pace = Pace { cpu_share_divisor: 100, longest_period: 2_000_000_000 };
+const LIGHT_PACE: Pace = Pace { cpu_share_divisor: 1000, longest_period: 10_000_000_000 };
 const LIMITS_PERIOD: Nanos = 1_000_000_000;
 /// The capture can tell of a process's end this long after the process is gone, and a large victim
 /// of the OOM killer can take this long to end.
 const LONGEST_ENDING: Nanos = 5_000_000_000;
 const SIGKILL: u8 = libc::SIGKILL as u8;
 
+/// With many busy processes the readings become rarer, to stay within a part of a CPU.
+struct Pace {
+    cpu_share_divisor: u64,
+    longest_period: Nanos,
+}
+
 pub struct ProcMonitor {
+    pace: Pace,
     processes: BTreeMap<u32, Process>,
     cgroups: Cgroups,
     wanted: Wanted,
@@ -67,7 +74,7 @@ impl BriefChildren {
 }
 
 impl ProcMonitor {
-    pub fn new(targets: &[Target]) -> Self {
+    pub fn new(targets: &[Target], economy: Economy) -> Self {
         let cgroups = Cgroups::mounted();
         let time = now();
         let mut processes = BTreeMap::new();
@@ -79,6 +86,7 @@ impl ProcMonitor {
         }
         let oom_kills = readings::machine_oom_kills().unwrap_or(0);
         Self {
+            pace: if economy == Economy::Light { LIGHT_PACE } else { USUAL_PACE },
             processes,
             cgroups,
             wanted: Wanted::default(),
@@ -300,8 +308,9 @@ impl Monitor for ProcMonitor {
             self.earlier_oom_kills = readings::machine_oom_kills().unwrap_or(0);
         }
         let cost = own_cpu().saturating_sub(cpu_before);
+        let Pace { cpu_share_divisor, longest_period } = self.pace;
         self.next_reading =
-            time + (cost * CPU_SHARE_DIVISOR).clamp(SHORTEST_PERIOD, LONGEST_PERIOD);
+            time + (cost * cpu_share_divisor).clamp(SHORTEST_PERIOD, longest_period);
     }
 
     fn finish(&mut self, out: &mut Collector) {
