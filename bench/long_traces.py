@@ -28,9 +28,10 @@ def beside_full(what: str, seconds: float, full: float) -> None:
 
 
 def index(trace: Path, events: int) -> None:
-    full = run([STACKLOOM, "report", trace, "--json"], keep_output=True)
+    full = run([STACKLOOM, "report", trace])
     memory("`report`", full, events)
-    middle = json.loads(full.stdout)["duration_ns"] / 2e9
+    info = run([STACKLOOM, "info", trace, "--json"], keep_output=True)
+    middle = json.loads(info.stdout)["duration_ns"] / 2e9
     for what, arguments in [
         ("`why`, on the slowest request", ["why"]),
         ("`report` of one second", ["report", "--from", middle, "--to", middle + 1]),

@@ -11,6 +11,7 @@ use stackloom_analysis::{SourceFiles, Weight};
 use crate::answers::{Question, RangeOrder, Selected, SpanAddress};
 use crate::index::Index;
 use crate::lanes::LaneKind;
+use crate::page::SavedPage;
 use crate::tracks::TrackId;
 
 /// Pixels in all lanes together, which bound how far the timeline can be zoomed with more to see.
@@ -25,13 +26,11 @@ const WHOLE_DETAIL: usize = 8000;
 const PART_DETAIL: usize = 500;
 
 /// Pairs of a question and its answer, as JSON.
-#[derive(Default)]
-struct Answers(Vec<String>);
+struct Answers<'a>(SavedPage<'a>);
 
-impl Answers {
+impl Answers<'_> {
     fn add(&mut self, question: &Question, answer: &impl Serialize) -> Result<()> {
-        self.0.push(serde_json::to_string(&(question, answer))?);
-        Ok(())
+        Ok(self.0.add(&serde_json::to_string(&(question, answer))?)?)
     }
 
     /// Both flame graphs of a selection, and the details of each function that they list.
@@ -56,10 +55,10 @@ impl Answers {
 pub fn write_saved_page(out: &mut dyn Write, mut index: Index) -> Result<()> {
     index.catch_up();
     let (questions, selections) = likely_questions(&index);
-    let mut answers = Answers::default();
+    let mut answers = Answers(SavedPage::new(out)?);
     for question in questions {
         if let Ok(answer) = index.answer(&question, &SourceFiles::Within(Vec::new()), PART_DETAIL) {
-            answers.0.push(format!("[{},{answer}]", serde_json::to_string(&question)?));
+            answers.0.add(&format!("[{},{answer}]", serde_json::to_string(&question)?))?;
         }
     }
     for selected in selections {
@@ -70,7 +69,7 @@ pub fn write_saved_page(out: &mut dyn Write, mut index: Index) -> Result<()> {
             answers.add_selection(&index, &Selected { weight, ..selected.clone() }, detail)?;
         }
     }
-    Ok(out.write_all(crate::page::page(&format!("[{}]", answers.0.join(","))).as_bytes())?)
+    Ok(answers.0.finish()?)
 }
 
 fn likely_questions(index: &Index) -> (Vec<Question>, Vec<Selected>) {

@@ -108,7 +108,7 @@ impl Server {
             _ if is_ticket || rest.is_empty() => {
                 refusal(303, "").with_header(header("Location", &format!("/{}/", self.token)))
             }
-            (Method::Get | Method::Head, "/") => reply(200, "text/html", crate::page::page("[]")),
+            (Method::Get | Method::Head, "/") => reply(200, "text/html", crate::page::served()),
             (Method::Post, "/ask") => match self.answer(request, index) {
                 Ok(answer) => reply(200, "application/json", answer),
                 Err(error) => refusal(400, error),

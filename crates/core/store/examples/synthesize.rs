@@ -116,7 +116,7 @@ impl Program {
         let mark = |phase| Kind::Mark { name, phase, range, task: TaskId::NONE };
         self.push(1..2, StackId::NONE, mark(Phase::Begin));
         for _ in 0..if is_middle { 2000 } else { self.random.u32(10..28) } {
-            let stack = self.stacks[self.stacks.len() - 1 - self.random.usize(..40)];
+            let stack = self.stacks[self.stacks.len() - 1 - self.random.usize(..12)];
             self.switch(stack);
         }
         self.push(1..2, StackId::NONE, mark(Phase::End));

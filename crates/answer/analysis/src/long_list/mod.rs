@@ -19,7 +19,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use spilled::Spilled;
 
-const HEAP_BUDGET_BYTES: usize = 48 << 20;
+const HEAP_BUDGET_BYTES: usize = 32 << 20;
 /// A shorter list is not worth a mapping of its own, and is not counted.
 const LEAST_COUNTED_BYTES: usize = 64 << 10;
 

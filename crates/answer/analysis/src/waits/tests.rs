@@ -187,8 +187,10 @@ fn of_very_many_stacks_the_heavy_keep_their_rows_and_the_total_is_kept() {
         let start = SECOND + number * 1000;
         script.wait((start, start + 100), main, Network, &format!("light{number}@app.py"), IDLE);
     }
+    script.wait((80 * SECOND, 80 * SECOND + 9000), main, Pipe, "late@app.py", IDLE);
     let waits = script.run(WaitsAnalysis::default());
     assert!(waits.joined && waits.waits.len() < LIGHT as usize / 2);
-    assert_eq!(waits.waits.iter().map(|wait| wait.count).sum::<u64>(), LIGHT + 1);
-    assert_eq!(&*waits.longest[0].location.function, "heavy");
+    assert_eq!(waits.waits.iter().map(|wait| wait.count).sum::<u64>(), LIGHT + 2);
+    let longest: Vec<_> = waits.longest.iter().map(|wait| &*wait.location.function).collect();
+    assert_eq!(longest, ["late", "heavy"]);
 }

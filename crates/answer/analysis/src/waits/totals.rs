@@ -42,6 +42,8 @@ pub(super) struct Sums {
     pub long: Vec<Single>,
     long_kept: usize,
     most_tallies: usize,
+    least_total: Nanos,
+    without_tally: Nanos,
     pub has_joined: bool,
 }
 
@@ -136,7 +138,7 @@ impl Sums {
             return;
         }
         if self.tallies.get_index(*hint).is_none_or(|(last, _)| last != key) {
-            *hint = self.place_of(key);
+            *hint = self.place_of(*key, tally.time.total);
         }
         let index = *hint;
         let longest =
@@ -153,11 +155,24 @@ impl Sums {
         }
     }
 
-    fn place_of(&mut self, key: &Key) -> usize {
+    fn place_of(&mut self, mut key: Key, time: Nanos) -> usize {
+        // Once tallies have been joined, a new one is begun only after each `least_total` of time
+        // that has none. A heavy one so comes soon, and the light ones do not crowd in again.
+        while self.has_joined && key != key.coarser() {
+            if let Some(index) = self.tallies.get_index_of(&key) {
+                return index;
+            }
+            self.without_tally = self.without_tally.saturating_add(time);
+            if self.without_tally >= self.least_total || time >= LONG_WAIT {
+                self.without_tally = 0;
+                break;
+            }
+            key = key.coarser();
+        }
         if self.tallies.len() >= self.most_tallies.max(MOST_TALLIES) {
             self.join_lightest();
         }
-        let entry = self.tallies.entry(*key);
+        let entry = self.tallies.entry(key);
         let index = entry.index();
         entry.or_default();
         index
@@ -184,6 +199,7 @@ impl Sums {
         self.long
             .retain_mut(|single| places[single.tally].map(|place| single.tally = place).is_some());
         self.has_joined = true;
+        self.least_total = least_total;
         // With more threads than that there is nothing left to join.
         self.most_tallies = joined.len() + MOST_TALLIES / 4;
         self.tallies = joined;

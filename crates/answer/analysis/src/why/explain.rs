@@ -18,6 +18,8 @@ use crate::names::Names;
 use crate::states::{Evidence, EvidenceTimes, Wait};
 use crate::{LongList, OrderedMap, PathId, Shares};
 
+/// Finding the request of a moment is slow, so of very many spans only this many are looked at.
+const MOST_PROBES: Nanos = 200;
 const LONGEST_CHAIN: usize = 16;
 /// A part shorter than this share of the whole is not followed further.
 const NEGLIGIBLE_SHARE: Nanos = 1000;
@@ -65,7 +67,7 @@ fn slot<K: Hash + Eq, V: Default>(map: &mut OrderedMap<K, V>, key: K) -> &mut V 
     }
 }
 
-fn spans_of(pieces: &Pieces) -> impl Iterator<Item = Span> {
+fn spans_of(pieces: &Pieces) -> impl Iterator<Item = Span> + Clone {
     pieces.iter().map(|piece| piece.1)
 }
 
@@ -207,15 +209,19 @@ impl<'a> Explainer<'a> {
     fn request_during(
         &self,
         log: &ThreadLog,
-        spans: impl Iterator<Item = Span>,
+        spans: impl Iterator<Item = Span> + Clone,
     ) -> Option<StringId> {
         if self.chain.len() == 1 || log.requests.is_empty() {
             return None;
         }
         let mut times = OrderedMap::<_, Nanos>::default();
+        let (step, mut passed) = (length(spans.clone()) / MOST_PROBES, 0);
         for (start, end) in spans {
-            *slot(&mut times, log.request_at(self.names.tables, start.midpoint(end))) +=
-                end - start;
+            passed += end - start;
+            if passed >= step {
+                let request = log.request_at(self.names.tables, start.midpoint(end));
+                *slot(&mut times, request) += std::mem::take(&mut passed);
+            }
         }
         let whole: Nanos = times.values().sum();
         times.into_iter().find(|&(_, nanos)| nanos > whole / 2)?.0
