@@ -20,11 +20,15 @@ SAMPLY = shutil.which("samply") or Path.home() / ".cache/stackloom/samply/bin/sa
 RECORD = ["perf", "record", "-q", "--no-buildid-cache", "--no-bpf-event", "-e", "cpu-clock"]
 PERF_REPORT = ["perf", "report", "--stdio", "--no-children", "-i"]
 PATIENCE_SECONDS = 20
-ROUNDS = 3
+# perf takes seconds for a script, so those get fewer rounds.
+ROUNDS, SCRIPT_ROUNDS = 5, 2
 
 
 def compare(what: str, ours: Sequence[object], theirs: Sequence[object], target: float) -> None:
-    runs = interleaved({"ours": partial(run, ours), "theirs": partial(run, theirs)}, ROUNDS)
+    rounds = SCRIPT_ROUNDS if "script" in theirs else ROUNDS
+    # The first run may fill a cache of symbols.
+    run(ours)
+    runs = interleaved({"ours": partial(run, ours), "theirs": partial(run, theirs)}, rounds)
     seconds = {name: [one.seconds for one in each] for name, each in runs.items()}
     ratio = paired_ratio(seconds["theirs"], seconds["ours"])
     figure = f"{ratio:.1f}x: {describe(runs['ours'])} against {describe(runs['theirs'])}"
