@@ -25,6 +25,16 @@ const LEAST_COUNTED_BYTES: usize = 64 << 10;
 
 static HEAP_BYTES: AtomicUsize = AtomicUsize::new(0);
 
+/// Call this at each turn of a loop that looks at items far apart.
+#[inline]
+pub fn note_leap(turn: usize) {
+    const TURNS_BETWEEN_LOOKS: usize = 128;
+    if turn % TURNS_BETWEEN_LOOKS == TURNS_BETWEEN_LOOKS - 1 {
+        #[cfg(target_os = "linux")]
+        trimming::trim_if_due();
+    }
+}
+
 /// Derefs to a slice.
 pub struct LongList<T: Copy>(Storage<T>);
 

@@ -18,36 +18,54 @@ const PERIOD: libc::timespec = {
     period
 };
 
-/// The length of each region, by its address.
-fn regions() -> MutexGuard<'static, BTreeMap<usize, usize>> {
-    static REGIONS: Mutex<BTreeMap<usize, usize>> = Mutex::new(BTreeMap::new());
-    REGIONS.lock().unwrap_or_else(PoisonError::into_inner)
+struct Watched {
+    /// The length of each, by its address.
+    regions: BTreeMap<usize, usize>,
+    statm: Option<File>,
+    /// What is mapped apart from the lists, such as the program itself.
+    other_bytes: usize,
+}
+
+fn watched() -> MutexGuard<'static, Watched> {
+    static WATCHED: Mutex<Watched> =
+        Mutex::new(Watched { regions: BTreeMap::new(), statm: None, other_bytes: 0 });
+    WATCHED.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// The region must hold nothing but shared mappings, until it is forgotten.
 pub(super) fn watch(address: usize, len: usize) {
-    regions().insert(address, len);
+    watched().regions.insert(address, len);
 }
 
 pub(super) fn forget(address: usize) {
-    regions().remove(&address);
+    watched().regions.remove(&address);
 }
 
 /// Trims for as long as `owner` lives. If it cannot, the kernel still does.
 pub fn start(owner: Weak<impl Send + Sync + 'static>) {
+    watched().statm = File::open("/proc/self/statm").ok();
     let _ = std::thread::Builder::new().name("trimming".into()).spawn(move || {
-        let statm = File::open("/proc/self/statm").ok()?;
-        let mut least = mapped_bytes(&statm)?;
         while owner.strong_count() > 0 && sleep() {
-            let mapped = mapped_bytes(&statm)?;
-            least = least.min(mapped);
-            if mapped > least + MOST_MAPPED_BYTES {
-                trim();
-                least = mapped_bytes(&statm)?.min(least + MOST_MAPPED_BYTES);
-            }
+            trim_if_due();
         }
-        Some(())
     });
+}
+
+/// For a loop that leaps through a list, and so maps it faster than the thread can trim it.
+pub fn trim_if_due() {
+    let Watched { regions, statm, other_bytes } = &mut *watched();
+    let statm = statm.as_ref().filter(|_| !regions.is_empty());
+    let Some(mapped) = statm.and_then(mapped_bytes) else { return };
+    *other_bytes = mapped.min(*other_bytes);
+    let most = *other_bytes + MOST_MAPPED_BYTES;
+    if mapped <= most {
+        return;
+    }
+    for (&address, &len) in regions.iter() {
+        // SAFETY: a shared mapping keeps its contents, and the lock keeps the region mapped.
+        unsafe { libc::madvise(address as *mut libc::c_void, len, libc::MADV_DONTNEED) };
+    }
+    *other_bytes = statm.and_then(mapped_bytes).unwrap_or(0).min(most);
 }
 
 fn sleep() -> bool {
@@ -55,13 +73,6 @@ fn sleep() -> bool {
     // SAFETY: it only reads `PERIOD`.
     let error = unsafe { libc::clock_nanosleep(clock, 0, &PERIOD, std::ptr::null_mut()) };
     error == 0 || error == libc::EINTR
-}
-
-fn trim() {
-    for (&address, &len) in regions().iter() {
-        // SAFETY: a shared mapping keeps its contents, and the lock keeps the region mapped.
-        unsafe { libc::madvise(address as *mut libc::c_void, len, libc::MADV_DONTNEED) };
-    }
 }
 
 /// The resident part of all the files that the process maps.

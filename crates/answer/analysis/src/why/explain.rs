@@ -14,6 +14,7 @@ use super::node::Node;
 use super::result::{Activity, Await, Why};
 use super::spans::{Span, length, skip};
 use super::timeline::{ThreadLog, Timeline};
+use crate::long_list::note_leap;
 use crate::names::Names;
 use crate::states::{Evidence, EvidenceTimes, Wait};
 use crate::{LongList, OrderedMap, PathId, Shares};
@@ -73,7 +74,10 @@ fn spans_of(pieces: &Pieces) -> impl Iterator<Item = Span> + Clone {
 
 /// How many waits the pieces are of. The tries of a polled wait are one.
 fn count(log: &ThreadLog, pieces: &Pieces) -> u64 {
-    let waits = pieces.chunk_by(|a, b| a.0 == b.0).map(|pieces| &log.waits[pieces[0].0 as usize]);
+    let waits = pieces.chunk_by(|a, b| a.0 == b.0).enumerate().map(|(turn, pieces)| {
+        note_leap(turn);
+        &log.waits[pieces[0].0 as usize]
+    });
     waits.filter(|wait| !wait.is_retried).map(Wait::count).sum::<u64>().max(1)
 }
 
@@ -231,7 +235,8 @@ impl<'a> Explainer<'a> {
         let mut sorted = Sorted::default();
         let (mut known, mut next_wait) = (&*log.known, 0);
         let born = log.birth.map_or(0, |birth| birth.0);
-        for &(from, to) in spans {
+        for (turn, &(from, to)) in spans.iter().enumerate() {
+            note_leap(turn);
             if from < born {
                 sorted.unborn.push((from, to.min(born)));
             }
@@ -333,7 +338,8 @@ impl<'a> Explainer<'a> {
         let mut stacks = OrderedMap::<StackId, Nanos>::default();
         let mut passed = OrderedMap::<u16, usize>::default();
         let mut ahead = OrderedMap::<ThreadId, LongList<Span>>::default();
-        for &(index, span) in pieces {
+        for (turn, &(index, span)) in pieces.iter().enumerate() {
+            note_leap(turn);
             let wait = &log.waits[index as usize];
             *slot(&mut stacks, wait.stack) += span.1 - span.0;
             let has_rivals = nanos >= self.negligible && throttled_to_millicpus.is_none();
