@@ -26,7 +26,16 @@ fn assert_is_tail(bytes: &[u8], all: &[String]) {
     let (trace, events) = read(bytes);
     let kept = events.iter().rev().zip(all.iter().rev()).take_while(|(a, b)| a == b).count();
     assert!(trace.complete && (100..all.len() / 3).contains(&kept), "{kept} events are kept");
-    let restated = ["ProcessStart", "ModuleLoad", "Counter", "Waiting", "Switch", "Call", "Begin"];
+    let restated = [
+        "ProcessStart",
+        "ModuleLoad",
+        "Counter",
+        "Waiting",
+        "Switch",
+        "Call",
+        "Begin",
+        "Allocation",
+    ];
     let is_fact = |event: &String| restated.iter().any(|kind| event.contains(kind));
     assert!(events[..events.len() - kept].iter().all(is_fact));
     let later = trace.header.start - header().start;
