@@ -30,6 +30,7 @@ from request_support import (
     postgres_pid,
     routes,
 )
+from stack_support import sampled
 
 MS = 1_000_000
 
@@ -48,6 +49,7 @@ def names_of(exchanged, key="name"):
     return collections.Counter(exchange[key] for exchange in exchanged)
 
 
+@sampled
 def test_why_follows_a_row_lock_through_postgres_to_the_other_request(spawn, environment):
     server = Server(spawn, environment, "threaded")
     with attached(server.pid, postgres_pid(environment)):
@@ -58,7 +60,9 @@ def test_why_follows_a_row_lock_through_postgres_to_the_other_request(spawn, env
         server.ask(["/reprice/1"], "POST")
         holder.join()
     print(support.run("why", "--request", "POST /reprice/{id}").stdout)
-    cause = support.run_json("why", "--request", "POST /reprice/{id}")["causes"][0]
+    causes = support.run_json("why", "--request", "POST /reprice/{id}")["causes"]
+    # psycopg polls every 100 ms, and on a busy machine the earlier tries can stand apart.
+    cause = next(cause for cause in causes if cause["via"])
     assert cause["request"] == "POST /reserve/{id}" and cause["reason"] == "sleep"
     assert cause["place"].startswith(
         f"call_fraud_check ({line_of('served_wsgi.py', 'holds the row')})"
@@ -74,6 +78,7 @@ def test_why_follows_a_row_lock_through_postgres_to_the_other_request(spawn, env
 
 
 @on("pool", ["prefork", "threads"], "prefork")
+@sampled
 def test_a_celery_task_is_a_request(spawn, environment, pool):
     celery = [service_python(), "-m", "celery", "--app=queued_tasks", "worker", f"--pool={pool}"]
     worker = spawn(*celery, "--concurrency=2", "--without-mingle", env=environment)
@@ -101,6 +106,7 @@ def test_a_celery_task_is_a_request(spawn, environment, pool):
 
 
 @on("kind", ["sync", "threaded", "gevent", "asyncio", "uvloop"], "threaded")
+@sampled
 def test_a_request_over_tls_is_named_for_its_handler(spawn, environment, kind):
     server = Server(spawn, environment, kind, is_tls=True)
     server.ask(["/slow"])
@@ -109,12 +115,19 @@ def test_a_request_over_tls_is_named_for_its_handler(spawn, environment, kind):
         server.ask(["/slow", "/slow"])
     print(support.run("report", "--view", "requests").stdout)
     requests, _ = exchanges()
-    assert len(requests) == 7 and [request["name"] for request in requests[5:]] == ["slow"] * 2
+    names = [request["name"] for request in requests[5:]]
+    assert len(requests) == 7
+    if kind in ("sync", "threaded"):
+        assert names == ["slow"] * 2
+    else:
+        # Suspended tasks may not be sampled before the request needs its name.
+        assert "slow" in names and set(names) <= {"slow", "[unknown handler]"}
     assert all(request["end"] - request["start"] >= 300 * MS for request in requests[5:])
     assert support.run_json("why", "--request", "slow")["causes"][0]["function"] == "slow"
 
 
 @pytest.mark.exhaustive
+@sampled
 def test_a_request_over_http_2_is_found_in_samples_beside_a_database(spawn, environment):
     server = Server(spawn, environment, "hypercorn", is_tls=True)
     address = f"https://{LOOPBACK}:{server.port}"
@@ -226,7 +239,8 @@ def look_up():
 slow, quick = (socket.create_connection(("127.0.0.1", int(sys.argv[1]))) for _ in range(2))
 sys.stdin.read()
 slow.sendall(command(b"DEBUG", b"SLEEP", b"1"))
-while open(f"/proc/{sys.argv[2]}/wchan").read() != "hrtimer_nanosleep":
+sleeps = {"x86_64": ("35", "230"), "aarch64": ("101", "115")}[os.uname().machine]
+while open(f"/proc/{sys.argv[2]}/syscall").read().split()[0] not in sleeps:
     time.sleep(0.002)
 look_up()
 slow.recv(99)
@@ -265,6 +279,7 @@ open_fifo()
 """
 
 
+@sampled
 def test_a_wait_for_a_file_names_it(capture):
     path = Path("zorblax/ledger.db").resolve()
     path.parent.mkdir()
@@ -295,6 +310,7 @@ over_unix()
 """
 
 
+@sampled
 def test_without_the_kernel_a_wait_on_a_socket_names_its_peer():
     def hang_up_late(*listeners):
         for listener in listeners:

@@ -82,7 +82,7 @@ def test_a_request_is_found_at_both_ends():
         client.recv(99)
     """
     support.run("record", "--capture", "kernel", *SLOW_RATE, "--", PYTHON, "-c", program)
-    found = [event for event in support.events() if event["provider"] == "Requests"]
+    found = [event for event in support.events() if event["name"] in ("Request", "Outbound")]
     assert [event["name"] for event in found] == ["Request", "Request", "Outbound"]
     assert found[0]["fields"]["name"] == "GET /orders/{id}" and found[2]["fields"]["status"] == 204
 
@@ -90,17 +90,20 @@ def test_a_request_is_found_at_both_ends():
 @needs_kernel_capture
 def test_a_job_of_celery_and_a_file_are_named():
     program = """if True:
-        import fcntl, os, pickle, threading, time
+        import fcntl, glob, os, pickle, threading, time
         def fast_trace_task(): pass
         reader, writer = os.pipe()
         time.sleep(15)  # For the hooks on pipes, which wait for a celery worker.
-        os.write(writer, pickle.dumps((2, (7, None, fast_trace_task, ("shop.count", 1), {}))))
+        os.write(writer, pickle.dumps((2, (7, None, fast_trace_task, ("shop.count", 1, 2, 3), {}))))
         os.read(reader, 999)
         held = open("ledger.db", "w")
         fcntl.flock(held, fcntl.LOCK_EX)
         threading.Timer(1, held.close).start()
         fcntl.flock(open("ledger.db"), fcntl.LOCK_EX)
         os.write(writer, pickle.dumps((1, (7, None))))
+        # This kernel lets its functions be hooked, by programs of the type BPF_PROG_TYPE_TRACING.
+        recorders = [open(path).read() for path in glob.glob(f"/proc/{os.getppid()}/fdinfo/*")]
+        assert any("prog_type:\\t26\\n" in facts for facts in recorders)
     """
     support.run("record", "--capture", "kernel", *SLOW_RATE, "--", PYTHON, "-c", program)
     why = support.run_json("why")

@@ -62,11 +62,15 @@ def reserve(number):
 
 def call_fraud_check():
     Path("locked").touch()
-    time.sleep(1)  # holds the row
+    while not Path("contended").exists():
+        time.sleep(0.005)
+    time.sleep(0.95)  # holds the row
 
 
 @application.post("/reprice/<int:number>")
 def reprice(number):
     with psycopg.connect(dbname="postgres") as database:
+        if Path("locked").exists():
+            Path("contended").touch()
         database.execute("UPDATE items SET price = price + %s WHERE id = %s", [1, number])
     return "ok"
