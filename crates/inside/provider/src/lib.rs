@@ -40,8 +40,8 @@ pub use installation::Installation;
 pub use launch::{Instrument, Preloads, launch_environment, new_token};
 pub use record::PresentNews;
 #[cfg(target_os = "linux")]
-#[doc(hidden)]
-#[cfg(target_os = "linux")]
 pub use recorder::Group;
+#[cfg(target_os = "linux")]
+#[doc(hidden)]
 pub use recorder::simulation;
 pub use recorder::{HeapNews, Options, Recorder};
