@@ -8,8 +8,8 @@ use crate::clock::SECOND;
 pub struct Options {
     /// Samples a second, for each running thread.
     pub rate: u32,
-    /// While threads compete for CPUs, the sampler of Linux takes no more than one part in this many
-    /// of them all.
+    /// While threads are short of CPUs, the sampler of Linux takes no more than one part in this
+    /// many of them all.
     pub contended_share: u64,
     pub samples: bool,
     pub sample_stacks: bool,

@@ -18,6 +18,10 @@ const IDLE_AFTER: Nanos = 100 * MILLISECOND;
 pub const LONG_QUEUEING: Nanos = 250 * MICROSECOND;
 /// For this long after such a wait, the thread is taken to compete for CPUs.
 const CONTENTION_LIFE: Nanos = 500 * MILLISECOND;
+/// About how much of a thread's time as a ready one decides whether it is short of CPUs.
+const RECENT_READINESS: Nanos = 400 * MILLISECOND;
+/// Less queueing than this can come from a few stalls on an idle machine.
+const LEAST_SHORTAGE: Nanos = 20 * MILLISECOND;
 /// About how many turns on a CPU the usual wait for one is the mean of.
 const RECENT_TURNS: u64 = 8;
 /// By how many periods the samples may be ahead of the scheduler's total, or behind it. Without
@@ -53,6 +57,8 @@ pub struct Account {
     owed_running: i64,
     owed_runnable: i64,
     contended_until: Nanos,
+    recently_running: Nanos,
+    recently_runnable: Nanos,
     /// How long it has lately waited for each turn on a CPU.
     pub usual_queueing: Nanos,
     /// The CPU time that the last sample stands for so far, if there has been one.
@@ -70,6 +76,8 @@ impl Account {
             owed_running: 0,
             owed_runnable: 0,
             contended_until: 0,
+            recently_running: 0,
+            recently_runnable: 0,
             usual_queueing: 0,
             sampled: None,
             wait: None,
@@ -93,7 +101,18 @@ impl Account {
         if growth.runnable > LONG_QUEUEING {
             self.contended_until = self.counted_to + growth.runnable + CONTENTION_LIFE;
         }
+        self.recently_running += growth.running;
+        self.recently_runnable += growth.runnable;
+        while self.recently_running + self.recently_runnable > RECENT_READINESS {
+            self.recently_running /= 2;
+            self.recently_runnable /= 2;
+        }
         growth
+    }
+
+    /// Whether it queues so much that the sampler's own CPU time is likely taken from the program.
+    pub fn is_short_of_cpus(&self) -> bool {
+        self.recently_runnable > LEAST_SHORTAGE.max(self.recently_running / 4)
     }
 
     pub fn is_contended(&self) -> bool {
@@ -248,6 +267,25 @@ impl Account {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_lasting_queueing_is_a_shortage_of_cpus() {
+        let mut schedule = Schedule::default();
+        let mut account = Account::new(1, 1, 0, schedule);
+        let mut is_short_after = |turns: u64, running: Nanos, runnable: Nanos| {
+            for _ in 0..turns {
+                schedule.running += running * MILLISECOND;
+                schedule.runnable += runnable * MILLISECOND;
+                schedule.turns += 1;
+                account.update(schedule);
+            }
+            account.is_short_of_cpus()
+        };
+        assert!(!is_short_after(1, 1, 5), "one stall");
+        assert!(!is_short_after(100, 10, 1), "queueing behind the sampler");
+        assert!(is_short_after(200, 1, 1));
+        assert!(!is_short_after(100, 10, 0), "the load has gone");
+    }
 
     /// The thread runs for 3 ms in every 30, and no look falls into any of its turns but the first.
     #[test]

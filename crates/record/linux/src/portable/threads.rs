@@ -55,6 +55,7 @@ pub struct LinuxThreads {
     ticks: usize,
     idle_threads: usize,
     is_contended: bool,
+    is_short_of_cpus: bool,
     /// Every thread has been counted up to here.
     horizon: Nanos,
     ready: Vec<(u32, Readiness)>,
@@ -99,6 +100,7 @@ impl LinuxThreads {
             ticks: 0,
             idle_threads: 0,
             is_contended: false,
+            is_short_of_cpus: false,
             horizon: out.time,
             ready: Vec::new(),
             ended: Vec::new(),
@@ -221,11 +223,13 @@ impl Threads for LinuxThreads {
         self.horizon = out.time;
         self.idle_threads = 0;
         self.is_contended = false;
+        self.is_short_of_cpus = false;
         for (index, thread) in self.threads.values_mut().enumerate() {
             let is_idle = thread.account.is_idle();
             self.horizon = self.horizon.min(thread.account.counted_to);
             self.idle_threads += usize::from(is_idle);
             self.is_contended |= !is_idle && thread.account.is_contended();
+            self.is_short_of_cpus |= !is_idle && thread.account.is_short_of_cpus();
             if (!is_idle || index.wrapping_add(self.ticks).is_multiple_of(stride))
                 && let Some(process) = self.processes.get_mut(&thread.pid)
             {
@@ -270,7 +274,8 @@ impl Threads for LinuxThreads {
             let used = total - std::mem::replace(&mut self.cpu_time, total);
             let of_all_cpus =
                 used * self.tools.options.contended_share / (self.cpus * OWN_CPU.one_part_in);
-            self.budget.spend(if self.is_contended { used.max(of_all_cpus) } else { used }, now());
+            let cost = if self.is_short_of_cpus { used.max(of_all_cpus) } else { used };
+            self.budget.spend(cost, now());
         }
         self.budget.open_at()
     }
