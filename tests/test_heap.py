@@ -111,9 +111,20 @@ def test_live_bytes_are_those_that_the_program_holds(python):
 
 @pytest.mark.exhaustive
 @sampled
-@pytest.mark.parametrize("flags", ["-Xutf8", "-Xdev", "-Xtracemalloc"])
+@pytest.mark.parametrize("flags", ["-Xutf8", "-Xdev"])
 def test_every_interpreter_and_allocator(python, flags):
     check_hoard(json.loads(record(python, flags, HOARD, 0.75).stdout))
+
+
+@pytest.mark.exhaustive
+@sampled
+def test_tracemalloc_beside_it(python):
+    truth = json.loads(record(python, "-Xtracemalloc", HOARD, 0.5).stdout)
+    live, leaked = by_function("live", "--pid", truth["pid"]), truth["leaked"]
+    assert live["keep_table"] == pytest.approx(truth["keep_table"], rel=0.02)
+    assert live["leak_buffer"] == pytest.approx(leaked["leak_buffer"], rel=0.15)
+    # For each string of 105 or 113 bytes, tracemalloc itself allocates 48 and some buckets.
+    assert leaked["leak_objects"] < live["leak_objects"] < 1.8 * leaked["leak_objects"]
 
 
 def test_the_peak_and_the_allocated_bytes_include_what_was_freed(hoard):

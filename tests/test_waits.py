@@ -312,7 +312,7 @@ def test_why_names_a_disk_sync():
     queued = [part for part in why["parts"] if part["state"] == "runnable"]
     assert synced[0]["reason"] == "io"
     assert seconds(synced) <= 1.05 * truth["cause"] <= 1.15 * seconds(synced + queued)
-    assert "waited for I/O in commit (" in run("why", "--mark", "request").stdout
+    assert "/journal in commit (" in run("why", "--mark", "request").stdout
 
 
 @sampled
