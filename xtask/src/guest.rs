@@ -20,6 +20,9 @@ const MODULES: [&str; 6] =
     ["drivers/virtio", "fs/9p", "fs/fscache", "fs/netfs", "fs/overlayfs", "net/9p"];
 /// As `tests/guest/init.sh` prints it.
 const PASSED: &str = "guest status 0";
+/// With a thread for each CPU, qemu 7.2 can keep a translation of the breakpoint that the kernel
+/// writes while it enables a tracepoint. The guest then loops on that breakpoint for ever.
+const ACCELERATOR: &str = "tcg,thread=single";
 const TIME_LIMIT: &str = "45m";
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -123,7 +126,7 @@ fn boot(folder: &Path) -> Result<()> {
             TIME_LIMIT,
             "qemu-system-x86_64",
             "-accel",
-            "tcg",
+            ACCELERATOR,
             "-smp",
             "2",
             "-m",
