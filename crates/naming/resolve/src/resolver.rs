@@ -96,6 +96,15 @@ impl Resolver {
         }
     }
 
+    /// Whether it maps a file that the process is not known to have in that place.
+    pub fn is_new_file(&self, pid: u32, mapped: &Mapped) -> bool {
+        let is_same = |old: &Mapped| {
+            old.contains(mapped.mapping.start) && old.mapping.inode == mapped.mapping.inode
+        };
+        mapped.file.is_some()
+            && !self.processes.get(&pid).is_some_and(|process| process.files.iter().any(is_same))
+    }
+
     pub fn set_mappings(&mut self, pid: u32, mappings: Vec<Mapped>) {
         mappings.into_iter().for_each(|mapped| self.map(pid, mapped));
     }

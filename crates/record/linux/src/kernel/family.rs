@@ -169,7 +169,12 @@ impl Family {
                 process.image = entry.image;
                 process.exec = None;
                 process.knows_python = false;
-                self.resolver.set_mappings(pid, self.read_maps(pid).unwrap_or_default());
+                for mapped in self.read_maps(pid).unwrap_or_default() {
+                    if self.threads.contains_key(&pid) && self.resolver.is_new_file(pid, &mapped) {
+                        self.announce_module(pid, pid, &mapped, time, out);
+                    }
+                    self.resolver.map(pid, mapped);
+                }
                 self.publish_python(pid);
             }
         }
