@@ -83,7 +83,10 @@ def on_windows():
 
 
 def on_arm():
-    return [support.tool("qemu-aarch64"), "-L", "/usr/aarch64-linux-gnu", built(ARM / "stackloom")]
+    # With qemu's own -L, opening "/" would give that folder.
+    libraries = "/usr/aarch64-linux-gnu/lib"
+    loader = [f"{libraries}/ld-linux-aarch64.so.1", "--library-path", libraries]
+    return [support.tool("qemu-aarch64"), *loader, built(ARM / "stackloom")]
 
 
 def python_on_windows(version="3.12"):

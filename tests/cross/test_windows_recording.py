@@ -102,7 +102,6 @@ def test_deep(version):
 
 @sampled
 def test_churn():
-    # It needs an idle machine. On 3.14 the shorter functions fit between two of Wine's looks.
     truth, found = record_workload("churn", 1)
     seen = Counter()
     for stack, count in found:
@@ -111,7 +110,9 @@ def test_churn():
             if re.fullmatch(r"(red|tan)_\d+", callee):
                 assert caller == f"call_{callee[:3]}"
                 seen[callee] += count
-    assert len(seen) >= 0.95 * truth["functions"]
+    # On a fast machine the tan functions, a third as long, can fit between two of Wine's looks.
+    assert sum(name.startswith("red") for name in seen) >= 0.95 * truth["functions"] / 2
+    assert len(seen) >= 0.75 * truth["functions"]
     assert max(seen.values()) < 0.05 * sum(seen.values())
 
 

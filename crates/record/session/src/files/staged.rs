@@ -32,7 +32,9 @@ impl Destination {
 
     /// The path to use.
     pub fn held(&self) -> PathBuf {
-        self.folder.path().join(self.shown.file_name().unwrap_or_default())
+        let folder = self.folder.path();
+        // A device of Windows, such as NUL, has no name in a folder.
+        self.shown.file_name().map_or_else(|| folder.into(), |name| folder.join(name))
     }
 
     /// In the same folder, with `suffix` after the name.
