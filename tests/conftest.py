@@ -59,6 +59,12 @@ def capture(request):
 
 
 @pytest.fixture
+def job_python():
+    python = support.CACHE / "jobs" / "bin" / "python"
+    return python if python.exists() else support.missing(".ci/setup.d/jobs.sh")
+
+
+@pytest.fixture
 def libraries(python, monkeypatch):
     """Lets the recorded interpreter import numpy and, on some versions, gevent and uvloop."""
     version = next(v for v in support.PYTHONS if support.interpreter(v) == python)

@@ -225,6 +225,22 @@ def test_numpy_has_native_frames_below_the_line_that_called_it(libraries, python
     assert not any("stackloom" in frame for frame in frames)
 
 
+@pytest.mark.exhaustive
+@sampled
+def test_a_leak_of_tensors_is_named_although_the_import_takes_most_samples(job_python):
+    Path("train.py").write_text(
+        "import os, time, torch\n"
+        "def remember(): return torch.ones(MB // 4)\n"
+        "MB, kept = 1 << 20, []\n"
+        "for _ in range(100): kept.append(remember()), time.sleep(0.02)\n"
+        "os._exit(3)"
+    )
+    record(job_python, "train.py", status=3)
+    assert by_function("live")["remember"] == pytest.approx(100 * MB, rel=0.02)
+    (process,) = support.run_json("report", "--view", "memory")["processes"]
+    assert [leak["function"] for leak in process["heap"]["leaks"]] == ["remember"]
+
+
 def test_a_private_allocator_is_named():
     support.package("pyarrow")
     program = "import pyarrow; buffer = pyarrow.allocate_buffer(64 << 20)"

@@ -11,12 +11,6 @@ JOBS = support.ROOT / "tests" / "jobs"
 slow = pytest.mark.exhaustive
 
 
-@pytest.fixture
-def job_python():
-    python = support.CACHE / "jobs" / "bin" / "python"
-    return python if python.exists() else support.missing(".ci/setup.d/jobs.sh")
-
-
 @pytest.mark.flaky(reruns=2)
 @pytest.mark.parametrize(
     "library",

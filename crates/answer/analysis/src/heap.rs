@@ -95,30 +95,67 @@ impl Group {
         names.location(heaviest.map_or(PathId::ROOT, |(&path, _)| path))
     }
 
-    fn leak(&self, heap: &ProcessHeap, end: Nanos, names: &mut Names) -> Option<Leak> {
+    fn is_import(&self, names: &mut Names) -> bool {
+        self.location(names).stack.iter().any(|frame| frame.contains("importlib._bootstrap"))
+    }
+
+    fn leak(&self, stretch: Stretch, end: Nanos, names: &mut Names) -> Option<Leak> {
         let sizes = self.blocks.iter().map(|block| (block.progress, block.bytes));
-        let bytes = steady_growth(sizes, heap.progress)?;
-        let first = self.blocks.iter().find(|block| part_of(block.progress, heap.progress) > 0)?;
+        let bytes = steady_growth(sizes, stretch)?;
+        let first = self.blocks.iter().find(|block| stretch.part_of(block.progress) > 0)?;
         let length = Some(end.saturating_sub(first.time)).filter(|&time| time >= SHORTEST_LEAK)?;
         let bytes_per_second = (bytes as f64 * 1e9 / length as f64) as u64;
-        let location = self.location(names);
-        // An import is a warm-up, however much of the run it takes.
-        let is_import = location.stack.iter().any(|frame| frame.contains("importlib._bootstrap"));
         let is_mapping = self.is_mapping();
-        (!is_import).then_some(Leak { bytes, bytes_per_second, is_mapping, location })
+        // An import is a warm-up, however much of the run it takes.
+        (!self.is_import(names)).then(|| Leak {
+            bytes,
+            bytes_per_second,
+            is_mapping,
+            location: self.location(names),
+        })
     }
 }
 
-fn part_of(progress: u64, samples: u64) -> usize {
-    (progress.saturating_sub(1) * PARTS as u64 / samples.max(1)) as usize
+/// A process's samples after the one numbered `after`, up to its `last`.
+#[derive(Clone, Copy)]
+struct Stretch {
+    after: u64,
+    last: u64,
 }
 
-/// Takes the progress and the size of some live blocks, of a process that took `samples`. If they
-/// grow steadily after the warm-up, it gives the bytes of those that came after it.
-fn steady_growth(blocks: impl Iterator<Item = (u64, u64)>, samples: u64) -> Option<u64> {
+impl Stretch {
+    fn part_of(self, progress: u64) -> usize {
+        let samples = (self.last - self.after).max(1);
+        (progress.saturating_sub(self.after + 1) * PARTS as u64 / samples) as usize
+    }
+}
+
+/// Imports such as PyTorch's can take most of a run's samples, so growth is also looked for in what
+/// follows the largest of them. After a late import, that would take a queue for a leak.
+fn leaks(live: &[Group], heap: &ProcessHeap, trace: &Trace, names: &mut Names) -> Vec<Leak> {
+    let Some(end) = heap.last_time else { return Vec::new() };
+    let late = end - trace.since_start(end) / PARTS as u64;
+    let whole = Stretch { after: 0, last: heap.progress };
+    let mut largest = live.iter().take(MOST_LINES).filter(|group| !group.is_mapping());
+    let import = largest.find(|group| group.is_import(names));
+    let last_block = import.and_then(|group| group.blocks.iter().max_by_key(|it| it.progress));
+    let after_imports = last_block
+        .filter(|block| block.time < late)
+        .map(|block| Stretch { after: block.progress, ..whole });
+    let leak = |group: &Group| {
+        group.leak(whole, end, names).or_else(|| group.leak(after_imports?, end, names))
+    };
+    let mut leaks: Vec<_> = live.iter().filter_map(leak).collect();
+    leaks.sort_by_key(|leak| Reverse(leak.bytes));
+    leaks
+}
+
+/// Takes the progress and the size of some live blocks. If they grow steadily after the stretch's
+/// warm-up, it gives the bytes of those that came after it.
+fn steady_growth(blocks: impl Iterator<Item = (u64, u64)>, stretch: Stretch) -> Option<u64> {
     let (mut parts, mut later_blocks) = ([0_u64; PARTS], 0);
     for (progress, bytes) in blocks {
-        let part = part_of(progress, samples);
+        let part = stretch.part_of(progress);
         parts[part] = parts[part].saturating_add(bytes);
         later_blocks += usize::from(part > 0);
     }
@@ -166,11 +203,8 @@ impl Heap {
         trace: &Trace,
         names: &mut Names,
     ) -> Option<Self> {
-        let end = heap.last_time?;
+        heap.last_time?;
         let (live, at_peak) = (by_own_line(heap.live(), names), by_own_line(heap.at_peak(), names));
-        let mut leaks: Vec<_> =
-            live.iter().filter_map(|group| group.leak(heap, end, names)).collect();
-        leaks.sort_by_key(|leak| Reverse(leak.bytes));
         Some(Self {
             live_bytes: heap.live_bytes,
             mapped_bytes: heap.mapped_bytes,
@@ -179,7 +213,7 @@ impl Heap {
             allocated_bytes: heap.allocated_bytes,
             lines: lines(&live, names),
             peak_lines: lines(&at_peak, names),
-            leaks,
+            leaks: leaks(&live, heap, trace, names),
             explanation,
         })
     }
@@ -193,7 +227,7 @@ mod tests {
 
     /// Of a megabyte that is left from each of these samples, in a run of 40.
     fn growth(samples: std::ops::Range<u64>) -> Option<u64> {
-        steady_growth(samples.map(|sample| (sample + 1, MB)), 40)
+        steady_growth(samples.map(|sample| (sample + 1, MB)), Stretch { after: 0, last: 40 })
     }
 
     #[test]

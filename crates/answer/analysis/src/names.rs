@@ -223,9 +223,35 @@ impl FrameWords<'_> {
         let adds_nothing = callee.unnamed
             || callee.kind == FunctionKind::Kernel
             || in_python && is_system_code(tables, callee);
-        (!adds_nothing).then(|| name.to_string())
+        (!adds_nothing).then(|| without_long_arguments(name))
+    }
+}
+
+/// The arguments of a template can be longer than the sentence that it stands in.
+fn without_long_arguments(name: &str) -> String {
+    const LONGEST_ARGUMENTS: usize = 32;
+    match (name.find('<'), name.rfind('>')) {
+        (Some(open @ 1..), Some(close)) if close > open + LONGEST_ARGUMENTS => {
+            format!("{}…{}", &name[..=open], &name[close..])
+        }
+        _ => name.into(),
     }
 }
 
 /// Packages that only put their callers to sleep, as the standard library does.
 const SCHEDULERS: [&str; 5] = ["gevent", "eventlet", "anyio", "trio", "uvloop"];
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_long_template_arguments_are_left_out() {
+        let long = "std::vector<std::pair<int, int>, std::allocator<std::pair<int, int> > >::at";
+        assert_eq!(without_long_arguments(long), "std::vector<…>::at");
+        for name in ["max<int>", "operator<=>", "<alloc::string::String as core::fmt::Debug>::fmt"]
+        {
+            assert_eq!(without_long_arguments(name), name);
+        }
+    }
+}

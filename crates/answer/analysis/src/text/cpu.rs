@@ -4,7 +4,9 @@ use std::io::{Result, Write};
 
 use stackloom_model::{FunctionKind, base_name};
 
-use super::{Detail, Table, amount, bar, count, counted, duration, percent, sum, write_line};
+use super::{
+    Detail, Table, amount, bar, count, counted, cut_at, duration, percent, sum, write_line,
+};
 use crate::calls::Calls;
 use crate::cpu::{Cpu, FunctionTime, LineTime, TreeNode};
 use crate::profile::short_command;
@@ -46,15 +48,8 @@ impl Scale {
     }
 }
 
-fn shortened(text: &str, longest: usize) -> String {
-    match text.char_indices().nth(longest) {
-        Some((end, _)) => format!("{}…", &text[..end]),
-        None => text.into(),
-    }
-}
-
 pub(super) fn short_name(name: &str, kind: FunctionKind) -> String {
-    let short = shortened(name, LONGEST_NAME);
+    let short = cut_at(name, LONGEST_NAME);
     if kind == FunctionKind::Kernel { short + "_[k]" } else { short }
 }
 
@@ -191,7 +186,7 @@ fn line_table(lines: &[&LineTime], scale: Scale) -> Table {
         if let Some(source) =
             source.as_ref().filter(|_| function.times.own() > scale.whole / QUOTED_SHARE)
         {
-            table.subtitle(LINE_COLUMN, &shortened(source, LONGEST_SOURCE));
+            table.subtitle(LINE_COLUMN, &cut_at(source, LONGEST_SOURCE));
         }
     }
     table

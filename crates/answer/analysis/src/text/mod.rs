@@ -89,7 +89,11 @@ pub(crate) fn cpu_limit(millicpus: u64) -> String {
 /// A statement can be far longer than a line. JSON has all of it.
 fn shortened(text: &str) -> String {
     const MOST_CHARACTERS: usize = 160;
-    match text.char_indices().nth(MOST_CHARACTERS) {
+    cut_at(text, MOST_CHARACTERS)
+}
+
+fn cut_at(text: &str, most_characters: usize) -> String {
+    match text.char_indices().nth(most_characters) {
         Some((end, _)) => format!("{}…", &text[..end]),
         None => text.into(),
     }
