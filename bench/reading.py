@@ -27,7 +27,9 @@ def timed(*arguments: object) -> tuple[float, Run]:
 
 def large(trace: Path) -> None:
     program = ["taskset", "-c", 0, sys.executable, ROOT / "bench" / "programs" / "requests_loop.py"]
-    run([STACKLOOM, "record", "--capture", "kernel", "-o", trace, "--", *program, ROUNDS])
+    # With no profile, these switches would be summed.
+    flags = ["--capture", "kernel", "--profile", "Default"]
+    run([STACKLOOM, "record", *flags, "-o", trace, "--", *program, ROUNDS])
     info = json.loads(run([STACKLOOM, "info", trace, "--json"], keep_output=True).stdout)
     events, pid = info["events"], info["processes"][0]["pid"]
     for what, arguments, limit in [
