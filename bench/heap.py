@@ -18,7 +18,7 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-from harness import ROOT, STACKLOOM, WORKLOADS, interleaved, paired_ratio, row, run
+from harness import ROOT, STACKLOOM, WORKLOADS, interleaved, paired_ratio, percent_row, row, run
 
 sys.path.append(str(ROOT / "tests"))
 from support import CACHE
@@ -39,13 +39,13 @@ recent = collections.deque(maxlen=2000)
 for turn in itertools.count():
     recent.append([str(number) * (turn % 50) for number in range(100)])
 """
-# The arguments of Python, and the most that --heap may add.
+# The arguments of Python, and the most that --heap may add, in percent.
 JOBS: dict[str, tuple[list[object], float]] = {
-    "pygments": (["-m", "pygments", "-f", "html", LIBRARY / "_pydecimal.py"], 0.10),
-    "mypy": (["-m", "mypy", "--cache-dir=/dev/null", "-c", "import json"], 0.10),
-    "pandas": ([PROGRAMS / "sales.py"], 0.10),
-    "Django": ([PROGRAMS / "django_loop.py", 1000], 0.10),
-    "split": ([WORKLOADS / "split.py", 0.25], 0.25),
+    "pygments": (["-m", "pygments", "-f", "html", LIBRARY / "_pydecimal.py"], 10),
+    "mypy": (["-m", "mypy", "--cache-dir=/dev/null", "-c", "import json"], 10),
+    "pandas": ([PROGRAMS / "sales.py"], 10),
+    "Django": ([PROGRAMS / "django_loop.py", 1000], 10),
+    "split": ([WORKLOADS / "split.py", 0.25], 25),
 }
 
 
@@ -62,10 +62,11 @@ def compare(name: str, arguments: list[object], most: float, rounds: int) -> Non
         "heap": [STACKLOOM, "record", "--heap", "-o", "heap.loom", "--"],
     }
     times = interleaved({way: partial(cpu_time, ways[way], arguments) for way in ways}, rounds)
-    added = paired_ratio(times["heap"], times["recorded"]) - 1
-    row(f"`--heap` on {name}", f"{added:+.1%}", f"≤ {most:.0%}", added <= most)
-    dormant = paired_ratio(times["dormant"], times["bare"]) - 1
-    row(f"The dormant sampler in {name}", f"{dormant:+.1%}", "≤ 1%", dormant <= 0.01)
+    ratio = paired_ratio(times["heap"], times["recorded"])
+    percent_row(f"`--heap` on {name}", ratio.percent_more(), most)
+    dormant = paired_ratio(times["dormant"], times["bare"])
+    percent_row(f"The dormant sampler in {name}", dormant.percent_more(), 1)
+    added = ratio - 1
 
     theirs = (
         cpu_time([], [*MEMRAY, "memray.bin", *arguments]) / statistics.median(times["bare"]) - 1
@@ -96,7 +97,7 @@ def recorder_memory(seconds: float) -> None:
     row(f"The recorder's memory over {seconds:.0f} s of churn", figure, "flat", is_flat)
 
 
-def main(rounds: int = 3, seconds: int = 20) -> None:
+def main(rounds: int = 10, seconds: int = 20) -> None:
     # Django is among the frameworks of the incident suite.
     (services,) = Path(CACHE, "services", "lib").glob("*/site-packages")
     os.environ["PYTHONPATH"] = os.pathsep.join([*sys.path[1:], str(services)])

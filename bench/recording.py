@@ -36,8 +36,8 @@ PY_SPY = "py-spy record --rate 1000 --format raw -o out".split()
 TOOLS: dict[str, list[str]] = {
     "bare": [],
     "floor": "perf record -q -B -N --no-bpf-event -e cpu-clock -F 1000 -o out --".split(),
-    "kernel": [STACKLOOM, *"record --capture kernel -o out --".split()],
-    "portable": [STACKLOOM, *"record --capture portable -o out --".split()],
+    "kernel": [STACKLOOM, *"record --capture kernel -o out.loom --".split()],
+    "portable": [STACKLOOM, *"record --capture portable -o out.loom --".split()],
     "py-spy": [*PY_SPY, "--"],
     "py-spy --native": [*PY_SPY, "--native", "--"],
     "austin": "austin -i 1000 -o out".split(),
@@ -134,7 +134,8 @@ def pandas() -> None:
 
 
 def info() -> dict[str, int]:
-    facts: dict[str, int] = json.loads(run([STACKLOOM, "info", "out", "--json"], True).stdout)
+    said = run([STACKLOOM, "info", "out.loom", "--json"], keep_output=True).stdout
+    facts: dict[str, int] = json.loads(said)
     return facts
 
 
@@ -149,7 +150,7 @@ def pingpong() -> None:
     figure = f"{ours - bare:.3f} s against perf's {perf - bare:.3f} s, on {bare:.3f} s"
     row("Time added to pingpong", figure, "≤ 1/3 of perf's", 3 * (ours - bare) <= perf - bare)
     switches = elapsed("kernel")[1]
-    size, lost = os.path.getsize("out") / switches, info()["lost_events"]
+    size, lost = os.path.getsize("out.loom") / switches, info()["lost_events"]
     row(
         "File size, pingpong",
         f"{size:.1f} bytes a switch, {lost} lost",
@@ -161,7 +162,7 @@ def pingpong() -> None:
 def one_minute() -> None:
     scale = 60 / measure("bare", [WORKLOADS / "split.py"])[0]
     recorder = run([*TOOLS["kernel"], sys.executable, WORKLOADS / "split.py", scale])
-    size, memory = os.path.getsize("out") / info()["samples"], recorder.peak_bytes / 1e6
+    size, memory = os.path.getsize("out.loom") / info()["samples"], recorder.peak_bytes / 1e6
     row("File size, a minute of split", f"{size:.1f} bytes a sample", "≤ 16", size <= 16)
     row("Recorder's peak memory in that minute", f"{memory:.0f} MB", "≤ 100 MB", memory <= 100)
 

@@ -140,9 +140,10 @@ def latency() -> None:
 
 def throughput() -> None:
     def settled() -> tuple[int, int]:
-        time.sleep(1)
-        after = status()
-        return after["events"], after["lost_events"]
+        time.sleep(2)
+        types = json.loads(stackloom("info", "rate.loom", "--json"))["event_types"]
+        (kept,) = (each["count"] for each in types if each["name"] == "sys_enter_mremap")
+        return kept, status()["lost_events"]
 
     with traced_caller("-o", "rate.loom") as caller:
         caller.begin(2_000_000, 500_000)
@@ -174,7 +175,8 @@ def snapshot() -> None:
         stackloom("snapshot", "bench", "-o", "ring.loom")
     since = json.loads(stackloom("info", "ring.loom", "--json"))["duration_ns"] / 1e9 - 2.5
     lines = stackloom("events", "ring.loom", "--json", "--from", since).splitlines()
-    serials = [json.loads(line)["fields"]["addr"] >> 1 for line in lines]
+    calls = (json.loads(line) for line in lines if "sys_enter_mremap" in line)
+    serials = [call["fields"]["addr"] >> 1 for call in calls]
     whole = serials[-100_000:] == list(range(3_000_000, 3_100_000))
     size, seconds = os.path.getsize("ring.loom") / 2**20, statistics.median(times)
     figure = f"{seconds:.2f} s, {'no gap' if whole else 'a gap'}"
