@@ -178,6 +178,23 @@ def test_the_diff_graph_shows_a_faster_function_as_shrunk_though_its_line_moved(
     assert box.find("{*}rect").get("fill").startswith("hsl(215,")
 
 
+def static_namesakes(path, *times):
+    trace = viewer_traces.Trace()
+    for file, millis in times:
+        trace.burn(millis, trace.frame("work", file=file, line=5, module="/bin/app"))
+    return trace.write(path)
+
+
+def test_diff_tells_static_c_functions_apart_where_both_traces_can():
+    before = static_namesakes("a.loom", ("/v1/a.c", 700), ("/v1/b.c", 300))
+    after = static_namesakes("b.loom", ("/v2/b.c", 700), ("/v2/a.c", 300))
+    changes = support.run_json("diff", before, after)["functions"]
+    changes = {change["module"]: change["self_delta_ns"] // MS for change in changes}
+    assert changes == {"app (a.c)": -400, "app (b.c)": 400}
+    without_debug_info = static_namesakes("c.loom", ("", 1000))
+    assert support.run_json("diff", without_debug_info, after)["functions"] == []
+
+
 def test_two_static_c_functions_of_one_name_are_two_functions():
     trace = viewer_traces.Trace()
     for file, millis in ("/src/a.c", 70), ("/src/b.c", 30):

@@ -64,6 +64,12 @@ impl FunctionKeys {
             && self.first_units.get(&(key.name, key.home)) != Some(&function.file);
         if is_namesake { FunctionKey { unit: function.file, ..key } } else { key }
     }
+
+    /// The C or C++ source file that a function counts to, if the trace has one for its name.
+    pub(crate) fn unit(&self, tables: &Tables, function: &Function) -> Option<StringId> {
+        let first = self.first_units.get(&(function.name, home(tables, function)))?;
+        Some(if is_in_unit(tables, function) { function.file } else { *first })
+    }
 }
 
 /// Whether its file is one that a compiler is run on, and that is not included by others.

@@ -7,11 +7,11 @@
 use std::hash::Hash;
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
-use stackloom_model::{FunctionId, FunctionKind, Trace};
+use rustc_hash::{FxHashMap, FxHashSet};
+use stackloom_model::{FunctionId, FunctionKind, Trace, base_name};
 
 use crate::call_tree::Group;
-use crate::identity::{PortableName, PortableNames};
+use crate::identity::{FunctionKeys, PortableName, PortableNames};
 use crate::{NO_STACK, OrderedMap, module_name};
 
 /// The functions of two traces, numbered so that those that match have one number.
@@ -28,7 +28,8 @@ pub struct Matching {
 pub struct MatchedFunction {
     pub name: Arc<str>,
     pub kind: FunctionKind,
-    /// With its folders only if another function has the same name in a file of the same name.
+    /// With its folders only if another function has the same name in a file of the same name, and
+    /// with its source file only if it is one of several static functions of that name.
     pub module: String,
     home: PortableName,
     is_in: [bool; 2],
@@ -40,24 +41,16 @@ impl Matching {
     }
 
     pub fn of_runs(before: &[&Trace], after: &[&Trace]) -> Self {
+        let traces: Vec<_> = before.iter().chain(after).map(|trace| named(trace)).collect();
+        let statics = static_namesakes(&traces);
         let mut functions = OrderedMap::<_, MatchedFunction>::default();
-        let groups = before.iter().chain(after).enumerate().map(|(index, trace)| {
-            let (tables, side) = (&trace.tables, usize::from(index >= before.len()));
-            let mut homes = PortableNames::default();
-            homes.learn(trace);
-            let numbered = tables.functions.iter().enumerate().map(|(id, function)| {
-                let name = if id == 0 { NO_STACK.into() } else { tables[function.name].clone() };
-                let home = homes.entry(tables, function);
-                let entry = functions.entry((name.clone(), function.kind, home.text.clone()));
+        let groups = traces.iter().enumerate().map(|(index, trace)| {
+            let side = usize::from(index >= before.len());
+            let numbered = trace.iter().map(|function| {
+                let unit = function.unit.filter(|_| statics.contains(&function.key()));
+                let entry = functions.entry((function.key(), unit));
                 let group = entry.index() as Group;
-                let matched = entry.or_insert_with(|| MatchedFunction {
-                    name,
-                    kind: function.kind,
-                    module: module_name(tables, function).into(),
-                    home: home.clone(),
-                    is_in: [false; 2],
-                });
-                matched.is_in[side] = true;
+                entry.or_insert_with(|| MatchedFunction::new(function, unit)).is_in[side] = true;
                 group
             });
             numbered.collect()
@@ -114,7 +107,72 @@ impl Matching {
     }
 }
 
+/// A function of one trace.
+struct Named<'a> {
+    name: Arc<str>,
+    kind: FunctionKind,
+    module: &'a str,
+    home: PortableName,
+    /// The base name of its C or C++ source file.
+    unit: Option<&'a str>,
+}
+
+/// A name, a kind and a portable home.
+type Key<'a> = (&'a str, FunctionKind, &'a str);
+
+impl Named<'_> {
+    fn key(&self) -> Key<'_> {
+        (&self.name, self.kind, &self.home.text)
+    }
+}
+
+/// By function id.
+fn named(trace: &Trace) -> Vec<Named<'_>> {
+    let (tables, keys) = (&trace.tables, FunctionKeys::new(&trace.tables));
+    let mut homes = PortableNames::default();
+    homes.learn(trace);
+    let named = tables.functions.iter().enumerate().map(|(id, function)| Named {
+        name: if id == 0 { NO_STACK.into() } else { tables[function.name].clone() },
+        kind: function.kind,
+        module: module_name(tables, function),
+        home: homes.entry(tables, function).clone(),
+        unit: keys.unit(tables, function).map(|file| base_name(&tables[file])),
+    });
+    named.collect()
+}
+
+/// The keys that stand for several static functions in some trace. One whose source file a trace
+/// lacks is left out, since it would have no match there and so would seem new.
+fn static_namesakes<'a>(traces: &'a [Vec<Named>]) -> FxHashSet<Key<'a>> {
+    let mut namesakes = FxHashSet::default();
+    for trace in traces {
+        let mut first_units = FxHashMap::default();
+        for function in trace.iter().filter(|function| function.unit.is_some()) {
+            if *first_units.entry(function.key()).or_insert(function.unit) != function.unit {
+                namesakes.insert(function.key());
+            }
+        }
+    }
+    for function in traces.iter().flatten().filter(|function| function.unit.is_none()) {
+        namesakes.remove(&function.key());
+    }
+    namesakes
+}
+
 impl MatchedFunction {
+    fn new(function: &Named, unit: Option<&str>) -> Self {
+        Self {
+            name: function.name.clone(),
+            kind: function.kind,
+            module: match unit {
+                Some(unit) => format!("{} ({unit})", function.module),
+                None => function.module.into(),
+            },
+            home: function.home.clone(),
+            is_in: [false; 2],
+        }
+    }
+
     /// As in `orders/utils.py` and `users/utils.py`, which are two files and not one that moved.
     fn is_namesake_of(&self, other: &Self) -> bool {
         let [a, b] = [self, other].map(|function| std::path::Path::new(&*function.home.text));
