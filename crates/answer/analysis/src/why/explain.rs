@@ -34,8 +34,30 @@ pub(super) struct Explainer<'a> {
     chain: Vec<u32>,
 }
 
-/// The pieces of some waits, by their places in the thread's log.
-type Pieces = LongList<(u32, Span)>;
+/// The pieces of some waits. They are counted as they come, since a later look at each wait would
+/// leap through a log that may be on disk.
+#[derive(Default)]
+struct Pieces {
+    /// Each with its wait's place in the thread's log.
+    list: LongList<(u32, Span)>,
+    /// How many waits they are of.
+    count: u64,
+}
+
+impl Pieces {
+    /// `count` is how many waits the one at `index` stands for.
+    #[inline]
+    fn push(&mut self, index: u32, span: Span, count: u64) {
+        if self.list.last().is_none_or(|last| last.0 != index) {
+            self.count += count;
+        }
+        self.list.push((index, span));
+    }
+
+    fn spans(&self) -> impl Iterator<Item = Span> + Clone {
+        self.list.iter().map(|piece| piece.1)
+    }
+}
 
 /// One thread's time within some spans, sorted by what it did.
 #[derive(Default)]
@@ -66,19 +88,6 @@ fn slot<K: Hash + Eq, V: Default>(map: &mut OrderedMap<K, V>, key: K) -> &mut V 
         Some(index) => &mut map[index],
         None => map.entry(key).or_default(),
     }
-}
-
-fn spans_of(pieces: &Pieces) -> impl Iterator<Item = Span> + Clone {
-    pieces.iter().map(|piece| piece.1)
-}
-
-/// How many waits the pieces are of. The tries of a polled wait are one.
-fn count(log: &ThreadLog, pieces: &Pieces) -> u64 {
-    let waits = pieces.chunk_by(|a, b| a.0 == b.0).enumerate().map(|(turn, pieces)| {
-        note_leap(turn);
-        &log.waits[pieces[0].0 as usize]
-    });
-    waits.filter(|wait| !wait.is_retried).map(Wait::count).sum::<u64>().max(1)
 }
 
 impl<'a> Explainer<'a> {
@@ -170,32 +179,32 @@ impl<'a> Explainer<'a> {
         nodes.iter_mut().for_each(|node| node.request = request);
         nodes.extend(self.queued(log, sorted.runnable));
         for (Block { path, reason, woken_by, waker, ended_by_exit }, pieces) in sorted.blocked {
-            let nanos = length(spans_of(&pieces));
+            let nanos = length(pieces.spans());
             let parts = match reason {
                 _ if nanos < self.negligible => Vec::new(),
                 WaitReason::Gil => self.gil_holders(log, &pieces),
                 WaitReason::Network | WaitReason::Poll => {
-                    self.explain_server(waker, &spans_of(&pieces).collect::<LongList<_>>())
+                    self.explain_server(waker, &pieces.spans().collect::<LongList<_>>())
                 }
-                _ => self.explain(waker, &spans_of(&pieces).collect::<LongList<_>>()),
+                _ => self.explain(waker, &pieces.spans().collect::<LongList<_>>()),
             };
             nodes.push(Node {
                 state: Activity::Blocked,
                 thread,
                 path,
                 nanos,
-                count: count(log, &pieces),
+                count: pieces.count.max(1),
                 reason: Some(self.true_reason(reason, path)),
                 woken_by: (reason != WaitReason::Gil).then_some(woken_by),
                 waker,
                 ended_by_exit,
-                outbound: pieces.iter().max_by_key(|(_, span)| span.1 - span.0).and_then(
+                outbound: pieces.list.iter().max_by_key(|(_, span)| span.1 - span.0).and_then(
                     |&(index, span)| {
                         let wait = &log.waits[index as usize];
                         log.object_of(self.names.tables, wait, span.0.midpoint(span.1))
                     },
                 ),
-                request: self.request_during(log, spans_of(&pieces)),
+                request: self.request_during(log, pieces.spans()),
                 parts,
                 ..Node::default()
             });
@@ -209,7 +218,7 @@ impl<'a> Explainer<'a> {
         nodes
     }
 
-    /// The request that a waker served for most of these spans.
+    /// The request that a waker served for most of these spans, unless they are negligible.
     fn request_during(
         &self,
         log: &ThreadLog,
@@ -218,8 +227,9 @@ impl<'a> Explainer<'a> {
         if self.chain.len() == 1 || log.requests.is_empty() {
             return None;
         }
+        let nanos = Some(length(spans.clone())).filter(|&nanos| nanos >= self.negligible)?;
         let mut times = OrderedMap::<_, Nanos>::default();
-        let (step, mut passed) = (length(spans.clone()) / MOST_PROBES, 0);
+        let (step, mut passed) = (nanos / MOST_PROBES, 0);
         for (start, end) in spans {
             passed += end - start;
             if passed >= step {
@@ -280,10 +290,12 @@ impl<'a> Explainer<'a> {
             let path = self.names.path(wait.stack);
             let Wait { reason, ended_by_exit, .. } = *wait;
             let key = Block { path, reason, woken_by, waker, ended_by_exit };
-            slot(&mut sorted.blocked, key).push((index, (start, ready)));
+            // The tries of a polled wait are one.
+            let count = if wait.is_retried { 0 } else { wait.count() };
+            slot(&mut sorted.blocked, key).push(index, (start, ready), count);
         }
         if ready < end {
-            sorted.runnable.push((index, (ready, end)));
+            sorted.runnable.push(index, (ready, end), wait.count());
         }
     }
 
@@ -316,13 +328,15 @@ impl<'a> Explainer<'a> {
             return Vec::from_iter(self.runnable(log, &pieces, None));
         };
         let mut is_throttled = limit.judge();
-        let mut last = None;
-        let (throttled, others): (Pieces, Pieces) =
-            pieces.iter().copied().partition(|&(index, _)| {
-                let wait = &log.waits[index as usize];
-                let known = last.filter(|&(of, _)| of == index);
-                last.insert(known.unwrap_or_else(|| (index, is_throttled(wait.ready, wait.end)))).1
-            });
+        let (mut throttled, mut others) = (Pieces::default(), Pieces::default());
+        for of_one_wait in pieces.list.chunk_by(|a, b| a.0 == b.0) {
+            let wait = &log.waits[of_one_wait[0].0 as usize];
+            let kind =
+                if is_throttled(wait.ready, wait.end) { &mut throttled } else { &mut others };
+            for &(index, span) in of_one_wait {
+                kind.push(index, span, wait.count());
+            }
+        }
         let throttled = self.runnable(log, &throttled, Some(limit.millicpus));
         throttled.into_iter().chain(self.runnable(log, &others, None)).collect()
     }
@@ -334,11 +348,11 @@ impl<'a> Explainer<'a> {
         pieces: &Pieces,
         throttled_to_millicpus: Option<u64>,
     ) -> Option<Node> {
-        let nanos = length(spans_of(pieces));
+        let nanos = length(pieces.spans());
         let mut stacks = OrderedMap::<StackId, Nanos>::default();
         let mut passed = OrderedMap::<u16, usize>::default();
         let mut ahead = OrderedMap::<ThreadId, LongList<Span>>::default();
-        for (turn, &(index, span)) in pieces.iter().enumerate() {
+        for (turn, &(index, span)) in pieces.list.iter().enumerate() {
             note_leap(turn);
             let wait = &log.waits[index as usize];
             *slot(&mut stacks, wait.stack) += span.1 - span.0;
@@ -363,14 +377,12 @@ impl<'a> Explainer<'a> {
         parts.sort_by_key(|node| Reverse(node.nanos));
         let (stack, _) = stacks.into_iter().max_by_key(|&(_, nanos)| nanos)?;
         let (thread, path) = (self.names.final_thread(log.thread), self.names.path(stack));
-        let waits = pieces.chunk_by(|a, b| a.0 == b.0);
-        let count = waits.map(|pieces| log.waits[pieces[0].0 as usize].count()).sum();
         Some(Node {
             state: Activity::Runnable,
             thread,
             path,
             nanos,
-            count,
+            count: pieces.count,
             throttled_to_millicpus,
             parts,
             ..Node::default()
@@ -380,7 +392,7 @@ impl<'a> Explainer<'a> {
     fn gil_holders(&mut self, log: &ThreadLog, pieces: &Pieces) -> Vec<Node> {
         let limit = self.timeline.throttling.of(self.names.tables[log.thread].pid);
         let mut held = OrderedMap::<_, (Nanos, (Nanos, StackId))>::default();
-        for &(index, span) in pieces {
+        for &(index, span) in &pieces.list {
             let (tables, wait) = (self.names.tables, &log.waits[index as usize]);
             self.timeline.gil.blame(tables, wait, span, |by, nanos| {
                 // Where a holder was preempted is chance.
