@@ -58,6 +58,9 @@ impl Digest {
     pub fn absorb(&mut self, event: &Event, bytes: &[u8], pids: &[u32]) {
         let number = self.segment_events;
         self.segment_events += 1;
+        if self.is_too_large {
+            return;
+        }
         match event.kind {
             Kind::Generic
             | Kind::TaskSample { .. }
@@ -143,6 +146,9 @@ impl Digest {
 
     /// The digest, unless it would save a reader too little.
     pub fn finish(mut self) -> Option<Batch> {
+        if self.is_too_large {
+            return None;
+        }
         for Kept { number, event, payload } in std::mem::take(&mut self.ranges).finish() {
             let whole = ByteRange { start: 0, len: payload.len() as u32 };
             self.keep(number, &Event { payload: whole, ..event }, &payload);

@@ -1,6 +1,8 @@
 //! The code objects that captures have defined, and their interned frames.
 
-use rustc_hash::FxHashMap;
+use std::sync::Arc;
+
+use rustc_hash::{FxHashMap, FxHashSet};
 use stackloom_cpython::{Code, CodeKey, PythonFrame};
 use stackloom_model::{Frame, FrameId, Function, FunctionKind, Interner};
 
@@ -11,7 +13,9 @@ const UNKNOWN_CODE: &str = "[unknown Python code]";
 #[derive(Default)]
 pub(crate) struct Codes {
     /// Each with the last epoch in which it was defined or used.
-    defined: FxHashMap<CodeKey, (Code, u32)>,
+    defined: FxHashMap<CodeKey, (Arc<Code>, u32)>,
+    /// Every process that runs a function defines it anew, so equal code is kept once.
+    distinct: FxHashSet<Arc<Code>>,
     frames: FxHashMap<(CodeKey, i32), FrameId>,
     added: usize,
     has_coroutines: bool,
@@ -22,6 +26,11 @@ pub(crate) struct Codes {
 impl Codes {
     pub fn define(&mut self, key: CodeKey, code: Code) {
         self.has_coroutines |= code.is_coroutine();
+        let code = self.distinct.get(&code).cloned().unwrap_or_else(|| {
+            let code = Arc::new(code);
+            self.distinct.insert(code.clone());
+            code
+        });
         self.added += usize::from(self.defined.insert(key, (code, self.epoch)).is_none());
     }
 
@@ -33,6 +42,7 @@ impl Codes {
     pub fn start_epoch(&mut self) {
         let unused = self.defined.extract_if(|_, (_, used)| *used != self.epoch);
         self.dropped = unused.map(|(key, _)| key).collect();
+        self.distinct.retain(|code| Arc::strong_count(code) > 1);
         self.frames = FxHashMap::default();
         self.added = 0;
         self.epoch += 1;
@@ -86,5 +96,27 @@ impl Codes {
         let id = names.intern(Frame { function, line, ..Frame::default() });
         self.frames.insert((frame.code, frame.offset), id);
         id
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn equal_code_is_kept_once_until_nothing_uses_it() {
+        let named = |name: &str| Code { qualname: name.into(), ..Code::default() };
+        let mut codes = Codes::default();
+        for key in 0..100 {
+            codes.define(CodeKey(key), named(if key < 50 { "early" } else { "late" }));
+        }
+        assert_eq!(codes.distinct.len(), 2);
+
+        codes.start_epoch();
+        assert_eq!(codes.qualname(CodeKey(70)), "late");
+        codes.start_epoch();
+        assert_eq!(codes.distinct.len(), 1);
+        assert_eq!(codes.qualname(CodeKey(70)), "late");
+        assert_eq!(codes.qualname(CodeKey(7)), UNKNOWN_CODE);
     }
 }
