@@ -174,6 +174,8 @@ impl Responder {
                     link.send_result(&Ok(self.status()))?;
                 }
                 Request::Close(discard) => {
+                    // It stays counted, or an `Ended` that is still queued would leave it unanswered.
+                    *has_halted = false;
                     let _ = self.sender.send(Message::Close(discard, Some(link)));
                     return Ok(());
                 }
