@@ -107,7 +107,7 @@ def test_a_library_that_is_unloaded_and_replaced_keeps_each_name(capture):
 def test_a_library_that_is_overwritten_in_place_keeps_each_name(capture):
     record_two_plugins(capture, "shutil.copyfile", pause=0.3)
     stacks = [" ".join(stack) for stack, _ in support.folded()]
-    pairs = {pair for stack in stacks for pair in re.findall(r"use_(\w+) .* (\w+)_spin", stack)}
+    pairs = {pair for stack in stacks for pair in re.findall(r"use_(\w+) .* (\w+)_spin\b", stack)}
     assert pairs == {("first", "first"), ("second", "second")}
 
 
