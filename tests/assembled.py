@@ -1,6 +1,7 @@
 """Assembles the trace of one imagined program, for the tests of findings and of diff."""
 
 import loomfile
+from loomfile import MS
 
 SLEEP, LOCK, NETWORK = 1, 2, 5
 PID = 10
@@ -46,6 +47,12 @@ class Program(loomfile.Trace):
         self.switch(start, thread or self.main, self.at(stack), reason)
         if end is not None:
             self.switch(end, thread or self.main)
+
+    def awaits(self, start, end, stack):
+        """One task is suspended there, and is sampled every 10 ms."""
+        task = self.row(72, self.string("Task-1"), self.string("handle"), 0, 0)
+        for time in range(start + 10, end + 1, 10):
+            self.event(time, 3, "task", self.main, self.at(stack), b"", {12: task}, {10: 10 * MS})
 
     def end(self, time, thread, status, signal=0):
         self.event(time, 12, "exit", thread, numbers={27: status, 33: signal})

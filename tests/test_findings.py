@@ -11,6 +11,8 @@ import support
 from assembled import LOCK, NETWORK, PID, SLEEP, Program
 from loomfile import HOSTILE, MS, PYTHON
 
+OOM_KILLED = 9
+
 
 def findings(program):
     program.write("trace.loom")
@@ -114,6 +116,18 @@ def test_a_worker_that_ends_badly(status, signal, kind, words):
     assert first["kind"] == kind and words in first["text"]
 
 
+def test_a_victim_of_the_oom_killer_is_placed_by_most_of_its_last_samples():
+    program = Program()
+    worker = program.process(20, parent=PID)
+    program.run(0, 50, "start:11", worker)
+    program.run(50, 62, "hoard:21", worker)
+    program.run(62, 63, "reply:31", worker)
+    program.event(100, 17, "counter", worker, numbers={34: OOM_KILLED, 35: 1})
+    program.end(100, worker, 137, 9)
+    text = findings(program)[0]["text"]
+    assert "ran out of memory" in text and "hoard (app.py:21)" in text
+
+
 def test_routine_endings_are_no_findings():
     program = Program()
     program.run(0, 50, "main:11")
@@ -164,6 +178,19 @@ def test_each_pool_works_for_the_thread_that_is_inside_its_library():
         22: (50, 0),
         0: (100, 0),
     }
+
+
+def test_a_little_work_of_a_pool_does_not_hide_a_long_await():
+    program = Program()
+    pool = program.worker(1)
+    program.wake(0, program.main, pool, program.at("fetch:21 gevent/spawn:5"))
+    program.run(0, 30, "fetch:21 gevent/spawn:5")
+    program.run(10, 12, "gevent/resolve:9", pool)
+    program.awaits(30, 1000, "fetch:21 requests/get:7")
+    first, second = findings(program)
+    assert first["kind"] == "await" and "fetch (app.py:21)" in first["text"]
+    lines = support.run_json("report", "--by", "own-line")["own_lines"]
+    assert (second["kind"], lines[0]["on_behalf_ns"]) == ("cpu", 2 * MS)
 
 
 def test_two_pools_of_one_library_are_told_apart_by_their_wakers():

@@ -12,10 +12,14 @@ use crate::ledger::ProcessHeap;
 use crate::memory::{Growth, Resident};
 use crate::names::Names;
 use crate::stack_test::StackTest;
+use crate::text::grouped;
 use crate::{Analysis, Filter, Location, Scope};
 
 /// A sample this close to a process's end says more of it than a later wait of some idle thread.
 const LAST_MOMENTS: Nanos = 200_000_000;
+/// The OOM killer picks the largest process, wherever that is just then. So its victim is placed by
+/// most of its last samples.
+const RECENT_SAMPLES: usize = 16;
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 #[schemars(rename = "Memory")]
@@ -80,6 +84,9 @@ struct Life {
     runs_python: bool,
     last_sample: Sighting,
     last_wait: Sighting,
+    /// A ring of stacks with own code, and how many it has been given.
+    recent: [StackId; RECENT_SAMPLES],
+    own_samples: usize,
     resident: Resident,
     heap: ProcessHeap,
     /// At the last reading of resident memory, and at the last after which the heap still changed.
@@ -172,7 +179,11 @@ impl Analysis for ProcessesAnalysis {
             life.runs_python = true;
             if self.own.holds(event.stack) {
                 let last = match event.kind {
-                    Kind::Sample { .. } | Kind::ProcessEnd { .. } => &mut life.last_sample,
+                    Kind::Sample { .. } | Kind::ProcessEnd { .. } => {
+                        life.recent[life.own_samples % RECENT_SAMPLES] = event.stack;
+                        life.own_samples += 1;
+                        &mut life.last_sample
+                    }
                     _ => &mut life.last_wait,
                 };
                 *last = Sighting { time: event.time, stack: event.stack };
@@ -232,6 +243,16 @@ impl Life {
         }
     }
 
+    /// The line that most of the last samples were in.
+    fn recent_work(&self, names: &mut Names) -> Option<Location> {
+        let locate = |&stack| {
+            let path = names.path(stack);
+            names.location(path)
+        };
+        let recent: Vec<_> = self.recent.iter().take(self.own_samples).map(locate).collect();
+        grouped(&recent, |location| location.line(), |_| 1).first().map(|line| line.1[0].clone())
+    }
+
     fn ending(&self, end: End, trace: &Trace, names: &mut Names) -> Ending {
         let last = match self.last_sample.time.saturating_add(LAST_MOMENTS) >= self.last_wait.time {
             true if !self.last_sample.stack.is_none() => self.last_sample,
@@ -241,12 +262,13 @@ impl Life {
             let path = names.path(last.stack);
             names.location(path)
         });
+        let recent_work = self.out_of_memory.then(|| self.recent_work(names)).flatten();
         Ending {
             time_ns: trace.since_start(end.time),
             status: end.status,
             signal: Some(end.signal).filter(|&signal| signal != 0),
             out_of_memory: self.out_of_memory,
-            last_seen,
+            last_seen: recent_work.or(last_seen),
         }
     }
 }

@@ -124,9 +124,12 @@ fn by_library(
 /// A line that waits while its pool computes is short of CPU, and its wait is no second cause.
 pub(super) fn explain_pools(reports: &Reports, lines: &[HotLine], found: &mut Found) {
     for line in lines.iter().filter(|line| line.on_behalf > 0) {
-        let waits =
-            reports.chosen_waits().filter(|wait| wait.location.line() == line.location.line());
-        if is_at_least(line.on_behalf, 25, sum(waits, |wait| wait.blocked_ns)) {
+        let is_here = |location: &Location| location.line() == line.location.line();
+        let waits = reports.chosen_waits().filter(|wait| is_here(&wait.location));
+        let awaits = reports.awaited_work().filter(|place| is_here(&place.location));
+        let waited = sum(waits, |wait| wait.blocked_ns);
+        let awaited = sum(awaits, |place| place.total_ns);
+        if is_at_least(line.on_behalf, 25, waited.saturating_add(awaited)) {
             found.explain(&line.location);
         }
     }
