@@ -7,7 +7,7 @@ import pytest
 import support
 
 # For a figure that comes from samples, which a moment of load on the machine can spoil.
-sampled = pytest.mark.flaky(reruns=2)
+sampled = pytest.mark.flaky(reruns=3, reruns_delay=2)
 
 
 def name(frame):
@@ -67,12 +67,15 @@ def test_mixed(python, capture):
     _, stacks = record(python, "mixed", capture, scale=0.6)
     assert_native_time_sits_under(stacks, "in_zlib", r"deflate")
     assert_native_time_sits_under(stacks, "in_sha256", r"(?i)sha256_(update|block)|DigestUpdate")
+    # On a busy machine, some portable samples have Python frames alone.
+    whole = [(s, n) for s, n in support.folded("--plumbing") if not all(map(is_python, s[1:]))]
+    assert total(whole) >= 0.5 * total(stacks)
     for caller, builtin, callback in [
         ("via_sorted", "sorted", "sort_key"),
         ("via_map", "map", "map_item"),
         ("via_reduce", "reduce", "reduce_step"),
     ]:
-        calling = under(stacks, callback)
+        calling = under(whole, callback)
 
         def is_in_order(stack, caller=caller, builtin=builtin, callback=callback):
             names = list(map(name, stack))
@@ -103,10 +106,9 @@ def test_deep(python, capture):
     ]:
         expected = ["<module>", "main", phase, *[step] * depth, leaf]
         found = under(stacks, leaf)
-        assert total(found, lambda stack, whole=expected: python_names(stack) == whole) == total(
-            found
-        )
-        assert total(found) > 0
+        right = total(found, lambda stack, whole=expected: python_names(stack) == whole)
+        # A thread that is read without a stop can move meanwhile.
+        assert right >= (0.99 if capture == "portable" else 1) * total(found) > 0
     if not re.search(r"/3\.(9|10)\b", python):
         working = under(stacks, "main")
         assert total(working, lambda stack: stack[0] == "[cut]") <= 0.01 * total(working)

@@ -3,6 +3,7 @@
 use std::io::{self, ErrorKind};
 
 use stackloom_model::Nanos;
+use stackloom_resolve::CodeKey;
 use stackloom_sampler::clock::{MILLISECOND, SECOND, now};
 use stackloom_sampler::{Allowance, Budget};
 
@@ -50,6 +51,8 @@ pub struct Thread {
     sched: Option<ProcFile>,
     pub account: Account,
     pub copier: Copier,
+    /// The code of the outermost Python frame in its last copy.
+    pub root: Option<CodeKey>,
     pub is_kernel_worker: bool,
     /// It is not stopped before this time, since it makes calls that a stop could spoil.
     pub fragile_until: Nanos,
@@ -91,6 +94,7 @@ impl Thread {
             sched: None,
             account: Account::new(pid, tid, from, schedule.unwrap_or_default()),
             copier: Copier::new(pid, tid, status.own_tid),
+            root: None,
             is_kernel_worker: stat.is_kernel_worker,
             fragile_until: 0,
             watched_until: if is_new { 0 } else { now() + FIRST_WATCH },

@@ -25,6 +25,7 @@ use crate::remote::Remote;
 
 /// A thread that was at a fragile site this recently is likely to be there again at any moment.
 const FRAGILE_LIFE: Nanos = 250 * MILLISECOND;
+const MOST_READINGS: u32 = 4;
 
 /// What all looks share.
 pub struct Tools {
@@ -143,9 +144,24 @@ impl Look<'_> {
         is_new_program
     }
 
+    /// Without registers the thread may be running, and a frame that it leaves meanwhile seems to
+    /// have no caller. So a new outermost frame counts only once two readings in a row agree on it.
     fn copy(&mut self, registers: Option<Registers>) -> ThreadCopy {
-        let inspector = self.process.inspector.as_mut();
-        self.thread.copier.copy(&mut self.tools.memory, self.thread.tid, inspector, registers)
+        let Thread { copier, root, tid, .. } = &mut *self.thread;
+        let mut readings = 0;
+        loop {
+            let inspector = self.process.inspector.as_mut();
+            let mut copy = copier.copy(&mut self.tools.memory, *tid, inspector, registers);
+            let last_root = std::mem::replace(root, copy.python.last().map(|frame| frame.code));
+            readings += 1;
+            if registers.is_some() || last_root == *root {
+                return copy;
+            }
+            if readings == MOST_READINGS {
+                copy.walk.cut = true;
+                return copy;
+            }
+        }
     }
 
     /// Does the part of a copy that can wait until the thread runs again. `None` if the copy is of
