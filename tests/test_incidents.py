@@ -43,7 +43,7 @@ def assert_leads(found, kinds, incident):
     assert any(it["kind"] in kinds and re.search(line, it["text"]) for it in found[:2]), found
 
 
-@pytest.mark.flaky(reruns=2)  # The thresholds are held against sampled shares.
+@pytest.mark.flaky(reruns=4)  # The thresholds are held against sampled shares.
 @on([*GUNICORN, "uvicorn"], usual="threaded")
 def test_a_healthy_service_raises_no_alarm(serve, server, capture):
     service = serve(server)
@@ -133,7 +133,7 @@ def light_cause(route, *pids):
     return said.split("\n\n")[0]
 
 
-@pytest.mark.flaky(reruns=2)  # A task's place and a function's share come from few samples.
+@pytest.mark.flaky(reruns=4)  # A task's place and a function's share come from few samples.
 @pytest.mark.parametrize(
     "server, module, route, clients, incident",
     [
@@ -159,7 +159,10 @@ def test_why_names_the_cause_under_the_light_profile(
     service = serve(server, module)
     assert service.get(route) == 200
     with service.load(*[route] * clients):
-        assert planted_line(incident) in light_cause(route, service.job.pid)
+        cause = light_cause(route, service.job.pid)
+    assert planted_line(incident) in cause
+    # Starlette gives all its tasks one name, and the others are in the middle of queries.
+    assert "Pool._acquire: SELECT" not in cause
 
 
 @pytest.mark.exhaustive

@@ -116,8 +116,17 @@ fn cause(ends: &[End], names: &mut Names) -> Cause {
         focus_ns: focus.nanos,
         behind: rivals.first().map(|&thread| names.thread(thread)),
         other_rivals: rivals.len().saturating_sub(1),
-        via: end.via.iter().map(|wait| wait.named_alone(names)).collect(),
+        via: usual_way(ends, end).iter().map(|wait| wait.named_alone(names)).collect(),
     }
+}
+
+/// The waits that lead to a cause. A thread that queues for a pool and then uses it has the same
+/// cause both ways, and the queue must show if that took longer.
+fn usual_way<'a>(ends: &'a [End], chosen: &'a End) -> &'a [&'a Node] {
+    let indirect = ends.iter().filter(|end| !end.via.is_empty());
+    let is_mostly_indirect = indirect.clone().map(|end| end.nanos).sum::<Nanos>() > total(ends) / 2;
+    let heaviest = indirect.max_by_key(|end| end.nanos);
+    &heaviest.filter(|_| chosen.via.is_empty() && is_mostly_indirect).unwrap_or(chosen).via
 }
 
 fn find_ends<'a>(

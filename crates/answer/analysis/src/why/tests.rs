@@ -57,6 +57,30 @@ Also: main slept in nap: 10.0 ms, 10.0%
 }
 
 #[test]
+fn a_queue_for_a_pool_shows_although_the_threads_own_turn_was_the_longest() {
+    let mut script = Script::default();
+    let [main, first, second] = script.threads(["main", "first", "second"]);
+    script.block(0, first, Sleep, "handle;query");
+    script.block(0, second, Lock, "handle;acquire");
+    script.resume(0, main);
+    script.range(1_000, 101_000, main, "request");
+    script.block(1_000, main, Lock, "handle;acquire");
+    for (time, holder, next) in [(31_000, first, second), (61_000, second, main)] {
+        script.wake(time, holder, IDLE, "");
+        script.resume(time, holder);
+        script.wake(time, next, holder, "handle;release");
+        script.resume(time, next);
+        script.block(time, next, Sleep, "handle;query");
+    }
+    script.wake(101_000, main, IDLE, "");
+    script.resume(101_000, main);
+
+    let why = why(script);
+    assert_eq!((why.causes[0].part.total_ns, why.causes[0].threads), (100_000 * US, 3));
+    assert_eq!(why.causes[0].via[0].reason, Some(Lock));
+}
+
+#[test]
 fn a_runnable_thread_stands_behind_the_one_that_has_the_cpu() {
     let mut script = Script::default();
     let [main, hog] = script.threads(["main", "hog"]);

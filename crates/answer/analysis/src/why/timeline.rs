@@ -9,6 +9,7 @@ use stackloom_model::{
 use super::spans::{Span, length, overlapping, shared, skip, united};
 use crate::by_thread::ByThread;
 use crate::states::{Evidence, Follower, GilOwners, Interval, Polling, Throttling, Wait};
+use crate::tasks::TaskIdentity;
 use crate::tasks::awaiters;
 use crate::{LongList, Scope};
 
@@ -125,9 +126,9 @@ impl ThreadLog {
         time: Nanos,
     ) -> Option<OutboundSpan> {
         let later = &self.outbound[self.outbound.partition_point(|call| call.span.1 < time)..];
-        let is_it = |call: &&OutboundSpan| {
-            call.span.0 <= time && tables[call.task].name == tables[task].name
-        };
+        let identity = |task| TaskIdentity::of(tables, tables[self.thread].pid, task);
+        let caller = identity(task);
+        let is_it = |call: &&OutboundSpan| call.span.0 <= time && identity(call.task) == caller;
         later.iter().take(MOST_AT_ONCE).find(is_it).copied()
     }
 
