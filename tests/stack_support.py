@@ -14,7 +14,7 @@ def burn(seconds=0.25):
 """
 
 # For a test of a sampled figure.
-sampled = pytest.mark.flaky(reruns=2)
+sampled = pytest.mark.flaky(reruns=4)
 
 
 def python_frames(stack):

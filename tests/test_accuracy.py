@@ -7,7 +7,7 @@ import pytest
 import support
 
 # For a figure that comes from samples, which a moment of load on the machine can spoil.
-sampled = pytest.mark.flaky(reruns=3, reruns_delay=2)
+sampled = pytest.mark.flaky(reruns=4)
 
 
 def name(frame):

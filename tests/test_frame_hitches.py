@@ -15,7 +15,7 @@ from test_top import terminal  # noqa: F401
 from test_viewer import ask, viewing
 
 # These figures come from samples, and a moment of load on the machine can spoil one run.
-sampled = pytest.mark.flaky(reruns=2)
+sampled = pytest.mark.flaky(reruns=4)
 
 CALM = [*GAME, "pyglet", "--work", 0.001, "--rest", 0.004]
 

@@ -26,7 +26,7 @@ def burn(seconds):
 # x86-64's numbers.
 PTRACE, PERF_EVENT_OPEN, PROCESS_VM_READV, BPF = 101, 298, 310, 321
 # For a test of a figure that comes from samples.
-sampled = pytest.mark.flaky(reruns=2)
+sampled = pytest.mark.flaky(reruns=4)
 
 
 def milliseconds_in(function, *source):

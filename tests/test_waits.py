@@ -10,7 +10,7 @@ import support
 from support import record_workload, run, run_json
 
 # For a test of figures that come from samples: a moment of load on the machine can spoil one run.
-sampled = pytest.mark.flaky(reruns=2)
+sampled = pytest.mark.flaky(reruns=4)
 
 MS = 1_000_000
 

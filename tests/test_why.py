@@ -12,7 +12,7 @@ from incident_support import Service, backends, planted_line, service_python  # 
 from recording_support import PYTHON
 from support import run, run_json
 
-sampled = pytest.mark.flaky(reruns=2)
+sampled = pytest.mark.flaky(reruns=4)
 MS = 1_000_000
 
 

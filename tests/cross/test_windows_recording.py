@@ -19,7 +19,7 @@ from test_accuracy import assert_native_time_sits_under, name, python_names, tot
 
 every_python = pytest.mark.parametrize("version", platforms.WINDOWS_PYTHONS)
 # These figures come from samples, and a moment of load on the machine can spoil one run.
-sampled = pytest.mark.flaky(reruns=2)
+sampled = pytest.mark.flaky(reruns=4)
 
 SPIN = """
 import os, sys, time

@@ -45,7 +45,8 @@ def line_items(request):
 
 
 def order(request):
-    reserve.delay(0.5)
+    # No multiple of psycopg's 0.1 s polls: an answer that comes as one ends has no waker.
+    reserve.delay(0.55)
     return JsonResponse({})
 
 
