@@ -68,6 +68,8 @@ def comparable(output):
     # The listed differences: perf's addr2line names the unit instead of the header that a line of
     # the C library is in, and perf takes a stub for the label before it.
     output = re.sub(r"'[^':]+(:\d+', 'dso': '/usr/lib)", r"\1", output)
+    # flamegraph.py prints its whole tree on one line.
+    output = output.replace('{"n": ', '\n{"n": ')
     return [line for line in output.splitlines() if not re.search(r"@plt|\b_init\b", line)]
 
 

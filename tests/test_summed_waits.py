@@ -116,6 +116,7 @@ def test_light_keeps_the_count_of_all_waits_and_both_stacks_of_the_long_ones():
 
     # On a busy machine the byte can be there before the thread comes to wait for it.
     long = [row for row in waits_of("ask") if row["reason"] == "pipe" and row["max_ns"] > 20e6]
+    long = [row for row in long if row["stack"]]  # A recorder that is held up misses one.
     held_back = [row for row in long if row["waker"] and has_frame(row["waker"], "hold_back")]
     assert all(has_frame(row, "wait_long") for row in held_back)
     assert sum(row["count"] for row in held_back) >= truth["long"] / 2
@@ -140,7 +141,10 @@ def test_plain_record_sums_the_brief_waits_of_a_storm():
     counted = sum(row["count"] for row in waits_of("ask"))
     assert counted == pytest.approx(sum(truth["threads"]["ask"].values()), rel=0.01)
     held_back = [row for row in waits_of("ask") if has_frame(row, "wait_long") and row["waker"]]
-    assert sum(row["count"] for row in held_back if row["max_ns"] > 20e6) == truth["long"]
+    named = sum(row["count"] for row in held_back if row["max_ns"] > 20e6)
+    # The stack is read while the wait lasts, so a recorder that is held up misses it, and says so.
+    missed = run_json("info")["losses"].get("missing_stack", 0)
+    assert max(truth["long"] - missed, truth["long"] / 2) <= named <= truth["long"]
 
 
 def test_summed_waits_have_the_reasons_of_single_ones_and_a_wait_without_end_has_its_stack(
