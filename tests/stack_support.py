@@ -2,7 +2,6 @@
 
 import re
 
-import pytest
 import support
 
 BURN = """
@@ -12,9 +11,6 @@ def burn(seconds=0.25):
     while time.thread_time() < end:
         for _ in range(1000): pass
 """
-
-# For a test of a sampled figure.
-sampled = pytest.mark.flaky(reruns=4)
 
 
 def python_frames(stack):

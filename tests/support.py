@@ -14,6 +14,8 @@ WORKLOADS = ROOT / "tests" / "workloads"
 STACKLOOM = os.environ.get("STACKLOOM_TEST_COMMAND", str(ROOT / "target" / "debug" / "stackloom"))
 SHARED = Path(os.environ.get("STACKLOOM_SHARED", ROOT.parent / "shared"))
 CACHE = Path.home() / ".cache" / "stackloom"
+# For a test of a figure that comes from samples, which a moment of load on the machine can spoil.
+sampled = pytest.mark.flaky(reruns=4)
 
 # "system" is the distribution's build: on Debian it is stripped, static and not PIE.
 PYTHONS = ["system", "3.9", "3.10", "3.11", "3.12", "3.13", "3.14", "3.14t", "3.15"]

@@ -6,9 +6,6 @@ from collections import Counter
 import pytest
 import support
 
-# For a figure that comes from samples, which a moment of load on the machine can spoil.
-sampled = pytest.mark.flaky(reruns=4)
-
 
 def name(frame):
     return frame.split(" (")[0]
@@ -36,7 +33,7 @@ def python_names(stack):
     return [name(frame) for frame in stack if is_python(frame)]
 
 
-@sampled
+@support.sampled
 def test_split(python, capture):
     truth, stacks = record(python, "split", capture, scale=2)
     functions = support.run_json("report", "--view", "cpu")["functions"]
@@ -62,7 +59,7 @@ def assert_native_time_sits_under(stacks, caller, pattern):
     assert total(using) >= 0.5 * total(under(stacks, caller)) > 0
 
 
-@sampled
+@support.sampled
 def test_mixed(python, capture):
     _, stacks = record(python, "mixed", capture, scale=0.6)
     assert_native_time_sits_under(stacks, "in_zlib", r"deflate")
@@ -89,14 +86,14 @@ def test_mixed(python, capture):
         assert total(reading, lambda stack: stack[-1].endswith("_[k]")) >= 0.9 * total(reading) > 0
 
 
-@sampled
+@support.sampled
 def test_numeric(python, capture, libraries):
     _, stacks = record(python, "numeric", capture, scale=0.4)
     assert_native_time_sits_under(stacks, "do_matmul", r"dgemm")
     assert_native_time_sits_under(stacks, "do_fft", r"pocketfft")
 
 
-@sampled
+@support.sampled
 def test_deep(python, capture):
     _, stacks = record(python, "deep", capture, scale=0.4)
     for leaf, phase, step, depth in [
@@ -114,7 +111,7 @@ def test_deep(python, capture):
         assert total(working, lambda stack: stack[0] == "[cut]") <= 0.01 * total(working)
 
 
-@sampled
+@support.sampled
 def test_churn(python, capture):
     truth, stacks = record(python, "churn", capture)
     seen = Counter()
@@ -129,7 +126,7 @@ def test_churn(python, capture):
     assert max(seen.values()) < 0.05 * sum(seen.values())
 
 
-@sampled
+@support.sampled
 def test_family(python, capture):
     truth, stacks = record(python, "family", capture)
     for function, seconds in truth["cpu"].items():

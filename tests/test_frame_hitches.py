@@ -14,9 +14,6 @@ from test_frame_capture import GAME, truth, x11  # noqa: F401
 from test_top import terminal  # noqa: F401
 from test_viewer import ask, viewing
 
-# These figures come from samples, and a moment of load on the machine can spoil one run.
-sampled = pytest.mark.flaky(reruns=4)
-
 CALM = [*GAME, "pyglet", "--work", 0.001, "--rest", 0.004]
 
 
@@ -31,7 +28,7 @@ def played(request, x11, tmp_path_factory):
     return trace, {name: index + 1 for name, index in hitches.items()}
 
 
-@sampled
+@support.sampled
 def test_the_hitches_are_the_longest_frames(played):
     trace, hitches = played
     (chain,) = run_json("report", trace, "--view", "frames")["swapchains"]
@@ -48,7 +45,7 @@ def main_cause(trace, frame):
     return cause, " ".join(cause["stack"])
 
 
-@sampled
+@support.sampled
 def test_why_names_each_cause(played):
     trace, hitches = played
     cause, stack = main_cause(trace, hitches["plan_routes"])

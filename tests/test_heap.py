@@ -14,7 +14,6 @@ import pytest
 import support
 from provider_support import PROGRAMS
 from recording_support import PYTHON, until
-from stack_support import sampled
 
 MB = 1 << 20
 HOARD = support.WORKLOADS / "hoard.py"
@@ -101,7 +100,7 @@ def check_hoard(truth, *args):
     return live
 
 
-@sampled
+@support.sampled
 @pytest.mark.parametrize("python", ["3.9", "3.12", "3.14t"], indirect=True)
 def test_live_bytes_are_those_that_the_program_holds(python):
     result = record(python, HOARD, 0.75, flags=["--capture", "portable"])
@@ -110,14 +109,14 @@ def test_live_bytes_are_those_that_the_program_holds(python):
 
 
 @pytest.mark.exhaustive
-@sampled
+@support.sampled
 @pytest.mark.parametrize("flags", ["-Xutf8", "-Xdev"])
 def test_every_interpreter_and_allocator(python, flags):
     check_hoard(json.loads(record(python, flags, HOARD, 0.75).stdout))
 
 
 @pytest.mark.exhaustive
-@sampled
+@support.sampled
 def test_tracemalloc_beside_it(python):
     truth = json.loads(record(python, "-Xtracemalloc", HOARD, 0.5).stdout)
     live, leaked = by_function("live", "--pid", truth["pid"]), truth["leaked"]
@@ -197,7 +196,7 @@ def test_a_trace_without_them_names_the_flag():
         assert "--heap" in support.run("report", old, "--weight", weight, status=1).stderr
 
 
-@sampled
+@support.sampled
 @pytest.mark.parametrize("allocator", ["glibc", "jemalloc"])
 def test_each_way_to_allocate_in_a_program_without_python(allocators, allocator):
     environment = {**os.environ, "LD_PRELOAD": jemalloc() if allocator == "jemalloc" else ""}
@@ -226,7 +225,7 @@ def test_numpy_has_native_frames_below_the_line_that_called_it(libraries, python
 
 
 @pytest.mark.exhaustive
-@sampled
+@support.sampled
 def test_a_leak_of_tensors_is_named_although_the_import_takes_most_samples(job_python):
     Path("train.py").write_text(
         "import os, time, torch\n"
@@ -256,7 +255,7 @@ def test_exec_frees_the_heap_and_the_new_program_is_sampled():
     assert by_function("peak")["before"] // MB == 16
 
 
-@sampled
+@support.sampled
 def test_tracemalloc_works_beside_it(python):
     program = """
 import tracemalloc
@@ -273,7 +272,7 @@ second = keep()
     assert by_function("live")["keep"] == pytest.approx(2 * traced, rel=0.2)
 
 
-@sampled
+@support.sampled
 def test_a_program_samples_itself_with_what_it_imports_later(libraries, python):
     program = """
 import stackloom
@@ -297,7 +296,7 @@ with stackloom.record(heap=True):
     assert by_function("allocated")["freed"] // MB == 24
 
 
-@sampled
+@support.sampled
 @pytest.mark.parametrize("way", ["--heap", "enable"])
 def test_a_dormant_sampler_is_switched_on_and_off(start_program, runtime, way):
     program = start_program(support.STACKLOOM, "preload", "--")
@@ -317,7 +316,7 @@ def test_a_dormant_sampler_is_switched_on_and_off(start_program, runtime, way):
     ask(program, "clear", "grow")
 
 
-@sampled
+@support.sampled
 def test_a_process_without_the_sampler_gets_faults_and_advice(start_program, runtime):
     support.need_root()
     program = start_program()
@@ -328,7 +327,7 @@ def test_a_process_without_the_sampler_gets_faults_and_advice(start_program, run
     assert "stackloom preload" in support.run("report", "--weight", "live", status=1).stderr
 
 
-@sampled
+@support.sampled
 def test_a_wrapped_ring_knows_what_is_alive(start_program, runtime):
     program = start_program(support.STACKLOOM, "preload", "--")
     ring = ["--memory", "--ring-size", "0.0625"]
@@ -344,7 +343,7 @@ def test_a_wrapped_ring_knows_what_is_alive(start_program, runtime):
     assert by_function("live")["grow"] == pytest.approx(GROWN, rel=0.25)
 
 
-@sampled
+@support.sampled
 def test_the_oom_rule_saves_what_held_the_memory(start_program, runtime):
     program = start_program(support.STACKLOOM, "preload", "--")
     with cgroups.limited("memory", [program.pid], 64 * MB):

@@ -43,7 +43,7 @@ def assert_leads(found, kinds, incident):
     assert any(it["kind"] in kinds and re.search(line, it["text"]) for it in found[:2]), found
 
 
-@pytest.mark.flaky(reruns=4)  # The thresholds are held against sampled shares.
+@support.sampled  # The thresholds are held against sampled shares.
 @on([*GUNICORN, "uvicorn"], usual="threaded")
 def test_a_healthy_service_raises_no_alarm(serve, server, capture):
     service = serve(server)
@@ -133,7 +133,7 @@ def light_cause(route, *pids):
     return said.split("\n\n")[0]
 
 
-@pytest.mark.flaky(reruns=4)  # A task's place and a function's share come from few samples.
+@support.sampled  # A task's place and a function's share come from few samples.
 @pytest.mark.parametrize(
     "server, module, route, clients, incident",
     [

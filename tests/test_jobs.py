@@ -11,7 +11,7 @@ JOBS = support.ROOT / "tests" / "jobs"
 slow = pytest.mark.exhaustive
 
 
-@pytest.mark.flaky(reruns=4)
+@support.sampled
 @pytest.mark.parametrize(
     "library",
     ["polars", "duckdb", "openblas", *(pytest.param(it, marks=slow) for it in ("torch", "joblib"))],
@@ -37,7 +37,7 @@ def test_a_starved_training_loop(job_python, capture):
     assert loop["cores"] < 0.5
 
 
-@pytest.mark.flaky(reruns=4)
+@support.sampled
 def test_imports_agree_with_importtime(job_python, capture):
     Path("job.py").write_text("import polars\ndef later():\n    import pandas\nlater()")
     command = [job_python, "-X", "importtime", "job.py"]

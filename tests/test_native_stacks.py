@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 import support
-from stack_support import BURN, names, nearly_all_in, record, sampled, share, stacks_in
+from stack_support import BURN, names, nearly_all_in, record, share, stacks_in
 
 x86_64 = pytest.mark.skipif(os.uname().machine != "x86_64", reason="is done on x86-64 alone")
 
@@ -28,7 +28,7 @@ int main() { app::work<int>(); }
 """
 
 
-@sampled
+@support.sampled
 def test_cpp_with_a_separate_debug_file_is_demangled_and_has_inlined_frames(capture):
     Path("app.cc").write_text(NATIVE)
     app = support.compile_program("app", "app.cc", "-g")
@@ -40,7 +40,7 @@ def test_cpp_with_a_separate_debug_file_is_demangled_and_has_inlined_frames(capt
     assert re.search(r"main;(void )?app::work<int>.*;(app::)?inlined", ";".join(stack))
 
 
-@sampled
+@support.sampled
 def test_a_static_musl_program(capture):
     Path("app.c").write_text("""#include <time.h>
         __attribute__((noinline)) void work(void) {
@@ -55,7 +55,7 @@ def test_a_static_musl_program(capture):
 
 @pytest.mark.skipif(os.uname().machine != "x86_64", reason="has x86-64 machine code")
 @pytest.mark.parametrize("kind", ["perf map", "jitdump"])
-@sampled
+@support.sampled
 def test_generated_code_is_named_anew_at_a_reused_address(capture, kind):
     script = """
 import ctypes, mmap, os, struct, sys, time
@@ -108,7 +108,7 @@ def hottest_line(*source):
 
 
 @pytest.mark.parametrize("flags", ["-g", "-g -gz", "-g -gsplit-dwarf", "-gdwarf-4 -gsplit-dwarf"])
-@sampled
+@support.sampled
 def test_c_has_lines_and_inlined_frames(capture, flags):
     app = build_inlined(*flags.split())
     if "-gdwarf-4" in flags:
@@ -118,7 +118,7 @@ def test_c_has_lines_and_inlined_frames(capture, flags):
     assert nearly_all_in("step", lambda stack: ";main;work;outer;step" in ";".join(stack))
 
 
-@sampled
+@support.sampled
 def test_a_recording_and_a_perf_data_file_agree():
     support.need_root()
     app = build_inlined("-g", "-gz")
@@ -127,7 +127,7 @@ def test_a_recording_and_a_perf_data_file_agree():
     assert hottest_line() == hottest_line("perf.data") == ["app.c:3", "step"]
 
 
-@sampled
+@support.sampled
 def test_mini_debug_info_names_what_is_not_exported(capture):
     app = build_inlined("-g", "-rdynamic")
     shell(
@@ -168,7 +168,7 @@ def debuginfod(monkeypatch):
     server.server_close()
 
 
-@sampled
+@support.sampled
 def test_debuginfod_gives_names_as_they_come_and_then_from_its_cache(debuginfod, capture):
     record(capture, "./app", *"longer")
     assert stacks_in("step")[1] > 100
@@ -177,7 +177,7 @@ def test_debuginfod_gives_names_as_they_come_and_then_from_its_cache(debuginfod,
     assert debuginfod.asked.count(f"/buildid/{'ab' * 20}/debuginfo") == 1
 
 
-@sampled
+@support.sampled
 def test_a_slow_debuginfod_does_not_hold_up_a_recording(debuginfod, capture):
     debuginfod.delay, start = 25, time.monotonic()
     record(capture, "./app")
@@ -185,7 +185,7 @@ def test_a_slow_debuginfod_does_not_hold_up_a_recording(debuginfod, capture):
     assert sum(count for _, count in support.folded()) > 100
 
 
-@sampled
+@support.sampled
 def test_a_library_in_a_memfd(capture):
     build_inlined("-shared", "-fPIC")
     script = """
@@ -213,7 +213,7 @@ func main() { for start := time.Now(); time.Since(start) < 300*time.Millisecond;
 @pytest.mark.exhaustive
 @x86_64
 @pytest.mark.parametrize("flags", ["", "-ldflags '-s -w'", "-ldflags '-s -w' -buildmode pie"])
-@sampled
+@support.sampled
 def test_go_has_whole_stacks_with_names(capture, flags):
     go = support.CACHE / "exports" / "bin" / "go"
     if not go.exists():
@@ -227,7 +227,7 @@ def test_go_has_whole_stacks_with_names(capture, flags):
 
 
 @x86_64
-@sampled
+@support.sampled
 def test_stacks_lead_through_a_stripped_musl(capture):
     Path("app.c").write_text("""#include <stdlib.h>
         #include <time.h>
@@ -253,7 +253,7 @@ def test_stacks_lead_through_a_stripped_musl(capture):
 
 
 @x86_64
-@sampled
+@support.sampled
 def test_generated_code_without_names_is_one_frame_under_its_caller(capture):
     script = """
 import ctypes, mmap, time
@@ -271,7 +271,7 @@ while time.thread_time() < 0.3: run()
 
 
 @pytest.mark.exhaustive
-@sampled
+@support.sampled
 def test_a_perf_map_that_is_written_at_exit_names_the_earlier_samples(capture):
     flags = ["+PreserveFramePointer", "+UnlockDiagnosticVMOptions", "+DumpPerfMapAtExit"]
     java = [support.tool("java"), *(f"-XX:{flag}" for flag in flags)]
@@ -285,7 +285,7 @@ def test_a_perf_map_that_is_written_at_exit_names_the_earlier_samples(capture):
 
 
 @pytest.mark.exhaustive
-@sampled
+@support.sampled
 def test_cython_has_python_names_and_its_own_lines(capture):
     support.package("Cython")
     Path("cy.pyx").write_text("""cdef long inner(long n):
@@ -306,7 +306,7 @@ def outer(n):
 
 @pytest.mark.exhaustive
 @pytest.mark.timeout(600)
-@sampled
+@support.sampled
 def test_nuitka_has_its_frames_in_order_among_the_builtins():
     support.package("nuitka")
     Path("app.py").write_text(BURN + "def key(x): burn()\ndef rank(): sorted([1], key=key)\nrank()")

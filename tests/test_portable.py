@@ -25,8 +25,6 @@ def burn(seconds):
 """
 # x86-64's numbers.
 PTRACE, PERF_EVENT_OPEN, PROCESS_VM_READV, BPF = 101, 298, 310, 321
-# For a test of a figure that comes from samples.
-sampled = pytest.mark.flaky(reruns=4)
 
 
 def milliseconds_in(function, *source):
@@ -48,7 +46,7 @@ def test_job_control_stops_and_continues_the_program(spawn):
     assert milliseconds_in("burn") > 0
 
 
-@sampled
+@support.sampled
 def test_a_debugger_can_attach_and_python_frames_go_on():
     script = (
         BURN
@@ -72,7 +70,7 @@ sys.exit(os.waitpid(child, 0)[1])
     assert milliseconds_in("debugged") == pytest.approx(300, rel=0.2)
 
 
-@sampled
+@support.sampled
 def test_a_setuid_child_keeps_its_privileges_and_the_user_is_told_it_has_no_stacks(guest):
     Path("who.c").write_text("""#include <stdio.h>
         #include <time.h>
@@ -96,7 +94,7 @@ def test_another_users_process_is_refused_with_the_remedy(guest, spawn):
 
 @pytest.mark.skipif(os.uname().machine != "x86_64", reason="has x86-64's system call numbers")
 @pytest.mark.parametrize("denied", [(), (PTRACE,), (PROCESS_VM_READV,)])
-@sampled
+@support.sampled
 def test_an_ordinary_user_under_seccomp(guest, denied):
     deny = support.compile_program(guest / "deny", PROGRAMS / "deny.c")
     command = ["record", "--", support.interpreter("system"), "-c", BURN + "burn(0.3)"]
@@ -106,7 +104,7 @@ def test_an_ordinary_user_under_seccomp(guest, denied):
     assert milliseconds_in("burn", guest / "trace.loom") == pytest.approx(300, rel=0.2)
 
 
-@sampled
+@support.sampled
 def test_an_orphan_is_followed_and_reaped():
     script = (
         BURN
@@ -130,7 +128,7 @@ while os.path.exists(f"/proc/{pid}"):
     assert len(support.run_json("info")["processes"]) in (2, 3)
 
 
-@sampled
+@support.sampled
 def test_an_exec_by_a_second_thread_is_followed(capture):
     after = BURN + "def after():\n    burn(0.2)\nafter()\nsys.exit(5)"
     script = (
@@ -147,7 +145,7 @@ time.sleep(100)
     assert milliseconds_in("after") == pytest.approx(200, rel=0.2)
 
 
-@sampled
+@support.sampled
 def test_idle_threads_are_counted_and_are_noticed_when_they_work():
     script = (
         BURN
@@ -174,7 +172,7 @@ print(time.monotonic() - start)
     assert len(waited) >= 192
 
 
-@sampled
+@support.sampled
 def test_waits_are_sampled_with_their_reasons_and_no_wakers():
     truth = support.record_workload(sys.executable, "waits", "--capture", "portable")
     waits = support.run_json("report", "--view", "waits")["waits"]
@@ -236,7 +234,7 @@ spin()
 """
 
 
-@sampled
+@support.sampled
 @pytest.mark.parametrize(("threads", "descriptors"), [(2000, 4096), (600, 256)])
 def test_a_crowd_of_idle_threads_hides_nothing(spawn, threads, descriptors):
     job = spawn(sys.executable, "-c", IDLE_BESIDE_BUSY, threads)
@@ -341,7 +339,7 @@ ctypes.CDLL(None).pthread_exit(None)
     assert any(frame.startswith("survivor (") for frame in thread["stack"])
 
 
-@sampled
+@support.sampled
 @pytest.mark.exhaustive
 def test_cost_and_shares_with_ten_times_as_many_busy_threads_as_cores(spawn):
     def slowness(*recorder):
@@ -362,7 +360,7 @@ def test_cost_and_shares_with_ten_times_as_many_busy_threads_as_cores(spawn):
         assert found[function] / sum(found.values()) == pytest.approx(share, abs=0.03)
 
 
-@sampled
+@support.sampled
 @pytest.mark.parametrize("user", [0, recording_support.NOBODY])
 def test_in_gvisor(guest, user):
     """It has no `syscall` or `schedstat` files and no `process_vm_readv`, and it has Yama."""

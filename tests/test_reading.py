@@ -194,7 +194,7 @@ def test_ctrl_c_on_a_live_source_ends_with_a_report():
     assert reader.returncode == 0 and "busy" in [row["name"] for row in report["functions"]]
 
 
-@pytest.mark.flaky(reruns=4)  # Load on the machine is a real difference between two runs.
+@support.sampled  # Load on the machine is a real difference between two runs.
 def test_diff_finds_a_change_and_none_between_equal_runs(trace, tmp_path):
     same, worse = record(tmp_path, "same.loom", 0.2)[0], record(tmp_path, "worse.loom", 0.5)[0]
     assert run_json("diff", trace, same, "--fail-above", 25)["functions"] == []

@@ -30,7 +30,6 @@ from request_support import (
     postgres_pid,
     routes,
 )
-from stack_support import sampled
 
 MS = 1_000_000
 
@@ -49,7 +48,7 @@ def names_of(exchanged, key="name"):
     return collections.Counter(exchange[key] for exchange in exchanged)
 
 
-@sampled
+@support.sampled
 def test_why_follows_a_row_lock_through_postgres_to_the_other_request(spawn, environment):
     server = Server(spawn, environment, "threaded")
     with attached(server.pid, postgres_pid(environment)):
@@ -78,7 +77,7 @@ def test_why_follows_a_row_lock_through_postgres_to_the_other_request(spawn, env
 
 
 @on("pool", ["prefork", "threads"], "prefork")
-@sampled
+@support.sampled
 def test_a_celery_task_is_a_request(spawn, environment, pool):
     celery = [service_python(), "-m", "celery", "--app=queued_tasks", "worker", f"--pool={pool}"]
     worker = spawn(*celery, "--concurrency=2", "--without-mingle", env=environment)
@@ -106,7 +105,7 @@ def test_a_celery_task_is_a_request(spawn, environment, pool):
 
 
 @on("kind", ["sync", "threaded", "gevent", "asyncio", "uvloop"], "threaded")
-@sampled
+@support.sampled
 def test_a_request_over_tls_is_named_for_its_handler(spawn, environment, kind):
     server = Server(spawn, environment, kind, is_tls=True)
     server.ask(["/slow"])
@@ -127,7 +126,7 @@ def test_a_request_over_tls_is_named_for_its_handler(spawn, environment, kind):
 
 
 @pytest.mark.exhaustive
-@sampled
+@support.sampled
 def test_a_request_over_http_2_is_found_in_samples_beside_a_database(spawn, environment):
     server = Server(spawn, environment, "hypercorn", is_tls=True)
     address = f"https://{LOOPBACK}:{server.port}"
@@ -279,7 +278,7 @@ open_fifo()
 """
 
 
-@sampled
+@support.sampled
 def test_a_wait_for_a_file_names_it(capture):
     path = Path("zorblax/ledger.db").resolve()
     path.parent.mkdir()
@@ -310,7 +309,7 @@ over_unix()
 """
 
 
-@sampled
+@support.sampled
 def test_without_the_kernel_a_wait_on_a_socket_names_its_peer():
     def hang_up_late(*listeners):
         for listener in listeners:

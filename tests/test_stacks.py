@@ -16,7 +16,6 @@ from stack_support import (
     nearly_all_in,
     python_frames,
     record,
-    sampled,
     share,
     stacks_in,
 )
@@ -72,7 +71,7 @@ def test_recorded_lines_and_names_agree_with_python_itself(python, capture, spaw
 
 
 @pytest.mark.parametrize("python", ["3.9", "system", "3.13"], indirect=True)
-@sampled
+@support.sampled
 def test_gevent_shows_the_running_greenlet(python, libraries, capture):
     script = (
         "from gevent import monkey, spawn, joinall\nmonkey.patch_all()"
@@ -93,7 +92,7 @@ joinall([spawn(first), spawn(second)])
 
 
 @pytest.mark.parametrize("python", ["3.9", "system", "3.13"], indirect=True)
-@sampled
+@support.sampled
 def test_uvloop_samples_carry_their_task(python, libraries, capture):
     script = (
         BURN
@@ -126,7 +125,7 @@ gc.callbacks.append(clock)
 """
 
 
-@sampled
+@support.sampled
 def test_garbage_collection_stands_below_the_line_that_began_it(python, capture):
     script = """
 def fill():
@@ -143,7 +142,7 @@ os._exit(0)
     assert any(caller.endswith("(<string>:10)") for caller in callers)
 
 
-@sampled
+@support.sampled
 def test_a_finalizer_runs_below_the_collection_and_other_threads_do_not(python, capture):
     script = """
 import gc, threading
@@ -173,7 +172,7 @@ collect()
     assert nearly_all_in("bystander", lambda stack: GC not in stack)
 
 
-@sampled
+@support.sampled
 def test_threads_that_a_free_threaded_collection_stops_wait_in_it(capture):
     script = """
 import gc, threading
@@ -207,7 +206,7 @@ def busy():
 
 
 @pytest.mark.parametrize("python", ["3.9", "system", "3.13"], indirect=True)
-@sampled
+@support.sampled
 def test_greenlets_are_tasks(python, libraries, capture):
     script = "gevent.joinall([gevent.spawn(request, 1), gevent.spawn(busy)])"
     record(capture, python, "-c", BURN + GREENLETS + script)
@@ -240,7 +239,7 @@ new.join()
 
 
 @pytest.mark.parametrize("python", ["system"], indirect=True)
-@sampled
+@support.sampled
 def test_attaching_finds_old_greenlets_at_once(python, libraries, capture, spawn):
     script = """
 old = gevent.spawn(request, 100)
@@ -286,7 +285,7 @@ anyio.run(main, backend=sys.argv[1])
     assert "busy" not in tasks and dump["threads"][0]["task"] == "busy"
 
 
-@sampled
+@support.sampled
 def test_brief_tasks_keep_their_own_names(python, capture):
     script = """
 import asyncio
@@ -312,7 +311,7 @@ asyncio.run(main())
     assert running("Task-") > 0.05 * running("")
 
 
-@sampled
+@support.sampled
 @pytest.mark.parametrize("python", ["system", "3.13"], indirect=True)
 def test_brief_tasks_of_trio_keep_their_own_names(python, libraries, capture):
     script = """
@@ -334,7 +333,7 @@ trio.run(main)
 
 
 @pytest.mark.exhaustive
-@sampled
+@support.sampled
 def test_tasks_have_names_on_a_patch_release_with_other_offsets(capture):
     script = """
 import asyncio
@@ -367,7 +366,7 @@ outside()
 BOTH_INTERPRETERS = ["<module>", "outside", "<module>", "inside", "burn"]
 
 
-@sampled
+@support.sampled
 def test_a_subinterpreter_stands_below_the_code_that_entered_it(python, capture):
     record(capture, python, "-c", SUBINTERPRETER, 0.25)
     stacks = [names(python_frames(stack)) for stack, _ in support.folded()]
@@ -386,7 +385,7 @@ def test_dump_has_both_interpreters(python, spawn):
     recording_support.until(lambda: stack() == BOTH_INTERPRETERS)
 
 
-@sampled
+@support.sampled
 def test_an_embedded_interpreter_under_another_name(capture):
     home = Path(support.interpreter("3.12")).parent.parent
     library = next(home.glob("lib/libpython3.12.so.1*"), None) or support.missing("libpython3.12")
@@ -406,7 +405,7 @@ def test_an_embedded_interpreter_under_another_name(capture):
     assert nearly_all_in("burn", lambda stack: calls_directly(stack, "run_script", "<module>"))
 
 
-@sampled
+@support.sampled
 def test_a_process_in_other_namespaces_from_outside(capture, spawn):
     support.need_root()
     Path("private").mkdir()
@@ -428,7 +427,7 @@ print(flush=True)
     assert "burner" in support.run("report", "--view", "cpu", "--by", "thread").stdout
 
 
-@sampled
+@support.sampled
 def test_an_unknown_python_gets_native_frames_and_a_message(capture):
     Path("future.c").write_text("""#include <time.h>
         const unsigned long Py_Version = 0x036300f0;
@@ -441,7 +440,7 @@ def test_an_unknown_python_gets_native_frames_and_a_message(capture):
 
 
 @pytest.mark.parametrize("version", ["3.14", "3.15"])
-@sampled
+@support.sampled
 def test_the_code_of_the_jit_counts_as_the_evaluator(version, capture):
     script = """
 import sys
@@ -459,7 +458,7 @@ sorted([1], key=lambda _: hot())
 
 
 @pytest.mark.parametrize("locale", ["C.UTF-8", "C"])
-@sampled
+@support.sampled
 def test_a_path_is_read_as_utf_8_whatever_python_made_of_it(python, capture, locale):
     for name in b"caf\xe9.py", "caf\xe9.py".encode():
         Path(os.fsdecode(name)).write_text(BURN + "burn(0.05)")
@@ -469,7 +468,7 @@ def test_a_path_is_read_as_utf_8_whatever_python_made_of_it(python, capture, loc
         assert f"<module> ({name.decode(errors='replace')}:7)" in frames
 
 
-@sampled
+@support.sampled
 def test_a_replaced_libpython_is_read_from_memory(spawn):
     python = support.interpreter("3.12")
     home = Path(python).parent.parent

@@ -9,9 +9,6 @@ import pytest
 import support
 from support import record_workload, run, run_json
 
-# For a test of figures that come from samples: a moment of load on the machine can spoil one run.
-sampled = pytest.mark.flaky(reruns=4)
-
 MS = 1_000_000
 
 
@@ -28,7 +25,7 @@ def view(name, *flags):
     return run_json("report", "--view", name, *flags)
 
 
-@sampled
+@support.sampled
 def test_waits_have_their_time_count_reason_and_waker(python, capture):
     truth = record_workload(python, "waits", "--capture", capture)
     report = view("waits")
@@ -60,7 +57,7 @@ def test_waits_have_their_time_count_reason_and_waker(python, capture):
     assert ("waits are sampled" in run("report", "--view", "waits").stdout) == report["sampled"]
 
 
-@sampled
+@support.sampled
 def test_the_gil_wait_is_blamed_on_the_hog(python, capture):
     truth = record_workload(python, "gil", "--capture", capture)
     report, waits = view("gil"), view("waits", "--tid", truth["tids"]["MainThread"])["waits"]
@@ -92,7 +89,7 @@ def check_stalls(truth):
     return report
 
 
-@sampled
+@support.sampled
 def test_every_stall_is_blamed_on_the_blocker(python, capture):
     report = check_stalls(record_workload(python, "tasks", "--capture", capture, scale=0.4))
     leaves = [
@@ -109,7 +106,7 @@ def record_script(source, *flags):
     return run("record", *flags, "--", sys.executable, "program.py").stdout
 
 
-@sampled
+@support.sampled
 def test_stalls_on_uvloop(capture):
     program = f"""
 import asyncio, runpy, uvloop
@@ -119,7 +116,7 @@ runpy.run_path({str(support.WORKLOADS / "tasks.py")!r}, run_name="__main__")
     check_stalls(json.loads(record_script(program, "--capture", capture)))
 
 
-@sampled
+@support.sampled
 def test_a_stall_by_cpu_and_one_by_a_callback(capture):
     program = """
 import asyncio, time
@@ -143,7 +140,7 @@ asyncio.run(main())
     assert first["duration_ns"] > 70 * MS and second["duration_ns"] > 35 * MS
 
 
-@sampled
+@support.sampled
 def test_gevent_samples_have_the_running_greenlets_stack(capture):
     program = """
 import gevent, time
@@ -201,7 +198,7 @@ for _ in range(10): time.sleep(0.1)
     assert [place["idle"] for place in places if place["reason"] == "sleep"] == [True]
 
 
-@sampled
+@support.sampled
 def test_the_line_at_which_tasks_queue_has_most_of_their_time(capture):
     program = """
 import asyncio
@@ -220,7 +217,7 @@ asyncio.run(main())
     assert seconds(work[:1]) / seconds(work) == pytest.approx(190 / 210, abs=0.05)
 
 
-@sampled
+@support.sampled
 def test_wall_and_off_cpu_weights_are_exported(capture):
     truth = record_workload(support.interpreter("3.13"), "waits", "--capture", capture, scale=0.5)
     for weight in ("off-cpu", "wall"):
@@ -229,7 +226,7 @@ def test_wall_and_off_cpu_weights_are_exported(capture):
         assert periods == pytest.approx(1000 * truth["wait"]["wait_lock"], rel=0.05)
 
 
-@sampled
+@support.sampled
 @pytest.mark.parametrize("flags", [[], ["--profile=Default"]], ids=["summed", "single"])
 def test_rationed_stacks_keep_counts_exact(flags):
     support.need_root()
@@ -270,7 +267,7 @@ def explain(kind, capture="kernel", version="3.13"):
 @pytest.mark.parametrize(
     "version", ["3.13", *(pytest.param(v, marks=pytest.mark.exhaustive) for v in ("3.9", "3.15"))]
 )
-@sampled
+@support.sampled
 def test_why_follows_a_queue_a_worker_and_a_subprocess(version):
     truth, why, cause = explain("chain", version=version)
     work = [
@@ -281,7 +278,7 @@ def test_why_follows_a_queue_a_worker_and_a_subprocess(version):
     assert "was running" in cause and "burn (" in cause
 
 
-@sampled
+@support.sampled
 def test_why_follows_a_socket_to_a_local_server():
     truth, why, cause = explain("socket")
     assert why["parts"][0]["reason"] == "network"
@@ -293,7 +290,7 @@ def test_why_follows_a_socket_to_a_local_server():
     assert "was running" in cause and "burn (" in cause
 
 
-@sampled
+@support.sampled
 def test_why_says_behind_whom_a_thread_stood():
     truth, why, cause = explain("shortage")
     queued = why["parts"][0]
@@ -303,7 +300,7 @@ def test_why_says_behind_whom_a_thread_stood():
     assert "waited for a CPU, behind" in cause
 
 
-@sampled
+@support.sampled
 def test_why_names_a_disk_sync():
     if "tmpfs" in subprocess.check_output(["stat", "-f", "-c%T", "."], text=True):
         pytest.skip("needs a temporary folder on a disk")
@@ -315,7 +312,7 @@ def test_why_names_a_disk_sync():
     assert "/journal in commit (" in run("why", "--mark", "request").stdout
 
 
-@sampled
+@support.sampled
 def test_why_names_the_holder_of_the_gil(capture):
     truth, why, cause = explain("gil", capture)
     waited = [part for part in why["parts"] if part.get("reason") == "gil"]
@@ -327,7 +324,7 @@ def test_why_names_the_holder_of_the_gil(capture):
     assert {part["thread"] for part in under(waited[0]["parts"], "spin")} == {"hog"}
 
 
-@sampled
+@support.sampled
 def test_sampled_why_invents_no_waker():
     truth, why, _ = explain("socket", "portable")
     wait = why["parts"][0]

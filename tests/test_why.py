@@ -12,7 +12,6 @@ from incident_support import Service, backends, planted_line, service_python  # 
 from recording_support import PYTHON
 from support import run, run_json
 
-sampled = pytest.mark.flaky(reruns=4)
 MS = 1_000_000
 
 
@@ -70,7 +69,7 @@ def test_one_line_in_many_processes_is_one_cause():
     assert (first["function"], first["processes"]) == ("load", 4)
 
 
-@sampled
+@support.sampled
 def test_a_range_belongs_to_its_greenlet(capture):
     source = """
         import gevent, stackloom
@@ -86,7 +85,7 @@ def test_a_range_belongs_to_its_greenlet(capture):
     assert cause("--mark", "request")["function"] == "slow_upstream"
 
 
-@sampled
+@support.sampled
 def test_a_range_in_starlettes_middleware_is_followed_into_the_handler(capture):
     source = """
         import asyncio, time, fastapi, stackloom
@@ -135,7 +134,7 @@ def test_a_query_that_waits_for_a_row_is_one_wait_for_the_server(backends):  # n
     assert first["count"] <= 2 and first["waker"]["process"] == "postgres"
 
 
-@sampled
+@support.sampled
 def test_throttling_is_the_cause_and_no_other_process(spawn, capture):
     job = spawn(PYTHON, "-c", "print(flush=True)\nwhile True: pass")
     job.stdout.readline()
@@ -181,7 +180,7 @@ def test_marks_are_chosen_by_pattern_field_and_time_of_day():
     assert "before the trace" in run("why", "--to", "2001-01-01T00:00Z", status=1).stderr
 
 
-@sampled
+@support.sampled
 def test_the_longest_call_of_a_function_is_found_in_samples(capture):
     source = """
         import time
@@ -197,7 +196,7 @@ def test_the_longest_call_of_a_function_is_found_in_samples(capture):
     assert "no sample" in run("why", "--function", "absent", status=1).stderr
 
 
-@sampled
+@support.sampled
 @pytest.mark.parametrize(
     "server",
     ["sync", *(pytest.param(s, marks=pytest.mark.exhaustive) for s in ("gevent", "uvicorn"))],
